@@ -1,0 +1,1 @@
+//! The proxy and packet rules that Ordeal runs beside each service.

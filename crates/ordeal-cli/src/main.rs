@@ -1,0 +1,3 @@
+//! Finds the defects that a crash or a partition leaves behind.
+
+fn main() {}

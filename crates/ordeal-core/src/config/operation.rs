@@ -1,0 +1,164 @@
+//! `[[operation]]`: what a client does, and what it expects.
+
+use std::time::Duration;
+
+use indexmap::{IndexMap, IndexSet};
+use serde::Serialize;
+
+use super::{JsonPath, Located};
+use crate::{JsonTemplate, Template};
+
+/// One thing that a client of the application does.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Operation {
+    /// Its name, which is also the name of its view.
+    pub name: Located<String>,
+    /// What is sent.
+    pub action: Action,
+    /// Values that are bound before it is sent, in order.
+    pub lets: IndexMap<String, JsonTemplate>,
+    /// What the answer must be. The first is always the status or the exit code.
+    pub checks: Vec<Check>,
+    /// How long the checks may take to become true; it is asked again meanwhile.
+    pub within: Option<Duration>,
+    /// Values that are taken from the answer.
+    pub captures: IndexMap<String, Selector>,
+    /// How many times it is sent again after an unknown outcome.
+    pub retry: u32,
+    /// How long one attempt may take.
+    pub timeout: Duration,
+    /// It runs once on each fresh app, and in no scenario.
+    pub setup: bool,
+    /// It changes nothing, so it may be asked again.
+    pub read_only: bool,
+}
+
+/// What an operation sends.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Action {
+    /// An HTTP or HTTPS request.
+    Http {
+        /// In upper case.
+        method: String,
+        /// The URL.
+        url: Located<Template>,
+        /// The headers.
+        headers: IndexMap<String, Template>,
+        /// The body.
+        body: Option<Body>,
+    },
+    /// A command that runs in a service.
+    Command {
+        /// The service.
+        service: Located<String>,
+        /// The program and its arguments. No shell reads them.
+        run: Vec<Template>,
+    },
+}
+
+/// The body of a request.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Body {
+    /// `application/json`.
+    Json(JsonTemplate),
+    /// `application/x-www-form-urlencoded`.
+    Form(IndexMap<String, Template>),
+    /// `text/plain`, unless a header says otherwise.
+    Text(Template),
+}
+
+/// One expectation about an answer.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Check {
+    /// The HTTP status is one of these; any 2xx if there are none.
+    Status(Vec<i64>),
+    /// The exit code is one of these.
+    Exit(Vec<i64>),
+    /// Part of the answer equals a value.
+    Equals(Selector, JsonTemplate),
+    /// The body or the standard output contains a text.
+    Contains(Template),
+}
+
+/// A part of an answer.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Selector {
+    /// What a JSONPath matches in the body.
+    Json(JsonPath),
+    /// A header, by its lower-case name.
+    Header(String),
+    /// The whole body as text, without surrounding white space.
+    Text,
+}
+
+impl std::fmt::Display for Selector {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Json(path) => f.write_str(path.source()),
+            Self::Header(name) => write!(f, "header {name}"),
+            Self::Text => f.write_str("text"),
+        }
+    }
+}
+
+impl Check {
+    /// The templates of its expected value.
+    pub fn templates(&self) -> Vec<&Template> {
+        match self {
+            Self::Status(_) | Self::Exit(_) => Vec::new(),
+            Self::Equals(_, expected) => expected.templates(),
+            Self::Contains(text) => vec![text],
+        }
+    }
+}
+
+impl Operation {
+    /// The templates of what it sends.
+    pub fn sent_templates(&self) -> Vec<&Template> {
+        match &self.action {
+            Action::Command { run, .. } => run.iter().collect(),
+            Action::Http { url, headers, body, .. } => {
+                let body = match body {
+                    None => Vec::new(),
+                    Some(Body::Json(json)) => json.templates(),
+                    Some(Body::Form(fields)) => fields.values().collect(),
+                    Some(Body::Text(text)) => vec![text],
+                };
+                [&url.value].into_iter().chain(headers.values()).chain(body).collect()
+            }
+        }
+    }
+
+    /// Every template in it.
+    pub fn templates(&self) -> Vec<&Template> {
+        let lets = self.lets.values().flat_map(JsonTemplate::templates);
+        lets.chain(self.sent_templates()).chain(self.checks.iter().flat_map(Check::templates)).collect()
+    }
+
+    /// The names that an earlier step has to bind.
+    pub fn inputs(&self) -> IndexSet<&str> {
+        let mut inputs = IndexSet::new();
+        for (position, value) in self.lets.values().enumerate() {
+            let used = value.templates().into_iter().flat_map(Template::variables);
+            inputs.extend(
+                used.filter(|name| self.lets.get_index_of(*name).is_none_or(|index| index >= position)),
+            );
+        }
+        let checked = self.checks.iter().flat_map(Check::templates);
+        let used = self.sent_templates().into_iter().chain(checked).flat_map(Template::variables);
+        inputs.extend(used.filter(|name| !self.lets.contains_key(*name)));
+        inputs
+    }
+
+    /// The names that it binds.
+    pub fn outputs(&self) -> impl Iterator<Item = &str> {
+        self.lets.keys().chain(self.captures.keys()).map(String::as_str)
+    }
+
+    /// The columns that its view has beside those of `history`: what it binds, then what it uses.
+    pub fn value_names(&self) -> IndexSet<&str> {
+        self.outputs().chain(self.inputs()).collect()
+    }
+}

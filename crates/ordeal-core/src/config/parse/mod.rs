@@ -1,0 +1,213 @@
+//! From TOML text to a [`Config`]. Each section is read by itself, so one run shows many mistakes.
+
+mod invariant;
+mod operation;
+mod reader;
+mod table;
+
+use std::time::Duration;
+
+pub use reader::parse_duration;
+use reader::{Node, Read, Section};
+use toml::de::DeTable;
+
+use super::{
+    Acceptance, AppConfig, Config, ConfigError, FaultsConfig, Located, MutantExclusion, Operation, Problem,
+    Scenario, Source, validate,
+};
+use crate::FaultKind;
+
+const SECTIONS: [&str; 8] =
+    ["app", "operation", "scenario", "table", "invariant", "faults", "accept", "exclude_mutant"];
+
+impl Config {
+    /// Reads a configuration. `name` is what errors call the file.
+    ///
+    /// ```
+    /// let config = ordeal_core::Config::parse("ordeal.toml", r#"
+    ///     [[operation]]
+    ///     name = "read_state"
+    ///     request = "GET http://api:8000/state"
+    /// "#)?;
+    /// assert_eq!(*config.scenarios[0].steps[0], "read_state");
+    /// # Ok::<(), ordeal_core::config::ConfigError>(())
+    /// ```
+    pub fn parse(name: &str, text: &str) -> Result<Self, ConfigError> {
+        let source = Source { name: name.to_owned(), text: text.trim_start_matches('\u{feff}').to_owned() };
+        let mut problems = Vec::new();
+        let config = read(&source, &mut problems).map_err(|problem| source.error(vec![problem]))?;
+        if problems.is_empty() {
+            problems = validate::references(&config);
+        }
+        if problems.is_empty() { Ok(config) } else { Err(source.error(problems)) }
+    }
+}
+
+fn read(source: &Source, problems: &mut Vec<Problem>) -> Read<Config> {
+    let document = DeTable::parse(&source.text).map_err(|error| {
+        Problem::new(&error.span().unwrap_or(0..0), format!("invalid TOML: {}", error.message()))
+    })?;
+    let root = Section::new("this file", 0..0, document.get_ref(), &SECTIONS)?;
+    let operations = each(&root, "operation", operation::operation, problems);
+    let mut scenarios = each(&root, "scenario", scenario, problems);
+    if scenarios.is_empty() {
+        scenarios.push(default_scenario(&operations));
+    }
+    Ok(Config {
+        source: source.clone(),
+        app: single(&root, "app", app, problems),
+        operations,
+        scenarios,
+        tables: each(&root, "table", table::table, problems),
+        invariants: each(&root, "invariant", invariant::invariant, problems),
+        faults: single(&root, "faults", faults, problems),
+        accepted: each(&root, "accept", acceptance, problems),
+        excluded_mutants: each(&root, "exclude_mutant", exclusion, problems),
+    })
+}
+
+fn each<T>(
+    root: &Section<'_>,
+    key: &str,
+    read: fn(Node<'_>) -> Read<T>,
+    problems: &mut Vec<Problem>,
+) -> Vec<T> {
+    let items = root.node(key).map(Node::items).unwrap_or_default();
+    items.into_iter().filter_map(|item| read(item).map_err(|problem| problems.push(problem)).ok()).collect()
+}
+
+fn single<T: Default>(
+    root: &Section<'_>,
+    key: &str,
+    read: fn(Node<'_>) -> Read<T>,
+    problems: &mut Vec<Problem>,
+) -> T {
+    root.or_default(key, read).map_err(|problem| problems.push(problem)).unwrap_or_default()
+}
+
+impl Default for AppConfig {
+    fn default() -> Self {
+        Self {
+            compose: Vec::new(),
+            profiles: Vec::new(),
+            ready: Vec::new(),
+            start_within: Duration::from_secs(60),
+            recover_within: Duration::from_secs(30),
+            settle: Duration::from_millis(150),
+            allow_hosts: Vec::new(),
+            tls_ca: None,
+            tls_verify: true,
+            opentelemetry: false,
+        }
+    }
+}
+
+fn app(node: Node<'_>) -> Read<AppConfig> {
+    let keys = [
+        "compose",
+        "profiles",
+        "ready",
+        "start_within",
+        "recover_within",
+        "settle",
+        "allow_hosts",
+        "tls_ca",
+        "tls_verify",
+        "opentelemetry",
+    ];
+    let section = node.section("[app]", &keys)?;
+    let default = AppConfig::default();
+    Ok(AppConfig {
+        compose: section.or_default("compose", |node| node.list(Node::located_text))?,
+        profiles: section.or_default("profiles", |node| node.list(Node::text))?,
+        ready: section.or_default("ready", |node| node.list(Node::located_template))?,
+        start_within: section.optional("start_within", Node::duration)?.unwrap_or(default.start_within),
+        recover_within: section.optional("recover_within", Node::duration)?.unwrap_or(default.recover_within),
+        settle: section.optional("settle", Node::duration)?.unwrap_or(default.settle),
+        allow_hosts: section.or_default("allow_hosts", |node| node.list(allowed_host))?,
+        tls_ca: section.optional("tls_ca", Node::located_text)?,
+        tls_verify: section.optional("tls_verify", Node::flag)?.unwrap_or(default.tls_verify),
+        opentelemetry: section.or_default("opentelemetry", Node::flag)?,
+    })
+}
+
+fn allowed_host(node: Node<'_>) -> Read<String> {
+    let host = node.text()?;
+    if host.is_empty() || host.contains(['/', '*', ' ']) {
+        return Err(node.problem("expected `host` or `host:port`, with no scheme, path or wildcard"));
+    }
+    Ok(host.to_ascii_lowercase())
+}
+
+fn scenario(node: Node<'_>) -> Read<Scenario> {
+    let section = node.section("[[scenario]]", &["name", "steps"])?;
+    let steps = section.required("steps", |node| node.list(Node::located_text))?;
+    if steps.is_empty() {
+        return Err(section.problem("this [[scenario]] has no steps"));
+    }
+    Ok(Scenario { name: section.required("name", Node::name)?, steps })
+}
+
+fn default_scenario(operations: &[Operation]) -> Scenario {
+    let steps =
+        operations.iter().filter(|operation| !operation.setup).map(|operation| operation.name.clone());
+    Scenario { name: "default".to_owned().into(), steps: steps.collect() }
+}
+
+impl Default for FaultsConfig {
+    fn default() -> Self {
+        Self {
+            kinds: None,
+            spare: Vec::new(),
+            hold: Duration::from_secs(3),
+            latency: Duration::from_millis(300),
+        }
+    }
+}
+
+fn faults(node: Node<'_>) -> Read<FaultsConfig> {
+    let section = node.section("[faults]", &["kinds", "spare", "hold", "latency"])?;
+    let default = FaultsConfig::default();
+    Ok(FaultsConfig {
+        kinds: section.optional("kinds", |node| node.list(fault_kind))?,
+        spare: section.or_default("spare", |node| node.list(Node::located_text))?,
+        hold: section.optional("hold", Node::duration)?.unwrap_or(default.hold),
+        latency: section.optional("latency", Node::duration)?.unwrap_or(default.latency),
+    })
+}
+
+fn fault_kind(node: Node<'_>) -> Read<Located<FaultKind>> {
+    let kind = FaultKind::from(node.text()?);
+    if FaultKind::BUILT_IN.contains(&kind) {
+        return Ok(node.locate(kind));
+    }
+    Err(node
+        .problem(format!("unknown kind of fault `{kind}`"))
+        .suggest(kind.name(), FaultKind::BUILT_IN.iter().map(FaultKind::name)))
+}
+
+fn reason(node: Node<'_>) -> Read<String> {
+    Some(node.text()?).filter(|reason| !reason.trim().is_empty()).ok_or_else(|| node.problem("give a reason"))
+}
+
+fn acceptance(node: Node<'_>) -> Read<Acceptance> {
+    let section = node.section("[[accept]]", &["finding", "property", "operation", "fault", "reason"])?;
+    if section.exactly_one(&["finding", "property"])?.key() == "finding" {
+        section.refuse(&["operation", "fault"], "finding")?;
+    }
+    Ok(Acceptance {
+        finding: section.optional("finding", Node::text)?,
+        property: section.optional("property", Node::located_text)?,
+        operation: section.optional("operation", Node::located_text)?,
+        fault: section.optional("fault", fault_kind)?,
+        reason: section.required("reason", reason)?,
+    })
+}
+
+fn exclusion(node: Node<'_>) -> Read<MutantExclusion> {
+    let section = node.section("[[exclude_mutant]]", &["id", "reason"])?;
+    Ok(MutantExclusion {
+        id: section.required("id", Node::located_text)?,
+        reason: section.required("reason", reason)?,
+    })
+}

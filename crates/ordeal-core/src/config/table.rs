@@ -1,0 +1,133 @@
+//! `[[table]]`: where evidence is read from.
+
+use indexmap::IndexMap;
+use serde::Serialize;
+
+use super::{JsonPath, Located};
+use crate::Template;
+
+/// One table of evidence.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct TableSpec {
+    /// The name that queries use.
+    pub name: Located<String>,
+    /// Where its rows come from.
+    pub source: TableSource,
+    /// Columns that exist even when no row has them, for sources without a schema.
+    pub columns: Vec<String>,
+}
+
+/// Where a table's rows come from. Templates may use `${ENV}` and values bound by setup.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum TableSource {
+    /// `postgres = "postgres://app@db/payments"`.
+    Postgres {
+        /// The connection string.
+        #[serde(skip)]
+        url: Located<Template>,
+        /// The query; by default, all of the table that has the same name.
+        query: Located<String>,
+    },
+    /// `mysql = "mysql://app@db/payments"`, which also serves MariaDB.
+    Mysql {
+        /// The connection string.
+        #[serde(skip)]
+        url: Located<Template>,
+        /// The query; by default, all of the table that has the same name.
+        query: Located<String>,
+    },
+    /// `sqlite = "orders:/data/orders.db"`.
+    Sqlite {
+        /// The service whose file it is.
+        service: Located<String>,
+        /// The file's path in that service.
+        path: String,
+        /// The query; by default, all of the table that has the same name.
+        query: Located<String>,
+    },
+    /// `redis = "redis://cache/0"`.
+    Redis {
+        /// The connection string.
+        #[serde(skip)]
+        url: Located<Template>,
+        /// A glob that picks the keys; `*` by default.
+        keys: String,
+    },
+    /// `http = "http://orders:8000/orders"`.
+    Http {
+        /// The first page.
+        url: Located<Template>,
+        /// Headers for every page.
+        #[serde(skip)]
+        headers: IndexMap<String, Template>,
+        /// Each match is a row. By default, each item of a top-level array, or else the whole body.
+        rows: Option<JsonPath>,
+        /// How to get the further pages. A `Link: rel="next"` header is followed in any case.
+        paging: Option<Paging>,
+    },
+    /// `service = "db"` with `run = "..."`.
+    Command {
+        /// The service it runs in.
+        service: Located<String>,
+        /// The program and its arguments.
+        run: Vec<Template>,
+        /// What it prints.
+        format: OutputFormat,
+        /// For JSON, as for HTTP.
+        rows: Option<JsonPath>,
+    },
+    /// `collector = "name"`: read by a collector that an embedder registers.
+    Custom {
+        /// The collector's name.
+        collector: String,
+    },
+}
+
+/// How an HTTP table continues after its first page.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Paging {
+    /// `paging = { next = "$.next" }`: the body holds the next page's URL.
+    NextUrl(JsonPath),
+    /// `paging = { next = "$.cursor", param = "after" }`: the body holds a query parameter's value.
+    Cursor {
+        /// Where the cursor is.
+        next: JsonPath,
+        /// The query parameter that takes it.
+        param: String,
+    },
+    /// `paging = { page = "page" }`: this query parameter counts up, from its value in the URL or
+    /// from 1, until a page is empty.
+    Page(String),
+    /// `paging = { offset = "offset" }`: this query parameter is the number of rows read so far.
+    Offset(String),
+}
+
+/// What a command prints.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum OutputFormat {
+    /// One JSON value.
+    Json,
+    /// One JSON value on each line.
+    Jsonl,
+    /// Delimited values under a header line.
+    Csv,
+}
+
+impl TableSpec {
+    /// Every template in its definition.
+    pub fn templates(&self) -> Vec<&Template> {
+        match &self.source {
+            TableSource::Postgres { url, .. }
+            | TableSource::Mysql { url, .. }
+            | TableSource::Redis { url, .. } => {
+                vec![&url.value]
+            }
+            TableSource::Http { url, headers, .. } => headers.values().chain([&url.value]).collect(),
+            TableSource::Command { run, .. } => run.iter().collect(),
+            TableSource::Sqlite { .. } | TableSource::Custom { .. } => Vec::new(),
+        }
+    }
+}

@@ -1,0 +1,4 @@
+//! x
+pub(super) fn references(_: &super::Config) -> Vec<super::Problem> {
+    Vec::new()
+}

@@ -1,0 +1,289 @@
+//! What can be done to an application, and whether it really happened.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// A kind of damage. `docs/faults.md` gives the exact meaning of each.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(from = "String", into = "String")]
+#[non_exhaustive]
+pub enum FaultKind {
+    /// No fault: the control that every other result is compared with.
+    None,
+    /// The callee acts; the caller sees a reset.
+    LoseReply,
+    /// The callee never sees the request; the caller sees a reset.
+    LoseRequest,
+    /// SIGKILL, then start. The service's files stay.
+    Kill,
+    /// The caller is killed while the reply is held.
+    CrashCaller,
+    /// The callee is killed just after replying; the reply is delivered.
+    CrashCallee,
+    /// Packets are dropped, one way or both.
+    Partition,
+    /// The request is delivered after the caller gave up.
+    Delay,
+    /// Open connections are cut.
+    Reset,
+    /// A graceful stop, then start.
+    Restart,
+    /// A new container at a new address.
+    Replace,
+    /// Frozen, then thawed.
+    Pause,
+    /// Every message is slowed.
+    Latency,
+    /// The caller gets a protocol-level failure and the callee sees nothing. Opt-in.
+    Error,
+    /// The request is delivered twice. Opt-in.
+    Duplicate,
+    /// The caller is told that a write succeeded, and the callee never applies it.
+    /// No application can survive this, so only strength measurement uses it.
+    Swallow,
+    /// A kind that a custom adapter provides.
+    Custom(String),
+}
+
+impl FaultKind {
+    /// Every kind that `explore` can inject, in the order that finds defects soonest.
+    pub const BUILT_IN: [Self; 14] = [
+        Self::LoseReply,
+        Self::LoseRequest,
+        Self::Kill,
+        Self::CrashCaller,
+        Self::CrashCallee,
+        Self::Partition,
+        Self::Delay,
+        Self::Reset,
+        Self::Restart,
+        Self::Replace,
+        Self::Pause,
+        Self::Latency,
+        Self::Error,
+        Self::Duplicate,
+    ];
+
+    /// The name users type.
+    pub fn name(&self) -> &str {
+        match self {
+            Self::None => "none",
+            Self::LoseReply => "lose_reply",
+            Self::LoseRequest => "lose_request",
+            Self::Kill => "kill",
+            Self::CrashCaller => "crash_caller",
+            Self::CrashCallee => "crash_callee",
+            Self::Partition => "partition",
+            Self::Delay => "delay",
+            Self::Reset => "reset",
+            Self::Restart => "restart",
+            Self::Replace => "replace",
+            Self::Pause => "pause",
+            Self::Latency => "latency",
+            Self::Error => "error",
+            Self::Duplicate => "duplicate",
+            Self::Swallow => "swallow",
+            Self::Custom(name) => name,
+        }
+    }
+
+    /// Whether the kind is injected only when `[faults] kinds` names it.
+    pub fn is_opt_in(&self) -> bool {
+        matches!(self, Self::Error | Self::Duplicate)
+    }
+}
+
+impl From<String> for FaultKind {
+    fn from(name: String) -> Self {
+        Self::BUILT_IN
+            .into_iter()
+            .chain([Self::None, Self::Swallow])
+            .find(|kind| kind.name() == name)
+            .unwrap_or(Self::Custom(name))
+    }
+}
+
+impl From<FaultKind> for String {
+    fn from(kind: FaultKind) -> Self {
+        kind.name().to_owned()
+    }
+}
+
+impl fmt::Display for FaultKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+/// A kind of damage and what it is aimed at.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Fault {
+    /// What is done.
+    pub kind: FaultKind,
+    /// What it is done to.
+    #[serde(flatten)]
+    pub target: Target,
+}
+
+impl Fault {
+    /// The absence of a fault.
+    pub const NONE: Self = Self { kind: FaultKind::None, target: Target::Nothing };
+
+    /// A fault on one instance of a service.
+    pub fn on_service(kind: FaultKind, service: impl Into<String>) -> Self {
+        Self { kind, target: Target::Service { service: service.into() } }
+    }
+}
+
+/// What a fault is aimed at.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(tag = "target", rename_all = "snake_case")]
+pub enum Target {
+    /// Nothing in particular.
+    Nothing,
+    /// One running instance.
+    Service {
+        /// `worker`, or `worker#2` when the service has replicas.
+        service: String,
+    },
+    /// The traffic between two services, on all their instances.
+    Link(Link),
+    /// One call between two services.
+    Call(CallTarget),
+    /// The reply to the operation itself, on its way back to Ordeal.
+    Client,
+}
+
+/// The connections that one service opens to another.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Link {
+    /// The service that opens the connections.
+    pub caller: String,
+    /// The service that accepts them.
+    pub callee: String,
+    /// Which packets a partition drops.
+    pub direction: Direction,
+}
+
+/// Which way along a [`Link`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Direction {
+    /// Both ways.
+    Both,
+    /// From caller to callee.
+    Requests,
+    /// From callee to caller.
+    Replies,
+}
+
+/// Picks one call out of those made after a fault is armed.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct CallTarget {
+    /// The service that opened the connection.
+    pub caller: String,
+    /// The service that accepted it.
+    pub callee: String,
+    /// The call's normalised shape, as in [`Call::name`](crate::Call::name).
+    pub call: String,
+    /// Which of the calls with that name, from 1.
+    pub nth: u32,
+    /// Count only calls whose reply carries data, including one sent before the fault was armed.
+    /// This is how the poll that carries the work is told from the empty ones around it.
+    pub with_data: bool,
+}
+
+impl fmt::Display for CallTarget {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} -> {} {}", self.caller, self.callee, self.call)?;
+        if self.with_data {
+            f.write_str(" => data")?;
+        }
+        if self.nth > 1 {
+            write!(f, " #{}", self.nth)?;
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Display for Link {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} -> {}", self.caller, self.callee)?;
+        match self.direction {
+            Direction::Both => Ok(()),
+            Direction::Requests => f.write_str(" (requests only)"),
+            Direction::Replies => f.write_str(" (replies only)"),
+        }
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Nothing => Ok(()),
+            Self::Service { service } => f.write_str(service),
+            Self::Link(link) => link.fmt(f),
+            Self::Call(call) => call.fmt(f),
+            Self::Client => f.write_str("the client"),
+        }
+    }
+}
+
+/// A clause in the past tense: "the reply to orders -> payments POST /charges was lost".
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let target = &self.target;
+        match (&self.kind, target) {
+            (FaultKind::None, _) => f.write_str("no fault was injected"),
+            (FaultKind::Kill, _) => write!(f, "{target} was killed and started again"),
+            (FaultKind::Restart, _) => write!(f, "{target} was restarted"),
+            (FaultKind::Pause, _) => write!(f, "{target} was paused"),
+            (FaultKind::Replace, _) => write!(f, "{target} was replaced at a new address"),
+            (FaultKind::Partition, _) => write!(f, "{target} was partitioned"),
+            (FaultKind::Latency, _) => write!(f, "{target} was slowed"),
+            (FaultKind::Reset, _) => write!(f, "the connections of {target} were cut"),
+            (FaultKind::LoseRequest, _) => write!(f, "the request {target} was lost"),
+            (FaultKind::LoseReply, _) => write!(f, "the reply to {target} was lost"),
+            (FaultKind::CrashCaller, Target::Call(call)) => {
+                write!(f, "{} was killed while the reply to {call} was held", call.caller)
+            }
+            (FaultKind::CrashCallee, Target::Call(call)) => {
+                write!(f, "{} was killed just after replying to {call}", call.callee)
+            }
+            (FaultKind::Delay, _) => write!(f, "{target} was delivered late"),
+            (FaultKind::Error, _) => write!(f, "{target} was answered with an error"),
+            (FaultKind::Duplicate, _) => write!(f, "{target} was delivered twice"),
+            (FaultKind::Swallow, _) => write!(f, "{target} was acknowledged but never delivered"),
+            (kind, Target::Nothing) => write!(f, "{kind} was injected"),
+            (kind, _) => write!(f, "{kind} was injected into {target}"),
+        }
+    }
+}
+
+/// Whether an injected fault was seen to take effect.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "status", content = "detail", rename_all = "snake_case")]
+pub enum Firing {
+    /// It did. Holds the proof: "exit code 137", "14 packets dropped".
+    Fired(String),
+    /// It disturbed the application, but less than its name promises: a delayed request whose
+    /// caller never gave up. It can expose a defect and cannot earn a PASS.
+    Partly(String),
+    /// It did not. Holds the reason.
+    Missed(String),
+}
+
+impl Firing {
+    /// The proof or the reason.
+    pub fn detail(&self) -> &str {
+        match self {
+            Self::Fired(detail) | Self::Partly(detail) | Self::Missed(detail) => detail,
+        }
+    }
+
+    /// Whether the application felt the fault at all.
+    pub fn took_effect(&self) -> bool {
+        !matches!(self, Self::Missed(_))
+    }
+}

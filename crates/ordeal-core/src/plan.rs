@@ -1,0 +1,173 @@
+//! What to do to an application, as data.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use petgraph::graphmap::DiGraphMap;
+use serde::{Deserialize, Serialize};
+
+use crate::{Config, Fault, Target};
+
+/// Trials that run one after another on one fresh copy of the application.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Plan {
+    /// The trials, in order.
+    pub trials: Vec<Trial>,
+}
+
+/// A pass with its faults, then the heal, a recovery pass and the checks.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Trial {
+    /// The scenario that it was made from.
+    pub scenario: String,
+    /// Decides every generated value.
+    pub seed: u64,
+    /// The steps. Those of one client run in order; clients run side by side.
+    pub steps: Vec<Step>,
+    /// The faults.
+    pub faults: Vec<PlannedFault>,
+    /// The operations of the recovery pass, which runs only after a fault.
+    pub recovery: Vec<String>,
+}
+
+/// Identifies a step within its trial, and stays the same when other steps are removed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct StepId(pub u32);
+
+/// One use of an operation. It refers to earlier results by name, so a replay uses the ids that
+/// the server gives out that time.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Step {
+    /// Its id.
+    pub id: StepId,
+    /// The client that performs it, from 0.
+    pub client: u32,
+    /// The operation's name. What it sends always comes from the configuration.
+    pub operation: String,
+    /// How many times it is sent again after an unknown outcome.
+    pub retry: u32,
+}
+
+impl Step {
+    /// The limit on [`Step::retry`].
+    pub const MOST_RETRIES: u32 = 100;
+}
+
+/// A fault and its place in a trial.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct PlannedFault {
+    /// What is done.
+    pub fault: Fault,
+    /// The step it is anchored to.
+    pub step: StepId,
+    /// When, relative to that step. A fault on a call is armed then, and fires at its call.
+    pub placement: Placement,
+    /// It stays in force for its whole time even if the step succeeds sooner, because the work
+    /// that it is aimed at may go on after the reply.
+    pub lingers: bool,
+}
+
+/// When a fault is injected, relative to its step.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Placement {
+    /// Before the step is sent.
+    Before,
+    /// After it is sent, and before the client has the reply.
+    InFlight,
+    /// After it was answered.
+    After,
+    /// When the trial's previous fault has fired, so that it strikes the recovery from that one.
+    InRecovery,
+}
+
+impl fmt::Display for Placement {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Before => "before",
+            Self::InFlight => "during",
+            Self::After => "after",
+            Self::InRecovery => "in the recovery of",
+        })
+    }
+}
+
+impl PlannedFault {
+    /// The fault as a clause, with its placement where the target does not already say when.
+    pub fn describe(&self) -> String {
+        let when = match (self.placement, &self.fault.target) {
+            (Placement::InRecovery, _) => " during the recovery",
+            (_, Target::Call(_) | Target::Client) => "",
+            (Placement::Before, _) => " before the request",
+            (Placement::InFlight, _) => " while the request was in flight",
+            (Placement::After, _) => " after the reply",
+        };
+        format!("{}{when}", self.fault)
+    }
+}
+
+impl Trial {
+    /// One pass of these operations by one client, without faults.
+    pub fn of(config: &Config, scenario: &crate::config::Scenario, seed: u64) -> Self {
+        let recovery: Vec<String> = scenario.steps.iter().map(|step| step.value.clone()).collect();
+        Self {
+            scenario: scenario.name.value.clone(),
+            seed,
+            steps: steps_of(config, &recovery),
+            faults: Vec::new(),
+            recovery,
+        }
+    }
+
+    /// The step with this id.
+    pub fn step(&self, id: StepId) -> Option<&Step> {
+        self.steps.iter().find(|step| step.id == id)
+    }
+
+    /// The name of the operation that a fault is anchored to.
+    pub fn anchor(&self, fault: &PlannedFault) -> &str {
+        self.step(fault.step).map_or("", |step| &step.operation)
+    }
+
+    /// The clients that have steps.
+    pub fn clients(&self) -> BTreeSet<u32> {
+        self.steps.iter().map(|step| step.client).collect()
+    }
+
+    /// An edge from each step to those that use a value it binds.
+    pub fn dependencies(&self, config: &Config) -> DiGraphMap<StepId, ()> {
+        let mut graph = DiGraphMap::new();
+        for (position, step) in self.steps.iter().enumerate() {
+            graph.add_node(step.id);
+            for input in
+                config.operation(&step.operation).map(|operation| operation.inputs()).unwrap_or_default()
+            {
+                let binds = |earlier: &&Step| {
+                    let operation = config.operation(&earlier.operation);
+                    earlier.client == step.client
+                        && operation.is_some_and(|it| it.outputs().any(|name| name == input))
+                };
+                if let Some(source) = self.steps[..position].iter().rfind(binds) {
+                    graph.add_edge(source.id, step.id, ());
+                }
+            }
+        }
+        graph
+    }
+}
+
+/// One client's steps for these operations, numbered from 1.
+pub fn steps_of(config: &Config, operations: &[String]) -> Vec<Step> {
+    let step = |(name, id): (&String, u32)| Step {
+        id: StepId(id),
+        client: 0,
+        operation: name.clone(),
+        retry: config.operation(name).map_or(0, |operation| operation.retry),
+    };
+    operations.iter().zip(1..).map(step).collect()
+}

@@ -1,0 +1,1 @@
+//! Runs, explores, replays, shrinks and verifies Ordeal's plans.

@@ -1,0 +1,151 @@
+//! What the engine needs from whatever runs the application.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use ordeal_core::{Call, Fault, Firing, LogLine, Unreadable};
+use tokio::io::{AsyncRead, AsyncWrite};
+
+use crate::{ConnectError, RuntimeError};
+
+/// Starts private copies of one application.
+#[async_trait]
+pub trait Runtime: Send + Sync {
+    /// The services that a copy has. Nothing needs to be running.
+    fn services(&self) -> Vec<Service>;
+
+    /// How a copy differs from what the user described, in sentences for the report.
+    fn notes(&self) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// Starts a fresh copy, isolated from all others, and waits for its own health checks.
+    async fn start(&self) -> Result<Arc<dyn App>, RuntimeError>;
+
+    /// Removes all that this runtime made, even by a call whose future was dropped half way.
+    async fn shutdown(&self) -> Result<(), RuntimeError>;
+}
+
+/// One service of the application.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Service {
+    /// Its name.
+    pub name: String,
+    /// The other host names it answers to: aliases, its container name.
+    pub aliases: Vec<String>,
+    /// The targets of service faults: `[name]`, or `name#1`, `name#2` and so on for replicas.
+    pub instances: Vec<String>,
+}
+
+/// One running copy of the application. Its methods are called concurrently.
+#[async_trait]
+pub trait App: Send + Sync {
+    /// The instances that ran once and exited 0, such as a migration. They are never targets.
+    fn finished(&self) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// Why this fault cannot be injected here, if it cannot.
+    fn cannot_inject(&self, fault: &Fault) -> Option<String>;
+
+    /// Injects a fault. A fault on a service or link is in force when this returns; a fault on a
+    /// call is armed, and fires when the call is made.
+    async fn inject(&self, fault: &Fault, settings: &Injection)
+    -> Result<Box<dyn ActiveFault>, RuntimeError>;
+
+    /// Looks once at every service and lists those that are not running or not healthy.
+    async fn unready(&self) -> Result<Vec<Unready>, RuntimeError>;
+
+    /// The last lines that a service printed, for error messages.
+    async fn last_logs(&self, service: &str) -> Vec<String>;
+
+    /// Connects to a service by the name that the others use. No link or call fault applies, and
+    /// the traffic is not recorded. A reset by the service is an I/O error, never a clean end.
+    async fn connect(&self, host: &str, port: u16) -> Result<Box<dyn Stream>, ConnectError>;
+
+    /// Runs a program in a service, without a shell. The caller bounds the time by dropping the future.
+    async fn exec(&self, service: &str, command: &[String]) -> Result<CommandOutput, ConnectError>;
+
+    /// Reads files of a service, in the order given; `None` for one that does not exist.
+    async fn read_files(&self, service: &str, paths: &[String])
+    -> Result<Vec<Option<Vec<u8>>>, ConnectError>;
+
+    /// Takes what has been seen since the last time. It is cheap enough to call every few
+    /// milliseconds, and includes every call that had ended when it was called.
+    async fn observe(&self) -> Result<Observations, RuntimeError>;
+
+    /// Waits for a service's next connection to the OpenTelemetry endpoint, gRPC and HTTP alike.
+    /// `None` means that no more will come. It goes on working across resets.
+    async fn accept_telemetry(&self) -> Option<Box<dyn Stream>> {
+        None
+    }
+
+    /// Makes it as fresh as a new copy, lifts any fault, and waits for its health checks. Nothing
+    /// from before the reset is observed afterwards.
+    async fn reset(&self) -> Result<(), RuntimeError>;
+
+    /// Removes this copy.
+    async fn stop(&self) -> Result<(), RuntimeError>;
+}
+
+/// A fault that has been injected and not yet healed.
+#[async_trait]
+pub trait ActiveFault: Send + Sync {
+    /// Waits until it has taken effect, which may be never. Dropping the future loses nothing,
+    /// and the fault does its work whether or not anyone waits.
+    async fn fired(&self);
+
+    /// Undoes it and says whether it took effect. Killed services are running again when this
+    /// returns, though not necessarily ready; a delayed request has been delivered.
+    async fn heal(&self) -> Result<Firing, RuntimeError>;
+}
+
+/// How a fault is injected.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Injection {
+    /// The fault lifts by itself after this long, in case Ordeal is no longer there to heal it.
+    pub expires: Duration,
+    /// What `latency` adds to each message.
+    pub latency: Duration,
+}
+
+/// What the application did since it was last observed.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Observations {
+    /// Calls that ended, in that order.
+    pub calls: Vec<Call>,
+    /// Lines that services printed.
+    pub logs: Vec<LogLine>,
+    /// How many messages a fault is still holding back.
+    pub held: usize,
+    /// How many requests await a reply, leaving out those that block until there is work.
+    pub in_flight: usize,
+    /// Records that were dropped to keep memory bounded, by table (`calls` or `logs`).
+    pub dropped: Vec<Unreadable>,
+}
+
+/// A service that is not ready.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Unready {
+    /// The service.
+    pub service: String,
+    /// A clause that follows its name: "exited with code 1", "fails its health check: ...".
+    pub problem: String,
+}
+
+/// What a command did.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct CommandOutput {
+    /// Its exit code; `None` if the service died under it or its output passed the size limit.
+    pub exit_code: Option<i64>,
+    /// Its standard output.
+    pub stdout: Vec<u8>,
+    /// Its standard error.
+    pub stderr: Vec<u8>,
+}
+
+/// A connection.
+pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}

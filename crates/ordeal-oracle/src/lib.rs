@@ -1,0 +1,1 @@
+//! Evidence collection, correlation and invariants for Ordeal.

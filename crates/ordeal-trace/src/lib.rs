@@ -1,0 +1,1 @@
+//! Ordeal's stored formats: the event log, regressions and their manifest.
