@@ -1,1 +1,4 @@
 //! Evidence collection, correlation and invariants for Ordeal.
+
+pub mod collect;
+pub mod otlp;
