@@ -1,0 +1,81 @@
+//! What is said on a control connection.
+
+use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Fault, FaultId, Release, Token};
+
+/// Raised whenever a message changes, since an image may be older than the runner.
+pub(crate) const VERSION: u32 = 1;
+
+/// One running instance of a service, which has a holder.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Instance {
+    /// `worker`, or `worker#2` when the service has replicas.
+    pub name: String,
+    /// The service.
+    pub service: String,
+    /// Its address on each of its networks. The gateway reaches the holder at the first.
+    pub addresses: Vec<IpAddr>,
+}
+
+/// The first message of every connection.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Hello {
+    pub(crate) version: u32,
+    pub(crate) token: Token,
+}
+
+/// A request to the gateway. Each is answered with a `Result` of the type noted.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum ToGateway {
+    /// `()`
+    Ping,
+    /// `()`, after which the connection is a tunnel.
+    Connect { host: String, port: u16 },
+    /// `()`, after which the connection is a tunnel.
+    AcceptTelemetry,
+    /// `Vec<String>`
+    SetInstances(Vec<Instance>),
+    /// `Observed`
+    Observe,
+    /// `FaultId`
+    Arm(Fault),
+    /// `Hit`
+    Fired(FaultId),
+    /// `()`
+    Release(FaultId, Release),
+    /// `Outcome`
+    Heal(FaultId),
+    /// `()`
+    Forget,
+    /// `u32`: a holder has seen a call that the fault aims at, and asks which one it is.
+    Count(FaultId),
+    /// `bool`: whether it exists. If so, the connection becomes a tunnel that carries it.
+    ReadFile(String),
+    /// `()`
+    Snapshot(String),
+    /// `()`
+    Restore(String),
+}
+
+/// A request to a holder. Each is answered with a `Result` of the type noted.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum ToHolder {
+    /// `Vec<String>`: what this kernel cannot preserve.
+    SetPeers { own: Instance, peers: Vec<Instance> },
+    /// `Observed`
+    Observe,
+    /// `()`
+    Arm { id: FaultId, fault: Fault, remaining: Duration, gateway: SocketAddr },
+    /// `Hit`
+    Fired(FaultId),
+    /// `()`
+    Release(FaultId, Release),
+    /// `Proof`
+    Heal(FaultId),
+    /// `()`
+    Forget,
+}

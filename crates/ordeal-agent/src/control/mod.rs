@@ -1,0 +1,11 @@
+//! The control protocol, spoken by the runner to the gateway and by the gateway to the holders.
+
+mod client;
+pub(crate) mod message;
+pub(crate) mod pool;
+pub(crate) mod tunnel;
+pub(crate) mod wire;
+
+pub use client::Gateway;
+pub use message::Instance;
+pub use tunnel::Tunnel;

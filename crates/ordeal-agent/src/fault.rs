@@ -1,0 +1,111 @@
+//! The faults that the agent injects, and what it says about them.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+/// A fault on the connections that one service opens to another.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Fault {
+    /// The service that opens the connections. All its instances are armed.
+    pub caller: String,
+    /// The service that accepts them.
+    pub callee: String,
+    /// What is done.
+    pub action: Action,
+    /// What recorded calls that it hits carry in [`Call::fault`](crate::Call::fault).
+    pub label: String,
+    /// The fault lifts by itself after this long.
+    pub expires: Duration,
+}
+
+/// What a [`Fault`] does.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Action {
+    /// Drops packets in silence, on open and new connections.
+    Partition(Direction),
+    /// Slows every message, in both directions, by this much.
+    Latency(Duration),
+    /// Cuts the connections that are open now.
+    Reset,
+    /// Hits one call.
+    Call(Aim, CallAction),
+}
+
+/// Which packets a partition drops.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Direction {
+    /// All.
+    Both,
+    /// Those from caller to callee.
+    Requests,
+    /// Those from callee to caller.
+    Replies,
+}
+
+/// Picks one call out of those made after a fault is armed, counted over all the caller's instances.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Aim {
+    /// The call's name, as in [`Call::name`](crate::Call::name).
+    pub call: String,
+    /// Which of the calls with that name, from 1.
+    pub nth: u32,
+    /// Count only calls whose reply carries data, including one sent before the fault was armed.
+    /// That is known only once the reply is there, so it suits only `LoseReply` and `HoldReply`.
+    pub with_data: bool,
+}
+
+/// What is done to one call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum CallAction {
+    /// The callee never sees the request; both ends see a reset.
+    LoseRequest,
+    /// The callee replies; the caller sees a reset instead.
+    LoseReply,
+    /// The reply waits for a [`Release`]. Healing or expiry delivers it.
+    HoldReply,
+    /// The request is delivered once the caller has given up, or else at the heal.
+    Delay,
+    /// The caller gets a protocol-level failure; the callee sees nothing.
+    Error,
+    /// The request is delivered twice; the caller sees one reply.
+    Duplicate,
+    /// The caller is told of success; the callee never applies the request.
+    Swallow,
+}
+
+/// What becomes of a held reply.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Release {
+    /// The caller gets it.
+    Deliver,
+    /// The caller never gets it.
+    Discard,
+}
+
+/// Names an armed fault.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct FaultId(pub(crate) u64);
+
+/// Where a fault first took effect: which replica to kill while a reply is held.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Hit {
+    /// The instance that opened the connection.
+    pub caller: String,
+    /// The instance that accepted it. For a partition, the service.
+    pub callee: String,
+}
+
+/// Whether a fault took effect.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Outcome {
+    /// It did. Holds the proof.
+    Fired(String),
+    /// It disturbed the application, but less than its name promises. Says how.
+    Partly(String),
+    /// It did not. Holds the reason.
+    Missed(String),
+}

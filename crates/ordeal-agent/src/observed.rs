@@ -1,0 +1,66 @@
+//! What the relay saw.
+
+use serde::{Deserialize, Serialize};
+
+/// What a call can change.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Effect {
+    /// It can make a lasting change, or nothing is known about it.
+    Write,
+    /// It only reads.
+    Read,
+    /// A statement whose change lasts only if a later commit does.
+    InTransaction,
+    /// Connection set-up, authentication, keep-alives and the like.
+    Handshake,
+}
+
+/// What happened since the last look.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Observed {
+    /// Calls that ended, in that order.
+    pub calls: Vec<Call>,
+    /// How many messages a fault is still holding back.
+    pub held: usize,
+    /// How many requests await a reply, leaving out those that block until there is work.
+    pub in_flight: usize,
+    /// How many calls are missing from `calls` because nobody collected them in time.
+    pub dropped: u64,
+}
+
+/// One request and its reply.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Call {
+    /// The service that opened the connection.
+    pub caller: String,
+    /// The service that accepted it.
+    pub callee: String,
+    /// The protocol's name, or `opaque`.
+    pub protocol: String,
+    /// The shape without ids or values.
+    pub name: String,
+    /// A short excerpt with the values left in.
+    pub detail: String,
+    /// What it can change.
+    pub effect: Effect,
+    /// The caller sent something. False for a message that a broker pushed.
+    pub has_request: bool,
+    /// The protocol answers this call.
+    pub has_reply: bool,
+    /// The request waits for work to arrive.
+    pub blocking: bool,
+    /// The reply said that there was nothing.
+    pub empty: bool,
+    /// The reply in a word, or `None` if none came.
+    pub status: Option<String>,
+    /// The label of the fault that hit it.
+    pub fault: Option<String>,
+    /// The W3C trace id it carried, in lower-case hex.
+    pub trace_id: Option<String>,
+    /// When the request was seen, in microseconds since the Unix epoch.
+    pub started: i64,
+    /// When the reply was seen or the connection ended, likewise.
+    pub ended: i64,
+}
