@@ -2,3 +2,9 @@
 
 pub mod collect;
 pub mod otlp;
+
+mod invariant;
+
+pub use invariant::{
+    Breach, Checked, Edit, EditError, Judgement, Loaded, Mismatch, Oracle, QueryError, query, story,
+};
