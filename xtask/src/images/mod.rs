@@ -1,0 +1,129 @@
+//! Builds the `ordeal-fixture/*` images from the recipes in `fixtures/images`.
+
+mod debian;
+mod host;
+mod root;
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Instant;
+
+use anyhow::{Context, Result};
+use clap::ValueEnum;
+use sha2::{Digest, Sha256};
+
+use crate::{shell, workspace};
+use root::Root;
+
+/// The label that holds the hash of what an image was built from.
+const LABEL: &str = "ordeal.fixture.recipe";
+
+/// One fixture image.
+#[derive(Clone, Copy, Debug, ValueEnum)]
+pub(crate) enum Image {
+    Base,
+    ComposeE2e,
+    Shop,
+    Postgres,
+    Redis,
+    Mariadb,
+    Rabbitmq,
+    Python,
+    Ruby,
+}
+
+/// Builds those of the images whose recipe has changed. No images means all.
+pub(crate) fn build(images: &[Image]) -> Result<()> {
+    shell::output(Command::new("docker").arg("version"))
+        .context("cannot reach Docker; start its engine, or set DOCKER_HOST")?;
+    for image in if images.is_empty() { Image::value_variants() } else { images } {
+        let name = image.to_possible_value().context("an image has no name")?;
+        let tag = format!("ordeal-fixture/{}", name.get_name());
+        let recipe = Recipe::of(*image, name.get_name()).with_context(|| format!("cannot build {tag}"))?;
+        let hash = recipe.hash()?;
+        if exists(&tag, &hash)? {
+            eprintln!("{tag} is up to date");
+            continue;
+        }
+        eprintln!("building {tag}");
+        let started = Instant::now();
+        recipe.build(&tag, &hash).with_context(|| format!("cannot build {tag}"))?;
+        eprintln!("built {tag} in {:.0?}", started.elapsed());
+    }
+    Ok(())
+}
+
+fn exists(tag: &str, hash: &str) -> Result<bool> {
+    let filter = format!("label={LABEL}={hash}");
+    let ids = shell::output(Command::new("docker").args(["images", "--quiet", "--filter", &filter, tag]))?;
+    Ok(!ids.trim().is_empty())
+}
+
+/// All that goes into an image.
+struct Recipe {
+    /// Holds the Dockerfile and its scripts, and becomes `/recipe`.
+    folder: PathBuf,
+    contents: Contents,
+}
+
+enum Contents {
+    /// Files of this machine.
+    Host(host::Files),
+    /// The packages that the folder's `packages` file lists.
+    Debian,
+}
+
+impl Recipe {
+    fn of(image: Image, name: &str) -> Result<Self> {
+        let (folder, contents) = match image {
+            Image::Base => ("base", Contents::Host(host::Files::base()?)),
+            Image::ComposeE2e | Image::Shop => {
+                ("base", Contents::Host(host::Files::fixture(&format!("fixture-{name}"))?))
+            }
+            _ => (name, Contents::Debian),
+        };
+        Ok(Self { folder: workspace().join("fixtures/images").join(folder), contents })
+    }
+
+    fn hash(&self) -> Result<String> {
+        let mut files = files_in(&self.folder)?;
+        if let Contents::Host(host) = &self.contents {
+            files.extend(host.sources().map(Path::to_owned));
+        }
+        let mut hash = Sha256::new();
+        for file in files {
+            let bytes = fs::read(&file).with_context(|| format!("cannot read {}", file.display()))?;
+            hash.update(file.file_name().unwrap_or_default().as_encoded_bytes());
+            hash.update(bytes.len().to_le_bytes());
+            hash.update(bytes);
+        }
+        Ok(hex::encode(hash.finalize()))
+    }
+
+    fn build(&self, tag: &str, hash: &str) -> Result<()> {
+        let context = tempfile::tempdir()?;
+        let root = Root::create(context.path().join("root"))?;
+        match &self.contents {
+            Contents::Host(host) => host.install(&root)?,
+            Contents::Debian => debian::install(&fs::read_to_string(self.folder.join("packages"))?, &root)?,
+        }
+        root.link_busybox_applets()?;
+        for file in files_in(&self.folder)? {
+            root.copy(&file, &Path::new("recipe").join(file.strip_prefix(&self.folder)?))?;
+        }
+        fs::copy(self.folder.join("Dockerfile"), context.path().join("Dockerfile"))?;
+        let label = format!("{LABEL}={hash}");
+        let arguments = ["build", "--force-rm", "--tag", tag, "--label", &label];
+        shell::output(Command::new("docker").args(arguments).arg(context.path()))?;
+        Ok(())
+    }
+}
+
+/// What a folder holds, in order of name.
+fn files_in(folder: &Path) -> Result<Vec<PathBuf>> {
+    let entries = fs::read_dir(folder).with_context(|| format!("cannot read {}", folder.display()))?;
+    let mut files = entries.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
+    files.sort();
+    Ok(files)
+}
