@@ -5,6 +5,7 @@ mod error;
 mod fault;
 pub mod launch;
 mod observed;
+pub mod protocol;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

@@ -1,0 +1,217 @@
+//! Runs a framer's script over the bytes of one connection.
+
+use std::time::Duration;
+
+use bytes::{Buf, BytesMut};
+
+use super::detect::Detector;
+use super::framer::{Framer, Input, LOOK_AHEAD, Stop};
+use super::opaque::Opaque;
+use super::script::{Action, Script};
+use super::{CallId, CannotTamper, Event, Samples, Side, Tamper};
+
+/// How long a side may be silent, while [`Conversation::is_waiting`], before [`Conversation::idle`] is due.
+pub const PATIENCE: Duration = Duration::from_millis(100);
+
+const MAX_OPEN_CALLS: usize = 65_536;
+
+/// Both directions of one connection.
+///
+/// After each [`receive`](Self::receive), [`idle`](Self::idle) or [`close`](Self::close), take events
+/// until there are none. Used so, it keeps at most 64 KiB of each direction.
+pub struct Conversation {
+    framer: Box<dyn Framer>,
+    script: Script,
+    inboxes: [Inbox; 2],
+    opaque: bool,
+    /// The call whose `Begin` was the last event given out.
+    just_begun: Option<CallId>,
+    tampered: bool,
+}
+
+#[derive(Default)]
+struct Inbox {
+    bytes: BytesMut,
+    /// How many of `bytes` were forwarded before they were understood.
+    released: usize,
+    /// Bytes have come since the last pause.
+    active: bool,
+    pausing: bool,
+    closed: bool,
+}
+
+impl Conversation {
+    /// Starts at the first byte of a connection. Connections to one server should share `samples`.
+    pub fn new(samples: Samples) -> Self {
+        Self {
+            framer: Box::new(Detector::default()),
+            script: Script::new(samples),
+            inboxes: Default::default(),
+            opaque: false,
+            just_begun: None,
+            tampered: false,
+        }
+    }
+
+    /// Takes bytes that were read from one side.
+    pub fn receive(&mut self, from: Side, bytes: &[u8]) {
+        let inbox = &mut self.inboxes[from as usize];
+        inbox.bytes.extend_from_slice(bytes);
+        inbox.active = true;
+    }
+
+    /// Whether [`idle`](Self::idle) must be called if this side sends nothing for [`PATIENCE`].
+    pub fn is_waiting(&self, from: Side) -> bool {
+        let inbox = &self.inboxes[from as usize];
+        inbox.active && (self.opaque || inbox.bytes.len() > inbox.released)
+    }
+
+    /// Stops waiting for more from a silent side and gives out what was kept for look-ahead, so that
+    /// a peer which pauses in the middle of a message is not stalled. Also ends an opaque turn.
+    pub fn idle(&mut self, from: Side) {
+        self.inboxes[from as usize].pausing = true;
+    }
+
+    /// Notes that a side will send no more. What was kept of it is given out, and once the server
+    /// has closed, every open call ends. Close both sides when a connection breaks.
+    pub fn close(&mut self, from: Side) {
+        self.inboxes[from as usize].closed = true;
+        self.idle(from);
+    }
+
+    /// The next event, or `None` until something more is received.
+    pub fn next_event(&mut self) -> Option<Event> {
+        while self.script.events.is_empty() && (self.advance(Side::Client) || self.advance(Side::Server)) {}
+        if self.script.events.is_empty() && self.inboxes[Side::Server as usize].closed {
+            self.script.end_all();
+        }
+        let event = self.script.events.pop_front();
+        self.just_begun = match &event {
+            Some(Event::Begin(call)) if call.has_request => Some(call.id),
+            _ => None,
+        };
+        event
+    }
+
+    /// Tampers with a call, directly after its [`Event::Begin`] and before the next event is taken.
+    ///
+    /// Later events carry the changed bytes, so the relay goes on as usual. The change is complete at
+    /// the call's [`Event::End`].
+    ///
+    /// # Errors
+    /// If the protocol has no way to do this to this call.
+    pub fn tamper(&mut self, call: CallId, how: Tamper) -> Result<(), CannotTamper> {
+        if self.just_begun != Some(call) {
+            return Err(CannotTamper("the call has no request that is still to be sent"));
+        }
+        if self.inboxes.iter().any(|inbox| inbox.released > 0) {
+            return Err(CannotTamper("part of a message had already been forwarded"));
+        }
+        let planned = self.script.actions(Side::Client).iter().fold(0u64, |sum, action| match action {
+            Action::Pass { len, .. } => sum.saturating_add(*len),
+            _ => sum,
+        });
+        let request = usize::try_from(planned)
+            .ok()
+            .filter(|&len| len <= LOOK_AHEAD)
+            .and_then(|len| self.inboxes[Side::Client as usize].bytes.get(..len));
+        self.framer.tamper(how, request, &mut self.script)?;
+        self.just_begun = None;
+        self.tampered = true;
+        Ok(())
+    }
+
+    /// Does one thing for one direction. False if there is nothing to do.
+    fn advance(&mut self, from: Side) -> bool {
+        let advanced = match self.script.actions(from).pop_front() {
+            Some(action) => self.perform(from, action),
+            None => self.plan(from),
+        };
+        advanced || self.pause(from)
+    }
+
+    fn perform(&mut self, from: Side, mut action: Action) -> bool {
+        let inbox = &mut self.inboxes[from as usize];
+        let (len, owner) = match action {
+            Action::Pass { ref mut len, call } => (len, Some(call)),
+            Action::Discard { ref mut len } => (len, None),
+            Action::Inject { bytes, call } => {
+                self.script.emit_bytes(from, call, bytes);
+                return true;
+            }
+            Action::Reply { call, empty } => {
+                self.script.emit_reply(call, empty);
+                return true;
+            }
+            Action::Resend { call, bytes } => {
+                self.script.events.push_back(Event::Resend { call, bytes });
+                return true;
+            }
+            Action::End(call) => {
+                self.script.emit_end(call);
+                return true;
+            }
+        };
+        let count = inbox.bytes.len().min(usize::try_from(*len).unwrap_or(usize::MAX));
+        *len -= count as u64;
+        let finished = *len == 0;
+        let mut bytes = inbox.bytes.split_to(count).freeze();
+        let released = inbox.released.min(count);
+        inbox.released -= released;
+        bytes.advance(released);
+        if let Some(call) = owner {
+            self.script.emit_bytes(from, call, bytes);
+        }
+        if !finished {
+            self.script.actions(from).push_front(action);
+        }
+        finished || count > 0
+    }
+
+    fn plan(&mut self, from: Side) -> bool {
+        let inbox = &self.inboxes[from as usize];
+        if inbox.bytes.is_empty() {
+            return false;
+        }
+        let full = inbox.bytes.len() >= LOOK_AHEAD;
+        let bytes = &inbox.bytes[..inbox.bytes.len().min(LOOK_AHEAD)];
+        let input = Input { bytes, hurried: full || inbox.pausing };
+        let step = if self.script.open_calls() >= MAX_OPEN_CALLS {
+            Err(Stop::Opaque("more than 65,536 calls were waiting for replies"))
+        } else {
+            self.framer.step(from, input, &mut self.script)
+        };
+        match step {
+            Ok(()) => {}
+            Err(Stop::More) if full => self.turn_opaque("the head of a message was longer than 64 KiB"),
+            Err(Stop::More) => return false,
+            Err(Stop::Opaque(reason)) => self.turn_opaque(reason),
+            Err(Stop::Switch(framer)) => self.framer = framer,
+        }
+        true
+    }
+
+    fn turn_opaque(&mut self, reason: &'static str) {
+        self.script.end_all();
+        self.script.events.push_back(Event::Opaque { reason });
+        self.framer = Box::new(Opaque::default());
+        self.opaque = true;
+    }
+
+    /// Forwards the unfinished message of a silent side. The framer still gets to see all of it.
+    fn pause(&mut self, from: Side) -> bool {
+        let inbox = &mut self.inboxes[from as usize];
+        if !std::mem::take(&mut inbox.pausing) {
+            return false;
+        }
+        inbox.active = false;
+        // After tampering, the message may be one that has to be dropped or rewritten.
+        if !self.tampered || inbox.closed {
+            let kept = inbox.bytes[inbox.released..].to_vec();
+            inbox.released = inbox.bytes.len();
+            self.script.emit_bytes(from, None, kept.into());
+        }
+        self.framer.pause(from, &mut self.script);
+        true
+    }
+}

@@ -1,0 +1,47 @@
+//! The trait that each protocol implements.
+
+use super::script::Script;
+use super::{CannotTamper, Side, Tamper};
+
+/// How far a framer reads ahead to name a call or judge a reply. The rest of a message streams.
+pub(super) const LOOK_AHEAD: usize = 64 * 1024;
+
+/// Finds the calls of one protocol.
+///
+/// A framer never moves bytes. It looks at what has arrived and adds to a [`Script`], which may
+/// cover bytes that are yet to come. It is asked about a side again once that side's script has run.
+pub(super) trait Framer: Send {
+    /// Plans the next message from one side. Begins at most one call.
+    fn step(&mut self, from: Side, input: Input<'_>, script: &mut Script) -> Result<(), Stop>;
+
+    /// Changes the plan for the call that the last step began. `request` is what that step passed,
+    /// if it has all arrived. A refusal must leave everything as it was.
+    fn tamper(
+        &mut self,
+        how: Tamper,
+        request: Option<&[u8]>,
+        script: &mut Script,
+    ) -> Result<(), CannotTamper>;
+
+    /// Notes that a side has fallen silent.
+    fn pause(&mut self, _from: Side, _script: &mut Script) {}
+}
+
+/// The bytes from one side that no script covers yet.
+#[derive(Clone, Copy)]
+pub(super) struct Input<'a> {
+    /// Never empty, and cut at [`LOOK_AHEAD`] so that no decision depends on how much more has come.
+    pub(super) bytes: &'a [u8],
+    /// No more will be shown: decide with what there is, if that is possible at all.
+    pub(super) hurried: bool,
+}
+
+/// Why a step planned nothing.
+pub(super) enum Stop {
+    /// It needs more bytes.
+    More,
+    /// The rest of the connection cannot be understood, for this reason.
+    Opaque(&'static str),
+    /// The rest of the connection is for another framer.
+    Switch(Box<dyn Framer>),
+}
