@@ -16,8 +16,7 @@ pub trait Access: Send + Sync {
     /// Runs a program in a service, without a shell.
     async fn exec(&self, service: &str, argv: &[String]) -> Result<CommandOutput, String>;
 
-    /// Reads files of a service one after another, in the order given; `None` for one that does not
-    /// exist. A path that is given twice is read twice.
+    /// Reads files of a service afresh, in the order given; `None` for one that does not exist.
     async fn read_files(&self, service: &str, paths: &[String]) -> Result<Vec<Option<Vec<u8>>>, String>;
 
     /// Sends one HTTP(S) GET and follows no redirect. A body that was cut short is an error.

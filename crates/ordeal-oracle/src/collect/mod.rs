@@ -1,15 +1,41 @@
 //! Reads each `[[table]]` from the application's stores. `docs/evidence.md` is the manual.
 
 mod access;
+mod cell;
+mod command;
+mod csv;
+mod encoding;
+mod failure;
+mod http;
+mod json;
+#[cfg(feature = "mysql")]
+mod mysql;
+#[cfg(feature = "postgres")]
+mod postgres;
+#[cfg(feature = "redis")]
+mod redis;
+mod rows;
+mod secrets;
+#[cfg(any(feature = "mysql", feature = "postgres", feature = "redis"))]
+mod server;
+mod sqlite;
+mod store;
 
 use std::collections::HashMap;
+use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
-use ordeal_core::config::{TableSource, TableSpec};
+use futures_util::future::join_all;
+use ordeal_core::config::TableSpec;
 use ordeal_core::{Config, Table, Unreadable};
 
 pub use access::{Access, CommandOutput, Response, Stream};
+use failure::Failure;
+use store::Store;
+
+const DEFAULT_TIME_LIMIT: Duration = Duration::from_secs(60);
 
 /// Reads the tables that say `collector = "name"`.
 #[async_trait]
@@ -21,17 +47,19 @@ pub trait Collector: Send + Sync {
 
 /// Every configured table and the means to read it.
 ///
-/// It keeps no connection between reads, so one value serves any number of copies of the app.
+/// It keeps no connection between reads, so one value serves any number of copies of the app, and
+/// nothing goes stale when a store is killed or reset.
 #[derive(Clone)]
 pub struct Collectors {
     tables: Vec<TableSpec>,
     custom: HashMap<String, Arc<dyn Collector>>,
+    time_limit: Duration,
 }
 
 impl Collectors {
     /// The collectors for a configuration's tables.
     pub fn new(config: &Config) -> Self {
-        Self { tables: config.tables.clone(), custom: HashMap::new() }
+        Self { tables: config.tables.clone(), custom: HashMap::new(), time_limit: DEFAULT_TIME_LIMIT }
     }
 
     /// Makes `collector` read the tables that say `collector = "name"`.
@@ -39,23 +67,57 @@ impl Collectors {
         self.custom.insert(name.into(), collector);
     }
 
-    /// Reads every table, and gives the results in the configuration's order.
+    /// Sets how long one store may take before its tables are unreadable: 60 seconds by default.
+    pub fn set_time_limit(&mut self, limit: Duration) {
+        self.time_limit = limit;
+    }
+
+    /// Reads every table, all stores at once, and gives the results in the configuration's order.
+    /// Dropping the future abandons the read.
     pub async fn read(&self, access: &dyn Access) -> Vec<Result<Table, Unreadable>> {
-        let mut results = Vec::new();
-        for table in &self.tables {
-            let collector = match &table.source {
-                TableSource::Custom { collector } => self.custom.get(collector),
-                _ => None,
-            };
-            match collector {
-                Some(collector) => results.extend(collector.read(&[table], access).await),
-                None => results.push(Err(Unreadable {
-                    table: table.name.value.clone(),
-                    reason: "this build has no collector for it".into(),
-                    misconfigured: true,
-                })),
+        let mut stores: Vec<(Store<'_>, Vec<usize>)> = Vec::new();
+        for (place, table) in self.tables.iter().enumerate() {
+            let store = Store::of(table, access);
+            match stores.iter_mut().find(|(known, _)| *known == store) {
+                Some((_, places)) => places.push(place),
+                None => stores.push((store, vec![place])),
             }
         }
-        results
+        let reads = stores.iter().map(|(store, places)| async move {
+            let tables: Vec<&TableSpec> = places.iter().map(|&place| &self.tables[place]).collect();
+            places.iter().copied().zip(self.read_store(store, &tables, access).await)
+        });
+        let mut results: Vec<_> = join_all(reads).await.into_iter().flatten().collect();
+        results.sort_by_key(|(place, _)| *place);
+        results.into_iter().map(|(_, result)| result).collect()
+    }
+
+    async fn read_store(
+        &self,
+        store: &Store<'_>,
+        tables: &[&TableSpec],
+        access: &dyn Access,
+    ) -> Vec<Result<Table, Unreadable>> {
+        let limit = self.time_limit;
+        let results = tokio::time::timeout(limit, store.read(tables, access, &self.custom, limit))
+            .await
+            .unwrap_or_else(|_| Err(Failure::too_slow(limit)))
+            .unwrap_or_else(|failure| tables.iter().map(|_| Err(failure.clone())).collect());
+        let named = tables.iter().zip(results).map(|(spec, result)| {
+            result.map(|rows| rows.into_table(&spec.name)).map_err(|failure| Unreadable {
+                table: spec.name.value.clone(),
+                reason: secrets::hide(failure.reason, tables, access),
+                misconfigured: failure.misconfigured,
+            })
+        });
+        named.collect()
+    }
+}
+
+impl fmt::Debug for Collectors {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // Definitions are left out: they can hold passwords.
+        let tables: Vec<&str> = self.tables.iter().map(|table| table.name.as_str()).collect();
+        f.debug_struct("Collectors").field("tables", &tables).finish_non_exhaustive()
     }
 }

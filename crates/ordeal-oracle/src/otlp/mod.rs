@@ -1,14 +1,24 @@
 //! Receives the spans and logs that services export with OpenTelemetry.
 
-use std::sync::{Arc, Mutex, PoisonError};
+#[cfg(feature = "otlp")]
+mod convert;
+mod inbox;
+#[cfg(feature = "otlp")]
+mod request;
+#[cfg(feature = "otlp")]
+mod server;
+
+use std::sync::Arc;
 
 use ordeal_core::{LogLine, Span, Unreadable};
 use tokio::io::{AsyncRead, AsyncWrite};
 
+use inbox::Inbox;
+
 /// An OTLP endpoint for gRPC, HTTP/protobuf and HTTP/JSON. Clones share what they have received.
 #[derive(Clone, Debug, Default)]
 pub struct Receiver {
-    received: Arc<Mutex<Telemetry>>,
+    inbox: Arc<Inbox>,
 }
 
 /// What has arrived since the last [`Receiver::drain`].
@@ -19,7 +29,7 @@ pub struct Telemetry {
     pub spans: Vec<Span>,
     /// Log records, in the order they arrived.
     pub logs: Vec<LogLine>,
-    /// The tables (`spans`, `logs`) that lack records which were sent, and why.
+    /// The tables (`spans`, `logs`) that lack records which were sent, each with the first cause.
     pub dropped: Vec<Unreadable>,
 }
 
@@ -30,15 +40,20 @@ impl Receiver {
     }
 
     /// Serves one connection until it ends. Run it in a task of its own.
+    ///
+    /// An export can be drained before its sender is told that it arrived.
     pub async fn serve(&self, stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static) {
-        drop(stream);
-        let reason = "this build of Ordeal lacks the `otlp` feature".to_owned();
-        self.received.lock().unwrap_or_else(PoisonError::into_inner).dropped =
-            vec![Unreadable { table: "spans".into(), reason, misconfigured: true }];
+        #[cfg(feature = "otlp")]
+        server::serve(&self.inbox, stream).await;
+        #[cfg(not(feature = "otlp"))]
+        {
+            drop(stream);
+            self.inbox.lose_both("this build of Ordeal lacks the `otlp` feature");
+        }
     }
 
     /// Takes all that has arrived since the last time.
     pub fn drain(&self) -> Telemetry {
-        std::mem::take(&mut *self.received.lock().unwrap_or_else(PoisonError::into_inner))
+        self.inbox.drain()
     }
 }

@@ -1,0 +1,225 @@
+//! Redis: the matching keys and their contents, from one transaction.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use ordeal_core::Value;
+use redis::aio::MultiplexedConnection;
+use redis::{AsyncConnectionConfig, ErrorKind, Pipeline, RedisConnectionInfo, RedisError, Value as Reply};
+
+use super::failure::Failure;
+use super::rows::{Rows, Snapshot, over_limit};
+use super::server::{Server, Urls, drive};
+use super::{Access, cell};
+
+pub(super) const URLS: Urls =
+    Urls { schemes: &["redis", "valkey"], port: 6379, example: "redis://:password@cache/0" };
+
+const COLUMNS: [&str; 7] = ["key", "type", "field", "value", "score", "position", "id"];
+/// One `SCAN` covers a database of up to this many keys.
+const MAX_KEYS: usize = 10_000_000;
+const ATTEMPTS: usize = 20;
+
+type Key = Vec<u8>;
+
+pub(super) async fn read(server: &Server, patterns: &[&str], access: &dyn Access) -> Snapshot {
+    let database = server.parameters.get("db").unwrap_or(&server.database);
+    let database = if database.is_empty() { Ok(0) } else { database.parse() };
+    let database =
+        database.map_err(|_| Failure::misconfigured("the URL's path must be a database number"))?;
+    let mut info = RedisConnectionInfo::default().set_db(database).set_skip_set_lib_name();
+    if !server.user.is_empty() {
+        info = info.set_username(&server.user);
+    }
+    if !server.password.is_empty() {
+        info = info.set_password(&server.password);
+    }
+    let config = AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);
+    let stream = server.connect(access).await?;
+    let (connection, driver) = MultiplexedConnection::new_with_config(&info, stream, config).await?;
+    drive(futures_util::FutureExt::map(driver, Ok), snapshot(connection, patterns)).await
+}
+
+/// A transaction cannot choose its commands by what it reads. So each attempt reads the keys that
+/// earlier ones found and lists the keys again, and it counts only if it has read all it listed.
+async fn snapshot(mut connection: MultiplexedConnection, patterns: &[&str]) -> Snapshot {
+    let cluster = redis::cmd("INFO").arg("cluster").query_async::<String>(&mut connection).await;
+    if cluster.is_ok_and(|info| info.contains("cluster_enabled:1")) {
+        return Err(Failure::misconfigured(
+            "one node of a Redis cluster has only some of the keys; use `run`",
+        ));
+    }
+    let mut types: BTreeMap<Key, String> = BTreeMap::new();
+    for _ in 0..ATTEMPTS {
+        let mut replies =
+            executed(transaction(patterns, &types).query_async(&mut connection).await?)?.into_iter();
+        let listed = replies.by_ref().take(patterns.len()).map(keys).collect::<Result<Vec<_>, _>>()?;
+        let mut contents = BTreeMap::new();
+        for (key, expected) in &types {
+            let (actual, content) = replies.next().zip(replies.next()).ok_or_else(unexpected)?;
+            if matches!(actual, Reply::SimpleString(actual) if actual == *expected) {
+                contents.insert(key, (expected.as_str(), content));
+            }
+        }
+        let unread: BTreeSet<&Key> =
+            listed.iter().flatten().filter(|key| !contents.contains_key(key)).collect();
+        if unread.is_empty() {
+            return Ok(listed.iter().map(|keys| table(keys, &contents)).collect());
+        }
+        let mut ask = redis::pipe();
+        for key in &unread {
+            ask.cmd("TYPE").arg(key);
+        }
+        let answers: Vec<String> = ask.query_async(&mut connection).await?;
+        types.extend(unread.into_iter().cloned().zip(answers));
+    }
+    Err(Failure::new(format!(
+        "new keys appeared during each of {ATTEMPTS} reads; narrow `keys` to those that matter"
+    )))
+}
+
+fn transaction(patterns: &[&str], types: &BTreeMap<Key, String>) -> Pipeline {
+    let mut commands = redis::pipe();
+    // A key whose type has changed fails its own command, and is read again.
+    // `Pipeline::atomic` is not used because the driver panics if the server refuses MULTI.
+    commands.ignore_errors().cmd("MULTI");
+    for pattern in patterns {
+        commands.cmd("SCAN").arg(0).arg("MATCH").arg(pattern).arg("COUNT").arg(MAX_KEYS);
+    }
+    for (key, kind) in types {
+        let (command, arguments): (&str, &[&str]) = match kind.as_str() {
+            "string" => ("GET", &[]),
+            "hash" => ("HGETALL", &[]),
+            "list" => ("LRANGE", &["0", "-1"]),
+            "set" => ("SMEMBERS", &[]),
+            "zset" => ("ZRANGE", &["0", "-1", "WITHSCORES"]),
+            "stream" => ("XRANGE", &["-", "+"]),
+            _ => ("TYPE", &[]),
+        };
+        commands.cmd("TYPE").arg(key).cmd(command).arg(key).arg(arguments);
+    }
+    commands.cmd("EXEC");
+    commands
+}
+
+/// The replies that EXEC holds, or else the first refusal, which is the cause of the later ones.
+fn executed(mut replies: Vec<Reply>) -> Result<Vec<Reply>, Failure> {
+    if let Some(refused) = replies.iter().find(|reply| matches!(reply, Reply::ServerError(_))) {
+        return Err(refusal(refused));
+    }
+    match replies.pop() {
+        Some(Reply::Array(results)) => Ok(results),
+        _ => Err(unexpected()),
+    }
+}
+
+fn keys(scan: Reply) -> Result<BTreeSet<Key>, Failure> {
+    match items(&scan)? {
+        [cursor, keys] if bytes(cursor)? == b"0" => {
+            items(keys)?.iter().map(|key| bytes(key).cloned()).collect()
+        }
+        _ => Err(over_limit(format!("{MAX_KEYS} keys in one database"))),
+    }
+}
+
+fn table(keys: &BTreeSet<Key>, contents: &BTreeMap<&Key, (&str, Reply)>) -> Result<Rows, Failure> {
+    let mut rows = Rows::new(COLUMNS)?;
+    for key in keys {
+        let (kind, content) = contents.get(key).ok_or_else(unexpected)?;
+        let elements = elements(kind, content).map_err(|failure| failure.at(String::from_utf8_lossy(key)))?;
+        for Element { field, value, score, position, id } in elements {
+            let text = |bytes: Option<&Vec<u8>>| bytes.cloned().map_or(Value::Null, cell::text_or_bytes);
+            let score = score.map_or(Value::Null, Value::Real);
+            let position = position.map_or(Value::Null, Value::Integer);
+            let kind = Value::Text((*kind).to_owned());
+            rows.push(vec![text(Some(key)), kind, text(field), text(value), score, position, text(id)])?;
+        }
+    }
+    Ok(rows)
+}
+
+#[derive(Default)]
+struct Element<'a> {
+    position: Option<i64>,
+    field: Option<&'a Vec<u8>>,
+    value: Option<&'a Vec<u8>>,
+    score: Option<f64>,
+    id: Option<&'a Vec<u8>>,
+}
+
+fn elements<'a>(kind: &str, content: &'a Reply) -> Result<Vec<Element<'a>>, Failure> {
+    let plain = |value| Ok::<_, Failure>(Element { value: Some(bytes(value)?), ..Element::default() });
+    let mut elements = Vec::new();
+    match kind {
+        "string" => elements.push(plain(content)?),
+        "set" => elements = items(content)?.iter().map(plain).collect::<Result<_, _>>()?,
+        "hash" => {
+            for [field, value] in items(content)?.as_chunks().0 {
+                elements.push(Element { field: Some(bytes(field)?), ..plain(value)? });
+            }
+        }
+        "list" => {
+            for (position, value) in (0..).zip(items(content)?) {
+                elements.push(Element { position: Some(position), ..plain(value)? });
+            }
+        }
+        "zset" => {
+            for (position, [member, score]) in (0..).zip(items(content)?.as_chunks().0) {
+                let score = String::from_utf8_lossy(bytes(score)?).parse().map_err(|_| unexpected())?;
+                elements.push(Element { position: Some(position), score: Some(score), ..plain(member)? });
+            }
+        }
+        "stream" => {
+            for (position, entry) in (0..).zip(items(content)?) {
+                let [id, fields] = items(entry)? else { return Err(unexpected()) };
+                for [field, value] in items(fields)?.as_chunks().0 {
+                    let (id, field) = (Some(bytes(id)?), Some(bytes(field)?));
+                    elements.push(Element { position: Some(position), id, field, ..plain(value)? });
+                }
+            }
+        }
+        _ => {
+            return Err(Failure::new(format!("the type {kind} cannot be read; narrow `keys`, or use `run`")));
+        }
+    }
+    // Hashes and sets come in any order, and equal contents should give equal tables.
+    elements.sort_by_key(|element| (element.position, element.field, element.value));
+    Ok(elements)
+}
+
+fn items(reply: &Reply) -> Result<&[Reply], Failure> {
+    match reply {
+        Reply::Array(items) => Ok(items),
+        other => Err(refusal(other)),
+    }
+}
+
+fn bytes(reply: &Reply) -> Result<&Vec<u8>, Failure> {
+    match reply {
+        Reply::BulkString(bytes) => Ok(bytes),
+        other => Err(refusal(other)),
+    }
+}
+
+fn refusal(reply: &Reply) -> Failure {
+    match reply {
+        Reply::ServerError(error) => RedisError::from(error.clone()).into(),
+        _ => unexpected(),
+    }
+}
+
+fn unexpected() -> Failure {
+    Failure::new("Redis gave a reply of an unexpected shape")
+}
+
+impl From<RedisError> for Failure {
+    fn from(error: RedisError) -> Self {
+        if error.is_io_error() {
+            return Self::new(format!("the connection to Redis failed: {error}"));
+        }
+        let reason = format!("Redis says: {error}");
+        let refusals = ["NOAUTH", "NOPERM", "NoPerm", "WRONGPASS", "DB index is out of range"];
+        let lasting = error.kind() == ErrorKind::AuthenticationFailed
+            || refusals.iter().any(|code| reason.contains(code));
+        Self { reason, misconfigured: lasting }
+    }
+}

@@ -1,0 +1,113 @@
+//! A table under construction, kept within the limits.
+
+use std::collections::HashMap;
+
+use ordeal_core::{Table, Value};
+
+use super::failure::Failure;
+
+const MAX_ROWS: usize = 5_000_000;
+/// SQLite's own limit, which every table has to fit.
+const MAX_COLUMNS: usize = 2_000;
+/// The memory that one table, or what one store sends, may take.
+pub(super) const MAX_BYTES: usize = 1 << 30;
+
+/// One result for each table of a store, or the failure that they share.
+pub(super) type Snapshot = Result<Vec<Result<Rows, Failure>>, Failure>;
+
+#[derive(Debug, Default)]
+pub(super) struct Rows {
+    columns: Vec<String>,
+    /// Each column's place by its name in lower case, since queries ignore case.
+    places: HashMap<String, usize>,
+    /// A row is short if columns were added after it.
+    rows: Vec<Vec<Value>>,
+    content_bytes: usize,
+}
+
+impl Rows {
+    pub(super) fn new(columns: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Self, Failure> {
+        let mut rows = Self::default();
+        for (expected, name) in columns.into_iter().enumerate() {
+            if rows.column(name.as_ref())? != expected {
+                let name = name.as_ref();
+                return Err(Failure::misconfigured(format!("two columns are named `{name}`; rename one")));
+            }
+        }
+        Ok(rows)
+    }
+
+    /// The place of a column, which is added if it is new.
+    pub(super) fn column(&mut self, name: &str) -> Result<usize, Failure> {
+        let place = *self.places.entry(name.to_ascii_lowercase()).or_insert(self.columns.len());
+        match self.columns.get(place) {
+            Some(known) if known == name => Ok(place),
+            Some(known) => Err(Failure::misconfigured(format!(
+                "the columns `{known}` and `{name}` differ only in case, which queries ignore; rename one"
+            ))),
+            None if place >= MAX_COLUMNS => Err(over_limit(format!("{MAX_COLUMNS} columns"))),
+            None => {
+                self.columns.push(name.to_owned());
+                self.check_size().map(|()| place)
+            }
+        }
+    }
+
+    /// Adds those of the configured `columns` that no row has.
+    pub(super) fn declare(&mut self, columns: &[String]) -> Result<(), Failure> {
+        for name in columns {
+            if !self.places.contains_key(&name.to_ascii_lowercase()) {
+                self.column(name)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn width(&self) -> usize {
+        self.columns.len()
+    }
+
+    pub(super) fn push(&mut self, row: Vec<Value>) -> Result<(), Failure> {
+        if row.len() != self.width() {
+            let (cells, columns) = (row.len(), self.width());
+            return Err(Failure::new(format!("a row has {cells} cells, but there are {columns} columns")));
+        }
+        self.content_bytes += row.iter().map(content_size).sum::<usize>();
+        self.rows.push(row);
+        self.check_size()
+    }
+
+    fn check_size(&self) -> Result<(), Failure> {
+        if self.rows.len() > MAX_ROWS {
+            return Err(over_limit(format!("{MAX_ROWS} rows")));
+        }
+        let cells = self.rows.len().saturating_mul(self.width());
+        if cells.saturating_mul(size_of::<Value>()).saturating_add(self.content_bytes) > MAX_BYTES {
+            return Err(over_limit(format!("{} MiB", MAX_BYTES >> 20)));
+        }
+        Ok(())
+    }
+
+    pub(super) fn into_table(mut self, name: &str) -> Table {
+        if self.columns.is_empty() && !self.rows.is_empty() {
+            // Rows without fields still count, and a table needs a column to hold them.
+            self.columns.push("value".to_owned());
+        }
+        for row in &mut self.rows {
+            row.resize(self.columns.len(), Value::Null);
+        }
+        Table { name: name.to_owned(), columns: self.columns, rows: self.rows }
+    }
+}
+
+pub(super) fn over_limit(limit: String) -> Failure {
+    Failure::new(format!("more than the limit of {limit}; read only what the invariants need"))
+}
+
+fn content_size(value: &Value) -> usize {
+    match value {
+        Value::Null | Value::Bool(_) | Value::Integer(_) | Value::Real(_) => 0,
+        Value::Decimal(text) | Value::Text(text) | Value::Json(text) => text.len(),
+        Value::Bytes(bytes) => bytes.len(),
+    }
+}

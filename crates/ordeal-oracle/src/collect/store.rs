@@ -1,0 +1,132 @@
+//! Which tables are read together, and by what.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ordeal_core::config::{TableSource, TableSpec};
+use ordeal_core::{Table, Unreadable};
+
+use super::failure::Failure;
+use super::rows::{Rows, Snapshot};
+#[cfg(any(feature = "mysql", feature = "postgres", feature = "redis"))]
+use super::server::Server;
+use super::{Access, Collector, command, http, sqlite};
+
+/// A place that holds tables. Tables whose stores are equal are read in one snapshot.
+#[derive(PartialEq)]
+pub(super) enum Store<'a> {
+    #[cfg(feature = "postgres")]
+    Postgres(Server),
+    #[cfg(feature = "mysql")]
+    Mysql(Server),
+    #[cfg(feature = "redis")]
+    Redis(Server),
+    Sqlite {
+        service: &'a str,
+        path: &'a str,
+    },
+    Http(&'a TableSpec),
+    Command(&'a TableSpec),
+    Custom(&'a str),
+    /// The table's definition leads nowhere.
+    Unusable(Failure),
+}
+
+impl<'a> Store<'a> {
+    #[cfg_attr(
+        not(any(feature = "mysql", feature = "postgres", feature = "redis")),
+        expect(unused_variables)
+    )]
+    pub(super) fn of(table: &'a TableSpec, access: &dyn Access) -> Self {
+        match &table.source {
+            #[cfg(feature = "postgres")]
+            TableSource::Postgres { url, .. } => {
+                Server::at(url, &super::postgres::URLS, access).map_or_else(Self::Unusable, Self::Postgres)
+            }
+            #[cfg(not(feature = "postgres"))]
+            TableSource::Postgres { .. } => Self::left_out("postgres"),
+            #[cfg(feature = "mysql")]
+            TableSource::Mysql { url, .. } => {
+                Server::at(url, &super::mysql::URLS, access).map_or_else(Self::Unusable, Self::Mysql)
+            }
+            #[cfg(not(feature = "mysql"))]
+            TableSource::Mysql { .. } => Self::left_out("mysql"),
+            #[cfg(feature = "redis")]
+            TableSource::Redis { url, .. } => {
+                Server::at(url, &super::redis::URLS, access).map_or_else(Self::Unusable, Self::Redis)
+            }
+            #[cfg(not(feature = "redis"))]
+            TableSource::Redis { .. } => Self::left_out("redis"),
+            TableSource::Sqlite { service, path, .. } => Self::Sqlite { service, path },
+            TableSource::Http { .. } => Self::Http(table),
+            TableSource::Command { .. } => Self::Command(table),
+            TableSource::Custom { collector } => Self::Custom(collector),
+        }
+    }
+
+    #[cfg(not(all(feature = "mysql", feature = "postgres", feature = "redis")))]
+    fn left_out(feature: &str) -> Self {
+        Self::Unusable(Failure::misconfigured(format!(
+            "this build of Ordeal lacks the `{feature}` feature; build it with that feature, or use `run`"
+        )))
+    }
+
+    pub(super) async fn read(
+        &self,
+        tables: &[&TableSpec],
+        access: &dyn Access,
+        custom: &HashMap<String, Arc<dyn Collector>>,
+        limit: Duration,
+    ) -> Snapshot {
+        let queries: Vec<&str> = tables.iter().filter_map(|table| query(table)).collect();
+        match self {
+            #[cfg(feature = "postgres")]
+            Self::Postgres(server) => super::postgres::read(server, &queries, access, limit).await,
+            #[cfg(feature = "mysql")]
+            Self::Mysql(server) => super::mysql::read(server, &queries, access, limit).await,
+            #[cfg(feature = "redis")]
+            Self::Redis(server) => super::redis::read(server, &queries, access).await,
+            Self::Sqlite { service, path } => sqlite::read(service, path, &queries, access, limit).await,
+            Self::Http(table) => Ok(vec![http::read(table, access).await]),
+            Self::Command(table) => Ok(vec![command::read(table, access).await]),
+            Self::Custom(name) => match custom.get(*name) {
+                Some(collector) => checked(name, tables, collector.read(tables, access).await),
+                None => Err(Failure::misconfigured(format!(
+                    "no collector named `{name}` is registered; a program that embeds Ordeal adds one \
+                     with `Collectors::register`"
+                ))),
+            },
+            Self::Unusable(failure) => Err(failure.clone()),
+        }
+    }
+}
+
+/// What picks a table's rows out of a store that holds several.
+fn query(table: &TableSpec) -> Option<&str> {
+    match &table.source {
+        TableSource::Postgres { query, .. }
+        | TableSource::Mysql { query, .. }
+        | TableSource::Sqlite { query, .. } => Some(query),
+        TableSource::Redis { keys, .. } => Some(keys),
+        TableSource::Http { .. } | TableSource::Command { .. } | TableSource::Custom { .. } => None,
+    }
+}
+
+/// Holds an embedder's results to the rules that the built-in collectors follow.
+fn checked(collector: &str, specs: &[&TableSpec], results: Vec<Result<Table, Unreadable>>) -> Snapshot {
+    let names = results.iter().map(|result| result.as_ref().map_or_else(|e| &e.table, |table| &table.name));
+    if !names.eq(specs.iter().map(|spec| &spec.name.value)) {
+        return Err(Failure::new(format!(
+            "the collector `{collector}` did not give one result for each table, named and in order"
+        )));
+    }
+    let tables = specs.iter().zip(results).map(|(spec, result)| {
+        let table = result.map_err(|e| Failure { reason: e.reason, misconfigured: e.misconfigured })?;
+        let mut rows = Rows::new(table.columns)?;
+        table.rows.into_iter().try_for_each(|row| rows.push(row))?;
+        rows.declare(&spec.columns)?;
+        Ok(rows)
+    });
+    Ok(tables.collect())
+}

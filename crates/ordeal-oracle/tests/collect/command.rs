@@ -1,0 +1,171 @@
+use ordeal_core::{Table, Unreadable, Value};
+use ordeal_oracle::collect::CommandOutput;
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use crate::support::{Local, SECRET, lines, refused};
+
+fn run(options: &str, output: CommandOutput) -> Result<Table, Unreadable> {
+    let app = Local { output: Some(output), ..Local::default() };
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().expect("a runtime");
+    runtime.block_on(
+        app.read(&format!("service = 'db'\nrun = 'dump ${{SECRET}} redis://:s3cr1t@db'\n{options}")),
+    )
+}
+
+fn printed(options: &str, stdout: impl Into<Vec<u8>>) -> Result<Table, Unreadable> {
+    run(options, CommandOutput { exit_code: Some(0), stdout: stdout.into(), stderr: Vec::new() })
+}
+
+fn csv(stdout: impl Into<Vec<u8>>) -> Result<Table, Unreadable> {
+    printed("format = 'csv'", stdout)
+}
+
+#[test]
+fn json_keeps_every_digit_and_type() {
+    let text = r#"[{"id": 18446744073709551616123, "price": 0.10000000000000000001, "tiny": 1.5e-7},
+        {"id": -7, "price": "7", "ok": true, "doc": {"n": [1.10, 12345678901234567890123], "s": "a \" b\\"}}]"#;
+    assert_eq!(
+        lines(printed("", text)),
+        [
+            "id price tiny ok doc",
+            "decimal(18446744073709551616123) decimal(0.10000000000000000001) decimal(0.00000015) NULL NULL",
+            r#"-7 '7' NULL true json({"n":[1.10,12345678901234567890123],"s":"a \" b\\"})"#,
+        ]
+    );
+}
+
+#[test]
+fn rows_picks_from_the_document() {
+    let text =
+        r#"{"a/b~.c": [{"n": 1, "tags": ["x"]}, {"n": 2.50, "tags": ["y", null]}], "none": [], "nil": null}"#;
+    let pick = |path: &str| printed(&format!("rows = '''{path}'''"), text);
+    let both = ["n tags", r#"1 json(["x"])"#, r#"decimal(2.50) json(["y",null])"#];
+    assert_eq!(lines(pick("$['a/b~.c'][*]")), both);
+    assert_eq!(lines(pick("$['a/b~.c']")), both);
+    assert_eq!(lines(pick("$['a/b~.c'][?@.n > 1].n")), ["value", "decimal(2.50)"]);
+    assert_eq!(lines(pick("$..tags[*]")), ["value", "'x'", "'y'", "NULL"]);
+    for empty in ["$.none[*]", "$.none[*].id", "$.nil[*]", "$.nil", "$['a/b~.c'][?@.n > 9]", "$..omitted[*]"]
+    {
+        assert_eq!(lines(pick(empty)), [""], "{empty}");
+    }
+    refused(pick("$.nome[*]"), "nothing at `$.nome`: `$` has the fields [a/b~.c, none, nil]");
+    refused(pick("$['a/b~.c'][*].tgas[*]"), "has the fields [n, tags]");
+    refused(pick("$['a/b~.c'][0].n[*]"), "is a single value");
+}
+
+#[test]
+fn json_lines_gives_a_row_for_each_value() {
+    let text = "{\"a\": 1}\r\n\r\n{\n  \"b\": 2\n}\n";
+    assert_eq!(lines(printed("format = 'jsonl'", text)), ["a b", "1 NULL", "NULL 2"]);
+    assert_eq!(
+        lines(printed("format = 'jsonl'\nrows = '$.x[*]'", "{\"x\":[1,2]}\n{\"x\":[3]}")),
+        ["value", "1", "2", "3"]
+    );
+    refused(printed("format = 'jsonl'", "{\"a\": 1}\nWARNING: slow\n"), "line 2");
+    refused(printed("", text), "set `format`");
+}
+
+#[test]
+fn a_failed_or_cut_command_gives_no_table() {
+    let stderr = format!("bad password {SECRET} for redis://:s3cr1t@db\n").into_bytes();
+    let output = |exit_code| CommandOutput { exit_code, stdout: b"[]".to_vec(), stderr: stderr.clone() };
+    refused(
+        run("", output(Some(2))),
+        "`dump` in db exited with code 2; it said: bad password *** for redis://:***@db",
+    );
+    refused(run("", output(None)), "cut short");
+    let whole = r#"[{"a": 1}, {"a": 2}]"#;
+    for end in 1..whole.len() {
+        refused(printed("", &whole[..end]), "cut short");
+    }
+    refused(printed("format = 'jsonl'", "{\"a\": 1}\n{\"a\""), "cut short");
+    refused(csv("a,b\n1,\"two"), "never closed");
+    refused(csv("a,b\n1,2\n3"), "line 3 has 1 fields");
+    refused(printed("", "[".repeat(500) + &"]".repeat(500)), "recursion limit");
+}
+
+#[test]
+fn silence_is_an_empty_table_only_where_it_can_mean_that() {
+    refused(printed("", "\n"), "list the table's `columns`");
+    refused(csv(""), "list the table's `columns`");
+    assert_eq!(lines(printed("columns = ['id']", "")), ["id"]);
+    assert_eq!(lines(printed("format = 'jsonl'", "")), [""]);
+    assert_eq!(lines(csv("id,name\n")), ["id name"]);
+}
+
+#[test]
+fn columns_must_fit_a_table() {
+    assert!(refused(printed("", r#"[{"id": 1}, {"ID": 2}]"#), "differ only in case"));
+    let fields: Vec<String> = (0..2001).map(|n| format!("\"c{n}\": 1")).collect();
+    refused(printed("", format!("{{{}}}", fields.join(","))), "limit of 2000 columns");
+    assert_eq!(lines(printed("", "[{}, {}]")), ["value", "NULL", "NULL"]);
+}
+
+#[test]
+fn csv_is_read_as_tools_print_it() {
+    let plain = "id,name,price\n1,Zoë,2.50\n2,,3\n";
+    let utf16 =
+        |text: &str, bytes: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(bytes).collect::<Vec<_>>();
+    let forms: [Vec<u8>; 14] = [
+        plain.into(),
+        plain.trim_end().into(),
+        format!("\u{feff}{plain}").into(),
+        format!("\n{plain}\n\n").into(),
+        plain.replace('\n', "\r\n").into(),
+        plain.replace('\n', "\r").into(),
+        plain.replace(',', "|").into(),
+        utf16(&format!("\u{feff}{plain}"), u16::to_le_bytes),
+        utf16(&format!("\u{feff}{plain}"), u16::to_be_bytes),
+        utf16(plain, u16::to_le_bytes),
+        "id\tname\tprice\n1\tZoë\t2.50\n2\tNULL\t3\n".into(),
+        "id;name;price\n1;Zoë;2,50\n2;;3\n".into(),
+        "sep=;\r\nid;name;price\r\n1;Zoë;2.50\r\n2;\\N;3\r\n".into(),
+        "#TYPE Order\r\n\"id\",\"name\",\"price\"\r\n\"1\",\"Zoë\",\"2.50\"\r\n\"2\",,\"3\"\r\n".into(),
+    ];
+    for form in forms {
+        assert_eq!(lines(csv(&*form)), ["id name price", "1 'Zoë' decimal(2.50)", "2 NULL 3"], "{form:?}");
+    }
+}
+
+#[test]
+fn a_csv_column_has_a_type_only_if_all_its_cells_do() {
+    let text = ",zip,hex,mixed,paid,float,note\n0,007,12e4,7,t,1e-05,\"\"\n1,123,5,x,FALSE,-2,\"NULL\"\n";
+    assert_eq!(
+        lines(csv(text)),
+        [
+            "column_1 zip hex mixed paid float note",
+            "0 '007' '12e4' '7' true decimal(0.00001) ''",
+            "1 '123' '5' 'x' false -2 'NULL'"
+        ]
+    );
+    assert_eq!(lines(csv("id\n1\n\n2\n")), ["id", "1", "NULL", "2"]);
+}
+
+#[test]
+fn csv_that_could_be_misread_is_refused() {
+    refused(csv("id;total\n1;1,234\n"), "decimals or thousands");
+    refused(csv("1,tea\n2,milk\n"), "print a header line");
+    refused(csv("id|name\n1|tea\n(1 row)\n"), "line 3 has 1 fields");
+    refused(csv(*b"id\nZo\xeb\n"), "line 2 is neither UTF-8 nor UTF-16");
+    refused(csv(*b"\xff\xfei\0d"), "cut short");
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn quoted_text_comes_back_unchanged(rows in prop::collection::vec(["[xé\",;|\t\r\n ]{0,6}", "[y\",\n]{0,4}"], 0..5)) {
+        let quote = |text: &String| format!("\"{}\"", text.replace('"', "\"\""));
+        let body: String = rows.iter().map(|[a, b]| format!("{},{}\n", quote(a), quote(b))).collect();
+        let expected: Vec<Vec<Value>> = rows.iter().map(|row| row.clone().map(Value::Text).into()).collect();
+        prop_assert_eq!(csv(format!("a,b\n{body}")).unwrap().rows, expected);
+    }
+
+    #[test]
+    fn any_output_is_a_rectangle_or_an_error(text in "[ab1\",;\\[\\]{}:é\0\r\n -]{0,24}", format in "csv|json|jsonl") {
+        if let Ok(table) = printed(&format!("format = '{format}'"), text) {
+            prop_assert!(table.rows.iter().all(|row| row.len() == table.columns.len()));
+        }
+    }
+}
