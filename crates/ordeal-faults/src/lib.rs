@@ -4,6 +4,8 @@
 //! reached, watched and damaged. An injected fault is an [`ActiveFault`] until it is healed.
 
 mod app;
+#[cfg(feature = "compose")]
+pub mod compose;
 mod error;
 
 pub use app::{ActiveFault, App, CommandOutput, Injection, Observations, Runtime, Service, Stream, Unready};

@@ -1,0 +1,96 @@
+//! Removes what dead runs left behind.
+
+use std::collections::{BTreeSet, HashMap};
+
+use bollard::Docker;
+use bollard::models::ContainerStateStatusEnum as Status;
+use bollard::query_parameters::{ListImagesOptions, RemoveImageOptions};
+
+use super::engine::{self, failed};
+use super::scope::{Found, RUN_LABEL, Scope};
+use crate::RuntimeError;
+
+/// The length of a run's id, in hex digits.
+pub(super) const RUN_DIGITS: usize = 12;
+/// The name within a run of the container that runs for as long as the run's process does.
+pub(super) const KEEPER: &str = "keeper";
+
+const BUILT: &str = "ordeal-build-";
+const KEEPER_STARTS_WITHIN: std::time::Duration = std::time::Duration::from_secs(600);
+
+/// Removes the containers, networks, volumes and built images of runs whose process is gone, and
+/// returns one line for each, such as `network ordeal-0123456789ab-1-default`.
+///
+/// It leaves alone every live run, in any process, and all that Ordeal did not make.
+pub async fn clean() -> Result<Vec<String>, RuntimeError> {
+    remove_dead_runs(&engine::connect().await?.0).await
+}
+
+pub(super) async fn remove_dead_runs(docker: &Docker) -> Result<Vec<String>, RuntimeError> {
+    let found = Found::with_labels(docker, vec![RUN_LABEL.to_owned()]).await;
+    let found = found.map_err(|error| failed("look for leftovers", &error))?;
+    let images = built_images(docker).await?;
+    let names = [&found.containers, &found.networks, &found.volumes].into_iter().flatten();
+    let runs: BTreeSet<&str> = names
+        .filter_map(|name| run_in(name, "ordeal-", '-'))
+        .chain(images.iter().filter_map(|tag| run_in(tag, BUILT, ':')))
+        .collect();
+    let mut removed = Vec::new();
+    // A keeper is the first thing that a run makes, so it is looked for after the listing.
+    for run in runs {
+        if !is_alive(docker, run).await? {
+            removed.extend(Scope::of_run(docker.clone(), run).remove().await?);
+            removed.extend(remove_images(docker, run).await?);
+        }
+    }
+    Ok(removed)
+}
+
+fn run_in<'a>(name: &'a str, prefix: &str, separator: char) -> Option<&'a str> {
+    let (run, _) = name.strip_prefix(prefix)?.split_once(separator)?;
+    (run.len() == RUN_DIGITS && run.bytes().all(|digit| digit.is_ascii_hexdigit())).then_some(run)
+}
+
+async fn is_alive(docker: &Docker, run: &str) -> Result<bool, RuntimeError> {
+    let keeper =
+        match docker.inspect_container(&Scope::of_run(docker.clone(), run).name_of(KEEPER), None).await {
+            Ok(keeper) => keeper,
+            Err(error) if engine::status(&error) == Some(404) => return Ok(false),
+            Err(error) => return Err(failed("look for live runs", &error)),
+        };
+    Ok(match keeper.state.and_then(|state| state.status) {
+        Some(Status::EXITED | Status::DEAD | Status::REMOVING) => false,
+        Some(Status::CREATED) => {
+            let created = keeper.created.and_then(|created| humantime::parse_rfc3339_weak(&created).ok());
+            created.and_then(|created| created.elapsed().ok()).is_none_or(|age| age < KEEPER_STARTS_WITHIN)
+        }
+        _ => true,
+    })
+}
+
+/// The private tag of the `number`th image that a run builds.
+pub(super) fn built_image(run: &str, number: usize) -> String {
+    format!("{BUILT}{run}:{number}")
+}
+
+async fn built_images(docker: &Docker) -> Result<Vec<String>, RuntimeError> {
+    let filters = Some(HashMap::from([("reference".to_owned(), vec![format!("{BUILT}*")])]));
+    let images = docker.list_images(Some(ListImagesOptions { filters, ..Default::default() })).await;
+    let images = images.map_err(|error| failed("list the built images", &error))?;
+    Ok(images.into_iter().flat_map(|image| image.repo_tags).collect())
+}
+
+pub(super) async fn remove_images(docker: &Docker, run: &str) -> Result<Vec<String>, RuntimeError> {
+    let mut removed = Vec::new();
+    for tag in built_images(docker).await?.iter().filter(|tag| run_in(tag, BUILT, ':') == Some(run)) {
+        // The layers below are the build cache, which another build may be using now.
+        let options = RemoveImageOptions { noprune: true, ..Default::default() };
+        match docker.remove_image(tag, Some(options), None).await {
+            Ok(_) => removed.push(format!("image {tag}")),
+            // 409: an identical build is in use under no other tag. A later run removes it.
+            Err(error) if matches!(engine::status(&error), Some(404 | 409)) => {}
+            Err(error) => return Err(failed(format!("remove the image {tag}"), &error)),
+        }
+    }
+    Ok(removed)
+}

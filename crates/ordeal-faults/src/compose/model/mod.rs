@@ -1,0 +1,109 @@
+//! What a private copy of the project consists of, and how that differs from the Compose file.
+
+mod binds;
+mod fields;
+mod mounts;
+mod networks;
+mod secrets;
+mod service;
+mod settings;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::Value;
+
+pub(super) use self::binds::Seed;
+use self::fields::Fields;
+pub(super) use self::mounts::{MountSpec, Source};
+pub(super) use self::networks::{Attachment, DEFAULT_NETWORK};
+pub(super) use self::service::{Condition, Restart, ServiceSpec};
+use super::tool::Resolved;
+use crate::RuntimeError;
+
+#[derive(Clone)]
+pub(super) struct Model {
+    /// The name of the user's own project, from which Compose makes image and container names.
+    pub(super) name: String,
+    pub(super) services: Vec<ServiceSpec>,
+    /// The networks in use, and whether each is cut off from the outside.
+    pub(super) networks: BTreeMap<String, bool>,
+    /// The host paths that are mounted as private copies.
+    pub(super) seeds: Vec<Seed>,
+    /// The top-level `secrets` as Compose printed them, for builds.
+    pub(super) build_secrets: Value,
+    pub(super) secrets: Vec<String>,
+    pub(super) notes: Vec<String>,
+}
+
+impl Model {
+    pub(super) fn read(Resolved { document, variables }: Resolved) -> Result<Self, RuntimeError> {
+        let mut notes = Vec::new();
+        let secrets = secrets::find(&document, &variables);
+        let build_secrets = document["secrets"].clone();
+        let mut top = Fields::new("", document);
+        let name = top.text("name").unwrap_or_default();
+        let declared = mounts::Declared::read(&mut top, &name, &variables);
+        let mut services = Vec::new();
+        for (service, fields) in top.sections("services") {
+            services.push(ServiceSpec::read(service, fields, &declared, &mut notes)?);
+        }
+        services.retain(|service| service.replicas > 0);
+        services.sort_by(|a, b| a.name.cmp(&b.name));
+        if services.is_empty() {
+            return Err(RuntimeError::Invalid(
+                "the Compose project has no service to run; if its services have profiles, enable one"
+                    .to_owned(),
+            ));
+        }
+        let networks = networks::plan(&mut services, &mut top, &mut notes)?;
+        check_needs(&mut services)?;
+        let seeds = binds::plan(&mut services, &mut notes);
+        let mut seen = BTreeSet::new();
+        notes.retain(|note| seen.insert(note.clone()));
+        Ok(Self { name, services, networks, seeds, build_secrets, secrets, notes })
+    }
+
+    pub(super) fn service(&self, name: &str) -> Option<&ServiceSpec> {
+        self.services.iter().find(|service| service.name == name)
+    }
+
+    /// The services, each after those that it needs.
+    pub(super) fn in_start_order(&self) -> Vec<&ServiceSpec> {
+        start_order(&self.services)
+    }
+}
+
+/// Leaves out services that are part of a cycle or need one that is.
+fn start_order(services: &[ServiceSpec]) -> Vec<&ServiceSpec> {
+    let mut ordered: Vec<&ServiceSpec> = Vec::new();
+    loop {
+        let placed = |name: &String| ordered.iter().any(|service| service.name == *name);
+        match services.iter().find(|service| !placed(&service.name) && service.needs.keys().all(placed)) {
+            Some(next) => ordered.push(next),
+            None => return ordered,
+        }
+    }
+}
+
+fn check_needs(services: &mut [ServiceSpec]) -> Result<(), RuntimeError> {
+    let running: BTreeSet<String> = services.iter().map(|service| service.name.clone()).collect();
+    for service in services.iter_mut() {
+        service.needs.retain(|name, need| need.required || running.contains(name));
+        if let Some(missing) = service.needs.keys().find(|name| !running.contains(*name)) {
+            return Err(RuntimeError::Invalid(format!(
+                "service {} depends on {missing}, which does not run; enable its profile or give it a replica",
+                service.name
+            )));
+        }
+    }
+    let ordered = start_order(services);
+    match services.iter().find(|service| !ordered.iter().any(|placed| placed.name == service.name)) {
+        Some(stuck) => Err(RuntimeError::Invalid(format!(
+            "the dependencies of service {} form a cycle; remove one from the Compose file",
+            stuck.name
+        ))),
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,136 @@
+//! The Compose program, which resolves the model and builds and pulls images.
+
+use std::collections::HashMap;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+
+use serde_json::Value;
+use tokio::process::Command;
+
+use super::{ComposeOptions, legacy};
+use crate::RuntimeError;
+
+const OVERRIDE: &str = "ORDEAL_COMPOSE";
+
+#[derive(Clone, Debug)]
+pub(super) struct Compose {
+    program: OsString,
+    leading: Vec<String>,
+    /// Version 1, which prints YAML and knows fewer options.
+    legacy: bool,
+}
+
+/// What Compose made of the project. Every `$` in the document is doubled.
+pub(super) struct Resolved {
+    pub(super) document: Value,
+    /// The variables that secrets and configs may be taken from.
+    pub(super) variables: HashMap<String, String>,
+}
+
+impl Compose {
+    pub(super) async fn find() -> Result<Self, RuntimeError> {
+        if let Some(chosen) = std::env::var(OVERRIDE).ok().filter(|chosen| !chosen.is_empty()) {
+            let words = match std::path::absolute(&chosen) {
+                Ok(path) if path.is_file() => vec![path.to_string_lossy().into_owned()],
+                _ => shlex::split(&chosen).unwrap_or_default(),
+            };
+            return Self::probe(&words).await.ok_or_else(|| {
+                RuntimeError::Unavailable(format!(
+                    "{OVERRIDE} is `{chosen}`, which does not run as Docker Compose; correct or unset it"
+                ))
+            });
+        }
+        for words in [&["docker", "compose"][..], &["docker-compose"]] {
+            if let Some(compose) = Self::probe(words).await {
+                return Ok(compose);
+            }
+        }
+        Err(RuntimeError::Unavailable(format!(
+            "neither `docker compose` nor `docker-compose` runs here; install Docker Compose, \
+             or name the program in {OVERRIDE}"
+        )))
+    }
+
+    async fn probe(words: &[impl AsRef<str>]) -> Option<Self> {
+        let (program, leading) = words.split_first()?;
+        let leading = leading.iter().map(|word| word.as_ref().to_owned()).collect();
+        let mut compose = Self { program: program.as_ref().into(), leading, legacy: false };
+        let output = compose.command().args(["version", "--short"]).output().await.ok()?;
+        compose.legacy = output.stdout.starts_with(b"1.");
+        output.status.success().then_some(compose)
+    }
+
+    pub(super) fn command(&self) -> Command {
+        let mut command = Command::new(&self.program);
+        command.args(&self.leading).stdin(Stdio::null()).kill_on_drop(true);
+        command
+    }
+
+    pub(super) async fn resolve(&self, options: &ComposeOptions) -> Result<Resolved, RuntimeError> {
+        if let Some(file) = options.files.iter().find(|file| !options.directory.join(file).is_file()) {
+            let path = options.directory.join(file);
+            return Err(RuntimeError::Invalid(format!("the Compose file {} does not exist", path.display())));
+        }
+        let mut variables: HashMap<_, _> = std::env::vars_os()
+            .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
+            .collect();
+        if self.legacy {
+            let printed = self.config(options, &[]).await?;
+            let document = legacy::document(&printed, &project_directory(options), &options.profiles)?;
+            return Ok(Resolved { document, variables });
+        }
+        let printed = self.config(options, &["--format", "json"]).await?;
+        let document: Value = serde_json::from_str(&printed)
+            .map_err(|cause| RuntimeError::failed("read what Compose printed", cause))?;
+        let from_dotenv = ["secrets", "configs"]
+            .iter()
+            .filter_map(|section| document[section].as_object())
+            .flat_map(|entries| entries.values())
+            .filter_map(|entry| entry["environment"].as_str())
+            .any(|name| !variables.contains_key(name));
+        if from_dotenv && let Ok(listing) = self.config(options, &["--environment"]).await {
+            for (name, value) in listing.lines().filter_map(|line| line.split_once('=')) {
+                variables.entry(name.to_owned()).or_insert_with(|| value.to_owned());
+            }
+        }
+        Ok(Resolved { document, variables })
+    }
+
+    async fn config(&self, options: &ComposeOptions, flags: &[&str]) -> Result<String, RuntimeError> {
+        let mut command = self.command();
+        command.current_dir(&options.directory);
+        for file in &options.files {
+            command.arg("--file").arg(options.directory.join(file));
+        }
+        command.args(options.profiles.iter().map(|profile| format!("--profile={profile}")));
+        // Compose refuses a directory from whose name no project name can be made.
+        if default_project_name(&project_directory(options)).is_empty() {
+            command.arg("--project-name=app");
+        }
+        let output = command.arg("config").args(flags).output().await;
+        let output =
+            output.map_err(|cause| RuntimeError::Unavailable(format!("could not run Compose: {cause}")))?;
+        if !output.status.success() {
+            return Err(RuntimeError::Invalid(format!(
+                "Compose rejects the project in {}:\n{}",
+                options.directory.display(),
+                String::from_utf8_lossy(&output.stderr).trim()
+            )));
+        }
+        Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+    }
+}
+
+/// The directory of the first file, where Compose looks for `.env`.
+pub(super) fn project_directory(options: &ComposeOptions) -> PathBuf {
+    let first = options.files.first().map(|file| options.directory.join(file));
+    let directory = first.and_then(|file| file.parent()?.canonicalize().ok());
+    directory.unwrap_or_else(|| options.directory.clone())
+}
+
+pub(super) fn default_project_name(directory: &Path) -> String {
+    let name = directory.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+    let name = name.replace(|c: char| !(c.is_ascii_alphanumeric() || c == '-' || c == '_'), "");
+    name.trim_start_matches(['-', '_']).to_owned()
+}
