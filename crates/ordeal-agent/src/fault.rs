@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::Error;
+
 /// A fault on the connections that one service opens to another.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Fault {
@@ -108,4 +110,25 @@ pub enum Outcome {
     Partly(String),
     /// It did not. Holds the reason.
     Missed(String),
+}
+
+impl Fault {
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        const LONGEST: Duration = Duration::from_secs(7 * 24 * 3600);
+        let problem = match self.action {
+            Action::Call(Aim { nth: 0, .. }, _) => "calls are numbered from 1",
+            Action::Latency(by) if by.is_zero() || by > LONGEST => {
+                "latency must be above zero and at most a week"
+            }
+            _ if self.expires > LONGEST => "a fault must expire within a week",
+            _ => return Ok(()),
+        };
+        Err(Error::Invalid(problem.into()))
+    }
+}
+
+impl FaultId {
+    pub(crate) fn unknown(self) -> Error {
+        Error::Invalid(format!("fault {} is not armed; a reset may have forgotten it", self.0))
+    }
 }

@@ -1,11 +1,27 @@
 //! The proxy and packet rules that Ordeal runs beside each service.
+//!
+//! A runner starts the agent in containers as a [`Launch`] describes and controls them all through a
+//! [`Gateway`]. A runtime without containers uses a [`Relay`] in its own process. `docs/agent.md`
+//! says how both work.
+
+// Elsewhere, only the client and the relay are built.
+#![cfg_attr(not(target_os = "linux"), allow(dead_code))]
 
 mod control;
 mod error;
 mod fault;
+#[cfg(target_os = "linux")]
+mod gateway;
+#[cfg(target_os = "linux")]
+mod holder;
 pub mod launch;
 mod observed;
+mod proof;
 pub mod protocol;
+mod relay;
+#[cfg(target_os = "linux")]
+mod role;
+mod socket;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -14,10 +30,18 @@ pub use error::Error;
 pub use fault::{Action, Aim, CallAction, Direction, Fault, FaultId, Hit, Outcome, Release};
 pub use launch::{Launch, Token};
 pub use observed::{Call, Effect, Observed};
+pub use relay::{Edge, Relay};
 
-/// Runs the agent until it is killed. `args` are those of a [`Launch`], without the program's name.
+/// Runs the agent until it is stopped. `args` are those of a [`Launch`], without the program's name.
 pub fn run(args: impl IntoIterator<Item = String>) -> Result<(), Error> {
-    Err(Error::Invalid(format!("this build has no role {:?}", args.into_iter().next())))
+    let args: Vec<String> = args.into_iter().collect();
+    #[cfg(target_os = "linux")]
+    return role::run(&args.iter().map(String::as_str).collect::<Vec<_>>());
+    #[cfg(not(target_os = "linux"))]
+    Err(Error::Invalid(format!(
+        "`ordeal-agent {}` runs only on Linux; build its image instead",
+        args.join(" ")
+    )))
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -29,6 +29,15 @@ pub struct Observed {
     pub dropped: u64,
 }
 
+impl Observed {
+    pub(crate) fn merge(&mut self, other: Self) {
+        self.calls.extend(other.calls);
+        self.held += other.held;
+        self.in_flight += other.in_flight;
+        self.dropped += other.dropped;
+    }
+}
+
 /// One request and its reply.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]

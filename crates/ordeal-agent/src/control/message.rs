@@ -1,7 +1,6 @@
 //! What is said on a control connection.
 
 use std::net::{IpAddr, SocketAddr};
-use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -51,7 +50,7 @@ pub(crate) enum ToGateway {
     Heal(FaultId),
     /// `()`
     Forget,
-    /// `u32`: a holder has seen a call that the fault aims at, and asks which one it is.
+    /// `u64`: a holder has seen a call that the fault aims at, and asks which one it is.
     Count(FaultId),
     /// `bool`: whether it exists. If so, the connection becomes a tunnel that carries it.
     ReadFile(String),
@@ -69,7 +68,7 @@ pub(crate) enum ToHolder {
     /// `Observed`
     Observe,
     /// `()`
-    Arm { id: FaultId, fault: Fault, remaining: Duration, gateway: SocketAddr },
+    Arm { id: FaultId, fault: Fault, gateway: SocketAddr },
     /// `Hit`
     Fired(FaultId),
     /// `()`

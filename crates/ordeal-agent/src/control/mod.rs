@@ -3,7 +3,8 @@
 mod client;
 pub(crate) mod message;
 pub(crate) mod pool;
-pub(crate) mod tunnel;
+pub(crate) mod server;
+mod tunnel;
 pub(crate) mod wire;
 
 pub use client::Gateway;

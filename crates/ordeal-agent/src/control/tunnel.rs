@@ -8,7 +8,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use bytes::{Buf, BufMut, BytesMut};
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
 use tokio::net::TcpStream;
 
 const MAX_CHUNK: usize = 32 * 1024;
@@ -23,6 +23,8 @@ pub struct Tunnel {
     /// Bytes of the present chunk that have not been handed out.
     remaining: usize,
     read_ended: bool,
+    /// A read after the clean end waits until the other side lets go altogether, and then fails.
+    reads_past_end: bool,
     unsent: BytesMut,
     write_ended: bool,
 }
@@ -30,12 +32,26 @@ pub struct Tunnel {
 impl Tunnel {
     pub(crate) fn new(stream: TcpStream) -> Self {
         let (received, unsent) = (BytesMut::new(), BytesMut::new());
-        Self { stream, received, remaining: 0, read_ended: false, unsent, write_ended: false }
+        Self {
+            stream,
+            received,
+            remaining: 0,
+            read_ended: false,
+            reads_past_end: false,
+            unsent,
+            write_ended: false,
+        }
+    }
+
+    /// For the gateway, which has to tell a client that half-closed from one that is gone.
+    pub(crate) fn reading_past_end(stream: TcpStream) -> Self {
+        let mut tunnel = Self::new(stream);
+        tunnel.reads_past_end = true;
+        tunnel
     }
 
     /// Ends it without a clean end, after all that was flushed.
     pub(crate) async fn abort(mut self) {
-        use tokio::io::AsyncWriteExt;
         self.write_ended = true;
         if self.stream.shutdown().await.is_ok() {
             // Closing over unread bytes would discard what is still on its way out.
@@ -43,11 +59,6 @@ impl Tunnel {
             let drain = tokio::io::copy(&mut self.stream, &mut sink);
             let _ = tokio::time::timeout(std::time::Duration::from_secs(10), drain).await;
         }
-    }
-
-    /// After a clean end, waits until the other side has let go of the tunnel altogether.
-    pub(crate) fn poll_gone(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        self.poll_receive(cx).map(drop)
     }
 
     fn poll_receive(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
@@ -90,6 +101,7 @@ impl AsyncRead for Tunnel {
                 ready!(this.poll_receive(cx))?;
             }
         }
+        this.read_ended &= !this.reads_past_end;
         Poll::Ready(Ok(()))
     }
 }

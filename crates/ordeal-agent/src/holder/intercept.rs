@@ -1,0 +1,136 @@
+//! Turns the service's attempts to connect into relayed connections.
+//!
+//! The service's SYN waits in the kernel while the callee is dialled, and then meets the same fate as
+//! the dial. So `connect` succeeds, is refused or times out as it would have without the relay.
+
+use std::io::{self, ErrorKind};
+use std::net::SocketAddr;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use socket2::SockRef;
+use tokio::net::{TcpListener, TcpStream};
+
+use super::Holder;
+use super::firewall::OWN_MARK;
+use super::syn_queue::{Answer, Syn, SynQueue};
+use crate::{lock, socket};
+
+/// Long enough for an address that nobody has to be reported as unreachable, which takes three seconds.
+/// After it the service's next SYN, if it still sends one, starts a new dial.
+const DIAL_WITHIN: Duration = Duration::from_secs(5);
+const CLAIM_WITHIN: Duration = Duration::from_secs(2);
+
+#[derive(Clone)]
+pub(super) struct Interceptor {
+    holder: Arc<Holder>,
+    dials: Arc<Mutex<Vec<Dial>>>,
+}
+
+struct Dial {
+    serial: u64,
+    from: SocketAddr,
+    to: SocketAddr,
+    /// `None` while it is under way.
+    result: Option<io::Result<TcpStream>>,
+    dialled: Instant,
+}
+
+impl Interceptor {
+    pub(super) fn new(holder: Arc<Holder>) -> Self {
+        Self { holder, dials: Arc::default() }
+    }
+
+    pub(super) async fn answer_syns(self, queue: SynQueue) -> io::Error {
+        let queue = Arc::new(queue);
+        tokio::spawn(self.clone().close_unclaimed());
+        let mut serial = 0;
+        loop {
+            let syn = match queue.next().await {
+                Ok(syn) => syn,
+                Err(error) => return error,
+            };
+            if lock(&self.holder.network).drops_syn_to(syn.to.ip()) {
+                queue.answer(syn, Answer::Silence);
+                continue;
+            }
+            let mut dials = lock(&self.dials);
+            match dials.iter().find(|dial| (dial.from, dial.to) == (syn.from, syn.to)) {
+                Some(Dial { result: None, .. }) => queue.answer(syn, Answer::Silence),
+                Some(_) => queue.answer(syn, Answer::Connected),
+                None => {
+                    serial += 1;
+                    dials.push(Dial {
+                        serial,
+                        from: syn.from,
+                        to: syn.to,
+                        result: None,
+                        dialled: Instant::now(),
+                    });
+                    tokio::spawn(self.clone().dial(queue.clone(), syn, serial));
+                }
+            }
+        }
+    }
+
+    async fn dial(self, queue: Arc<SynQueue>, syn: Syn, serial: u64) {
+        let result = tokio::time::timeout(DIAL_WITHIN, socket::dial(syn.to, Some(OWN_MARK))).await;
+        let result = result.unwrap_or_else(|elapsed| Err(elapsed.into()));
+        let answer = match result.as_ref().map_err(io::Error::kind) {
+            // The callee accepted and hung up at once, which `relay` passes on.
+            Ok(_) | Err(ErrorKind::ConnectionReset | ErrorKind::BrokenPipe) => Answer::Connected,
+            Err(ErrorKind::ConnectionRefused) => Answer::Refused,
+            Err(ErrorKind::HostUnreachable | ErrorKind::NetworkUnreachable) => Answer::Unreachable,
+            Err(_) => Answer::Silence,
+        };
+        let mut dials = lock(&self.dials);
+        if !matches!(answer, Answer::Connected) {
+            dials.retain(|dial| dial.serial != serial);
+        } else if let Some(dial) = dials.iter_mut().find(|dial| dial.serial == serial) {
+            dial.result = Some(result);
+            dial.dialled = Instant::now();
+        }
+        queue.answer(syn, answer);
+    }
+
+    /// Hangs up where the service gave up while its callee was being dialled.
+    async fn close_unclaimed(self) {
+        loop {
+            tokio::time::sleep(CLAIM_WITHIN).await;
+            lock(&self.dials).retain(|dial| dial.result.is_none() || dial.dialled.elapsed() < CLAIM_WITHIN);
+        }
+    }
+
+    pub(super) async fn accept(self, listener: TcpListener) {
+        loop {
+            let (accepted, from) = socket::accept(&listener).await;
+            tokio::spawn(self.clone().relay(accepted, from));
+        }
+    }
+
+    async fn relay(self, accepted: TcpStream, from: SocketAddr) {
+        let socket = SockRef::from(&accepted);
+        let to = if from.is_ipv4() { socket.original_dst_v4() } else { socket.original_dst_v6() };
+        let to = to.ok().and_then(|to| to.as_socket());
+        let edge = to.and_then(|to| lock(&self.holder.network).edge_to(to.ip()));
+        let (Some(to), Some(edge)) = (to, edge) else { return socket::reset_on_close(&accepted) };
+        let upstream = match self.claim(from, to) {
+            Some(dialled) => dialled,
+            None => socket::dial(to, Some(OWN_MARK)).await,
+        };
+        match upstream {
+            Ok(upstream) => self.holder.relay.serve(accepted, upstream, edge).await,
+            Err(_) => socket::reset_on_close(&accepted),
+        }
+    }
+
+    fn claim(&self, from: SocketAddr, to: SocketAddr) -> Option<io::Result<TcpStream>> {
+        let mut dials = lock(&self.dials);
+        let ready =
+            |dial: &Dial| dial.result.is_some() && (dial.to.ip(), dial.to.port()) == (to.ip(), to.port());
+        // Redirection changes a source port that another connection has, and then any dial will do.
+        let exact = dials.iter().position(|dial| ready(dial) && dial.from == from);
+        let at = exact.or_else(|| dials.iter().rposition(ready))?;
+        dials.remove(at).result
+    }
+}

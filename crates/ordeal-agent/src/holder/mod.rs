@@ -1,0 +1,153 @@
+//! The role that owns a service's network namespace.
+
+mod firewall;
+mod intercept;
+mod netlink;
+mod network;
+mod retransmits;
+mod rule;
+mod syn_queue;
+
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use tokio::net::TcpStream;
+
+use self::firewall::{Firewall, OWN_MARK};
+use self::intercept::Interceptor;
+use self::network::Network;
+use self::syn_queue::SynQueue;
+use crate::control::message::ToHolder;
+use crate::control::pool::Pool;
+use crate::control::{server, wire};
+use crate::launch::{HOLDER_PORT, RELAY_PORT};
+use crate::proof::Proof;
+use crate::{Action, Error, Fault, FaultId, Hit, Observed, Relay, Token, lock, socket};
+
+/// The kernel only counts dropped packets, so whoever waits for the first has to look.
+const LOOK_EVERY: Duration = Duration::from_millis(5);
+
+struct Holder {
+    token: Token,
+    relay: Relay,
+    network: Mutex<Network>,
+    notes: Vec<String>,
+}
+
+pub(crate) async fn run(token: Token, queue_syns: bool) -> Result<(), Error> {
+    let mut firewall = Firewall::install().map_err(|cause| {
+        let needs = "the holder needs the NET_ADMIN capability and Linux 5.2 or later with nftables";
+        Error::failed("install packet rules", format_args!("{cause}; {needs}"))
+    })?;
+    let queue = queue_syns.then(|| SynQueue::bind().and_then(|queue| firewall.queue_syns().map(|()| queue)));
+    let queue = queue.and_then(Result::ok);
+    let notes = queue.is_none().then(|| {
+        "The engine's kernel does not queue packets (NFQUEUE), so a connection to a service that is down \
+         opens and is then reset, instead of being refused."
+            .to_owned()
+    });
+    let holder = Arc::new(Holder {
+        token: token.clone(),
+        relay: Relay::with_mark(OWN_MARK),
+        network: Mutex::new(Network::new(firewall)),
+        notes: notes.into_iter().collect(),
+    });
+
+    let interceptor = Interceptor::new(holder.clone());
+    let listen = |address: IpAddr| socket::listen(SocketAddr::new(address, RELAY_PORT));
+    let listener =
+        listen(Ipv4Addr::LOCALHOST.into()).map_err(|cause| Error::failed("open the relay", cause))?;
+    tokio::spawn(interceptor.clone().accept(listener));
+    // Without IPv6 there is no such address, and nothing to redirect to it either.
+    if let Ok(listener) = listen(Ipv6Addr::LOCALHOST.into()) {
+        tokio::spawn(interceptor.clone().accept(listener));
+    }
+    let control =
+        server::serve(server::listen(HOLDER_PORT)?, token, move |stream| holder.clone().obey(stream));
+    match queue {
+        Some(queue) => {
+            tokio::spawn(control);
+            Err(Error::failed("read the queue of new connections", interceptor.answer_syns(queue).await))
+        }
+        None => {
+            control.await;
+            Ok(())
+        }
+    }
+}
+
+impl Holder {
+    async fn obey(self: Arc<Self>, mut stream: TcpStream) -> io::Result<()> {
+        loop {
+            let stream = &mut stream;
+            match wire::receive(stream).await? {
+                ToHolder::SetPeers { own, peers } => {
+                    let result = lock(&self.network).set_peers(own, peers);
+                    wire::answer(stream, result.map(|()| &self.notes)).await?;
+                }
+                ToHolder::Observe => wire::answer(stream, self.observe()).await?,
+                ToHolder::Arm { id, fault, gateway } => {
+                    wire::answer(stream, self.arm(id, fault, gateway).await).await?
+                }
+                ToHolder::Fired(id) => {
+                    let hit = server::unless_withdrawn(stream, self.fired(id)).await?;
+                    wire::answer(stream, hit).await?;
+                }
+                ToHolder::Release(id, release) => {
+                    wire::answer(stream, self.relay.release(id, release).await).await?
+                }
+                ToHolder::Heal(id) => wire::answer(stream, self.heal(id).await).await?,
+                ToHolder::Forget => wire::answer(stream, self.forget().await).await?,
+            }
+        }
+    }
+
+    fn observe(&self) -> Result<Observed, Error> {
+        let still_resending = lock(&self.network).still_resending()?;
+        let mut observed = self.relay.observe();
+        observed.held += still_resending;
+        Ok(observed)
+    }
+
+    async fn arm(self: &Arc<Self>, id: FaultId, fault: Fault, gateway: SocketAddr) -> Result<(), Error> {
+        if let Action::Partition(direction) = fault.action {
+            lock(&self.network).partition(id, fault.callee, direction)?;
+            let holder = self.clone();
+            tokio::spawn(async move {
+                tokio::time::sleep(fault.expires).await;
+                // A failure is reported by the heal, which tries again.
+                let _ = lock(&holder.network).heal(id);
+            });
+        } else {
+            let gateway = Pool::new("the gateway", gateway, self.token.clone());
+            self.relay.arm_as(id, fault, Some(Arc::new(gateway))).await;
+        }
+        Ok(())
+    }
+
+    async fn fired(&self, id: FaultId) -> Result<Hit, Error> {
+        while lock(&self.network).knows(id) {
+            if let Some(hit) = lock(&self.network).hit(id)? {
+                return Ok(hit);
+            }
+            tokio::time::sleep(LOOK_EVERY).await;
+        }
+        Ok(self.relay.fired(id).await)
+    }
+
+    async fn heal(&self, id: FaultId) -> Result<Proof, Error> {
+        let dropped = lock(&self.network).heal(id)?;
+        match dropped {
+            Some(count) => Ok(Proof { count, outcome: None }),
+            None => self.relay.lift(id).await.map(|(proof, _)| proof),
+        }
+    }
+
+    async fn forget(&self) -> Result<(), Error> {
+        lock(&self.network).forget()?;
+        self.relay.forget().await;
+        Ok(())
+    }
+}

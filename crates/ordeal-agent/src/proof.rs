@@ -1,0 +1,49 @@
+//! What one relay knows about a fault, and the outcome that several such accounts add up to.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Action, Aim, Fault, Outcome};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Proof {
+    /// Packets dropped, messages slowed, connections cut, or calls seen with the name aimed at.
+    pub(crate) count: u64,
+    /// Set by the relay that has more to say than a count.
+    pub(crate) outcome: Option<Outcome>,
+}
+
+impl Proof {
+    pub(crate) fn merge(&mut self, other: Self) {
+        self.count += other.count;
+        self.outcome = self.outcome.take().or(other.outcome);
+    }
+
+    pub(crate) fn outcome(&self, fault: &Fault) -> Outcome {
+        if let Some(outcome) = &self.outcome {
+            return outcome.clone();
+        }
+        let Fault { caller, callee, action, .. } = fault;
+        let counted = |noun| plural(self.count, noun);
+        match (action, self.count) {
+            (Action::Call(Aim { call, with_data: true, .. }, _), 0) => {
+                Outcome::Missed(format!("{caller} got no data from {callee} by {call}"))
+            }
+            (Action::Call(Aim { call, .. }, _), 0) => {
+                Outcome::Missed(format!("{caller} did not call {callee} with {call}"))
+            }
+            (Action::Call(Aim { call, nth, .. }, _), _) => Outcome::Missed(format!(
+                "{call} was seen {}, and the fault was aimed at #{nth}",
+                counted("time")
+            )),
+            (Action::Reset, 0) => Outcome::Missed(format!("{caller} had no connection open to {callee}")),
+            (_, 0) => Outcome::Missed(format!("there was no such traffic between {caller} and {callee}")),
+            (Action::Partition(_), _) => Outcome::Fired(format!("{} dropped", counted("packet"))),
+            (Action::Latency(by), _) => Outcome::Fired(format!("{} slowed by {by:?}", counted("message"))),
+            (Action::Reset, _) => Outcome::Fired(format!("{} cut", counted("connection"))),
+        }
+    }
+}
+
+pub(crate) fn plural(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}

@@ -1,0 +1,53 @@
+//! Starts the agent in the role that its arguments name.
+
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::launch::TOKEN_VARIABLE;
+use crate::{Error, Token, gateway, holder};
+
+const USAGE: &str = "usage: ordeal-agent gateway | holder [--no-syn-queue]";
+
+pub(crate) fn run(args: &[&str]) -> Result<(), Error> {
+    match args {
+        ["gateway"] => until_stopped(gateway::run(token()?)),
+        ["holder"] => until_stopped(holder::run(token()?, true)),
+        ["holder", "--no-syn-queue"] => until_stopped(holder::run(token()?, false)),
+        _ => Err(Error::Invalid(USAGE.into())),
+    }
+}
+
+fn token() -> Result<Token, Error> {
+    let secret = std::env::var(TOKEN_VARIABLE).ok().filter(|secret| !secret.is_empty());
+    secret.map(Token::new).ok_or_else(|| Error::Invalid(format!("set {TOKEN_VARIABLE} to the run's token")))
+}
+
+fn until_stopped(role: impl Future<Output = Result<(), Error>>) -> Result<(), Error> {
+    allow_many_sockets();
+    let failed = |cause| Error::failed("start", cause);
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(failed)?;
+    let result = runtime.block_on(async {
+        // A container's first process ignores the signals that it does not handle.
+        let mut terminate = signal(SignalKind::terminate()).map_err(failed)?;
+        let mut interrupt = signal(SignalKind::interrupt()).map_err(failed)?;
+        tokio::select! {
+            result = role => result,
+            _ = terminate.recv() => Ok(()),
+            _ = interrupt.recv() => Ok(()),
+        }
+    });
+    runtime.shutdown_background();
+    result
+}
+
+/// Each relayed connection takes two descriptors, and some engines start a container with room for 1,024.
+#[expect(unsafe_code, reason = "the standard library has no resource limits")]
+fn allow_many_sockets() {
+    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: both calls get a pointer to a live `rlimit`, and keep nothing.
+    unsafe {
+        if libc::getrlimit(libc::RLIMIT_NOFILE, &raw mut limit) == 0 {
+            limit.rlim_cur = limit.rlim_max;
+            libc::setrlimit(libc::RLIMIT_NOFILE, &raw const limit);
+        }
+    }
+}

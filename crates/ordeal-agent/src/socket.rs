@@ -1,0 +1,51 @@
+//! Socket operations that several parts share.
+
+use std::io;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use socket2::SockRef;
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
+
+/// Makes closing the socket send a reset.
+pub(crate) fn reset_on_close(stream: &TcpStream) {
+    // This fails only on a socket that is already dead.
+    let _ = SockRef::from(stream).set_linger(Some(Duration::ZERO));
+}
+
+/// Connects, with a firewall mark on every packet if one is given.
+pub(crate) async fn dial(address: SocketAddr, mark: Option<u32>) -> io::Result<TcpStream> {
+    let socket = open_for(address)?;
+    if let Some(mark) = mark {
+        #[cfg(target_os = "linux")]
+        SockRef::from(&socket).set_mark(mark)?;
+        #[cfg(not(target_os = "linux"))]
+        return Err(io::Error::other(format!("the firewall mark {mark} needs Linux")));
+    }
+    socket.set_nodelay(true)?;
+    socket.connect(address).await
+}
+
+pub(crate) fn listen(address: SocketAddr) -> io::Result<TcpListener> {
+    let socket = open_for(address)?;
+    socket.set_reuseaddr(true)?;
+    if address.is_ipv6() && address.ip().is_unspecified() {
+        SockRef::from(&socket).set_only_v6(false)?;
+    }
+    socket.bind(address)?;
+    socket.listen(4096)
+}
+
+/// Waits for a connection. Failures, such as running out of descriptors, pass with time.
+pub(crate) async fn accept(listener: &TcpListener) -> (TcpStream, SocketAddr) {
+    loop {
+        match listener.accept().await {
+            Ok(accepted) => return accepted,
+            Err(_) => tokio::time::sleep(Duration::from_millis(20)).await,
+        }
+    }
+}
+
+fn open_for(address: SocketAddr) -> io::Result<TcpSocket> {
+    if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }
+}
