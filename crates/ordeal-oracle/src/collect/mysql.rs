@@ -141,7 +141,7 @@ impl From<Error> for Stop {
 
 fn failure(error: Error) -> Failure {
     let Error::Server(refusal) = error else { return broken(error) };
-    let said = format!("MySQL says: {}", refusal.message);
+    let said = format!("MySQL says: {}", refusal.message.trim_end_matches('.'));
     match refusal.code {
         // No such table or database.
         1146 | 1049 => Failure::absent(said),

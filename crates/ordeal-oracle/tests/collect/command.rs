@@ -107,7 +107,8 @@ fn csv_is_read_as_tools_print_it() {
     let plain = "id,name,price\n1,Zoë,2.50\n2,,3\n";
     let utf16 =
         |text: &str, bytes: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(bytes).collect::<Vec<_>>();
-    let forms: [Vec<u8>; 14] = [
+    let forms: [Vec<u8>; 15] = [
+        plain.replace(',', ", ").into(),
         plain.into(),
         plain.trim_end().into(),
         format!("\u{feff}{plain}").into(),
@@ -144,7 +145,14 @@ fn a_csv_column_has_a_type_only_if_all_its_cells_do() {
 
 #[test]
 fn csv_that_could_be_misread_is_refused() {
-    refused(csv("id;total\n1;1,234\n"), "decimals or thousands");
+    refused(csv("id;total\n1;1,234\n"), "`total` holds formatted amounts");
+    for amounts in
+        ["\"1,234.75\"", "$2.50", "-$2.50", "\"1.234,75\"", "\"1 234,75\"", "\"2,50 €\"", "\"1,234\""]
+    {
+        refused(csv(format!("id,total\n1,3\n2,{amounts}\n")), "`total` holds formatted amounts");
+    }
+    assert_eq!(lines(csv("ip,at\n192.168.100.200,31.01.2024\n"))[1], "'192.168.100.200' '31.01.2024'");
+    refused(csv("Report,,\nid,name,price\n"), "line 1 leaves several columns unnamed");
     refused(csv("1,tea\n2,milk\n"), "print a header line");
     refused(csv("id|name\n1|tea\n(1 row)\n"), "line 3 has 1 fields");
     refused(csv(*b"id\nZo\xeb\n"), "line 2 is neither UTF-8 nor UTF-16");

@@ -1,13 +1,12 @@
-//! Delimited text under a header line. A column gets a type only if all its cells have it.
+//! Delimited text under a header line.
 
+mod column;
 mod records;
 
-use ordeal_core::Value;
-
-use super::cell;
 use super::failure::Failure;
 use super::rows::Rows;
-use records::{Field, Record, Records};
+use column::{Column, number};
+use records::{Record, Records};
 
 /// In the order that settles a tie.
 const DELIMITERS: [char; 4] = ['\t', ';', ',', '|'];
@@ -15,6 +14,15 @@ const DELIMITERS: [char; 4] = ['\t', ';', ',', '|'];
 pub(super) fn parse(text: &str) -> Result<Rows, Failure> {
     let (mut records, delimiter) = open(text);
     let header = records.next().ok_or_else(|| Failure::new("there is no header line"))??;
+    if header.fields.iter().filter(|field| field.text.trim().is_empty()).count() > 1 {
+        let line = header.line;
+        return Err(Failure::new(format!(
+            "line {line} leaves several columns unnamed; print the header line first"
+        )));
+    }
+    if header.fields.get(1).is_some_and(|second| !second.quoted && second.text.starts_with(' ')) {
+        records.trim_fields();
+    }
     let names = header.fields.iter().zip(1..).map(|(field, place)| match field.text.trim() {
         "" => Ok(format!("column_{place}")),
         // Taking a row for the header would lose that row.
@@ -44,7 +52,7 @@ pub(super) fn parse(text: &str) -> Result<Rows, Failure> {
     }
     if let Some((name, _)) = names.iter().zip(&columns).find(|(_, column)| column.is_ambiguous()) {
         return Err(Failure::new(format!(
-            "a comma in `{name}` may mark decimals or thousands; print numbers with a decimal point"
+            "`{name}` holds formatted amounts; print plain numbers, such as 1234.75"
         )));
     }
     for record in body {
@@ -76,71 +84,4 @@ fn open(mut text: &str) -> (Records<'_>, char) {
 
 fn is_blank(record: &Record<'_>) -> bool {
     matches!(&record.fields[..], [only] if !only.quoted && only.text.trim().is_empty())
-}
-
-/// What a column may still be, given its cells so far.
-#[derive(Clone)]
-struct Column {
-    boolean: bool,
-    number: bool,
-    /// Numbers with a decimal comma, which go with semicolons.
-    comma_number: bool,
-    /// Some comma cannot be a thousands separator.
-    surely_decimal_comma: bool,
-}
-
-impl Column {
-    fn new(delimiter: char) -> Self {
-        Self { boolean: true, number: true, comma_number: delimiter == ';', surely_decimal_comma: false }
-    }
-
-    fn observe(&mut self, field: &Field<'_>) {
-        let text = field.text.trim();
-        if is_null(field) || text.is_empty() {
-            return;
-        }
-        self.boolean = self.boolean && boolean(text).is_some();
-        self.number = self.number && number(text).is_some();
-        self.comma_number = self.comma_number && comma_number(text).is_some();
-        if let Some((whole, fraction)) = text.trim_start_matches('-').split_once(',') {
-            self.surely_decimal_comma |= fraction.len() != 3 || whole.len() > 3 || whole == "0";
-        }
-    }
-
-    fn is_ambiguous(&self) -> bool {
-        self.comma_number && !self.number && !self.surely_decimal_comma
-    }
-
-    fn value(&self, field: Field<'_>) -> Value {
-        let text = field.text.trim();
-        // A column of nothing but empty strings is still both, and stays text.
-        let typed = match (self.boolean, self.number, self.comma_number) {
-            _ if is_null(&field) => None,
-            (true, false, _) => boolean(text),
-            (false, true, _) => number(text),
-            (false, false, true) => comma_number(text),
-            _ => Some(Value::Text(field.text.into_owned())),
-        };
-        typed.unwrap_or(Value::Null)
-    }
-}
-
-fn is_null(field: &Field<'_>) -> bool {
-    !field.quoted && matches!(&*field.text, "" | "NULL" | "\\N")
-}
-
-fn boolean(text: &str) -> Option<Value> {
-    let is = |letter: &str, word: &str| text == letter || text.eq_ignore_ascii_case(word);
-    (is("t", "true") || is("f", "false")).then(|| Value::Bool(is("t", "true")))
-}
-
-/// Leading zeros, a plus sign and an exponent without a sign belong to ids: `007`, `+4930`, `12e4`.
-fn number(text: &str) -> Option<Value> {
-    let padded = matches!(text.trim_start_matches('-').as_bytes(), [b'0', b'0'..=b'9', ..] | [b'+', ..]);
-    let bare_exponent = text.split_once(['e', 'E']).is_some_and(|(_, exponent)| cell::is_digits(exponent));
-    if padded || bare_exponent { None } else { cell::number(text) }
-}
-
-fn comma_number(text: &str) -> Option<Value> {
-    if text.contains('.') { None } else { number(&text.replace(',', ".")) }
 }

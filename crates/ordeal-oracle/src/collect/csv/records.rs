@@ -22,12 +22,18 @@ pub(super) struct Records<'a> {
     rest: &'a str,
     delimiter: char,
     line: usize,
+    trim: bool,
 }
 
 impl<'a> Records<'a> {
     /// The records of `text`, which starts on line `line` of the output.
     pub(super) fn new(text: &'a str, delimiter: char, line: usize) -> Self {
-        Self { rest: text, delimiter, line }
+        Self { rest: text, delimiter, line, trim: false }
+    }
+
+    /// Takes the spaces around unquoted fields as layout from here on.
+    pub(super) fn trim_fields(&mut self) {
+        self.trim = true;
     }
 
     fn record(&mut self) -> Result<Record<'a>, Failure> {
@@ -57,7 +63,7 @@ impl<'a> Records<'a> {
             let (text, rest) =
                 self.rest.split_at(self.rest.find([self.delimiter, '\r', '\n']).unwrap_or(self.rest.len()));
             self.rest = rest;
-            return Ok(Field { text: text.into(), quoted: false });
+            return Ok(Field { text: if self.trim { text.trim() } else { text }.into(), quoted: false });
         };
         let unclosed = || {
             Failure::new(format!("a quote on line {} is never closed; was the text cut short?", self.line))
