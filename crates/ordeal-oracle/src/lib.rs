@@ -4,7 +4,13 @@ pub mod collect;
 pub mod otlp;
 
 mod invariant;
+mod key;
+mod log_record;
+mod query;
+mod sql;
+mod story;
+mod words;
 
-pub use invariant::{
-    Breach, Checked, Edit, EditError, Judgement, Loaded, Mismatch, Oracle, QueryError, query, story,
-};
+pub use invariant::{Breach, Checked, Edit, EditError, Judgement, Loaded, Mismatch, Oracle};
+pub use query::{QueryError, query};
+pub use story::story;

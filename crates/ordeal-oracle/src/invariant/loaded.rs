@@ -1,0 +1,188 @@
+//! Evidence in a database, ready to be judged as it is or with one thing changed.
+
+use std::collections::BTreeSet;
+
+use ordeal_core::config::Rule;
+use ordeal_core::{Evidence, Value};
+use rusqlite::types::ValueRef;
+
+use super::judgement::{Checked, Judgement};
+use super::offenders::Offenders;
+use super::oracle::Oracle;
+use super::{place, wording};
+use crate::sql::{Catalog, Cause, Database, Kinds, Plan, SqlError, from_sqlite, quote_name, with_sqlite};
+
+/// One read of the evidence, loaded by [`Oracle::load`].
+pub struct Loaded<'a> {
+    oracle: &'a Oracle,
+    pub(super) catalog: Catalog<'a>,
+    /// One for each invariant.
+    plans: Vec<Result<Plan, SqlError>>,
+    database: Result<Database, SqlError>,
+}
+
+/// A change to one row of a table. Rows count from 0, as in [`Evidence::tables`].
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Edit {
+    /// The row is lost.
+    Remove {
+        /// Which row.
+        row: usize,
+    },
+    /// The row is there twice.
+    Duplicate {
+        /// Which row.
+        row: usize,
+    },
+    /// One of its cells has another value.
+    Set {
+        /// Which row.
+        row: usize,
+        /// The cell's column.
+        column: String,
+        /// The new value.
+        value: Value,
+    },
+}
+
+/// An [`Edit`] that does not fit the evidence.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("table {table} cannot be edited: {reason}")]
+pub struct EditError {
+    table: String,
+    reason: String,
+}
+
+impl<'a> Loaded<'a> {
+    pub(super) fn new(oracle: &'a Oracle, evidence: &'a Evidence) -> Self {
+        let catalog = Catalog::new(&oracle.config, evidence);
+        let plans: Vec<_> =
+            oracle.compiled.iter().map(|(statement, _)| Plan::new(statement, &catalog)).collect();
+        let database = Database::open(oracle.time_limit).and_then(|database| {
+            database.load(&catalog, &plans.iter().flatten().collect::<Vec<_>>())?;
+            Ok(database)
+        });
+        Self { oracle, catalog, plans, database }
+    }
+
+    /// Judges every invariant, in the configuration's order.
+    pub fn check(&self) -> Vec<Checked> {
+        (0..self.plans.len()).map(|index| self.checked(index, self.judge(index))).collect()
+    }
+
+    /// The tables and columns that an invariant reads of this evidence. Empty if it is faulty.
+    pub fn reads(&self, invariant: &str) -> BTreeSet<(String, String)> {
+        let plan = self.oracle.position(invariant).and_then(|index| self.plans[index].as_ref().ok());
+        plan.map(|plan| plan.reads.clone()).unwrap_or_default()
+    }
+
+    /// Judges the invariants that read a configured table as if it had been edited. The others are
+    /// left out, and the edit is undone.
+    ///
+    /// # Errors
+    ///
+    /// The table was not read, or has no such row or column.
+    pub fn check_with(&mut self, table: &str, edit: &Edit) -> Result<Vec<Checked>, EditError> {
+        let refuse = |reason: String| EditError { table: table.to_owned(), reason };
+        let (schema, read) = (self.catalog.get(table).and_then(|schema| Some((schema, schema.read()?))))
+            .ok_or_else(|| refuse("it is no [[table]] that was read".to_owned()))?;
+        let (Edit::Remove { row } | Edit::Duplicate { row } | Edit::Set { row, .. }) = edit;
+        if *row >= read.rows.len() {
+            return Err(refuse(format!("it has no row {row}")));
+        }
+        let (name, which) = (quote_name(&schema.name), format!("where {} = ?1", schema.row_number()));
+        let (change, value, widened) = match edit {
+            Edit::Remove { .. } => (format!("delete from {name} {which}"), None, None),
+            Edit::Duplicate { .. } => {
+                (format!("insert into {name} select * from {name} {which}"), None, None)
+            }
+            Edit::Set { column, value, .. } => {
+                schema.position(column).ok_or_else(|| refuse(format!("it has no column `{column}`")))?;
+                let widened = self.catalog.widened(&schema.name, column, Kinds::of(value));
+                (format!("update {name} set {} = ?2 {which}", quote_name(column)), Some(value), widened)
+            }
+        };
+
+        let readers = (0..self.plans.len())
+            .filter(|index| self.oracle.compiled[*index].1.tables.contains(&schema.name));
+        let rejudge = || {
+            let judge = |index: usize| match (&widened, &self.plans[index]) {
+                // The guards were chosen for the kinds of value that the column had.
+                (Some(catalog), Ok(_)) => {
+                    self.run(index, &Plan::new(&self.oracle.compiled[index].0, catalog)?)
+                }
+                _ => self.judge(index),
+            };
+            readers.map(|index| self.checked(index, judge(index))).collect()
+        };
+        let is_loaded = self.plans.iter().flatten().any(|plan| plan.tables.contains(&schema.name));
+        let Some(database) = self.database.as_ref().ok().filter(|_| is_loaded) else { return Ok(rejudge()) };
+        let row = ValueRef::Integer(i64::try_from(row + 1).unwrap_or(i64::MAX));
+        let judged = match value {
+            Some(value) => with_sqlite(value, |value| database.suppose(&change, (row, value), rejudge)),
+            None => database.suppose(&change, (row,), rejudge),
+        };
+        judged.map_err(|error| refuse(error.to_string()))
+    }
+
+    pub(super) fn judge(&self, index: usize) -> Result<Judgement, SqlError> {
+        self.run(index, self.plans[index].as_ref().map_err(Clone::clone)?)
+    }
+
+    fn run(&self, index: usize, plan: &Plan) -> Result<Judgement, SqlError> {
+        plan.runnable(&self.catalog)?;
+        for table in &plan.tables {
+            if let Some(reason) = self.catalog.get(table).and_then(|schema| schema.incomplete) {
+                return Err(SqlError::evidence(format!("table {table} is incomplete: {reason}")));
+            }
+        }
+        let rule = &self.oracle.config.invariants[index].rule;
+        let judgement = self.tally(rule, plan, &plan.sql)?;
+        let held = matches!(judgement, Judgement::Held { .. });
+        // A row that is missing from an empty table is missing whatever the columns are called.
+        if held || plan.doubtful {
+            plan.verified()?;
+        }
+        if held && plan.tables.contains("spans") {
+            let without_spans = format!("with spans as (select * from main.spans where 0) {}", plan.sql);
+            if matches!(self.tally(rule, plan, &without_spans)?, Judgement::Held { .. }) {
+                return Err(SqlError::evidence(
+                    "it would also hold if no span had arrived, and spans can be lost",
+                )
+                .help("have it require a span, as `n = 1` does and `n <= 1` does not"));
+            }
+        }
+        Ok(judgement)
+    }
+
+    fn tally(&self, rule: &Rule, plan: &Plan, sql: &str) -> Result<Judgement, SqlError> {
+        let (mut subjects, mut offenders) = (0, Offenders::default());
+        self.database.as_ref().map_err(Clone::clone)?.each_row(sql, |row| {
+            subjects += 1;
+            let width = row.as_ref().column_count().saturating_sub(1);
+            let verdict = row.get_ref(width)?;
+            if verdict != ValueRef::Integer(1) {
+                let cells = (0..width).map(|index| row.get_ref(index).map(from_sqlite));
+                let cells = cells.collect::<Result<Vec<_>, _>>()?;
+                offenders.add(wording::offence(rule, plan, &cells, &from_sqlite(verdict)));
+            }
+            Ok(())
+        })?;
+        Ok(match offenders.into_breach(subjects) {
+            Some(breach) => Judgement::Broken(breach),
+            None if subjects == 0 => Judgement::NoSubjects,
+            None => Judgement::Held { subjects },
+        })
+    }
+
+    fn checked(&self, index: usize, judged: Result<Judgement, SqlError>) -> Checked {
+        let invariant = &self.oracle.config.invariants[index];
+        let judgement = judged.unwrap_or_else(|error| {
+            let error =
+                if matches!(invariant.rule, Rule::Each { .. }) { error } else { place::in_template(error) };
+            Judgement::Unjudged { reason: error.to_string(), misconfigured: error.cause == Cause::Query }
+        });
+        Checked { invariant: invariant.name.value.clone(), judgement }
+    }
+}

@@ -1,0 +1,188 @@
+//! The tables that a query can name, and what is known of their columns.
+
+use std::borrow::Cow;
+
+use ordeal_core::config::{Operation, TableSpec};
+use ordeal_core::{Config, Evidence, Table, Unreadable};
+
+use super::built_in::{self, BuiltIn};
+use super::error::SqlError;
+use super::kinds::Kinds;
+
+/// Every table of one read of the evidence.
+#[derive(Clone, Debug)]
+pub(crate) struct Catalog<'a> {
+    evidence: &'a Evidence,
+    schemas: Vec<Schema<'a>>,
+}
+
+/// One table.
+#[derive(Clone, Debug)]
+pub(crate) struct Schema<'a> {
+    pub(crate) name: String,
+    pub(super) columns: Vec<(String, Kinds)>,
+    /// It may have further columns: it has not been read, or has no schema and no rows.
+    pub(super) open: bool,
+    /// Why its rows are not there.
+    pub(crate) unreadable: Option<Unreadable>,
+    /// Why some of its rows are not there.
+    pub(crate) incomplete: Option<&'a str>,
+    rows: Rows<'a>,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Rows<'a> {
+    BuiltIn(BuiltIn),
+    View(&'a Operation),
+    Configured(Option<&'a Table>),
+}
+
+impl<'a> Catalog<'a> {
+    pub(crate) fn new(config: &'a Config, evidence: &'a Evidence) -> Self {
+        let closed = |name: &str, columns, rows| Schema {
+            name: name.to_owned(),
+            columns,
+            open: false,
+            unreadable: None,
+            incomplete: None,
+            rows,
+        };
+        let mut schemas: Vec<_> = BuiltIn::ALL
+            .into_iter()
+            .map(|(name, table)| closed(name, table.columns(), Rows::BuiltIn(table)))
+            .collect();
+        let mut earlier = Vec::new();
+        for spec in &config.tables {
+            let now = find(&evidence.tables, &spec.name, "it has not been read");
+            let before = find(&evidence.before, &spec.name, "it was not read before the first pass");
+            let (now_table, before_table) = (now.as_ref().ok().copied(), before.as_ref().ok().copied());
+            schemas.push(configured(spec, spec.name.value.clone(), now, before_table));
+            earlier.push(configured(spec, format!("{}_before", *spec.name), before, now_table));
+        }
+        schemas.extend(config.operations.iter().map(|operation| {
+            closed(
+                &operation.name,
+                built_in::view_columns(operation, &evidence.history),
+                Rows::View(operation),
+            )
+        }));
+        schemas.extend(earlier);
+        for schema in &mut schemas {
+            let source = if matches!(schema.rows, Rows::View(_)) { "history" } else { &schema.name };
+            let lack = evidence.incomplete.iter().find(|lack| lack.table == source);
+            schema.incomplete = lack.map(|lack| lack.reason.as_str());
+            schema.refuse_repeated_columns();
+        }
+        Self { evidence, schemas }
+    }
+
+    pub(crate) fn get(&self, name: &str) -> Option<&Schema<'a>> {
+        self.schemas.iter().find(|schema| schema.name.eq_ignore_ascii_case(name))
+    }
+
+    pub(super) fn require(&self, name: &str) -> Result<&Schema<'a>, SqlError> {
+        self.get(name).ok_or_else(|| {
+            let known = self.schemas.iter().map(|schema| schema.name.as_str());
+            SqlError::new(format!("there is no table `{name}`")).suggest(name, known).at(name)
+        })
+    }
+
+    /// The rows of a table, under those of its columns that the rows have.
+    pub(super) fn rows(&self, schema: &Schema<'a>) -> Cow<'a, Table> {
+        match schema.rows {
+            _ if schema.unreadable.is_some() => Cow::default(),
+            Rows::BuiltIn(table) => Cow::Owned(table.table(self.evidence)),
+            Rows::View(operation) => Cow::Owned(built_in::view(operation, &self.evidence.history)),
+            Rows::Configured(table) => table.map(Cow::Borrowed).unwrap_or_default(),
+        }
+    }
+
+    /// The catalog as it is once a column holds these kinds too; `None` if it does already.
+    pub(crate) fn widened(&self, table: &str, column: &str, kinds: Kinds) -> Option<Self> {
+        let table = self.schemas.iter().position(|schema| schema.name == table)?;
+        let column = self.schemas[table].position(column)?;
+        if self.schemas[table].columns[column].1.contains(kinds) {
+            return None;
+        }
+        let mut widened = self.clone();
+        widened.schemas[table].columns[column].1 |= kinds;
+        Some(widened)
+    }
+}
+
+impl<'a> Schema<'a> {
+    pub(crate) fn position(&self, column: &str) -> Option<usize> {
+        self.columns.iter().position(|(name, _)| name.eq_ignore_ascii_case(column))
+    }
+
+    /// What was read, if this is a configured table and it could be read.
+    pub(crate) fn read(&self) -> Option<&'a Table> {
+        match self.rows {
+            Rows::Configured(table) if self.unreadable.is_none() => table,
+            _ => None,
+        }
+    }
+
+    /// The name by which SQLite gives a row's position, from 1.
+    pub(crate) fn row_number(&self) -> &'static str {
+        ["_rowid_", "rowid"].into_iter().find(|name| self.position(name).is_none()).unwrap_or("oid")
+    }
+
+    pub(super) fn is_configured(&self) -> bool {
+        matches!(self.rows, Rows::Configured(_))
+    }
+
+    fn refuse_repeated_columns(&mut self) {
+        let repeated =
+            self.columns.iter().enumerate().find(|(index, (name, _))| self.position(name) != Some(*index));
+        if let Some((_, (name, _))) = repeated {
+            let reason = format!("it has two columns called `{name}`, and SQL ignores case; rename one");
+            self.unreadable = Some(Unreadable { table: self.name.clone(), reason, misconfigured: true });
+            self.columns.clear();
+            self.open = true;
+        }
+    }
+}
+
+fn find<'a>(
+    reads: &'a [Result<Table, Unreadable>],
+    name: &str,
+    absent: &str,
+) -> Result<&'a Table, Unreadable> {
+    let unreadable =
+        |reason: &str| Unreadable { table: name.to_owned(), reason: reason.to_owned(), misconfigured: false };
+    let read = reads
+        .iter()
+        .find(|read| read.as_ref().map_or_else(|error| &error.table, |table| &table.name) == name);
+    match read.ok_or_else(|| unreadable(absent))? {
+        Ok(table) if table.rows.iter().all(|row| row.len() == table.columns.len()) => Ok(table),
+        Ok(_) => Err(unreadable("a row does not have one value for each column")),
+        Err(error) => Err(error.clone()),
+    }
+}
+
+/// `other` is the same table at another time. A source without a schema shows only the columns
+/// that its rows have just then.
+fn configured<'a>(
+    spec: &TableSpec,
+    name: String,
+    read: Result<&'a Table, Unreadable>,
+    other: Option<&Table>,
+) -> Schema<'a> {
+    let table = read.as_ref().ok().copied();
+    let mut columns: Vec<_> =
+        table.iter().flat_map(|table| &table.columns).map(|name| (name.clone(), Kinds::NONE)).collect();
+    for row in table.iter().flat_map(|table| &table.rows) {
+        columns.iter_mut().zip(row).for_each(|((_, kinds), cell)| *kinds |= Kinds::of(cell));
+    }
+    for name in other.iter().flat_map(|other| &other.columns).chain(&spec.columns) {
+        if !columns.iter().any(|(known, _)| known.eq_ignore_ascii_case(name)) {
+            columns.push((name.clone(), Kinds::NONE));
+        }
+    }
+    let has_schema = |table: &Table| table.columns.iter().any(|name| !spec.columns.contains(name));
+    // Rows at another time need not have had every column, so they leave this table open.
+    let open = !table.is_some_and(|table| !table.rows.is_empty() || has_schema(table));
+    let unreadable = read.err().map(|error| Unreadable { table: name.clone(), ..error });
+    Schema { name, columns, open, unreadable, incomplete: None, rows: Rows::Configured(table) }
+}

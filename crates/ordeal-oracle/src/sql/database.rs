@@ -1,0 +1,239 @@
+//! An in-memory SQLite database in which a query can do nothing but read.
+
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use rusqlite::config::DbConfig;
+use rusqlite::hooks::{AuthAction, AuthContext, Authorization};
+use rusqlite::limits::Limit;
+use rusqlite::{Connection, ErrorCode, Row};
+
+use super::catalog::Catalog;
+use super::error::SqlError;
+use super::functions::{self, Sites};
+use super::number::with_sqlite;
+use super::plan::{ColumnName, Plan};
+use super::{quote_name, rewrite};
+
+/// How long one query may run.
+pub(crate) const TIME_LIMIT: Duration = Duration::from_secs(10);
+const LONGEST_VALUE: i32 = 256 << 20;
+const STEPS_BETWEEN_CLOCK_READS: i32 = 1000;
+
+pub(crate) struct Database {
+    connection: Connection,
+    guard: Arc<Mutex<Guard>>,
+    sites: Sites,
+    time_limit: Duration,
+}
+
+#[derive(Default)]
+struct Guard {
+    /// Set while a user's query is compiled or run.
+    deadline: Option<Instant>,
+    reads: BTreeSet<ColumnName>,
+}
+
+impl Database {
+    pub(crate) fn open(time_limit: Duration) -> Result<Self, SqlError> {
+        let mut connection = Connection::open_in_memory()?;
+        connection.set_db_config(DbConfig::SQLITE_DBCONFIG_DQS_DML, false)?;
+        connection.set_db_config(DbConfig::SQLITE_DBCONFIG_DQS_DDL, false)?;
+        connection.set_limit(Limit::SQLITE_LIMIT_LENGTH, LONGEST_VALUE)?;
+        connection.set_prepared_statement_cache_capacity(256);
+        // The first use of a table-valued function declares it, which counts as a write.
+        connection.prepare("select 1 from json_each('0'), json_tree('0')")?;
+        let sites = Sites::default();
+        functions::register(&connection, sites.clone())?;
+
+        let guard = Arc::new(Mutex::new(Guard::default()));
+        let (for_reads, for_time) = (guard.clone(), guard.clone());
+        connection
+            .authorizer(Some(move |context: AuthContext<'_>| lock(&for_reads).authorize(context.action)))?;
+        let overdue = move || lock(&for_time).deadline.is_some_and(|deadline| Instant::now() > deadline);
+        connection.progress_handler(STEPS_BETWEEN_CLOCK_READS, Some(overdue))?;
+        Ok(Self { connection, guard, sites, time_limit })
+    }
+
+    /// Keeps the trees that later stages recurse over shallow.
+    pub(super) fn limit_depth(&self, depth: i32) -> Result<(), SqlError> {
+        self.connection.set_limit(Limit::SQLITE_LIMIT_EXPR_DEPTH, depth)?;
+        self.connection.set_limit(Limit::SQLITE_LIMIT_COMPOUND_SELECT, depth)?;
+        Ok(())
+    }
+
+    /// Creates the tables that the plans read, without rows.
+    pub(super) fn declare(&self, catalog: &Catalog<'_>, plans: &[&Plan]) -> Result<(), SqlError> {
+        for table in tables_of(plans) {
+            let known = catalog.require(table)?.columns.iter().map(|(name, _)| name);
+            let guessed = plans.iter().flat_map(|plan| &plan.guessed).filter(|(of, _)| of == table);
+            let mut seen = BTreeSet::new();
+            // Columns have no type, so that SQLite converts nothing.
+            let mut columns: Vec<String> = known
+                .chain(guessed.map(|(_, column)| column))
+                .filter(|name| seen.insert(name.to_ascii_lowercase()))
+                .map(|name| quote_name(name))
+                .collect();
+            if columns.is_empty() {
+                columns.push(quote_name("(no columns)"));
+            }
+            self.connection.execute_batch(&format!(
+                "create table {}({})",
+                quote_name(table),
+                columns.join(", ")
+            ))?;
+        }
+        Ok(())
+    }
+
+    /// Creates, fills and indexes the tables that the plans read.
+    pub(crate) fn load(&self, catalog: &Catalog<'_>, plans: &[&Plan]) -> Result<(), SqlError> {
+        self.connection.execute_batch("pragma cache_size = -65536; pragma analysis_limit = 1000; begin")?;
+        self.declare(catalog, plans)?;
+        for name in tables_of(plans) {
+            let table = catalog.rows(catalog.require(name)?);
+            if table.rows.is_empty() {
+                continue;
+            }
+            let (mut columns, mut values) = (Vec::new(), Vec::new());
+            let mut wanted = Vec::new();
+            for (index, column) in table.columns.iter().enumerate() {
+                let column_name = (name.clone(), column.clone());
+                if plans.iter().any(|plan| plan.reads.contains(&column_name)) {
+                    wanted.push(index);
+                    columns.push(quote_name(column));
+                    values.push("?");
+                }
+            }
+            let mut insert = self.connection.prepare(&if wanted.is_empty() {
+                format!("insert into {} default values", quote_name(name))
+            } else {
+                format!(
+                    "insert into {}({}) values ({})",
+                    quote_name(name),
+                    columns.join(", "),
+                    values.join(", ")
+                )
+            })?;
+            for row in &table.rows {
+                for (parameter, index) in wanted.iter().enumerate() {
+                    with_sqlite(&row[*index], |cell| insert.raw_bind_parameter(parameter + 1, cell))?;
+                }
+                insert.raw_execute()?;
+            }
+        }
+        let keys: BTreeSet<_> = plans.iter().flat_map(|plan| &plan.join_keys).collect();
+        for (number, (table, column)) in keys.into_iter().enumerate() {
+            let (table, column) = (quote_name(table), quote_name(column));
+            self.connection.execute_batch(&format!("create index `key {number}` on {table}({column})"))?;
+        }
+        // Without statistics, a join on both an id and a state may go by the state.
+        Ok(self.connection.execute_batch("analyze; commit")?)
+    }
+
+    /// Compiles a query without running it: its column names, and the columns that it reads.
+    pub(super) fn examine(&self, sql: &str) -> Result<(Vec<String>, BTreeSet<ColumnName>), SqlError> {
+        let names =
+            self.guarded(|| Ok(self.connection.prepare(sql)?.column_names().map(str::to_owned).collect()))?;
+        Ok((names, std::mem::take(&mut lock(&self.guard).reads)))
+    }
+
+    /// Runs a query and passes on each row.
+    pub(crate) fn each_row(
+        &self,
+        sql: &str,
+        mut visit: impl FnMut(&Row<'_>) -> Result<(), SqlError>,
+    ) -> Result<(), SqlError> {
+        lock(&self.sites).clear();
+        self.guarded(|| {
+            let mut statement = self.connection.prepare_cached(sql)?;
+            let mut rows = statement.raw_query();
+            while let Some(row) = rows.next().map_err(|error| self.explain(error))? {
+                visit(row)?;
+            }
+            Ok(())
+        })
+    }
+
+    /// Makes one change, lets `look` see it, and takes it back.
+    pub(crate) fn suppose<T>(
+        &self,
+        change: &str,
+        parameters: impl rusqlite::Params,
+        look: impl FnOnce() -> T,
+    ) -> Result<T, SqlError> {
+        self.connection.execute_batch("begin")?;
+        let changed =
+            self.connection.prepare_cached(change).and_then(|mut change| change.execute(parameters));
+        let seen = changed.map(|_| look());
+        self.connection.execute_batch("rollback")?;
+        Ok(seen?)
+    }
+
+    fn guarded<T>(&self, run: impl FnOnce() -> Result<T, SqlError>) -> Result<T, SqlError> {
+        const FOREVER: Duration = Duration::from_secs(1 << 30);
+        *lock(&self.guard) =
+            Guard { deadline: Some(Instant::now() + self.time_limit.min(FOREVER)), ..Guard::default() };
+        let result = run();
+        lock(&self.guard).deadline = None;
+        result
+    }
+
+    fn explain(&self, error: rusqlite::Error) -> SqlError {
+        if error.sqlite_error_code() != Some(ErrorCode::OperationInterrupted) {
+            return error.into();
+        }
+        SqlError::evidence(format!("the query ran for more than {:?}", self.time_limit))
+            .help("join on plain columns with `=`, which are indexed, or read fewer rows")
+    }
+}
+
+impl Guard {
+    fn authorize(&mut self, action: AuthAction<'_>) -> Authorization {
+        match action {
+            _ if self.deadline.is_none() => Authorization::Allow,
+            AuthAction::Select | AuthAction::Recursive => Authorization::Allow,
+            AuthAction::Read { table_name, column_name } => {
+                self.reads.insert((table_name.to_owned(), column_name.to_owned()));
+                Authorization::Allow
+            }
+            AuthAction::Function { function_name } if rewrite::is_allowed(function_name) => {
+                Authorization::Allow
+            }
+            _ => Authorization::Deny,
+        }
+    }
+}
+
+fn tables_of<'a>(plans: &[&'a Plan]) -> BTreeSet<&'a String> {
+    plans.iter().flat_map(|plan| &plan.tables).collect()
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_database_refuses_by_itself_what_the_rewriter_would() {
+        let database = Database::open(TIME_LIMIT).unwrap();
+        database.connection.execute_batch("create table t(a)").unwrap();
+        assert!(database.examine("select lower(a) from t").is_ok());
+        for sql in [
+            "delete from t",
+            "insert into t values (1)",
+            "drop table t",
+            "pragma query_only = 0",
+            "attach ':memory:' as other",
+            "select random()",
+            "select current_timestamp",
+            "select \"staet\" from t",
+        ] {
+            assert!(database.examine(sql).is_err(), "{sql}");
+        }
+    }
+}

@@ -1,0 +1,9 @@
+//! Invariants and stories, through the public interface and a real SQLite.
+#![allow(clippy::unwrap_used)]
+
+mod edits;
+mod guards;
+mod mistakes;
+mod sql;
+mod support;
+mod templates;
