@@ -44,6 +44,11 @@ impl Launch {
         Self::new("holder", token, &["NET_ADMIN"])
     }
 
+    /// A keeper, which only runs until its standard input ends. That shows others that a run is alive.
+    pub fn keeper() -> Self {
+        Self { args: vec!["keeper".to_owned()], env: Vec::new(), capabilities: &[] }
+    }
+
     fn new(role: &str, token: &Token, capabilities: &'static [&'static str]) -> Self {
         let env = vec![(TOKEN_VARIABLE.to_owned(), token.0.clone())];
         Self { args: vec![role.to_owned()], env, capabilities }

@@ -5,15 +5,21 @@ use tokio::signal::unix::{SignalKind, signal};
 use crate::launch::TOKEN_VARIABLE;
 use crate::{Error, Token, gateway, holder};
 
-const USAGE: &str = "usage: ordeal-agent gateway | holder [--no-syn-queue]";
+const USAGE: &str = "usage: ordeal-agent gateway | holder [--no-syn-queue] | keeper";
 
 pub(crate) fn run(args: &[&str]) -> Result<(), Error> {
     match args {
         ["gateway"] => until_stopped(gateway::run(token()?)),
         ["holder"] => until_stopped(holder::run(token()?, true)),
         ["holder", "--no-syn-queue"] => until_stopped(holder::run(token()?, false)),
+        ["keeper"] => until_stopped(until_input_ends()),
         _ => Err(Error::Invalid(USAGE.into())),
     }
+}
+
+async fn until_input_ends() -> Result<(), Error> {
+    let _ = tokio::task::spawn_blocking(|| std::io::copy(&mut std::io::stdin(), &mut std::io::sink())).await;
+    Ok(())
 }
 
 fn token() -> Result<Token, Error> {
