@@ -1,7 +1,7 @@
 //! Ordeal's own trouble, which is never a finding and never a pass.
 
 /// The runtime could not do what was asked.
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum RuntimeError {
     /// The user's description of the application is wrong. The message names the fix.

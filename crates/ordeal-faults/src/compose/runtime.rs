@@ -1,41 +1,151 @@
 //! One run: the images, and the copies started from them.
 
-use std::sync::Arc;
+use std::collections::{BTreeSet, HashMap};
+use std::fmt;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use async_trait::async_trait;
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, Shared};
+use ordeal_agent::Token;
+use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::{Project, engine};
+use super::clean::{self, RUN_DIGITS};
+use super::images::{self, Image};
+use super::keeper::Keeper;
+use super::layout::Layout;
+use super::scope::{COPY_LABEL, Scope};
+use super::stack::Stack;
+use super::startup::Habits;
+use super::volumes::Archive;
+use super::{Project, agent_image, engine, lock};
 use crate::{App, Runtime, RuntimeError, Service};
 
 /// Starts private copies of a Compose project on a Docker engine.
-#[derive(Debug)]
+///
+/// Call [`shutdown`](Runtime::shutdown) at the end, also after an error. What is left without it is
+/// removed by [`clean`](super::clean()) or by the next run.
 pub struct ComposeRuntime {
-    project: Project,
+    run: Arc<Run>,
+    prepared: OnceLock<Preparation>,
+    copies: AtomicU32,
+    _end_on_drop: DropGuard,
+}
+
+type Preparation = Shared<BoxFuture<'static, Result<Arc<Prepared>, RuntimeError>>>;
+
+/// What is known before anything is made.
+pub(super) struct Run {
+    pub(super) id: String,
+    pub(super) project: Project,
+    pub(super) scope: Scope,
+    pub(super) engine_host: String,
+    pub(super) token: Token,
+    pub(super) habits: Habits,
+    /// What turned out only once a copy ran.
+    pub(super) notes: Mutex<BTreeSet<String>>,
+    pub(super) ended: CancellationToken,
+}
+
+/// What every copy is made from.
+pub(super) struct Prepared {
+    pub(super) run: Arc<Run>,
+    pub(super) agent_image: String,
+    pub(super) images: HashMap<String, Image>,
+    pub(super) layout: Layout,
+    pub(super) seeds: Vec<Archive>,
+    _keeper: Keeper,
 }
 
 impl ComposeRuntime {
     /// Connects to the engine. Nothing is built or made before the first [`start`](Runtime::start).
     pub async fn connect(project: Project) -> Result<Self, RuntimeError> {
-        engine::connect().await?;
-        Ok(Self { project })
+        let (docker, engine_host) = engine::connect().await?;
+        let id = random_hex(RUN_DIGITS)?;
+        let run = Run {
+            scope: Scope::of_run(docker, &id),
+            token: Token::new(random_hex(64)?),
+            habits: Habits::default(),
+            notes: Mutex::default(),
+            ended: CancellationToken::new(),
+            id,
+            project,
+            engine_host,
+        };
+        let _end_on_drop = run.ended.clone().drop_guard();
+        Ok(Self { run: Arc::new(run), prepared: OnceLock::new(), copies: AtomicU32::new(0), _end_on_drop })
     }
+
+    /// What this run's containers, networks and volumes carry in the label `dev.ordeal.run`.
+    pub fn id(&self) -> &str {
+        &self.run.id
+    }
+
+    async fn prepared(&self) -> Result<Arc<Prepared>, RuntimeError> {
+        let begin = || {
+            let run = self.run.clone();
+            let task = tokio::spawn(async move { run.ended.run_until_cancelled(prepare(&run)).await });
+            let ended = || Err(RuntimeError::failed("start the application", "the run has ended"));
+            task.map(move |outcome| outcome.ok().flatten().unwrap_or_else(ended)).boxed().shared()
+        };
+        self.prepared.get_or_init(begin).clone().await
+    }
+}
+
+async fn prepare(run: &Arc<Run>) -> Result<Arc<Prepared>, RuntimeError> {
+    let docker = &run.scope.docker;
+    // The leftovers of other runs hold networks that this one may need. Failing to remove them is
+    // not this run's failure.
+    let (agent_image, _) = tokio::join!(agent_image::provide(run), clean::remove_dead_runs(docker));
+    let agent_image = agent_image?;
+    let keeper = Keeper::start(run, &agent_image).await?;
+    let (images, seeds) = tokio::try_join!(images::provide(run), keeper.read_seeds(run))?;
+    let layout = Layout::new(&run.project.model, &images)?;
+    Ok(Arc::new(Prepared { run: run.clone(), agent_image, images, layout, seeds, _keeper: keeper }))
+}
+
+fn random_hex(digits: usize) -> Result<String, RuntimeError> {
+    let mut bytes = vec![0; digits / 2];
+    getrandom::fill(&mut bytes).map_err(|cause| RuntimeError::failed("draw random numbers", cause))?;
+    Ok(hex::encode(bytes))
 }
 
 #[async_trait]
 impl Runtime for ComposeRuntime {
     fn services(&self) -> Vec<Service> {
-        self.project.services()
+        self.run.project.services()
     }
 
     fn notes(&self) -> Vec<String> {
-        self.project.notes()
+        self.run.project.notes().into_iter().chain(lock(&self.run.notes).iter().cloned()).collect()
     }
 
     async fn start(&self) -> Result<Arc<dyn App>, RuntimeError> {
-        Err(RuntimeError::Unavailable("this build cannot start a Compose project".to_owned()))
+        let prepared = self.prepared().await?;
+        let scope = self.run.scope.inner(COPY_LABEL, self.copies.fetch_add(1, Ordering::Relaxed) + 1);
+        match Stack::start(prepared, scope.clone()).await {
+            Ok(stack) => Ok(Arc::new(stack)),
+            Err(error) => {
+                // The first error is the one to tell; `shutdown` tries again and reports its own.
+                let _ = scope.remove().await;
+                Err(error)
+            }
+        }
     }
 
     async fn shutdown(&self) -> Result<(), RuntimeError> {
-        Ok(())
+        self.run.ended.cancel();
+        let Some(preparation) = self.prepared.get() else { return Ok(()) };
+        // Once it has returned, no build is running.
+        let _ = preparation.clone().await;
+        self.run.scope.remove().await?;
+        clean::remove_images(&self.run.scope.docker, &self.run.id).await.map(drop)
+    }
+}
+
+impl fmt::Debug for ComposeRuntime {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ComposeRuntime").field("id", &self.run.id).finish_non_exhaustive()
     }
 }

@@ -61,6 +61,10 @@ impl Compose {
         output.status.success().then_some(compose)
     }
 
+    pub(super) fn is_legacy(&self) -> bool {
+        self.legacy
+    }
+
     pub(super) fn command(&self) -> Command {
         let mut command = Command::new(&self.program);
         command.args(&self.leading).stdin(Stdio::null()).kill_on_drop(true);

@@ -16,7 +16,7 @@ use serde_json::Value;
 
 pub(super) use self::binds::Seed;
 use self::fields::Fields;
-pub(super) use self::mounts::{MountSpec, Source};
+pub(super) use self::mounts::{InlineFile, Source};
 pub(super) use self::networks::{Attachment, DEFAULT_NETWORK};
 pub(super) use self::service::{Condition, Restart, ServiceSpec};
 use super::tool::Resolved;

@@ -82,7 +82,10 @@ fn embedded(value: &str) -> Vec<String> {
     let words: Vec<_> = value.split_whitespace().map(|word| word.trim_matches(['"', '\''])).collect();
     for word in words.iter().flat_map(|word| word.split("://").skip(usize::from(word.contains("://")))) {
         let user_and_password = word.rsplit_once('@').and_then(|(login, _)| login.split_once(':'));
-        found.extend(user_and_password.filter(|(user, _)| !user.contains('/')).map(|(_, password)| password));
+        let is_path = |(user, rest): &(&str, &str)| {
+            user.contains('/') || rest.split_once('/').is_some_and(|(port, _)| port.parse::<u16>().is_ok())
+        };
+        found.extend(user_and_password.filter(|login| !is_path(login)).map(|(_, password)| password));
     }
     let pairs =
         words.iter().flat_map(|word| word.split(['?', '&', ';', ','])).filter_map(|w| w.split_once('='));

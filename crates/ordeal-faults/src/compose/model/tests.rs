@@ -1,1 +1,114 @@
-//! Reading the model.
+//! Reading the model, where no engine is needed to see the result.
+
+use serde_json::{Value, json};
+
+use super::*;
+
+fn read(document: Value) -> Result<Model, RuntimeError> {
+    Model::read(Resolved { document, variables: [("FROM_ENV".to_owned(), "variable".to_owned())].into() })
+}
+
+fn one(mut service: Value) -> Model {
+    service["image"] = "any".into();
+    read(json!({ "services": { "app": service } })).unwrap()
+}
+
+#[test]
+fn credentials_are_found_wherever_they_are_written() {
+    let model = read(json!({
+        "services": { "app": {
+            "image": "any",
+            "command": "redis-server --requirepass option --token=joined --port 6379",
+            "healthcheck": { "test": ["CMD-SHELL", "mysql --password=$$PW"] },
+            "environment": {
+                "PGPASSWORD": "do$$lar", "STRIPE_API_KEY": "key", "JWT_SECRET": "jwt",
+                "DATABASE_URL": "postgres://app:p%40ss@db/app?sslpassword=query",
+                "DSN": "host=db password='pair'", "MYSQL": "root:bare@tcp(db:3306)/app",
+                "KEY_PREFIX": "no", "POSTGRES_PASSWORD_FILE": "/run/secrets/db", "TOKEN_URL": "http://auth:80/t",
+                "ALLOW_EMPTY_PASSWORD": "yes", "CACHE_BYPASS": "paths", "MAIL": "http://host:80/me@example",
+            },
+        }},
+        "secrets": { "a": { "environment": "FROM_ENV" } },
+    }));
+    let mut found = model.unwrap().secrets;
+    found.sort();
+    assert_eq!(
+        found,
+        ["bare", "do$lar", "joined", "jwt", "key", "option", "p%40ss", "p@ss", "pair", "query", "variable"]
+    );
+}
+
+#[test]
+fn a_setting_that_is_not_applied_is_named() {
+    let model = one(json!({
+        "gpus": "all", "x-mine": 1, "logging": { "driver": "syslog" },
+        "deploy": { "placement": {}, "resources": { "reservations": { "cpus": 1 } } },
+        "networks": { "default": { "ipv4_address": "10.0.0.5" } },
+    }));
+    let expected = ["networks.default.ipv4_address", "deploy.resources.reservations.cpus", "gpus"];
+    assert_eq!(model.notes, expected.map(|setting| format!("services.app.{setting} is not applied.")));
+}
+
+#[test]
+fn what_would_reach_outside_the_copy_is_refused() {
+    let settings = [
+        json!({ "network_mode": "container:theirs" }),
+        json!({ "pid": "container:theirs" }),
+        json!({ "ipc": "container:theirs" }),
+        json!({ "volumes_from": ["container:theirs:rw"] }),
+    ];
+    for mut service in settings {
+        service["image"] = "any".into();
+        let error = read(json!({ "services": { "app": service } })).err().unwrap();
+        assert!(error.to_string().contains("outside the project"), "{error}");
+    }
+}
+
+#[test]
+fn nothing_on_the_host_stays_writable() {
+    let directory = tempfile::tempdir().unwrap();
+    let real = directory.path().canonicalize().unwrap();
+    let model = read(json!({
+        "services": { "app": {
+            "image": "any",
+            "volumes": ["/:/host", "/sys:/sys:rw", "disguised:/data", format!("{}/a:/a:ro", real.display())],
+        }},
+        "volumes": { "disguised": { "driver_opts": { "type": "none", "o": "bind", "device": real } } },
+    }));
+    let model = model.unwrap();
+    let mounts = &model.services[0].mounts;
+    assert!(mounts[..2].iter().all(|mount| mount.read_only && matches!(mount.source, Source::Host { .. })));
+    assert_eq!(mounts[2].source, Source::Copy { seed: 0, inside: "".into() });
+    assert_eq!(mounts[3].source, Source::Copy { seed: 0, inside: "a".into() });
+    assert_eq!(model.seeds.iter().map(|seed| &seed.path).collect::<Vec<_>>(), [&real]);
+}
+
+#[test]
+fn both_versions_of_compose_are_understood_alike() {
+    let first = one(json!({
+        "command": "echo #1 'a b'", "shm_size": "1.5kb", "extra_hosts": ["a:127.0.0.1"], "ulimits": { "nproc": "5" },
+        "ports": ["127.0.0.1:1:80/tcp", "53:53/udp"], "volumes": ["data:/data/:ro,nocopy", "/own"],
+    }));
+    let later = one(json!({
+        "command": ["echo", "#1", "a b"], "shm_size": "1536", "extra_hosts": ["a=127.0.0.1"], "ulimits": { "nproc": 5 },
+        "ports": [{ "target": 80, "protocol": "tcp" }, { "target": 53, "protocol": "udp" }],
+        "volumes": [
+            { "type": "volume", "source": "data", "target": "/data", "read_only": true, "volume": { "nocopy": true } },
+            { "type": "volume", "target": "/own" },
+        ],
+    }));
+    let (first, later) = (&first.services[0], &later.services[0]);
+    assert_eq!((&first.container, &first.holder), (&later.container, &later.holder));
+    assert_eq!((&first.mounts, &first.ports), (&later.mounts, &later.ports));
+    assert_eq!(first.ports, [80].into());
+}
+
+#[test]
+fn dependencies_must_run_unless_optional_and_form_no_cycle() {
+    assert!(one(json!({ "depends_on": { "absent": { "required": false } } })).services[0].needs.is_empty());
+    for (needed, problem) in [("absent", "which does not run"), ("app", "form a cycle")] {
+        let error =
+            read(json!({ "services": { "app": { "image": "any", "depends_on": [needed] } } })).err().unwrap();
+        assert!(error.to_string().contains(problem), "{error}");
+    }
+}

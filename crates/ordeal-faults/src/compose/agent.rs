@@ -1,0 +1,155 @@
+//! Starts containers that run the agent, and translates what it says.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::net::{Ipv4Addr, SocketAddr};
+use std::time::Duration;
+
+use bollard::errors::Error;
+use bollard::models::{
+    ContainerCreateBody, EndpointSettings, HostConfig, HostConfigLogConfig, Mount, NetworkConnectRequest,
+    NetworkSettings, NetworkingConfig, PortBinding,
+};
+use bollard::query_parameters::LogsOptions;
+use futures_util::{StreamExt, TryStreamExt};
+use ordeal_agent::launch::GATEWAY_PORT;
+use ordeal_agent::{Gateway, Launch};
+use ordeal_core::{Call, Effect, Timestamp};
+
+use super::engine::failed;
+use super::runtime::Prepared;
+use super::scope::Scope;
+use crate::RuntimeError;
+
+/// The name under which services reach the gateway.
+pub(super) const GATEWAY_HOST: &str = "ordeal-gateway";
+
+const UP_WITHIN: Duration = Duration::from_secs(30);
+
+/// The engine's names of some networks, and a container's aliases on each.
+pub(super) type Networks = Vec<(String, BTreeSet<String>)>;
+
+/// Makes `body` run the agent, with no more privilege than its role needs.
+pub(super) fn container(image: &str, launch: Launch, mut body: ContainerCreateBody) -> ContainerCreateBody {
+    body.image = Some(image.to_owned());
+    body.user = Some("0:0".to_owned());
+    body.cmd = Some(launch.args);
+    body.env = Some(launch.env.iter().map(|(name, value)| format!("{name}={value}")).collect());
+    let host = body.host_config.get_or_insert_default();
+    host.cap_drop = Some(vec!["ALL".to_owned()]);
+    host.cap_add = Some(launch.capabilities.iter().map(|name| (*name).to_owned()).collect());
+    host.log_config = Some(HostConfigLogConfig { typ: Some("json-file".to_owned()), config: None });
+    body
+}
+
+/// Creates and starts a container on its networks. Returns its id and the addresses it got.
+pub(super) async fn start(
+    scope: &Scope,
+    name: &str,
+    mut body: ContainerCreateBody,
+    networks: Networks,
+) -> Result<(String, NetworkSettings), Error> {
+    let mut endpoints = networks.into_iter().map(|(network, aliases)| {
+        (network, EndpointSettings { aliases: Some(aliases.into_iter().collect()), ..Default::default() })
+    });
+    // Before API 1.44 a container is created on one network only.
+    if let Some((network, endpoint)) = endpoints.next() {
+        body.host_config.get_or_insert_default().network_mode = Some(network.clone());
+        body.networking_config =
+            Some(NetworkingConfig { endpoints_config: Some([(network, endpoint)].into()) });
+    }
+    let id = scope.create_container(name, body).await?;
+    for (network, endpoint) in endpoints {
+        let request = NetworkConnectRequest { container: id.clone(), endpoint_config: Some(endpoint) };
+        scope.docker.connect_network(&network, request).await?;
+    }
+    scope.start_container(&id).await?;
+    let settings = scope.docker.inspect_container(&id, None).await?.network_settings.unwrap_or_default();
+    Ok((id, settings))
+}
+
+/// Starts a copy's gateway on all its networks. Returns its container's id and a client.
+pub(super) async fn start_gateway(
+    prepared: &Prepared,
+    scope: &Scope,
+    networks: &BTreeMap<String, String>,
+    mounts: Vec<Mount>,
+) -> Result<(String, Gateway), RuntimeError> {
+    let run = &prepared.run;
+    let port = format!("{GATEWAY_PORT}/tcp");
+    let loopback = PortBinding { host_ip: Some(Ipv4Addr::LOCALHOST.to_string()), host_port: None };
+    let host = HostConfig {
+        port_bindings: Some(HashMap::from([(port.clone(), Some(vec![loopback]))])),
+        mounts: Some(mounts),
+        ..Default::default()
+    };
+    let body = ContainerCreateBody {
+        exposed_ports: Some(vec![port.clone()]),
+        host_config: Some(host),
+        ..Default::default()
+    };
+    let body = container(&prepared.agent_image, Launch::gateway(&run.token), body);
+
+    // A port is published only through a network that is not internal, so such a one comes first.
+    let (internal, mut joined): (Vec<_>, Vec<_>) =
+        networks.iter().partition(|(network, _)| run.project.model.networks.get(*network) == Some(&true));
+    joined.extend(internal);
+    let joined =
+        joined.into_iter().map(|(_, name)| (name.clone(), [GATEWAY_HOST.to_owned()].into())).collect();
+    let (id, settings) =
+        start(scope, "gateway", body, joined).await.map_err(|error| failed("start the gateway", &error))?;
+
+    let published = || settings.ports?.remove(&port)??.pop()?.host_port?.parse().ok();
+    let mut cause = "the engine published no port".to_owned();
+    if let Some(port) = published() {
+        let gateway = Gateway::new(SocketAddr::from((Ipv4Addr::LOCALHOST, port)), run.token.clone());
+        match gateway.wait_until_up(UP_WITHIN).await {
+            Ok(()) => return Ok((id, gateway)),
+            Err(error) => cause = error.to_string(),
+        }
+    }
+    Err(RuntimeError::Unavailable(format!(
+        "Ordeal's gateway does not answer on 127.0.0.1: {cause}. Ordeal must run on the engine's machine, \
+         and in a container it needs the host's network.{}",
+        last_words(scope, &id).await
+    )))
+}
+
+/// What an agent printed, as a sentence to append to an error. It prints only when it fails.
+pub(super) async fn last_words(scope: &Scope, id: &str) -> String {
+    let options = LogsOptions { stdout: true, stderr: true, tail: "5".to_owned(), ..Default::default() };
+    let lines = scope.docker.logs(id, Some(options)).map_ok(|line| line.to_string());
+    let printed: String = lines.filter_map(async |line| line.ok()).collect().await;
+    if printed.is_empty() { printed } else { format!("\nThe agent said: {}", printed.trim()) }
+}
+
+pub(super) fn trouble(error: ordeal_agent::Error) -> RuntimeError {
+    match error {
+        ordeal_agent::Error::Failed { action, cause } => RuntimeError::Failed { action, cause },
+        other => RuntimeError::failed("use the agent", other),
+    }
+}
+
+pub(super) fn call(seen: ordeal_agent::Call) -> Call {
+    Call {
+        caller: seen.caller,
+        callee: seen.callee,
+        protocol: seen.protocol,
+        name: seen.name,
+        detail: seen.detail,
+        effect: match seen.effect {
+            ordeal_agent::Effect::Write => Effect::Write,
+            ordeal_agent::Effect::Read => Effect::Read,
+            ordeal_agent::Effect::InTransaction => Effect::InTransaction,
+            ordeal_agent::Effect::Handshake => Effect::Handshake,
+        },
+        has_request: seen.has_request,
+        has_reply: seen.has_reply,
+        blocking: seen.blocking,
+        empty: seen.empty,
+        status: seen.status,
+        fault: seen.fault,
+        trace_id: seen.trace_id,
+        started: Timestamp(seen.started),
+        ended: Timestamp(seen.ended),
+    }
+}

@@ -1,0 +1,72 @@
+//! Runs a program in a service's container.
+
+use std::time::Duration;
+
+use bollard::container::LogOutput;
+use bollard::errors::Error;
+use bollard::exec::StartExecResults;
+use bollard::models::ExecConfig;
+use futures_util::StreamExt;
+
+use super::engine::{self, failed};
+use super::instance::{Instance, KILLED};
+use crate::{CommandOutput, ConnectError};
+
+const MAX_OUTPUT_BYTES: usize = 256 << 20;
+/// How long after a program was killed the engine may report that its container died.
+const DEATH_SHOWS_WITHIN: Duration = Duration::from_secs(2);
+
+pub(super) async fn run(instance: &Instance, command: &[String]) -> Result<CommandOutput, ConnectError> {
+    let before = instance.known()?;
+    let not_running = || ConnectError::Unreachable(format!("{} is not running", instance.name));
+    if !before.is_running() {
+        return Err(not_running());
+    }
+    let trouble = |error: &Error| failed(format!("run a command in {}", instance.name), error);
+    let refused = |error: Error| match engine::status(&error) {
+        Some(404 | 409) if engine::cause(&error).contains("paused") => {
+            ConnectError::Unreachable(format!("{} is paused", instance.name))
+        }
+        Some(404 | 409) => not_running(),
+        Some(_) if engine::cause(&error).contains("is not running") => not_running(),
+        _ => trouble(&error).into(),
+    };
+    let docker = &instance.scope.docker;
+    let config = ExecConfig {
+        cmd: Some(command.to_vec()),
+        attach_stdout: Some(true),
+        attach_stderr: Some(true),
+        ..Default::default()
+    };
+    let exec = docker.create_exec(&before.id, config).await.map_err(refused)?.id;
+
+    let mut result = CommandOutput::default();
+    if let StartExecResults::Attached { mut output, .. } =
+        docker.start_exec(&exec, None).await.map_err(refused)?
+    {
+        while let Some(chunk) = output.next().await {
+            match chunk.map_err(|error| trouble(&error))? {
+                LogOutput::StdErr { message } => result.stderr.extend_from_slice(&message),
+                other => result.stdout.extend_from_slice(other.as_ref()),
+            }
+            if result.stdout.len() + result.stderr.len() > MAX_OUTPUT_BYTES {
+                return Ok(result);
+            }
+        }
+    }
+    let code = loop {
+        match docker.inspect_exec(&exec).await {
+            Ok(exec) if exec.running == Some(true) => tokio::time::sleep(Duration::from_millis(10)).await,
+            Ok(exec) => break exec.exit_code,
+            Err(error) if engine::status(&error) == Some(404) => break None,
+            Err(error) => return Err(trouble(&error).into()),
+        }
+    };
+    // 126 is what the engine reports for a program that it could not start, also in a dying container.
+    let patience = if code == Some(KILLED) { DEATH_SHOWS_WITHIN } else { Duration::ZERO };
+    let ended = instance.until(|now| now.lives != before.lives || now.held_down || !now.is_running());
+    let died_under_it =
+        matches!(code, Some(KILLED | 126)) && tokio::time::timeout(patience, ended).await.is_ok();
+    result.exit_code = code.filter(|_| !died_under_it);
+    Ok(result)
+}

@@ -1,0 +1,181 @@
+//! The service containers of one copy, from a reset to the next.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, OnceLock};
+
+use bollard::models::{ContainerCreateBody, HealthConfig};
+use futures_util::future::try_join_all;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use super::health::Check;
+use super::holders::{self, Holders};
+use super::instance::Instance;
+use super::logs::Logs;
+use super::model::{Attachment, InlineFile};
+use super::runtime::Prepared;
+use super::scope::{GENERATION_LABEL, Scope};
+use super::telemetry;
+use super::volumes::{self, Volumes};
+use crate::RuntimeError;
+
+pub(super) struct Generation {
+    pub(super) number: u32,
+    pub(super) prepared: Arc<Prepared>,
+    pub(super) scope: Scope,
+    /// Each comes after those that it needs.
+    pub(super) instances: Vec<Arc<Instance>>,
+    pub(super) logs: Arc<Logs>,
+    /// When the first fault was injected.
+    pub(super) disturbed: OnceLock<Instant>,
+    pub(super) retired: CancellationToken,
+}
+
+impl Generation {
+    /// Plans the containers and makes none.
+    pub(super) fn new(number: u32, prepared: &Arc<Prepared>, copy: &Scope) -> Self {
+        let (scope, logs) = (copy.inner(GENERATION_LABEL, number), Arc::new(Logs::default()));
+        let mut instances = Vec::new();
+        for service in prepared.run.project.model.in_start_order() {
+            let check = Check::of(service, &prepared.images[&service.name]);
+            instances.extend(service.instances().into_iter().map(|name| {
+                Arc::new(Instance::new(name, service.clone(), check.clone(), scope.clone(), logs.clone()))
+            }));
+        }
+        let retired = prepared.run.ended.child_token();
+        Self {
+            number,
+            prepared: prepared.clone(),
+            scope,
+            instances,
+            logs,
+            disturbed: OnceLock::new(),
+            retired,
+        }
+    }
+
+    pub(super) fn instance(&self, name: &str) -> Option<&Arc<Instance>> {
+        self.instances.iter().find(|instance| instance.name == name)
+    }
+
+    pub(super) fn instances_of<'a>(&'a self, service: &'a str) -> impl Iterator<Item = &'a Arc<Instance>> {
+        self.instances.iter().filter(move |instance| instance.spec.name == service)
+    }
+
+    /// The instance to run a command in or read a file from: one that is up, if there is one.
+    pub(super) fn any_of(&self, name: &str) -> Result<&Arc<Instance>, RuntimeError> {
+        let named = || {
+            let instances = self.instances.iter();
+            instances
+                .filter(|one| one.name == name || one.spec.name == name || one.spec.aliases.contains(name))
+        };
+        let up = named().find(|instance| instance.state().is_running() && instance.state().frozen == 0);
+        up.or_else(|| named().next())
+            .ok_or_else(|| RuntimeError::Invalid(format!("the Compose project has no service {name}")))
+    }
+
+    /// Whether it is a job that has done its work. A service that exits with 0 only once a fault was
+    /// injected is no job: it has given up.
+    pub(super) fn is_finished(&self, instance: &Instance) -> bool {
+        let Some(at) = instance.state().completed_at() else { return false };
+        self.disturbed.get().is_none_or(|disturbed| at < *disturbed)
+            || self.prepared.run.habits.is_job(&instance.spec.name)
+    }
+
+    /// Creates every container. The first generation also has the engine fill volumes from the images.
+    pub(super) async fn create(&self, volumes: &Volumes, holders: &Holders) -> Result<(), RuntimeError> {
+        let populate = self.number == 1;
+        // Two containers that fill one volume at the same time corrupt it, and the order decides whose
+        // files it gets. A container that joins another's namespace needs that one's id.
+        let (in_turn, at_once): (Vec<_>, Vec<_>) = self.instances.iter().partition(|instance| {
+            self.instances.iter().filter(|other| other.name != instance.name).any(|other| {
+                let joins = |one: &Instance, host: &Instance| {
+                    [&one.spec.pid_of, &one.spec.ipc_of].iter().any(|of| of.as_ref() == Some(&host.spec.name))
+                };
+                joins(instance, other)
+                    || joins(other, instance)
+                    || (populate && self.prepared.layout.share_a_volume(&instance.name, &other.name))
+            })
+        });
+        let in_turn = async {
+            for instance in in_turn {
+                self.create_one(instance, volumes, holders, populate).await?;
+            }
+            Ok(())
+        };
+        let at_once =
+            at_once.into_iter().map(|instance| self.create_one(instance, volumes, holders, populate));
+        tokio::try_join!(in_turn, try_join_all(at_once)).map(drop)
+    }
+
+    pub(super) async fn create_one(
+        &self,
+        instance: &Instance,
+        volumes: &Volumes,
+        holders: &Holders,
+        populate: bool,
+    ) -> Result<(), RuntimeError> {
+        let mut body = self.body(instance, holders)?;
+        let mounts = self.prepared.layout.mounts[&instance.name].iter();
+        body.host_config.get_or_insert_default().mounts =
+            Some(mounts.map(|m| volumes.mount(m, populate)).collect());
+        let created = async {
+            let id = self.scope.create_container(&instance.name, body).await?;
+            if !instance.spec.files.is_empty() {
+                let files = bollard::body_full(archive(&instance.spec.files)?.into());
+                self.scope.docker.upload_to_container(&id, volumes::into("/"), files).await?;
+            }
+            Ok(id)
+        };
+        instance.adopt(created.await.map_err(|error| instance.refused("be created", &error))?);
+        Ok(())
+    }
+
+    fn body(&self, instance: &Instance, holders: &Holders) -> Result<ContainerCreateBody, RuntimeError> {
+        let spec = &instance.spec;
+        let image = &self.prepared.images[&spec.name];
+        let inherited = image.environment.iter().filter_map(|variable| variable.split_once('='));
+        let mut environment: BTreeMap<_, _> = inherited.map(|(n, v)| (n.to_owned(), v.to_owned())).collect();
+        environment.extend(spec.environment.clone());
+        if self.prepared.run.project.options.opentelemetry {
+            telemetry::redirect(&spec.name, &mut environment);
+        }
+        let mut body = spec.container.clone();
+        body.image = Some(image.id.clone());
+        body.env = Some(environment.iter().map(|(name, value)| format!("{name}={value}")).collect());
+        body.healthcheck = Some(HealthConfig { test: Some(vec!["NONE".to_owned()]), ..Default::default() });
+
+        let namespace_of = |service: &Option<String>| {
+            Some(format!("container:{}", self.instances_of(service.as_ref()?).next()?.state().id))
+        };
+        let host = body.host_config.get_or_insert_default();
+        host.network_mode = Some(match holders::of(holders, spec, &instance.name) {
+            Some(holder) => format!("container:{}", holder.id),
+            None if spec.attachment == Attachment::Isolated => "none".to_owned(),
+            None => {
+                return Err(RuntimeError::failed(format!("create {}", instance.name), "its holder is gone"));
+            }
+        });
+        host.pid_mode = namespace_of(&spec.pid_of);
+        host.ipc_mode = namespace_of(&spec.ipc_of).or(host.ipc_mode.take());
+        Ok(body)
+    }
+
+    /// Ends every fault's task and kills every container. They are left for [`Scope::remove`].
+    pub(super) async fn retire(&self) -> Result<(), RuntimeError> {
+        self.retired.cancel();
+        self.scope.close().await;
+        try_join_all(self.instances.iter().map(|instance| instance.retire())).await.map(drop)
+    }
+}
+
+fn archive(files: &[InlineFile]) -> std::io::Result<Vec<u8>> {
+    let mut archive = tar::Builder::new(Vec::new());
+    for file in files {
+        let mut header = volumes::header(file.content.len(), file.mode);
+        header.set_uid(file.owner.0);
+        header.set_gid(file.owner.1);
+        archive.append_data(&mut header, file.target.trim_start_matches('/'), file.content.as_bytes())?;
+    }
+    archive.into_inner()
+}

@@ -1,0 +1,85 @@
+//! Whether an instance is ready. Ordeal runs health checks itself, when it wants to know.
+
+use std::time::Duration;
+
+use super::exec;
+use super::images::Image;
+use super::instance::{Instance, Phase};
+use super::model::ServiceSpec;
+use crate::{ConnectError, RuntimeError};
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
+/// After a crash, a service must stay up this long to count as running. A crash loop never does.
+const STEADY_AFTER: Duration = Duration::from_millis(500);
+const MAX_QUOTED_CHARS: usize = 200;
+
+/// A `healthcheck` of the Compose file or the image.
+#[derive(Clone, Debug)]
+pub(super) struct Check {
+    command: Vec<String>,
+    timeout: Duration,
+}
+
+impl Check {
+    pub(super) fn of(service: &ServiceSpec, image: &Image) -> Option<Self> {
+        let configs = [&service.health, &image.health];
+        let (form, words) = configs.iter().find_map(|config| config.test.as_ref()?.split_first())?;
+        let command = match form.as_str() {
+            "CMD" => words.to_vec(),
+            "CMD-SHELL" => {
+                let shell =
+                    image.shell.clone().unwrap_or_else(|| vec!["/bin/sh".to_owned(), "-c".to_owned()]);
+                [&shell, words].concat()
+            }
+            _ => return None,
+        };
+        let nanos = configs.iter().find_map(|config| config.timeout.filter(|nanos| *nanos > 0));
+        Some(Self {
+            command,
+            timeout: nanos.map_or(DEFAULT_TIMEOUT, |n| Duration::from_nanos(n.unsigned_abs())),
+        })
+    }
+
+    async fn problem(&self, instance: &Instance) -> Result<Option<String>, RuntimeError> {
+        let output = match tokio::time::timeout(self.timeout, exec::run(instance, &self.command)).await {
+            Ok(Ok(output)) => output,
+            Ok(Err(ConnectError::Unreachable(why))) => {
+                return Ok(Some(format!("fails its health check: {why}")));
+            }
+            Ok(Err(ConnectError::Runtime(error))) => return Err(error),
+            Err(_) => {
+                let timeout = humantime::format_duration(self.timeout);
+                return Ok(Some(format!("fails its health check: no answer in {timeout}")));
+            }
+        };
+        let printed = [output.stdout, output.stderr].concat();
+        let printed = String::from_utf8_lossy(&printed);
+        let last_line: String =
+            printed.trim().lines().last().unwrap_or("").chars().take(MAX_QUOTED_CHARS).collect();
+        Ok(match output.exit_code {
+            Some(0) => None,
+            Some(code) if last_line.is_empty() => Some(format!("fails its health check: exit code {code}")),
+            Some(code) => Some(format!("fails its health check: exit code {code}: {last_line}")),
+            None => Some("stopped during its health check".to_owned()),
+        })
+    }
+}
+
+/// Looks once. The problem is a clause that follows the instance's name.
+pub(super) async fn problem(instance: &Instance) -> Result<Option<String>, RuntimeError> {
+    let state = instance.state();
+    Ok(Some(match state.phase {
+        Phase::Lost(error) => return Err(error),
+        Phase::Created => "has not started".to_owned(),
+        Phase::Exited { code, .. } => format!("exited with code {code}"),
+        Phase::Restarting { code } => format!("is restarting after it exited with code {code}"),
+        Phase::Running { .. } if state.frozen > 0 => "is paused".to_owned(),
+        Phase::Running { since, after_exit } => match (&instance.check, after_exit) {
+            (Some(check), _) => return check.problem(instance).await,
+            (None, Some(code)) if since.elapsed() < STEADY_AFTER => {
+                format!("is restarting after it exited with code {code}")
+            }
+            (None, _) => return Ok(None),
+        },
+    }))
+}

@@ -1,0 +1,113 @@
+//! The containers that own the services' network namespaces.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use futures_util::future::{join_all, try_join_all};
+use ordeal_agent::{Gateway, Launch};
+
+use super::engine::failed;
+use super::model::{Attachment, ServiceSpec};
+use super::runtime::Prepared;
+use super::scope::Scope;
+use super::{agent, lock};
+use crate::RuntimeError;
+
+#[derive(Clone)]
+pub(super) struct Holder {
+    pub(super) id: String,
+    service: String,
+    pub(super) addresses: Vec<IpAddr>,
+    /// How many came before it for the same instance.
+    pub(super) predecessors: u32,
+}
+
+/// By instance.
+pub(super) type Holders = BTreeMap<String, Holder>;
+
+pub(super) async fn start_all(
+    prepared: &Prepared,
+    scope: &Scope,
+    networks: &BTreeMap<String, String>,
+) -> Result<Holders, RuntimeError> {
+    let services = prepared.run.project.model.services.iter();
+    let owners = services.filter(|service| matches!(service.attachment, Attachment::Own(_)));
+    let mut starting = Vec::new();
+    for service in owners {
+        starting.extend(service.instances().into_iter().map(|instance| async move {
+            start(prepared, scope, networks, service, &instance, 0).await.map(|holder| (instance, holder))
+        }));
+    }
+    try_join_all(starting).await.map(Holders::from_iter)
+}
+
+pub(super) async fn start(
+    prepared: &Prepared,
+    scope: &Scope,
+    networks: &BTreeMap<String, String>,
+    service: &ServiceSpec,
+    instance: &str,
+    predecessors: u32,
+) -> Result<Holder, RuntimeError> {
+    let mut body =
+        agent::container(&prepared.agent_image, Launch::holder(&prepared.run.token), service.holder.clone());
+    // Docker starts a container in a new namespace each time. Here the closed connections of its last
+    // life would keep it from listening on its port again.
+    let sysctls = body.host_config.get_or_insert_default().sysctls.get_or_insert_default();
+    sysctls.entry("net.ipv4.tcp_max_tw_buckets".to_owned()).or_insert_with(|| "0".to_owned());
+
+    let mut joined = agent::Networks::new();
+    if let Attachment::Own(own) = &service.attachment {
+        let (project, name) = (&prepared.run.project.model.name, &service.name);
+        let replica = instance.split_once('#').map_or("1", |(_, replica)| replica);
+        let usual_names = ["-", "_"].map(|joint| [project, name, replica].join(joint));
+        for (network, aliases) in own {
+            joined.push((networks[network].clone(), aliases.iter().chain(&usual_names).cloned().collect()));
+        }
+    }
+    let (id, settings) = agent::start(scope, &format!("holder{predecessors}-{instance}"), body, joined)
+        .await
+        .map_err(|error| failed(format!("make the network of {instance}"), &error))?;
+    let endpoints = settings.networks.unwrap_or_default().into_values();
+    let mut addresses: Vec<IpAddr> =
+        endpoints.filter_map(|endpoint| endpoint.ip_address?.parse().ok()).collect();
+    addresses.sort();
+    if addresses.is_empty() {
+        let cause = format!("its holder stopped.{}", agent::last_words(scope, &id).await);
+        return Err(RuntimeError::failed(format!("make the network of {instance}"), cause));
+    }
+    Ok(Holder { id, service: service.name.clone(), addresses, predecessors })
+}
+
+/// Tells every holder about all the others.
+pub(super) async fn introduce(
+    prepared: &Prepared,
+    gateway: &Gateway,
+    holders: &Holders,
+) -> Result<(), RuntimeError> {
+    let instances = holders.iter().map(|(name, holder)| ordeal_agent::Instance {
+        name: name.clone(),
+        service: holder.service.clone(),
+        addresses: holder.addresses.clone(),
+    });
+    match gateway.set_instances(instances.collect()).await {
+        Ok(notes) => {
+            lock(&prepared.run.notes).extend(notes);
+            Ok(())
+        }
+        Err(error) => {
+            let said =
+                join_all(holders.values().map(|holder| agent::last_words(&prepared.run.scope, &holder.id)));
+            let said = said.await.into_iter().find(|words| !words.is_empty()).unwrap_or_default();
+            Err(RuntimeError::failed("connect the services", format!("{error}{said}")))
+        }
+    }
+}
+
+/// The holder whose namespace an instance runs in.
+pub(super) fn of<'a>(holders: &'a Holders, service: &ServiceSpec, instance: &str) -> Option<&'a Holder> {
+    match &service.attachment {
+        Attachment::Shared(owner) => holders.values().find(|holder| holder.service == *owner),
+        _ => holders.get(instance),
+    }
+}

@@ -1,0 +1,285 @@
+//! Builds and pulls the project's images without moving any tag of the user's.
+
+use std::collections::{BTreeSet, HashMap};
+use std::path::Path;
+use std::process::Stdio;
+
+use bollard::models::{HealthConfig, ImageInspect};
+use futures_util::future::try_join_all;
+use serde_json::{Value, json};
+use tokio::io::{AsyncRead, AsyncReadExt};
+
+use super::clean::built_image;
+use super::engine::{self, failed};
+use super::logs::{LineSplitter, Tail};
+use super::model::{Model, ServiceSpec};
+use super::runtime::Run;
+use super::tool::project_directory;
+use crate::RuntimeError;
+
+/// What an image contributes to its containers.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Image {
+    /// Containers are made from the id, so that a tag that moves during the run changes nothing.
+    pub(super) id: String,
+    pub(super) environment: Vec<String>,
+    pub(super) volumes: BTreeSet<String>,
+    pub(super) ports: BTreeSet<u16>,
+    pub(super) health: HealthConfig,
+    pub(super) shell: Option<Vec<String>>,
+    pub(super) working_dir: String,
+}
+
+impl From<ImageInspect> for Image {
+    fn from(image: ImageInspect) -> Self {
+        let config = image.config.unwrap_or_default();
+        let ports = config.exposed_ports.into_iter().flatten();
+        Self {
+            id: image.id.unwrap_or_default(),
+            environment: config.env.unwrap_or_default(),
+            volumes: config
+                .volumes
+                .iter()
+                .flatten()
+                .map(|path| format!("/{}", path.trim_matches('/')))
+                .collect(),
+            ports: ports.filter_map(|port| port.trim_end_matches("/tcp").parse().ok()).collect(),
+            health: config.healthcheck.unwrap_or_default(),
+            shell: config.shell,
+            working_dir: config.working_dir.unwrap_or_default(),
+        }
+    }
+}
+
+/// Returns the image of each service.
+pub(super) async fn provide(run: &Run) -> Result<HashMap<String, Image>, RuntimeError> {
+    let model = &run.project.model;
+    let tags = build_all(run).await?;
+    let images = model.services.iter().map(async |service| {
+        let built =
+            tags.get(&service.name).or_else(|| tags.get(&builder_of(model, service.image.as_ref()?)?.name));
+        let name = built.or(service.image.as_ref()).map_or("", String::as_str);
+        let mut image = inspect(run, name).await?;
+        if image.is_none() && built.is_none() && service.may_pull {
+            let services = json!({ "pull": { "image": name, "platform": service.platform } });
+            compose(run, service, "pull", json!({ "services": services })).await?;
+            image = inspect(run, name).await?;
+        }
+        let missing = || {
+            RuntimeError::Invalid(format!(
+                "the image {name} of service {} is missing; pull it first",
+                service.name
+            ))
+        };
+        Ok((service.name.clone(), image.ok_or_else(missing)?))
+    });
+    try_join_all(images).await.map(HashMap::from_iter)
+}
+
+pub(super) async fn inspect(run: &Run, image: &str) -> Result<Option<Image>, RuntimeError> {
+    match run.scope.docker.inspect_image(image).await {
+        Ok(found) => Ok(Some(found.into())),
+        Err(error) if engine::status(&error) == Some(404) => Ok(None),
+        Err(error) => Err(failed(format!("look for the image {image}"), &error)),
+    }
+}
+
+/// The service whose build Compose would tag with this name.
+fn builder_of<'a>(model: &'a Model, image: &str) -> Option<&'a ServiceSpec> {
+    let plain = |image: &str| image.trim_end_matches(":latest").to_owned();
+    model.services.iter().filter(|service| service.build.is_some()).find(|service| match &service.image {
+        Some(named) => plain(named) == plain(image),
+        None => {
+            ["-", "_"].iter().any(|joint| format!("{}{joint}{}", model.name, service.name) == plain(image))
+        }
+    })
+}
+
+/// Builds each distinct image once, after those it starts from. Returns the private tag of each service.
+async fn build_all(run: &Run) -> Result<HashMap<String, String>, RuntimeError> {
+    let model = &run.project.model;
+    let mut waiting: Vec<_> = model.services.iter().filter(|service| service.build.is_some()).collect();
+    let mut tags: HashMap<String, String> = HashMap::new();
+    while !waiting.is_empty() {
+        let pending: Vec<_> = waiting.iter().map(|service| service.name.clone()).collect();
+        let mut builds: Vec<(Build, &ServiceSpec, String)> = Vec::new();
+        let mut tagged = HashMap::new();
+        waiting.retain(|service| {
+            let build = Build::of(service, model, &tags);
+            if build.bases.iter().any(|base| pending.contains(base)) {
+                return true;
+            }
+            let position = builds.iter().position(|(same, ..)| *same == build).unwrap_or_else(|| {
+                builds.push((build, service, built_image(&run.id, tags.len() + builds.len() + 1)));
+                builds.len() - 1
+            });
+            tagged.insert(service.name.clone(), builds[position].2.clone());
+            false
+        });
+        if builds.is_empty() {
+            let services = pending.join(" and ");
+            return Err(RuntimeError::Invalid(format!("the images of {services} are built from each other")));
+        }
+        try_join_all(builds.into_iter().map(|(build, service, tag)| build.run(run, service, tag))).await?;
+        tags.extend(tagged);
+    }
+    Ok(tags)
+}
+
+/// A `build` section that refers to the private images of other services instead of the user's.
+#[derive(PartialEq)]
+struct Build {
+    section: Value,
+    platform: Option<String>,
+    /// The Dockerfile, if it had to be changed.
+    dockerfile: Option<String>,
+    /// The services whose images it uses.
+    bases: BTreeSet<String>,
+}
+
+impl Build {
+    fn of(service: &ServiceSpec, model: &Model, tags: &HashMap<String, String>) -> Self {
+        let mut section = service.build.clone().unwrap_or_default();
+        if !section.is_object() {
+            section = json!({ "context": section });
+        }
+        if let Some(section) = section.as_object_mut() {
+            section.retain(|key, _| !["tags", "cache_to", "platforms"].contains(&key.as_str()));
+        }
+        let mut bases = BTreeSet::new();
+        let mut private = |base: &str| {
+            bases.insert(base.to_owned());
+            tags.get(base).cloned().unwrap_or_default()
+        };
+        let contexts = section.get_mut("additional_contexts").and_then(Value::as_object_mut);
+        for context in contexts.into_iter().flat_map(|contexts| contexts.values_mut()) {
+            if let Some(base) = context.as_str().and_then(|context| context.strip_prefix("service:")) {
+                *context = format!("docker-image://{}", private(base)).into();
+            }
+        }
+        let path = |key: &str, default| section[key].as_str().unwrap_or(default).replace("$$", "$");
+        let original =
+            std::fs::read_to_string(Path::new(&path("context", ".")).join(path("dockerfile", "Dockerfile")));
+        let dockerfile = original.ok().and_then(|original| {
+            with_other_images(&original, |image| {
+                builder_of(model, image)
+                    .filter(|base| base.name != service.name)
+                    .map(|base| private(&base.name))
+            })
+        });
+        Self { section, platform: service.platform.clone(), dockerfile, bases }
+    }
+
+    async fn run(mut self, run: &Run, service: &ServiceSpec, tag: String) -> Result<(), RuntimeError> {
+        let dockerfile = self.dockerfile.as_deref().map(temporary_file).transpose()?;
+        if let Some(file) = &dockerfile {
+            self.section["dockerfile"] = file.to_string_lossy().replace('$', "$$").into();
+        }
+        let secrets = self.section.get("secrets").map(|_| &run.project.model.build_secrets);
+        let services = json!({ "build": { "image": tag, "build": self.section, "platform": self.platform } });
+        compose(run, service, "build", json!({ "services": services, "secrets": secrets })).await
+    }
+}
+
+/// Replaces the images named by `FROM` and `--from`. `None` if there is nothing to replace.
+fn with_other_images(dockerfile: &str, mut other: impl FnMut(&str) -> Option<String>) -> Option<String> {
+    let mut stages = Vec::new();
+    let mut changed = String::new();
+    for line in dockerfile.split_inclusive('\n') {
+        let words: Vec<_> = line.split_whitespace().collect();
+        let is = |word: Option<&&str>, keyword| word.is_some_and(|word| word.eq_ignore_ascii_case(keyword));
+        let image = if is(words.first(), "FROM") {
+            words.iter().skip(1).find(|word| !word.starts_with("--")).copied()
+        } else {
+            words.iter().find_map(|word| word.strip_prefix("--from="))
+        };
+        match image.filter(|image| !stages.contains(image)).and_then(|image| Some((image, other(image)?))) {
+            Some((image, private)) => {
+                let replaced = |word: &&str| match word.strip_prefix("--from=").unwrap_or(word) == image {
+                    true => format!("{}{private}", &word[..word.len() - image.len()]),
+                    false => (*word).to_owned(),
+                };
+                let first = words.iter().position(|word| replaced(word) != *word).unwrap_or_default();
+                let rest = words[first + 1..].join(" ");
+                changed += &format!("{} {} {rest}\n", words[..first].join(" "), replaced(&words[first]));
+            }
+            None => changed += line,
+        }
+        if is(words.first(), "FROM") && is(words.iter().nth_back(1), "AS") {
+            stages.extend(words.last().copied());
+        }
+    }
+    (changed != dockerfile).then_some(changed)
+}
+
+fn temporary_file(content: &str) -> Result<tempfile::TempPath, RuntimeError> {
+    let written = tempfile::NamedTempFile::with_prefix("ordeal-").and_then(|file| {
+        std::fs::write(&file, content)?;
+        Ok(file.into_temp_path())
+    });
+    written.map_err(|cause| RuntimeError::failed("write a temporary file", cause))
+}
+
+/// Has Compose build or pull the one service in `document`. It knows the user's builders and logins.
+async fn compose(run: &Run, service: &ServiceSpec, verb: &str, document: Value) -> Result<(), RuntimeError> {
+    let file = temporary_file(&without_nulls(document).to_string())?;
+    let directory = project_directory(&run.project.options);
+    let mut command = run.project.compose.command();
+    command.current_dir(&directory).arg("--project-directory").arg(&directory).arg("--file").arg(&file);
+    // One name for all runs, since it becomes a label of the image and so a part of the cache key.
+    command.args(["--project-name=ordeal-build", verb]).args((verb == "build").then_some("--force-rm"));
+    // Compose 1 ignores the current context.
+    if run.project.compose.is_legacy() {
+        command.env("DOCKER_HOST", &run.engine_host);
+    }
+    let unavailable = |cause| RuntimeError::Unavailable(format!("could not run Compose: {cause}"));
+    let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().map_err(unavailable)?;
+    let (stdout, stderr) = (child.stdout.take(), child.stderr.take());
+    let (stdout, stderr, status) = tokio::join!(tail(stdout), tail(stderr), child.wait());
+    if status.map_err(unavailable)?.success() {
+        return Ok(());
+    }
+    let problem = match &service.image {
+        Some(image) if verb == "pull" => format!("needs the image {image}, which could not be pulled"),
+        _ => "could not be built".to_owned(),
+    };
+    Err(RuntimeError::Service { service: service.name.clone(), problem, logs: [stdout, stderr].concat() })
+}
+
+fn without_nulls(value: Value) -> Value {
+    let Value::Object(entries) = value else { return value };
+    entries
+        .into_iter()
+        .filter(|(_, value)| !value.is_null())
+        .map(|(key, value)| (key, without_nulls(value)))
+        .collect()
+}
+
+async fn tail(output: Option<impl AsyncRead + Unpin>) -> Vec<String> {
+    let Some(mut output) = output else { return Vec::new() };
+    let (mut lines, mut tail) = (LineSplitter::default(), Tail::default());
+    let mut chunk = vec![0; 8192];
+    while let Ok(length @ 1..) = output.read(&mut chunk).await {
+        lines.feed(&chunk[..length], |line| tail.push(&line.text));
+    }
+    lines.finish(|line| tail.push(&line.text));
+    tail.lines()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::with_other_images;
+
+    #[test]
+    fn only_images_of_the_project_are_replaced() {
+        let private = |image: &str| (image == "base").then(|| "private:1".to_owned());
+        let dockerfile =
+            "from --platform=x base AS base\nRUN echo  base\nCOPY --from=base /a /b\nFROM base\n";
+        let expected =
+            "from --platform=x private:1 AS base\nRUN echo  base\nCOPY --from=base /a /b\nFROM base\n";
+        assert_eq!(with_other_images(dockerfile, private).unwrap(), expected);
+        let copied = with_other_images("FROM other\nCOPY --from=base base /b\n", private);
+        assert_eq!(copied.unwrap(), "FROM other\nCOPY --from=private:1 base /b\n");
+        assert_eq!(with_other_images("FROM other\n", private), None);
+    }
+}

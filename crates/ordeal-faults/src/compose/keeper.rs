@@ -1,0 +1,79 @@
+//! The container that tells every other process that this run is alive.
+//!
+//! It runs until its standard input closes, which the kernel sees to when Ordeal's process ends. Unlike
+//! a process id or a lock file, that means the same to all who share the engine.
+
+use std::pin::Pin;
+use std::sync::Mutex;
+
+use bollard::models::{ContainerCreateBody, HostConfig};
+use bollard::query_parameters::AttachContainerOptions;
+use ordeal_agent::Launch;
+use ordeal_agent::launch::VOLUMES;
+use tokio::io::AsyncWrite;
+
+use super::agent;
+use super::clean::KEEPER;
+use super::engine::failed;
+use super::layout::seed_volume;
+use super::model::Seed;
+use super::runtime::Run;
+use super::volumes::{self, Archive};
+use crate::RuntimeError;
+
+pub(super) struct Keeper {
+    id: String,
+    /// The mutex only makes the connection shareable between threads.
+    _stdin: Mutex<Pin<Box<dyn AsyncWrite + Send>>>,
+}
+
+impl Keeper {
+    pub(super) async fn start(run: &Run, agent_image: &str) -> Result<Self, RuntimeError> {
+        let mounts = existing_seeds(run).map(|(directory, seed)| {
+            let target = if seed.is_file { format!("{directory}/{}", Seed::FILE) } else { directory };
+            volumes::bind(&seed.path.to_string_lossy(), &target, true)
+        });
+        let host = HostConfig {
+            auto_remove: Some(true),
+            network_mode: Some("none".to_owned()),
+            mounts: Some(mounts.collect()),
+            ..Default::default()
+        };
+        let body = ContainerCreateBody {
+            attach_stdin: Some(true),
+            open_stdin: Some(true),
+            stdin_once: Some(true),
+            network_disabled: Some(true),
+            host_config: Some(host),
+            ..Default::default()
+        };
+        let started = async {
+            let id = run
+                .scope
+                .create_container(KEEPER, agent::container(agent_image, Launch::keeper(), body))
+                .await?;
+            let options =
+                AttachContainerOptions { stdin: true, stdout: true, stream: true, ..Default::default() };
+            let stdin = run.scope.docker.attach_container(&id, Some(options)).await?.input;
+            run.scope.start_container(&id).await?;
+            Ok(Self { id, _stdin: Mutex::new(stdin) })
+        };
+        started.await.map_err(|error| failed("start Ordeal's agent", &error))
+    }
+
+    /// Reads the host paths that get private copies, once, so that every copy starts alike. The engine
+    /// does the reading, because files that a container wrote are often closed to the user.
+    pub(super) async fn read_seeds(&self, run: &Run) -> Result<Vec<Archive>, RuntimeError> {
+        let mut archives = Vec::new();
+        for (directory, seed) in existing_seeds(run) {
+            archives.push(Archive::download(&run.scope.docker, &self.id, &directory, &seed.path).await?);
+        }
+        Ok(archives)
+    }
+}
+
+/// Each with the directory that its volume has in a gateway.
+fn existing_seeds(run: &Run) -> impl Iterator<Item = (String, &Seed)> {
+    let seeds = run.project.model.seeds.iter().enumerate().filter(|(_, seed)| seed.exists);
+    seeds.map(|(index, seed)| (format!("{VOLUMES}/{}", seed_volume(index)), seed))
+}

@@ -1,0 +1,182 @@
+//! What services print, kept within bounds.
+
+use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::sync::Mutex;
+use std::time::SystemTime;
+
+use bollard::container::LogOutput;
+use futures_util::{Stream, StreamExt};
+use ordeal_core::{LogLine, Unreadable};
+
+use super::lock;
+
+const MAX_LINE_BYTES: usize = 1 << 20;
+/// The most that waits to be observed, in lines and in bytes.
+const MAX_WAITING: (usize, usize) = (100_000, 32 << 20);
+const TAIL_LINES: usize = 20;
+const TAIL_LINE_CHARS: usize = 500;
+
+/// The output of all services between two resets.
+#[derive(Default)]
+pub(super) struct Logs(Mutex<Kept>);
+
+#[derive(Default)]
+struct Kept {
+    waiting: Vec<LogLine>,
+    bytes: usize,
+    /// Lines that were dropped or cut short, by service.
+    lost: BTreeMap<String, u64>,
+    tails: HashMap<String, Tail>,
+}
+
+impl Logs {
+    /// Reads a container's output until it ends.
+    pub(super) async fn follow<E>(
+        &self,
+        service: &str,
+        mut output: impl Stream<Item = Result<LogOutput, E>> + Unpin,
+    ) {
+        let mut streams = [("stdout", LineSplitter::default()), ("stderr", LineSplitter::default())];
+        while let Some(chunk) = output.next().await {
+            let mut kept = lock(&self.0);
+            let Ok(chunk) = chunk else {
+                kept.lose(service);
+                break;
+            };
+            let (stream, lines) = &mut streams[usize::from(matches!(chunk, LogOutput::StdErr { .. }))];
+            lines.feed(chunk.as_ref(), |line| kept.push(service, stream, line));
+        }
+        for (stream, lines) in streams {
+            lines.finish(|line| lock(&self.0).push(service, stream, line));
+        }
+    }
+
+    /// Takes the lines that came since the last time, and says which were lost.
+    pub(super) fn take(&self) -> (Vec<LogLine>, Vec<Unreadable>) {
+        let mut kept = lock(&self.0);
+        kept.bytes = 0;
+        let lost = std::mem::take(&mut kept.lost).into_iter().map(|(service, count)| Unreadable {
+            table: "logs".to_owned(),
+            reason: format!(
+                "{count} lines of {service} were dropped or cut; Ordeal keeps lines of up to {} MiB, \
+                 and {} lines or {} MiB between two looks",
+                MAX_LINE_BYTES >> 20,
+                MAX_WAITING.0,
+                MAX_WAITING.1 >> 20
+            ),
+            misconfigured: false,
+        });
+        (std::mem::take(&mut kept.waiting), lost.collect())
+    }
+
+    pub(super) fn last(&self, service: &str) -> Vec<String> {
+        lock(&self.0).tails.get(service).map(Tail::lines).unwrap_or_default()
+    }
+}
+
+impl Kept {
+    fn push(&mut self, service: &str, stream: &str, line: Line) {
+        self.tails.entry(service.to_owned()).or_default().push(&line.text);
+        let fits = self.waiting.len() < MAX_WAITING.0 && self.bytes + line.text.len() <= MAX_WAITING.1;
+        if line.cut || !fits {
+            self.lose(service);
+        }
+        if fits {
+            self.bytes += line.text.len();
+            let (service, stream) = (service.to_owned(), stream.to_owned());
+            self.waiting.push(LogLine { service, stream, at: SystemTime::now().into(), line: line.text });
+        }
+    }
+
+    fn lose(&mut self, service: &str) {
+        *self.lost.entry(service.to_owned()).or_default() += 1;
+    }
+}
+
+/// The last few lines of something, for an error message.
+#[derive(Default)]
+pub(super) struct Tail(VecDeque<String>);
+
+impl Tail {
+    pub(super) fn push(&mut self, line: &str) {
+        if self.0.len() == TAIL_LINES {
+            self.0.pop_front();
+        }
+        let end = line.char_indices().nth(TAIL_LINE_CHARS).map_or(line.len(), |(end, _)| end);
+        self.0.push_back(line[..end].to_owned());
+    }
+
+    pub(super) fn lines(&self) -> Vec<String> {
+        self.0.iter().cloned().collect()
+    }
+}
+
+pub(super) struct Line {
+    pub(super) text: String,
+    cut: bool,
+}
+
+/// Finds the lines in bytes that arrive in any pieces.
+#[derive(Default)]
+pub(super) struct LineSplitter {
+    unfinished: Vec<u8>,
+    cut: bool,
+}
+
+impl LineSplitter {
+    pub(super) fn feed(&mut self, bytes: &[u8], mut found: impl FnMut(Line)) {
+        for piece in bytes.split_inclusive(|byte| *byte == b'\n') {
+            let content = piece.strip_suffix(b"\n").unwrap_or(piece);
+            let room = MAX_LINE_BYTES - self.unfinished.len();
+            self.cut |= content.len() > room;
+            self.unfinished.extend_from_slice(&content[..content.len().min(room)]);
+            if content.len() < piece.len() {
+                found(self.take());
+            }
+        }
+    }
+
+    pub(super) fn finish(mut self, found: impl FnOnce(Line)) {
+        if !self.unfinished.is_empty() {
+            found(self.take());
+        }
+    }
+
+    fn take(&mut self) -> Line {
+        let content = self.unfinished.strip_suffix(b"\r").unwrap_or(&self.unfinished);
+        let line =
+            Line { text: String::from_utf8_lossy(content).into_owned(), cut: std::mem::take(&mut self.cut) };
+        self.unfinished.clear();
+        line
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    async fn logs_of(chunks: Vec<Vec<u8>>) -> Logs {
+        let chunks = chunks.into_iter().map(|bytes| Ok::<_, ()>(LogOutput::StdOut { message: bytes.into() }));
+        let logs = Logs::default();
+        logs.follow("app", futures_util::stream::iter(chunks)).await;
+        logs
+    }
+
+    #[tokio::test]
+    async fn lines_are_the_same_however_the_bytes_are_split() {
+        let bytes = b"one\r\n\ntw\xc3\xb6\nbad \xff\nunfinished";
+        for size in 1..=bytes.len() {
+            let (lines, lost) = logs_of(bytes.chunks(size).map(<[u8]>::to_vec).collect()).await.take();
+            let lines: Vec<_> = lines.iter().map(|line| line.line.as_str()).collect();
+            assert_eq!(lines, ["one", "", "twö", "bad \u{fffd}", "unfinished"]);
+            assert_eq!(lost, []);
+        }
+    }
+
+    #[tokio::test]
+    async fn an_endless_line_is_cut_and_reported() {
+        let (lines, lost) = logs_of(vec![vec![b'x'; MAX_LINE_BYTES], b"x\nnext\n".to_vec()]).await.take();
+        assert_eq!(lines.iter().map(|line| line.line.len()).collect::<Vec<_>>(), [MAX_LINE_BYTES, 4]);
+        assert!(lost[0].reason.starts_with("1 lines of app"), "{lost:?}");
+    }
+}

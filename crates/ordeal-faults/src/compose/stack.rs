@@ -1,0 +1,260 @@
+//! One private copy of the project.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+
+use async_trait::async_trait;
+use futures_util::future::try_join_all;
+use ordeal_agent::Gateway;
+use ordeal_agent::launch::VOLUMES;
+use ordeal_core::{Fault, Unreadable};
+
+use super::agent::{self, trouble};
+use super::engine::failed;
+use super::generation::Generation;
+use super::holders::{self, Holders};
+use super::instance::Instance;
+use super::model::{Attachment, DEFAULT_NETWORK};
+use super::runtime::Prepared;
+use super::scope::{Scope, remove_container};
+use super::volumes::{self, Volumes};
+use super::{exec, faults, files, health, lock, startup, to_the_end};
+use crate::{
+    ActiveFault, App, CommandOutput, ConnectError, Injection, Observations, RuntimeError, Stream, Unready,
+};
+
+pub(super) struct Stack {
+    ground: Arc<Ground>,
+    generation: Mutex<Arc<Generation>>,
+    /// Earlier generations that no reset has finished with. A reset holds the lock throughout.
+    dirty: Arc<tokio::sync::Mutex<Vec<Arc<Generation>>>>,
+}
+
+/// What outlasts a reset.
+pub(super) struct Ground {
+    prepared: Arc<Prepared>,
+    scope: Scope,
+    /// The engine's name for each network of the project.
+    networks: BTreeMap<String, String>,
+    volumes: Volumes,
+    pub(super) gateway: Gateway,
+    holders: tokio::sync::Mutex<Holders>,
+    /// What was taken from the holders and not yet handed on.
+    unobserved: tokio::sync::Mutex<Observations>,
+}
+
+impl Stack {
+    pub(super) async fn start(prepared: Arc<Prepared>, scope: Scope) -> Result<Self, RuntimeError> {
+        let (networks, volumes) =
+            tokio::try_join!(create_networks(&prepared, &scope), Volumes::create(&scope, &prepared.layout))?;
+        let gateway = async {
+            let (id, gateway) =
+                agent::start_gateway(&prepared, &scope, &networks, volumes.gateway_mounts()).await?;
+            to_the_end(volumes::fill(prepared.clone(), id)).await?;
+            Ok(gateway)
+        };
+        let (gateway, holders) = tokio::try_join!(gateway, holders::start_all(&prepared, &scope, &networks))?;
+
+        let generation = Arc::new(Generation::new(1, &prepared, &scope));
+        tokio::try_join!(
+            holders::introduce(&prepared, &gateway, &holders),
+            generation.create(&volumes, &holders)
+        )?;
+        // The volumes now hold the images' files and the user's, and no service has run.
+        if !volumes.is_empty() {
+            gateway.snapshot(VOLUMES).await.map_err(trouble)?;
+        }
+        startup::run(&generation, &gateway, &holders).await?;
+
+        let (holders, unobserved) = (holders.into(), Default::default());
+        let ground = Ground { prepared, scope, networks, volumes, gateway, holders, unobserved };
+        Ok(Self { ground: Arc::new(ground), generation: generation.into(), dirty: Arc::default() })
+    }
+
+    fn generation(&self) -> Arc<Generation> {
+        lock(&self.generation).clone()
+    }
+}
+
+async fn create_networks(
+    prepared: &Prepared,
+    scope: &Scope,
+) -> Result<BTreeMap<String, String>, RuntimeError> {
+    let mut wanted = prepared.run.project.model.networks.clone();
+    // The gateway's port can be published only through a network that is not internal.
+    if wanted.values().all(|internal| *internal) {
+        wanted.insert(format!("{DEFAULT_NETWORK}.gateway"), false);
+    }
+    let names =
+        try_join_all(wanted.iter().map(|(network, internal)| scope.create_network(network, *internal)))
+            .await?;
+    Ok(wanted.into_keys().zip(names).collect())
+}
+
+impl Ground {
+    /// Moves what the holders have seen to `unobserved`. Dropped half way, it would lose calls.
+    async fn collect(self: Arc<Self>) -> Result<(), RuntimeError> {
+        let mut unobserved = self.unobserved.lock().await;
+        let seen = self.gateway.observe().await.map_err(trouble)?;
+        unobserved.calls.extend(seen.calls.into_iter().map(agent::call));
+        (unobserved.held, unobserved.in_flight) = (seen.held, seen.in_flight);
+        if seen.dropped > 0 {
+            let reason = format!("{} calls came faster than they were collected", seen.dropped);
+            unobserved.dropped.push(Unreadable { table: "calls".to_owned(), reason, misconfigured: false });
+        }
+        Ok(())
+    }
+
+    /// Gives a stopped instance a new holder, and so a new address, and a new container that is not yet
+    /// started. Returns the proof. Dropped half way, it would leave the copy without a holder.
+    pub(super) async fn replace(
+        self: Arc<Self>,
+        generation: Arc<Generation>,
+        instance: Arc<Instance>,
+    ) -> Result<String, RuntimeError> {
+        let Self { prepared, scope, networks, gateway, .. } = &*self;
+        let name = &instance.name;
+        let action = || format!("replace {name}");
+        let mut holders = self.holders.lock().await;
+        let old = holders.get(name).cloned().filter(|_| !generation.retired.is_cancelled());
+        let old = old.ok_or_else(|| RuntimeError::failed(action(), "it is gone"))?;
+        // While the old holder lives, the new one cannot get its address.
+        let new =
+            holders::start(prepared, scope, networks, &instance.spec, name, old.predecessors + 1).await?;
+        self.clone().collect().await?;
+        holders.remove(name);
+        holders::introduce(prepared, gateway, &holders).await?;
+        let container = instance.state().id;
+        tokio::try_join!(
+            remove_container(&scope.docker, &container),
+            remove_container(&scope.docker, &old.id)
+        )
+        .map_err(|error| failed(action(), &error))?;
+        let proof = format!("moved from {} to {}", old.addresses[0], new.addresses[0]);
+        holders.insert(name.clone(), new);
+        holders::introduce(prepared, gateway, &holders).await?;
+        generation.create_one(&instance, &self.volumes, &holders, false).await?;
+        Ok(proof)
+    }
+
+    /// Kills earlier generations and leaves nothing of them in the holders and volumes.
+    async fn wipe(&self, old: &[Arc<Generation>]) -> Result<(), RuntimeError> {
+        try_join_all(old.iter().map(|old| old.retire())).await?;
+        let forget = async {
+            let mut unobserved = self.unobserved.lock().await;
+            *unobserved = Observations::default();
+            self.gateway.forget().await
+        };
+        let restore =
+            async { if self.volumes.is_empty() { Ok(()) } else { self.gateway.restore(VOLUMES).await } };
+        tokio::try_join!(forget, restore).map(drop).map_err(trouble)
+    }
+}
+
+#[async_trait]
+impl App for Stack {
+    fn finished(&self) -> Vec<String> {
+        let generation = self.generation();
+        let finished = generation.instances.iter().filter(|instance| generation.is_finished(instance));
+        finished.map(|instance| instance.name.clone()).collect()
+    }
+
+    fn cannot_inject(&self, fault: &Fault) -> Option<String> {
+        faults::Aimed::at(&self.generation(), fault).err()
+    }
+
+    async fn inject(
+        &self,
+        fault: &Fault,
+        settings: &Injection,
+    ) -> Result<Box<dyn ActiveFault>, RuntimeError> {
+        faults::inject(self.ground.clone(), self.generation(), fault, settings).await
+    }
+
+    async fn unready(&self) -> Result<Vec<Unready>, RuntimeError> {
+        let generation = self.generation();
+        let problems =
+            try_join_all(generation.instances.iter().map(|instance| health::problem(instance))).await?;
+        let unfinished =
+            generation.instances.iter().zip(problems).filter(|(one, _)| !generation.is_finished(one));
+        let unready = unfinished
+            .filter_map(|(one, problem)| Some(Unready { service: one.name.clone(), problem: problem? }));
+        Ok(unready.collect())
+    }
+
+    async fn last_logs(&self, service: &str) -> Vec<String> {
+        let generation = self.generation();
+        generation
+            .any_of(service)
+            .map(|instance| generation.logs.last(&instance.spec.name))
+            .unwrap_or_default()
+    }
+
+    async fn connect(&self, host: &str, port: u16) -> Result<Box<dyn Stream>, ConnectError> {
+        let service = self.ground.prepared.run.project.model.service(host);
+        if service.is_some_and(|service| service.attachment == Attachment::Isolated) {
+            return Err(ConnectError::Unreachable(format!("{host} has network_mode: none")));
+        }
+        match self.ground.gateway.connect(host, port).await {
+            Ok(tunnel) => Ok(Box::new(tunnel)),
+            Err(error) if error.is_unreachable() => Err(ConnectError::Unreachable(error.to_string())),
+            Err(error) => Err(trouble(error).into()),
+        }
+    }
+
+    async fn exec(&self, service: &str, command: &[String]) -> Result<CommandOutput, ConnectError> {
+        exec::run(self.generation().any_of(service)?, command).await
+    }
+
+    async fn read_files(
+        &self,
+        service: &str,
+        paths: &[String],
+    ) -> Result<Vec<Option<Vec<u8>>>, ConnectError> {
+        let generation = self.generation();
+        let instance = generation.any_of(service)?.clone();
+        files::read(self.ground.gateway.clone(), generation, instance, paths).await
+    }
+
+    async fn observe(&self) -> Result<Observations, RuntimeError> {
+        to_the_end(self.ground.clone().collect()).await?;
+        let mut observations = std::mem::take(&mut *self.ground.unobserved.lock().await);
+        let (logs, lost) = self.generation().logs.take();
+        observations.logs = logs;
+        observations.dropped.extend(lost);
+        Ok(observations)
+    }
+
+    async fn accept_telemetry(&self) -> Option<Box<dyn Stream>> {
+        if !self.ground.prepared.run.project.options.opentelemetry {
+            return None;
+        }
+        Some(Box::new(self.ground.gateway.accept_telemetry().await.ok()?))
+    }
+
+    async fn reset(&self) -> Result<(), RuntimeError> {
+        let mut dirty = self.dirty.clone().lock_owned().await;
+        let Ground { prepared, scope, volumes, gateway, .. } = &*self.ground;
+        let old = self.generation();
+        let new = Arc::new(Generation::new(old.number + 1, prepared, scope));
+        old.retired.cancel();
+        *lock(&self.generation) = new.clone();
+        dirty.push(old);
+        let holders = self.ground.holders.lock().await.clone();
+        let ground = self.ground.clone();
+        // The lock goes along, so that the next reset waits for this wipe even if this one is dropped.
+        let wiped = to_the_end(async move { ground.wipe(&dirty).await.map(|()| dirty) });
+        let (mut dirty, ()) = tokio::try_join!(wiped, new.create(volumes, &holders))?;
+        let started = startup::run(&new, gateway, &holders).await;
+        // Not before, so as not to slow the start. What this fails to remove, `stop` does.
+        for old in dirty.drain(..) {
+            tokio::spawn(async move { old.scope.remove().await });
+        }
+        started
+    }
+
+    async fn stop(&self) -> Result<(), RuntimeError> {
+        self.generation().retired.cancel();
+        self.ground.scope.remove().await.map(drop)
+    }
+}

@@ -1,0 +1,182 @@
+//! The private volumes of one copy, and what they start with.
+
+use std::collections::HashMap;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use bollard::Docker;
+use bollard::models::{Mount, MountTmpfsOptions, MountType, MountVolumeOptions};
+use bollard::query_parameters::{DownloadFromContainerOptions, UploadToContainerOptions};
+use futures_util::StreamExt;
+use futures_util::future::try_join_all;
+use ordeal_agent::launch::{SNAPSHOTS, VOLUMES};
+use tokio::io::{AsyncSeekExt, AsyncWriteExt};
+use tokio_util::io::ReaderStream;
+
+use super::engine::failed;
+use super::layout::{Backing, Layout, Mounted, seed_volume};
+use super::runtime::Prepared;
+use super::scope::Scope;
+use crate::RuntimeError;
+
+const MAX_SEED_BYTES: u64 = 4 << 30;
+
+pub(super) struct Volumes {
+    /// The engine's name and directory for each volume of the layout.
+    made: HashMap<String, (String, String)>,
+    snapshots: Option<String>,
+}
+
+impl Volumes {
+    pub(super) async fn create(scope: &Scope, layout: &Layout) -> Result<Self, RuntimeError> {
+        let made = try_join_all(layout.volumes.iter().map(|volume| scope.create_volume(volume))).await?;
+        let snapshots = if made.is_empty() { None } else { Some(scope.create_volume("snapshots").await?.0) };
+        Ok(Self { made: layout.volumes.iter().cloned().zip(made).collect(), snapshots })
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.made.is_empty()
+    }
+
+    pub(super) fn gateway_mounts(&self) -> Vec<Mount> {
+        let volumes =
+            self.made.iter().map(|(key, (name, _))| volume(name, &format!("{VOLUMES}/{key}"), true));
+        volumes.chain(self.snapshots.iter().map(|name| volume(name, SNAPSHOTS, true))).collect()
+    }
+
+    /// With `populate`, the engine fills an empty volume from the image, as it would for Compose.
+    pub(super) fn mount(&self, mounted: &Mounted, populate: bool) -> Mount {
+        let Mounted { backing, target, read_only } = mounted;
+        match backing {
+            Backing::Volume { key, inside, no_copy } => {
+                let (name, directory) = &self.made[key];
+                if inside.as_os_str().is_empty() {
+                    Mount { read_only: Some(*read_only), ..volume(name, target, *no_copy || !populate) }
+                } else {
+                    // Engines before 26 cannot mount a part of a volume.
+                    bind(&format!("{directory}/{}", inside.display()), target, *read_only)
+                }
+            }
+            Backing::Host(path) => bind(&path.to_string_lossy(), target, *read_only),
+            Backing::Tmpfs { size, mode } => Mount {
+                typ: Some(MountType::TMPFS),
+                target: Some(target.clone()),
+                read_only: Some(*read_only),
+                tmpfs_options: Some(MountTmpfsOptions {
+                    size_bytes: *size,
+                    mode: mode.map(i64::from),
+                    options: None,
+                }),
+                ..Default::default()
+            },
+        }
+    }
+}
+
+fn volume(name: &str, target: &str, no_copy: bool) -> Mount {
+    Mount {
+        typ: Some(MountType::VOLUME),
+        source: Some(name.to_owned()),
+        target: Some(target.to_owned()),
+        volume_options: Some(MountVolumeOptions { no_copy: Some(no_copy), ..Default::default() }),
+        ..Default::default()
+    }
+}
+
+pub(super) fn bind(source: &str, target: &str, read_only: bool) -> Mount {
+    Mount {
+        typ: Some(MountType::BIND),
+        source: Some(source.to_owned()),
+        target: Some(target.to_owned()),
+        read_only: Some(read_only),
+        ..Default::default()
+    }
+}
+
+/// Puts the private copies of bind mounts into their volumes, through the gateway's container.
+/// An upload that was dropped half way would go on moving the shared position in its archive, so run
+/// this to its end.
+pub(super) async fn fill(prepared: Arc<Prepared>, gateway: String) -> Result<(), RuntimeError> {
+    let docker = &prepared.run.scope.docker;
+    let filled = async {
+        for Archive(file) in &prepared.seeds {
+            let mut file = file.lock().await;
+            file.rewind().await?;
+            let content = ReaderStream::with_capacity(file.try_clone().await?, 1 << 20);
+            docker.upload_to_container(&gateway, into(VOLUMES), bollard::body_try_stream(content)).await?;
+        }
+        let seeds = prepared.run.project.model.seeds.iter().enumerate();
+        let missing: Vec<PathBuf> = seeds
+            .flat_map(|(index, seed)| {
+                seed.missing.iter().map(move |path| Path::new(&seed_volume(index)).join(path))
+            })
+            .collect();
+        if !missing.is_empty() {
+            let content = bollard::body_full(directories(&missing)?.into());
+            docker.upload_to_container(&gateway, into(VOLUMES), content).await?;
+        }
+        Ok(())
+    };
+    filled.await.map_err(|error| failed("make the private copy of a bind mount", &error))
+}
+
+pub(super) fn into(directory: &str) -> Option<UploadToContainerOptions> {
+    Some(UploadToContainerOptions { path: directory.to_owned(), ..Default::default() })
+}
+
+fn directories(paths: &[PathBuf]) -> io::Result<Vec<u8>> {
+    let mut archive = tar::Builder::new(Vec::new());
+    for path in paths {
+        let mut header = header(0, 0o755);
+        header.set_entry_type(tar::EntryType::Directory);
+        archive.append_data(&mut header, path, io::empty())?;
+    }
+    archive.into_inner()
+}
+
+/// The header of a file that root owns.
+pub(super) fn header(size: usize, mode: u32) -> tar::Header {
+    let mut header = tar::Header::new_gnu();
+    header.set_entry_type(tar::EntryType::Regular);
+    header.set_size(size as u64);
+    header.set_mode(mode);
+    header.set_uid(0);
+    header.set_gid(0);
+    header
+}
+
+/// A tar archive in a file without a name, so that no copy of the user's data outlives the process.
+pub(super) struct Archive(tokio::sync::Mutex<tokio::fs::File>);
+
+impl Archive {
+    /// Reads `directory` of a container, where the host's `origin` is mounted.
+    pub(super) async fn download(
+        docker: &Docker,
+        container: &str,
+        directory: &str,
+        origin: &Path,
+    ) -> Result<Self, RuntimeError> {
+        let action = || format!("copy {}", origin.display());
+        let unwritable = |cause: io::Error| RuntimeError::failed(action(), cause);
+        let mut file = tokio::fs::File::from_std(tempfile::tempfile().map_err(unwritable)?);
+        let options = DownloadFromContainerOptions { path: directory.to_owned() };
+        let mut chunks = docker.download_from_container(container, Some(options));
+        let mut size = 0;
+        while let Some(chunk) = chunks.next().await {
+            let chunk = chunk.map_err(|error| failed(action(), &error))?;
+            size += chunk.len() as u64;
+            if size > MAX_SEED_BYTES {
+                return Err(RuntimeError::Invalid(format!(
+                    "{} is mounted writable, so it needs a private copy, but holds over {} GiB; \
+                     mount less of it, or mount it read-only",
+                    origin.display(),
+                    MAX_SEED_BYTES >> 30
+                )));
+            }
+            file.write_all(&chunk).await.map_err(unwritable)?;
+        }
+        file.flush().await.map_err(unwritable)?;
+        Ok(Self(file.into()))
+    }
+}

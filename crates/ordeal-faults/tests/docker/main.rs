@@ -1,0 +1,11 @@
+//! The Compose runtime on a real engine.
+#![expect(clippy::unwrap_used, reason = "helpers fail the test that calls them")]
+
+mod calls;
+mod cleanup;
+mod evidence;
+mod failures;
+mod faults;
+mod isolation;
+mod project;
+mod support;
