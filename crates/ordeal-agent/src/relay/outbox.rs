@@ -39,6 +39,12 @@ pub(super) enum Item {
     Reset,
 }
 
+impl Entry {
+    fn is_of(&self, call: CallId) -> bool {
+        matches!(self.item, Item::Bytes(_, id) if id == Some(call))
+    }
+}
+
 impl Outbox {
     pub(super) fn push(&mut self, item: Item, slowed_since: Option<Instant>) {
         self.insert(self.queue.len(), Entry { item, slowed_since });
@@ -54,32 +60,23 @@ impl Outbox {
         }
     }
 
-    /// Moves a barrier to just behind the last bytes of a call, or just ahead of position `limit`.
-    pub(super) fn let_through(&mut self, fault: FaultId, call: CallId, limit: Option<usize>) {
-        let Some(from) = self.barrier(fault) else { return };
-        let behind = self.queue.iter().skip(from + 1).take(limit.unwrap_or(usize::MAX));
-        let of_call = behind
-            .enumerate()
-            .filter(|(_, entry)| matches!(entry.item, Item::Bytes(_, id) if id == Some(call)));
-        let passing = of_call.last().map_or(0, |(last, _)| last + 1);
-        self.remove(from);
-        self.insert(from + passing, Entry { item: Item::Barrier(fault), slowed_since: None });
-    }
-
-    /// How many items wait behind a barrier.
-    pub(super) fn behind(&self, fault: FaultId) -> usize {
-        self.barrier(fault).map_or(0, |at| self.queue.len() - at - 1)
+    /// Moves a barrier to just behind the last bytes of a call.
+    pub(super) fn let_through(&mut self, fault: FaultId, call: CallId) {
+        self.unblock(fault);
+        let behind = self.queue.iter().rposition(|entry| entry.is_of(call)).map_or(0, |last| last + 1);
+        self.insert(behind, Entry { item: Item::Barrier(fault), slowed_since: None });
     }
 
     pub(super) fn discard_behind(&mut self, fault: FaultId) {
-        for _ in 0..self.behind(fault) {
+        let Some(at) = self.barrier(fault) else { return };
+        while self.queue.len() > at + 1 {
             self.remove(self.queue.len() - 1);
         }
     }
 
     /// Whether bytes of a call are still to be written.
     pub(super) fn holds(&self, call: CallId) -> bool {
-        self.queue.iter().any(|entry| matches!(entry.item, Item::Bytes(_, id) if id == Some(call)))
+        self.queue.iter().any(|entry| entry.is_of(call))
     }
 
     pub(super) fn is_blocked(&self) -> bool {

@@ -34,8 +34,7 @@ pub(super) struct Strike {
     replied: bool,
     ended: bool,
     status: Option<String>,
-    /// How many items were held ahead of the caller's cancellation.
-    cancelled_after: Option<usize>,
+    cancelled: bool,
     deadline: Option<Instant>,
 }
 
@@ -99,7 +98,7 @@ impl Strike {
             replied: false,
             ended: false,
             status: None,
-            cancelled_after: None,
+            cancelled: false,
             deadline: None,
         }
     }
@@ -125,10 +124,7 @@ impl Strike {
                 server.outbox.block(self.fault);
             }
         }
-        if self.cancellable && !self.replied && !server.has_left() {
-            // The last thing queued is the cancellation itself.
-            self.cancelled_after = Some(server.outbox.behind(self.fault).saturating_sub(1));
-        }
+        self.cancelled = self.cancellable && !self.replied && !server.has_left();
     }
 
     pub(super) fn advance(&mut self, ends: &mut [End; 2], orders: Orders, now: Instant) -> Step {
@@ -234,12 +230,12 @@ impl Strike {
                 Step::Done(partly("the callee closed the connection while the request was held"))
             }
             Phase::Holding => {
-                let gave_up = client.has_left() || self.cancelled_after.is_some();
+                let gave_up = client.has_left() || self.cancelled;
                 if orders.lifted || (gave_up && self.has_waited(HEAD_START, now)) {
                     self.phase = Phase::Delivering { gave_up };
                     // What follows the request of a caller that gave up would call it off.
                     if gave_up {
-                        server.outbox.let_through(self.fault, self.call, self.cancelled_after);
+                        server.outbox.let_through(self.fault, self.call);
                     } else {
                         server.outbox.unblock(self.fault);
                     }
@@ -259,7 +255,7 @@ impl Strike {
                     .filter(|_| answered)
                     .map(|status| format!(" and answered with {status}"));
                 let sequel = sequel.unwrap_or_default();
-                Step::Done(if self.cancelled_after.is_none() && server.outbox.holds(self.call) {
+                Step::Done(if server.outbox.holds(self.call) {
                     partly("the callee did not take the late request")
                 } else if self.shape == Shape::RequestOnly {
                     fired("the message, which has no reply, was delivered late")
