@@ -4,6 +4,8 @@
 mod edits;
 mod guards;
 mod mistakes;
+mod recipes;
 mod sql;
+mod stories;
 mod support;
 mod templates;
