@@ -136,6 +136,11 @@ impl Fault {
     }
 }
 
+/// The service that an instance belongs to: `worker` for `worker#2`.
+pub fn service_of(instance: &str) -> &str {
+    instance.split_once('#').map_or(instance, |(service, _)| service)
+}
+
 /// What a fault is aimed at.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(tag = "target", rename_all = "snake_case")]
@@ -153,6 +158,19 @@ pub enum Target {
     Call(CallTarget),
     /// The reply to the operation itself, on its way back to Ordeal.
     Client,
+}
+
+impl Target {
+    /// The services that it touches.
+    pub fn services(&self) -> Vec<&str> {
+        match self {
+            Self::Nothing | Self::Client => Vec::new(),
+            Self::Service { service } => vec![service_of(service)],
+            Self::Link(Link { caller, callee, .. }) | Self::Call(CallTarget { caller, callee, .. }) => {
+                vec![caller, callee]
+            }
+        }
+    }
 }
 
 /// The connections that one service opens to another.

@@ -14,6 +14,27 @@ use crate::{Config, Fault, Target};
 pub struct Plan {
     /// The trials, in order.
     pub trials: Vec<Trial>,
+    /// How long the invariants are watched after the last trial, for damage that comes late.
+    pub watch_ms: u32,
+}
+
+impl Plan {
+    /// The faults of every trial, each with its trial.
+    pub fn faults(&self) -> impl Iterator<Item = (&Trial, &PlannedFault)> {
+        self.trials.iter().flat_map(|trial| trial.faults.iter().map(move |fault| (trial, fault)))
+    }
+
+    /// The name of every operation that it uses.
+    pub fn operations(&self) -> BTreeSet<&str> {
+        let steps = self.trials.iter().flat_map(|trial| &trial.steps).map(|step| &step.operation);
+        steps.chain(self.trials.iter().flat_map(|trial| &trial.recovery)).map(String::as_str).collect()
+    }
+}
+
+impl From<Trial> for Plan {
+    fn from(trial: Trial) -> Self {
+        Self { trials: vec![trial], watch_ms: 0 }
+    }
 }
 
 /// A pass with its faults, then the heal, a recovery pass and the checks.

@@ -1,1 +1,22 @@
-//! Ordeal's stored formats: the event log, regressions and their manifest.
+//! Ordeal's stored formats: the event log of a run, regressions, and their manifest.
+//!
+//! `docs/formats.md` describes each. Every one carries a version.
+
+mod error;
+mod event;
+mod file;
+mod ledger;
+mod redact;
+mod regression;
+mod store;
+
+pub use error::StoreError;
+pub use event::{
+    Answer, Entry, Event, Exchange, Header, Lifecycle, Position, Purpose, Reading, Recovery, Reply, Request,
+    TableChange,
+};
+pub use file::{Trace, TraceWriter};
+pub use ledger::accumulate;
+pub use redact::Redactor;
+pub use regression::Regression;
+pub use store::{FixProof, ManifestEntry, RegressionStore, write_atomically};

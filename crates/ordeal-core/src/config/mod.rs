@@ -17,7 +17,7 @@ pub use parse::parse_duration;
 pub use problem::{ConfigError, Located, Problem, Source, closest};
 pub use table::{OutputFormat, Paging, TableSource, TableSpec};
 
-use crate::{FaultKind, Template};
+use crate::{FaultKind, RECOVERS, Signature, Template};
 
 /// The tables that always exist.
 pub const BUILT_IN_TABLES: [&str; 5] = ["history", "faults", "calls", "logs", "spans"];
@@ -135,6 +135,27 @@ impl Config {
     /// The operation with this name.
     pub fn operation(&self, name: &str) -> Option<&Operation> {
         self.operations.iter().find(|operation| *operation.name == name)
+    }
+
+    /// Every property that a trial of these operations can judge: their checks, the invariants, `recovers`.
+    pub fn properties<'a>(&self, operations: impl IntoIterator<Item = &'a str>) -> Vec<String> {
+        let checks = operations.into_iter().filter_map(|name| self.operation(name)).flat_map(Operation::properties);
+        let invariants = self.invariants.iter().map(|invariant| invariant.name.value.clone());
+        let all: indexmap::IndexSet<String> = checks.chain(invariants).chain([RECOVERS.to_owned()]).collect();
+        all.into_iter().collect()
+    }
+
+    /// The reason for which a finding is tolerated, if it is.
+    pub fn accepts(&self, signature: &Signature) -> Option<&str> {
+        let covers = |accepted: &&Acceptance| match &accepted.finding {
+            Some(id) => *id == signature.id(),
+            None => {
+                accepted.property.as_ref().is_some_and(|it| it.value == signature.property)
+                    && accepted.operation.as_ref().is_none_or(|it| it.value == signature.operation)
+                    && accepted.fault.as_ref().is_none_or(|it| it.value == signature.fault.kind)
+            }
+        };
+        self.accepted.iter().find(covers).map(|accepted| accepted.reason.as_str())
     }
 
     /// The invariant with this name.

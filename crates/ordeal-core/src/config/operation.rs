@@ -115,6 +115,18 @@ impl Check {
 }
 
 impl Operation {
+    /// The name of the property that each check stands for: `read_order.status`, `read_order.$.qty`.
+    pub fn properties(&self) -> Vec<String> {
+        let name = &self.name.value;
+        let property = |check: &Check| match check {
+            Check::Status(_) => format!("{name}.status"),
+            Check::Exit(_) => format!("{name}.exit"),
+            Check::Equals(selector, _) => format!("{name}.{selector}"),
+            Check::Contains(text) => format!("{name}.contains {text}"),
+        };
+        self.checks.iter().map(property).collect()
+    }
+
     /// The templates of what it sends.
     pub fn sent_templates(&self) -> Vec<&Template> {
         match &self.action {

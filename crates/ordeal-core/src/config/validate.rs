@@ -1,4 +1,147 @@
-//! x
-pub(super) fn references(_: &super::Config) -> Vec<super::Problem> {
-    Vec::new()
+//! Mistakes that show only when the sections are read together.
+
+use std::collections::BTreeSet;
+
+use super::{Action, BUILT_IN_TABLES, Config, Located, Operation, Problem, Scenario};
+use crate::{RECOVERS, Template};
+
+pub(super) fn references(config: &Config) -> Vec<Problem> {
+    let mut problems = names(config);
+    if config.operations.iter().all(|operation| operation.setup) {
+        problems.push(Problem::new(&(0..0), "there is no operation to try").help(
+            "add one:\n[[operation]]\nname = \"read_state\"\nrequest = \"GET http://api:8000/state\"",
+        ));
+    }
+    let mut from_setup = BTreeSet::new();
+    for operation in config.operations.iter().filter(|operation| operation.setup) {
+        problems.extend(unbound(config, operation, &from_setup, &operation.name));
+        from_setup.extend(operation.outputs());
+    }
+    for scenario in &config.scenarios {
+        problems.extend(steps(config, scenario, from_setup.clone()));
+    }
+    for table in &config.tables {
+        let used = table.templates().into_iter().flat_map(Template::variables);
+        problems.extend(used.filter(|name| !from_setup.contains(name)).map(|name| {
+            Problem::new(&table.name.span, format!("this table uses `{{{name}}}`, which no setup operation binds"))
+                .help("a table can use `${ENV}` and the values of setup operations; write `{{` for a literal brace")
+        }));
+    }
+    for url in &config.app.ready {
+        problems.extend(url.variables().map(|name| {
+            Problem::new(&url.span, format!("`{{{name}}}` has no value before the app is ready"))
+        }));
+    }
+    problems.extend(config.http_urls().filter_map(url_shape));
+    problems.extend(acceptances(config));
+    problems
+}
+
+fn names(config: &Config) -> Vec<Problem> {
+    let operations = config.operations.iter().map(|operation| &operation.name);
+    let relations: Vec<_> = operations.chain(config.tables.iter().map(|table| &table.name)).collect();
+    let invariants: Vec<_> = config.invariants.iter().map(|invariant| &invariant.name).collect();
+    let scenarios: Vec<_> = config.scenarios.iter().map(|scenario| &scenario.name).collect();
+    let mut built_in: Vec<String> = BUILT_IN_TABLES.map(str::to_owned).into();
+    built_in.extend(config.tables.iter().map(|table| format!("{}_before", *table.name)));
+    [
+        clashes(&relations, "an operation or a table", &built_in),
+        clashes(&invariants, "an invariant", &[RECOVERS.to_owned()]),
+        clashes(&scenarios, "a scenario", &[]),
+    ]
+    .concat()
+}
+
+/// Case is ignored, as it is in SQL.
+fn clashes(names: &[&Located<String>], what: &str, reserved: &[String]) -> Vec<Problem> {
+    let mut seen = BTreeSet::new();
+    let clash = |name: &&Located<String>| {
+        let message = if reserved.iter().any(|word| word.eq_ignore_ascii_case(name)) {
+            format!("`{}` is a built-in name", name.value)
+        } else if !seen.insert(name.to_lowercase()) {
+            format!("`{}` is already the name of {what}", name.value)
+        } else {
+            return None;
+        };
+        Some(Problem::new(&name.span, message).help("choose another name"))
+    };
+    names.iter().filter_map(clash).collect()
+}
+
+fn steps<'a>(config: &'a Config, scenario: &Scenario, mut bound: BTreeSet<&'a str>) -> Vec<Problem> {
+    let mut problems = Vec::new();
+    for step in &scenario.steps {
+        match config.operation(step) {
+            None => problems.push(
+                Problem::new(&step.span, format!("there is no operation `{}`", step.value))
+                    .suggest(step, config.operations.iter().map(|operation| operation.name.as_str())),
+            ),
+            Some(operation) if operation.setup => problems.push(
+                Problem::new(&step.span, format!("`{}` is a setup operation", step.value))
+                    .help("it runs by itself on each fresh app; remove it from the scenario"),
+            ),
+            Some(operation) => {
+                problems.extend(unbound(config, operation, &bound, step));
+                bound.extend(operation.outputs());
+            }
+        }
+    }
+    problems
+}
+
+fn unbound(config: &Config, operation: &Operation, bound: &BTreeSet<&str>, step: &Located<String>) -> Vec<Problem> {
+    let problem = |name: &str| {
+        let placeholder = format!("{{{name}}}");
+        let message = format!("`{}` uses `{placeholder}`, which no earlier step binds", *operation.name);
+        if let Some(source) = config.operations.iter().find(|other| other.outputs().any(|output| output == name)) {
+            return Problem::new(&step.span, message).help(format!("`{}` binds it, so it must come first", *source.name));
+        }
+        let after_name = config.source.text.get(operation.name.span.end..).unwrap_or_default();
+        let place = after_name.find(&placeholder).map(|offset| operation.name.span.end + offset);
+        let known = bound.iter().copied().chain(operation.lets.keys().map(String::as_str)).chain(["uuid"]);
+        let problem = Problem::new(&place.map_or(step.span.clone(), |start| start..start + placeholder.len()), message);
+        match super::closest(name, known) {
+            Some(meant) => problem.help(format!("did you mean `{{{meant}}}`?")),
+            None => problem.help("bind it with `let` or `capture`, or write `{{` and `}}` for literal braces"),
+        }
+    };
+    operation.inputs().into_iter().filter(|name| !bound.contains(name)).map(problem).collect()
+}
+
+fn url_shape(url: &Located<Template>) -> Option<Problem> {
+    let text = url.source().to_ascii_lowercase();
+    let is_url = ["http://", "https://", "{", "${"].iter().any(|start| text.starts_with(start));
+    (!is_url).then(|| {
+        Problem::new(&url.span, format!("`{}` is not an HTTP URL", url.source()))
+            .help("name the service and its own port, as in http://orders:8000/health")
+    })
+}
+
+fn acceptances(config: &Config) -> Vec<Problem> {
+    let properties = config.properties(config.operations.iter().map(|operation| operation.name.as_str()));
+    let operations: Vec<String> = config.operations.iter().map(|operation| operation.name.value.clone()).collect();
+    let unknown = |name: &Option<Located<String>>, what: &str, known: &[String]| {
+        let name = name.as_ref().filter(|name| !known.contains(name))?;
+        let problem = Problem::new(&name.span, format!("there is no {what} `{}`", name.value));
+        Some(problem.suggest(name, known.iter().map(String::as_str)))
+    };
+    let each = config.accepted.iter().flat_map(|accepted| {
+        [unknown(&accepted.property, "property", &properties), unknown(&accepted.operation, "operation", &operations)]
+    });
+    each.flatten().collect()
+}
+
+impl Config {
+    /// The URLs that Ordeal itself requests: readiness, operations and HTTP tables.
+    pub fn http_urls(&self) -> impl Iterator<Item = &Located<Template>> {
+        let requests = self.operations.iter().filter_map(|operation| match &operation.action {
+            Action::Http { url, .. } => Some(url),
+            Action::Command { .. } => None,
+        });
+        let tables = self.tables.iter().filter_map(|table| match &table.source {
+            super::TableSource::Http { url, .. } => Some(url),
+            _ => None,
+        });
+        self.app.ready.iter().chain(requests).chain(tables)
+    }
 }

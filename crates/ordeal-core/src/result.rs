@@ -1,0 +1,232 @@
+//! What a run found. This is the JSON that `--json` prints; `docs/results.md` explains it.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Failure, Fault, Placement, Plan, Replay, Signature, Story, Strength, Verdict};
+
+/// The result of one command.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct RunResult {
+    /// The version of this shape.
+    pub schema: u32,
+    /// The conclusion.
+    pub verdict: Verdict,
+    /// What keeps the run from showing that the promises hold.
+    pub reasons: Vec<String>,
+    /// Failures that came back on a fresh app, accepted ones included.
+    pub findings: Vec<Finding>,
+    /// Failures that were seen once and never again.
+    pub unconfirmed: Vec<Finding>,
+    /// Every cell of operation x fault x property.
+    pub coverage: Vec<Cell>,
+    /// Which services were seen to call which.
+    pub graph: Vec<Edge>,
+    /// What became of each regression that was verified.
+    pub regressions: Vec<Verification>,
+    /// The count of a replay that was asked for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub replay: Option<Replay>,
+    /// Present when it was measured.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub strength: Option<Strength>,
+    /// Things worth knowing that change no verdict.
+    pub notes: Vec<String>,
+    /// How much was tried.
+    pub effort: Effort,
+    /// The path of the whole run's trace.
+    pub trace: Option<String>,
+}
+
+impl Default for RunResult {
+    /// A run that has shown nothing yet.
+    fn default() -> Self {
+        Self {
+            schema: Self::SCHEMA,
+            verdict: Verdict::Inconclusive,
+            reasons: Vec::new(),
+            findings: Vec::new(),
+            unconfirmed: Vec::new(),
+            coverage: Vec::new(),
+            graph: Vec::new(),
+            regressions: Vec::new(),
+            replay: None,
+            strength: None,
+            notes: Vec::new(),
+            effort: Effort::default(),
+            trace: None,
+        }
+    }
+}
+
+impl RunResult {
+    /// The value of [`RunResult::schema`].
+    pub const SCHEMA: u32 = 1;
+
+    /// Sets the verdict from the findings and reasons: a pass needs neither.
+    pub fn conclude(&mut self) {
+        self.verdict = if self.findings.iter().any(|finding| finding.accepted.is_none()) {
+            Verdict::Fail
+        } else if self.reasons.is_empty() {
+            Verdict::Pass
+        } else {
+            Verdict::Inconclusive
+        };
+    }
+}
+
+/// How much a run tried.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Effort {
+    /// The seed that fixed its order and values.
+    pub seed: u64,
+    /// Trials in the first tier of the sweep.
+    pub planned: usize,
+    /// How many of those ran.
+    pub swept: usize,
+    /// Trials of the later tier that ran.
+    pub later: usize,
+    /// Trials with a second fault in the recovery from the first.
+    pub pairs: usize,
+    /// Random trials with concurrent clients.
+    pub random: usize,
+    /// The wall time, in milliseconds.
+    pub duration_ms: u64,
+}
+
+/// One defect.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Finding {
+    /// The same in every run that finds it at the same point.
+    pub id: String,
+    /// The finding in one sentence.
+    pub headline: String,
+    /// The operation that the fault was anchored to.
+    pub operation: String,
+    /// The fault; the first, if the plan has several.
+    pub fault: Fault,
+    /// The promise that broke, and how.
+    #[serde(flatten)]
+    pub failure: Failure,
+    /// Other properties that broke in the same trial.
+    pub also_broke: Vec<String>,
+    /// How often it came back.
+    pub replay: Replay,
+    /// The smallest plan found to cause it.
+    pub plan: Plan,
+    /// The size of the plan that it was first seen with, if shrinking ran to its end.
+    pub shrunk_from: Option<PlanSize>,
+    /// What happened in the trial that broke, line by line.
+    pub sequence: Vec<String>,
+    /// What the services did about its subject.
+    pub story: Story,
+    /// Other points where the same promises broke. These were not replayed.
+    pub other_points: Vec<Point>,
+    /// The reason that the configuration gives for tolerating it.
+    pub accepted: Option<String>,
+    /// The path of its trace.
+    pub trace: Option<String>,
+    /// The path of its saved regression.
+    pub regression: Option<String>,
+}
+
+impl Finding {
+    /// What no finding claims.
+    pub const DISCLAIMER: &str = "This shows that the promise broke after these actions. It names no root cause, \
+        and does not claim that it happens every time.";
+
+    /// Its signature.
+    pub fn signature(&self) -> Signature {
+        Signature::new(&self.failure, &self.operation, &self.fault)
+    }
+}
+
+/// How big a plan is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PlanSize {
+    /// Its steps, over all trials.
+    pub operations: usize,
+    /// Its faults, over all trials.
+    pub faults: usize,
+}
+
+impl From<&Plan> for PlanSize {
+    fn from(plan: &Plan) -> Self {
+        Self {
+            operations: plan.trials.iter().map(|trial| trial.steps.len()).sum(),
+            faults: plan.trials.iter().map(|trial| trial.faults.len()).sum(),
+        }
+    }
+}
+
+/// A fault at an operation.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Point {
+    /// The operation.
+    pub operation: String,
+    /// The fault.
+    pub fault: Fault,
+    /// The fault and its timing, as a clause.
+    pub description: String,
+}
+
+/// What is known of one property under one fault at one operation.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Cell {
+    /// The operation that the fault was anchored to.
+    pub operation: String,
+    /// The fault, which may be `none`.
+    pub fault: Fault,
+    /// The property.
+    pub property: String,
+    /// What is known.
+    pub status: Status,
+    /// Why it was not exercised.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    /// The timings at which the fault fired and the property was judged.
+    pub placements: Vec<Placement>,
+}
+
+/// What is known of a [`Cell`]. A later variant outranks an earlier one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Status {
+    /// Anything but the other two.
+    NotExercised,
+    /// The fault was seen to fire, and the check ran on at least one subject and held.
+    Pass,
+    /// It was seen to break.
+    Fail,
+}
+
+/// The calls from one service to another.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Edge {
+    /// The service that opens the connections.
+    pub caller: String,
+    /// The service that accepts them.
+    pub callee: String,
+    /// The protocols that were recognised.
+    pub protocols: Vec<String>,
+    /// Some of the traffic was not understood, so its calls are only turns of a conversation.
+    pub opaque: bool,
+    /// The names of the calls.
+    pub calls: Vec<String>,
+}
+
+/// What became of one regression.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Verification {
+    /// The regression's id.
+    pub id: String,
+    /// Whether the defect is gone.
+    pub verdict: Verdict,
+    /// The grounds, in a sentence.
+    pub detail: String,
+    /// The attempts that were made, and how many showed the saved failure.
+    pub replay: Replay,
+    /// The same count on an older version of the app, if one was tried.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub before: Option<Replay>,
+}
