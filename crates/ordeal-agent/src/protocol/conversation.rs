@@ -2,18 +2,16 @@
 
 use std::time::Duration;
 
-use bytes::{Buf, BytesMut};
+use bytes::{Buf, Bytes, BytesMut};
 
 use super::detect::Detector;
-use super::framer::{Framer, Input, LOOK_AHEAD, Stop};
+use super::framer::{Framer, Input, LOOK_AHEAD, MAX_WAITING, Stop, TOO_MANY_WAITING};
 use super::opaque::Opaque;
 use super::script::{Action, Script};
 use super::{CallId, CannotTamper, Event, Samples, Side, Tamper};
 
 /// How long a side may be silent, while [`Conversation::is_waiting`], before [`Conversation::idle`] is due.
 pub const PATIENCE: Duration = Duration::from_millis(100);
-
-const MAX_OPEN_CALLS: usize = 65_536;
 
 /// Both directions of one connection.
 ///
@@ -81,11 +79,16 @@ impl Conversation {
 
     /// The next event, or `None` until something more is received.
     pub fn next_event(&mut self) -> Option<Event> {
-        while self.script.events.is_empty() && (self.advance(Side::Client) || self.advance(Side::Server)) {}
-        if self.script.events.is_empty() && self.inboxes[Side::Server as usize].closed {
-            self.script.end_all();
+        self.run();
+        let mut event = self.script.events.pop_front();
+        if let Some(Event::Bytes { from, call, bytes }) = &mut event {
+            // Joined, so that a reply of many small rows is not written row by row.
+            while let Some(more) = self.more_bytes(*from, *call) {
+                let mut joined = BytesMut::from(std::mem::take(bytes));
+                joined.extend_from_slice(&more);
+                *bytes = joined.freeze();
+            }
         }
-        let event = self.script.events.pop_front();
         self.just_begun = match &event {
             Some(Event::Begin(call)) if call.has_request => Some(call.id),
             _ => None,
@@ -119,6 +122,26 @@ impl Conversation {
         self.just_begun = None;
         self.tampered = true;
         Ok(())
+    }
+
+    /// Goes on until there is an event, and no further: a call that has begun may yet be tampered with.
+    fn run(&mut self) {
+        while self.script.events.is_empty() && (self.advance(Side::Client) || self.advance(Side::Server)) {}
+        if self.script.events.is_empty() && self.inboxes[Side::Server as usize].closed {
+            self.script.end_all();
+        }
+    }
+
+    /// Takes the next event if it is more bytes of the same kind.
+    fn more_bytes(&mut self, side: Side, owner: Option<CallId>) -> Option<Bytes> {
+        self.run();
+        match self.script.events.pop_front()? {
+            Event::Bytes { from, call, bytes } if (from, call) == (side, owner) => Some(bytes),
+            other => {
+                self.script.events.push_front(other);
+                None
+            }
+        }
     }
 
     /// Does one thing for one direction. False if there is nothing to do.
@@ -176,8 +199,8 @@ impl Conversation {
         let full = inbox.bytes.len() >= LOOK_AHEAD;
         let bytes = &inbox.bytes[..inbox.bytes.len().min(LOOK_AHEAD)];
         let input = Input { bytes, hurried: full || inbox.pausing };
-        let step = if self.script.open_calls() >= MAX_OPEN_CALLS {
-            Err(Stop::Opaque("more than 65,536 calls were waiting for replies"))
+        let step = if self.script.open_calls() >= MAX_WAITING {
+            Err(TOO_MANY_WAITING)
         } else {
             self.framer.step(from, input, &mut self.script)
         };

@@ -2,7 +2,7 @@
 
 use super::framer::{Framer, Input, Stop};
 use super::script::Script;
-use super::{CannotTamper, Side, Tamper};
+use super::{CannotTamper, Side, Tamper, amqp, http1, http2, mysql, postgres, redis};
 
 /// Whether a connection's first bytes are those of a protocol.
 pub(super) enum Match {
@@ -12,7 +12,29 @@ pub(super) enum Match {
     No,
 }
 
-const RECOGNISERS: &[fn(Side, &[u8]) -> Match] = &[];
+impl Match {
+    /// Matches a connection that opens with fixed bytes.
+    pub(super) fn opening<F: Framer + Default + 'static>(bytes: &[u8], opening: &[u8]) -> Self {
+        if bytes.starts_with(opening) {
+            Self::Yes(Box::new(F::default()))
+        } else if opening.starts_with(bytes) {
+            Self::Maybe
+        } else {
+            Self::No
+        }
+    }
+}
+
+type Recogniser = fn(Side, &[u8]) -> Match;
+
+const RECOGNISERS: &[Recogniser] = &[
+    http2::recognise,
+    http1::recognise,
+    postgres::recognise,
+    mysql::recognise,
+    amqp::recognise,
+    redis::recognise,
+];
 
 /// The framer that every connection starts with.
 #[derive(Default)]

@@ -129,7 +129,8 @@ pub enum Event {
     /// A call starts. The peer has been given nothing of it that it can act on.
     Begin(Call),
     /// A call's reply starts. The client has been given nothing of it that it can act on.
-    /// The server is sure to have finished only at `End`.
+    /// The server is sure to have finished only at `End`. One AMQP confirm can answer several calls:
+    /// each gets its `Reply`, and the bytes are part of the last.
     Reply {
         /// The call that is answered.
         call: CallId,
@@ -150,7 +151,8 @@ pub enum Event {
     End(Call),
     /// Carries out [`Tamper::Duplicate`] for HTTP. Open a second connection to the same server and
     /// write `bytes`. To know when it has been answered, frame that connection with a conversation
-    /// of its own and wait for `End`.
+    /// of its own and wait for `End`. It comes just before the first request's `Reply`, and not at
+    /// all if an HTTP/2 request turns out to be unfinished by then or too long.
     Resend {
         /// The call that is repeated.
         call: CallId,

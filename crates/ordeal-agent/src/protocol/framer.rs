@@ -6,6 +6,17 @@ use super::{CannotTamper, Side, Tamper};
 /// How far a framer reads ahead to name a call or judge a reply. The rest of a message streams.
 pub(super) const LOOK_AHEAD: usize = 64 * 1024;
 
+/// How many requests of one connection may be waiting for replies.
+pub(super) const MAX_WAITING: usize = 65_536;
+pub(super) const TOO_MANY_WAITING: Stop = Stop::Opaque("more than 65,536 requests were waiting for replies");
+
+/// The text of every error that is made up.
+pub(super) const INJECTED: &str = "fault injected by Ordeal";
+
+pub(super) const TOO_LONG: CannotTamper = CannotTamper("the request is streamed or longer than 64 KiB");
+pub(super) const NOT_A_WRITE: CannotTamper = CannotTamper("the call changes nothing");
+pub(super) const SET_UP: CannotTamper = CannotTamper("the call only sets up the connection");
+
 /// Finds the calls of one protocol.
 ///
 /// A framer never moves bytes. It looks at what has arrived and adds to a [`Script`], which may
@@ -34,6 +45,23 @@ pub(super) struct Input<'a> {
     pub(super) bytes: &'a [u8],
     /// No more will be shown: decide with what there is, if that is possible at all.
     pub(super) hurried: bool,
+}
+
+impl<'a> Input<'a> {
+    /// Whether the look-ahead is used up, as opposed to the peer having paused.
+    pub(super) fn is_full(self) -> bool {
+        self.bytes.len() == LOOK_AHEAD
+    }
+
+    /// The first `len` bytes, or as many of them as the look-ahead holds.
+    pub(super) fn first(self, len: usize) -> Result<&'a [u8], Stop> {
+        self.bytes.get(..len.min(LOOK_AHEAD)).ok_or(Stop::More)
+    }
+
+    /// Waits for more bytes, unless it is time to make do.
+    pub(super) fn wait(self) -> Result<(), Stop> {
+        if self.hurried { Ok(()) } else { Err(Stop::More) }
+    }
 }
 
 /// Why a step planned nothing.

@@ -18,13 +18,24 @@
 //! assert_eq!(for_server, b"\x00hello");
 //! ```
 
+mod amqp;
 mod conversation;
 mod detect;
 mod event;
+mod excerpt;
 mod framer;
+mod http;
+mod http1;
+mod http2;
+mod mysql;
 mod opaque;
+mod postgres;
+mod reader;
+mod redis;
 mod samples;
 mod script;
+mod shape;
+mod sql;
 
 use crate::Effect;
 pub use conversation::{Conversation, PATIENCE};

@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, VecDeque};
 
 use bytes::Bytes;
 
-use super::{Call, CallId, Event, Samples, Side};
+use super::{Call, CallId, Event, Samples, Side, excerpt};
+
+const MAX_NAME: usize = 200;
 
 /// One instruction for one direction.
 pub(super) enum Action {
@@ -37,6 +39,7 @@ impl Script {
         self.begun += 1;
         let id = CallId(self.begun);
         call.id = id;
+        call.name.truncate(call.name.floor_char_boundary(MAX_NAME));
         self.events.push_back(Event::Begin(call.clone()));
         self.open.insert(id, Open { call, replied: false });
         id
@@ -68,16 +71,17 @@ impl Script {
 
     /// Drops the request that was just planned.
     pub(super) fn discard_request(&mut self) {
-        for action in self.actions(Side::Client) {
+        self.actions(Side::Client).retain_mut(|action| {
             if let Action::Pass { len, .. } = *action {
                 *action = Action::Discard { len };
             }
-        }
+            !matches!(action, Action::Inject { .. })
+        });
     }
 
-    /// Has the relay send `bytes` on a second connection.
+    /// Has the relay send `bytes` on a second connection, ahead of whatever the server says next.
     pub(super) fn resend(&mut self, call: CallId, bytes: impl Into<Bytes>) {
-        self.actions(Side::Client).push_back(Action::Resend { call, bytes: bytes.into() });
+        self.actions(Side::Server).push_back(Action::Resend { call, bytes: bytes.into() });
     }
 
     /// Announces a reply, unless that has been done.
@@ -90,6 +94,13 @@ impl Script {
         if let Some(call) = self.call(id) {
             call.status = Some(status.into());
             call.empty = empty;
+        }
+    }
+
+    /// Adds to a call's detail.
+    pub(super) fn add_body(&mut self, id: CallId, separator: &str, body: &[u8]) {
+        if let Some(call) = self.call(id) {
+            excerpt::add_body(&mut call.detail, separator, body);
         }
     }
 

@@ -1,0 +1,160 @@
+//! One HTTP/2 stream: a plain request, or a gRPC call.
+
+use super::frame::{Fields, Frame};
+use super::tamper::Duplicate;
+use crate::protocol::reader::prefix;
+use crate::protocol::samples::{MAX_SAMPLE_BODY, Sample};
+use crate::protocol::script::Script;
+use crate::protocol::{Call, CallId, Effect, Protocol, excerpt, http};
+
+const GRPC_CODES: [&str; 17] = [
+    "OK",
+    "CANCELLED",
+    "UNKNOWN",
+    "INVALID_ARGUMENT",
+    "DEADLINE_EXCEEDED",
+    "NOT_FOUND",
+    "ALREADY_EXISTS",
+    "PERMISSION_DENIED",
+    "RESOURCE_EXHAUSTED",
+    "FAILED_PRECONDITION",
+    "ABORTED",
+    "OUT_OF_RANGE",
+    "UNIMPLEMENTED",
+    "INTERNAL",
+    "UNAVAILABLE",
+    "DATA_LOSS",
+    "UNAUTHENTICATED",
+];
+
+/// A gRPC message with no fields set: not compressed, and of length 0.
+pub(super) const EMPTY_MESSAGE: [u8; 5] = [0; 5];
+
+pub(super) struct Stream {
+    pub(super) call: CallId,
+    pub(super) is_grpc: bool,
+    has_request_data: bool,
+    /// From the reply's head, once that has come.
+    status: Option<u16>,
+    has_reply_data: bool,
+    /// The reply so far, until it grows too long.
+    sample: Option<Sample>,
+    pub(super) copy: Option<Duplicate>,
+}
+
+impl Stream {
+    pub(super) fn new(call: CallId, is_grpc: bool) -> Self {
+        Self {
+            call,
+            is_grpc,
+            has_request_data: false,
+            status: None,
+            has_reply_data: false,
+            sample: None,
+            copy: None,
+        }
+    }
+
+    pub(super) fn begin(fields: &Fields, script: &mut Script) -> Self {
+        let field = |name| fields.get(name).unwrap_or_default();
+        let is_grpc = field("content-type")
+            .strip_prefix(b"application/grpc")
+            .is_some_and(|rest| !rest.starts_with(b"-web"));
+        let mut call = if is_grpc {
+            let method = prefix(field(":path"), 200).escape_ascii().to_string();
+            let method = method.trim_start_matches('/');
+            let routine = method.starts_with("grpc.health.") || method.starts_with("grpc.reflection.");
+            let mut call =
+                Call::new(Protocol::Grpc, method, if routine { Effect::Handshake } else { Effect::Write });
+            excerpt::add(&mut call.detail, "", method.as_bytes());
+            call
+        } else {
+            http::call(Protocol::Http2, field(":method"), field(":path"))
+        };
+        call.trace_id = excerpt::trace_id(field("traceparent"));
+        Self::new(script.begin(call), is_grpc)
+    }
+
+    pub(super) fn request_data(&mut self, data: &[u8], script: &mut Script) {
+        if !data.is_empty() && !std::mem::replace(&mut self.has_request_data, true) {
+            script.add_body(self.call, " ", data);
+        }
+    }
+
+    /// Whether the next header block is a plain reply's head, whose meaning depends on the body.
+    pub(super) fn awaits_head(&self) -> bool {
+        !self.is_grpc && self.status.is_none()
+    }
+
+    /// Takes the reply's head or trailers. `body` is the data directly behind a head.
+    /// Says whether the client can act on them.
+    pub(super) fn reply_fields(
+        &mut self,
+        fields: &Fields,
+        frame: &Frame<'_>,
+        body: Option<&[u8]>,
+        script: &mut Script,
+    ) -> bool {
+        let status = fields.number(":status").and_then(|status| u16::try_from(status).ok());
+        if status.is_some_and(|status| status < 200) {
+            return false;
+        }
+        if let Some(status) = status.filter(|_| self.status.is_none()) {
+            self.status = Some(status);
+            let kept = |name| Some((name, prefix(fields.get(name)?, 200).to_vec()));
+            let headers = http::BODY_HEADERS.into_iter().filter_map(kept).collect();
+            self.sample = Some(Sample { status, headers, body: Vec::new() });
+            // What answers a gRPC call with another status is a proxy.
+            self.is_grpc &= status == 200;
+            if !self.is_grpc {
+                let body = if frame.ends_stream() { Some(&[][..]) } else { body };
+                self.has_reply_data = body.is_some();
+                let empty = http::record_reply(script, self.call, status, body);
+                self.announce(empty, script);
+            }
+        }
+        if !self.is_grpc {
+            return true;
+        }
+        let Some(code) = fields.number("grpc-status") else { return frame.ends_stream() };
+        let empty =
+            code == 0 && (!self.has_reply_data || script.call(self.call).is_some_and(|call| call.empty));
+        self.sample.take_if(|_| code != 0);
+        script.outcome(self.call, *GRPC_CODES.get(code).unwrap_or(&"UNKNOWN"), empty);
+        self.announce(empty, script);
+        true
+    }
+
+    pub(super) fn reply_data(&mut self, data: &[u8], script: &mut Script) {
+        if data.is_empty() {
+            return;
+        }
+        self.sample.take_if(|sample| sample.body.len() + data.len() > MAX_SAMPLE_BODY);
+        self.sample.iter_mut().for_each(|sample| sample.body.extend(data));
+        let is_first = !std::mem::replace(&mut self.has_reply_data, true);
+        if self.is_grpc {
+            let empty = is_first && data == EMPTY_MESSAGE;
+            script.call(self.call).into_iter().for_each(|call| call.empty = empty);
+            if is_first {
+                script.add_body(self.call, " => ", data);
+                self.announce(empty, script);
+            }
+        } else if let Some(status) = self.status.filter(|_| is_first) {
+            http::record_reply(script, self.call, status, Some(data));
+        }
+    }
+
+    /// Notes that the reply is complete.
+    pub(super) fn finish(self, script: &mut Script) {
+        if let Some(sample) = self.sample {
+            http::remember(script, self.call, sample);
+        }
+    }
+
+    fn announce(&mut self, empty: bool, script: &mut Script) {
+        if let Some(bytes) = self.copy.take().and_then(Duplicate::into_connection) {
+            script.resend(self.call, bytes);
+        }
+        script.reply(self.call, empty);
+    }
+}

@@ -1,0 +1,115 @@
+//! Follows the server's answer to one request.
+
+use super::message::{Message, error_code};
+use crate::protocol::CallId;
+use crate::protocol::framer::{Input, Stop};
+use crate::protocol::reader::{Reader, is_one_of, prefix};
+use crate::protocol::sql::Change;
+
+/// What the client gets to see of an answer.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Shown {
+    All,
+    /// All, but not that it is inside a transaction of ours.
+    AsIfIdle,
+    Nothing,
+    /// Our error in its place.
+    Error,
+}
+
+/// An answer that is owed.
+pub(super) struct Owed {
+    pub(super) call: Option<CallId>,
+    pub(super) shown: Shown,
+    /// The call ends with it.
+    pub(super) is_last: bool,
+    /// The client has begun to see it.
+    pub(super) announced: bool,
+    /// The request used the extended protocol.
+    pub(super) is_extended: bool,
+    pub(super) change: Option<Change>,
+    pub(super) tally: Tally,
+}
+
+impl Owed {
+    pub(super) fn new(call: Option<CallId>, answers: Option<usize>) -> Self {
+        let tally = Tally { answers, ..Tally::default() };
+        Self {
+            call,
+            shown: Shown::All,
+            is_last: true,
+            announced: false,
+            is_extended: false,
+            change: None,
+            tally,
+        }
+    }
+
+    /// The answer to a request of our own.
+    pub(super) fn hidden(call: Option<CallId>) -> Self {
+        Self { shown: Shown::Nothing, is_last: false, ..Self::new(call, None) }
+    }
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Tally {
+    /// How many messages are yet to be answered, if no `ReadyForQuery` will mark the end.
+    pub(super) answers: Option<usize>,
+    pub(super) status: Option<String>,
+    pub(super) failed: bool,
+    has_data: bool,
+    counted_none: bool,
+}
+
+impl Tally {
+    /// Takes a message, and says whether it was the last.
+    pub(super) fn add(&mut self, message: &Message<'_>) -> bool {
+        match message.tag {
+            b'D' | b'd' => self.has_data = true,
+            b'E' => {
+                (self.failed, self.has_data) = (true, true);
+                self.status = Some(format!("ERROR {}", error_code(message.body)));
+                // The server skips everything else until the next Sync.
+                return self.answers.is_some();
+            }
+            b'C' => {
+                let tag = prefix(Reader(message.body).until_nul(), 64).escape_ascii().to_string();
+                let verb = tag.split(' ').next().unwrap_or_default();
+                if is_one_of(verb, "SELECT INSERT UPDATE DELETE MERGE FETCH MOVE COPY") {
+                    *(if tag.ends_with(" 0") { &mut self.counted_none } else { &mut self.has_data }) = true;
+                }
+                self.status = Some(tag);
+            }
+            _ => {}
+        }
+        match &mut self.answers {
+            Some(answers) if b"123TnCIs".contains(&message.tag) => {
+                *answers = answers.saturating_sub(1);
+                *answers == 0
+            }
+            _ => message.tag == b'Z',
+        }
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.counted_none && !self.has_data
+    }
+
+    /// Reads ahead to learn whether the answer will turn out empty.
+    pub(super) fn foresee(&self, input: Input<'_>) -> Result<bool, Stop> {
+        let mut tally = self.clone();
+        let mut rest = input.bytes;
+        loop {
+            match Message::at(rest) {
+                Ok(message) if message.is_whole() => {
+                    if tally.add(&message) || tally.has_data || message.tag == b'G' {
+                        return Ok(tally.is_empty());
+                    }
+                    rest = &rest[message.len..];
+                }
+                Ok(Message { tag: b'D' | b'd' | b'E', .. }) | Err(Stop::Opaque(_)) => return Ok(false),
+                _ => return input.wait().map(|()| tally.is_empty()),
+            }
+        }
+    }
+}
