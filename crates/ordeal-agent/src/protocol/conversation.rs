@@ -5,7 +5,7 @@ use std::time::Duration;
 use bytes::{Buf, Bytes, BytesMut};
 
 use super::detect::Detector;
-use super::framer::{Framer, Input, LOOK_AHEAD, MAX_WAITING, Stop, TOO_MANY_WAITING};
+use super::framer::{Framer, Input, LOOK_AHEAD, Stop, TOO_MANY_WAITING};
 use super::opaque::Opaque;
 use super::script::{Action, Script};
 use super::{CallId, CannotTamper, Event, Samples, Side, Tamper};
@@ -199,7 +199,7 @@ impl Conversation {
         let full = inbox.bytes.len() >= LOOK_AHEAD;
         let bytes = &inbox.bytes[..inbox.bytes.len().min(LOOK_AHEAD)];
         let input = Input { bytes, hurried: full || inbox.pausing };
-        let step = if self.script.open_calls() >= MAX_WAITING {
+        let step = if !self.opaque && self.script.is_overloaded() {
             Err(TOO_MANY_WAITING)
         } else {
             self.framer.step(from, input, &mut self.script)

@@ -20,6 +20,9 @@ pub(super) enum Opaque {
 
 impl Framer for Opaque {
     fn step(&mut self, from: Side, input: Input<'_>, script: &mut Script) -> Result<(), Stop> {
+        if matches!((from, &*self), (Side::Client, Self::Quiet)) && input.bytes == &TLS_HANDSHAKE[..1] {
+            input.wait()?;
+        }
         let id = match (from, &*self) {
             (Side::Client, &(Self::Asked(id) | Self::Answering(id))) => {
                 script.end(from, id);

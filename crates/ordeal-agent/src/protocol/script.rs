@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use bytes::Bytes;
 
+use super::framer::MAX_WAITING;
 use super::{Call, CallId, Event, Samples, Side, excerpt};
 
 const MAX_NAME: usize = 200;
@@ -29,6 +30,8 @@ pub(super) struct Script {
     actions: [VecDeque<Action>; 2],
     open: BTreeMap<CallId, Open>,
     begun: u64,
+    /// Calls that were ended because no reply can come. Their framer still remembers them.
+    abandoned: usize,
     pub(super) events: VecDeque<Event>,
     pub(super) samples: Samples,
 }
@@ -124,6 +127,7 @@ impl Script {
             actions: Default::default(),
             open: BTreeMap::new(),
             begun: 0,
+            abandoned: 0,
             events: VecDeque::new(),
             samples,
         }
@@ -133,8 +137,10 @@ impl Script {
         &mut self.actions[from as usize]
     }
 
-    pub(super) fn open_calls(&self) -> usize {
-        self.open.len()
+    /// Whether too much is waiting for the server: calls, or made-up messages behind one that has stalled.
+    pub(super) fn is_overloaded(&self) -> bool {
+        self.open.len() + self.abandoned >= MAX_WAITING
+            || self.actions[Side::Server as usize].len() >= 4 * MAX_WAITING
     }
 
     pub(super) fn emit_bytes(&mut self, from: Side, call: Option<CallId>, bytes: Bytes) {
@@ -160,6 +166,7 @@ impl Script {
     }
 
     pub(super) fn end_all(&mut self) {
+        self.abandoned += self.open.len();
         self.events.extend(std::mem::take(&mut self.open).into_values().map(|open| Event::End(open.call)));
     }
 }

@@ -68,7 +68,9 @@ impl Reply {
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        (self.counts || self.has_columns) && !self.has_data()
+        // The rows of a cursor are yet to be fetched.
+        let has_cursor = self.flags.is_some_and(|(flags, _)| flags & CURSOR_OPEN != 0);
+        (self.counts || self.has_columns) && !self.has_data() && !has_cursor
     }
 
     pub(super) fn status(&self) -> String {
