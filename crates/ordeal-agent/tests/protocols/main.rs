@@ -1,0 +1,13 @@
+//! The framers, on conversations that were written as examples or recorded from real clients.
+//! `docs/protocols.md` says how to add one and how to fuzz for longer.
+
+#![cfg(test)]
+
+mod escape;
+mod examples;
+mod fuzz;
+mod heap;
+mod limits;
+mod player;
+mod splits;
+mod transcript;
