@@ -1,3 +1,20 @@
-//! Finds the defects that a crash or a partition leaves behind.
+//! The `ordeal` binary: arguments, progress and exit codes.
 
-fn main() {}
+mod arguments;
+mod commands;
+mod console;
+mod error;
+mod project;
+mod runs;
+mod worktree;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+#[tokio::main]
+async fn main() -> ExitCode {
+    let arguments = arguments::Arguments::parse();
+    let console = console::Console::new(&arguments);
+    commands::run(&arguments, console).await.unwrap_or_else(|error| console.fail(&error)).into()
+}

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Failure, Fault, Placement, Plan, Replay, Signature, Story, Strength, Verdict};
+use crate::{Failure, Fault, Firing, Placement, Plan, Replay, Signature, Story, Strength, Verdict};
 
 /// The result of one command.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -63,15 +63,16 @@ impl RunResult {
     /// The value of [`RunResult::schema`].
     pub const SCHEMA: u32 = 1;
 
-    /// Sets the verdict from the findings and reasons: a pass needs neither.
+    /// Sets the verdict: a pass needs no finding, no reason, and every regression green.
     pub fn conclude(&mut self) {
-        self.verdict = if self.findings.iter().any(|finding| finding.accepted.is_none()) {
+        let own = if self.findings.iter().any(|finding| finding.accepted.is_none()) {
             Verdict::Fail
         } else if self.reasons.is_empty() {
             Verdict::Pass
         } else {
             Verdict::Inconclusive
         };
+        self.verdict = self.regressions.iter().map(|regression| regression.verdict).fold(own, Verdict::max);
     }
 }
 
@@ -105,6 +106,8 @@ pub struct Finding {
     pub operation: String,
     /// The fault; the first, if the plan has several.
     pub fault: Fault,
+    /// The proof that each fault of the plan took effect.
+    pub fired: Vec<Firing>,
     /// The promise that broke, and how.
     #[serde(flatten)]
     pub failure: Failure,

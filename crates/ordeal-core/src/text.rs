@@ -8,8 +8,8 @@ pub fn decode_text(bytes: &[u8]) -> Result<String, String> {
         text.filter(|_| rest.is_empty()).ok_or_else(|| "it is damaged UTF-16; save it as UTF-8".to_owned())
     };
     let text = match bytes {
-        [0xff, 0xfe, ..] | [1.., 0, ..] => utf16(u16::from_le_bytes)?,
-        [0xfe, 0xff, ..] | [0, 1.., ..] => utf16(u16::from_be_bytes)?,
+        [0xff, 0xfe, ..] | [1..=255, 0, ..] => utf16(u16::from_le_bytes)?,
+        [0xfe, 0xff, ..] | [0, 1..=255, ..] => utf16(u16::from_be_bytes)?,
         _ => String::from_utf8(bytes.to_vec()).map_err(|error| {
             let line = bytes[..error.utf8_error().valid_up_to()].split(|byte| *byte == b'\n').count();
             format!("line {line} is not UTF-8; save the file as UTF-8")

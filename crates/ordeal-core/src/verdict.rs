@@ -104,9 +104,12 @@ impl Signature {
     /// A short name for it that is safe as a file name: `charged_once-5f2a91c3`.
     pub fn id(&self) -> String {
         let Self { property, operation, fault, mismatch } = self;
-        let digest = Sha256::digest(format!("{property}\n{operation}\n{}\n{}\n{mismatch}", fault.kind, fault.target));
-        let words: Vec<&str> =
-            property.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').filter(|word| !word.is_empty()).collect();
+        let digest =
+            Sha256::digest(format!("{property}\n{operation}\n{}\n{}\n{mismatch}", fault.kind, fault.target));
+        let words: Vec<&str> = property
+            .split(|c: char| !c.is_ascii_alphanumeric() && c != '_')
+            .filter(|word| !word.is_empty())
+            .collect();
         let mut id: String = words.join("-").chars().take(48).collect();
         if !id.is_empty() {
             id.push('-');

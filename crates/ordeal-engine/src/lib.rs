@@ -1,1 +1,61 @@
 //! Runs, explores, replays, shrinks and verifies Ordeal's plans.
+//!
+//! A [`Workload`] is a configuration that has been checked against an application's services. An
+//! [`Engine`] runs it on any [`Runtime`](ordeal_faults::Runtime). [`Stored`] judges a trace again
+//! without the application, and [`fake`] is a runtime in memory.
+//!
+//! ```
+//! use std::sync::Arc;
+//!
+//! use ordeal_core::{Config, Verdict};
+//! use ordeal_engine::fake::{FakeRuntime, Response};
+//! use ordeal_engine::{Engine, Exploration, Workload};
+//! use ordeal_faults::Runtime;
+//!
+//! # #[tokio::main(flavor = "current_thread", start_paused = true)]
+//! # async fn main() -> Result<(), ordeal_core::config::ConfigError> {
+//! let config = Config::parse("ordeal.toml", r#"
+//!     [[operation]]
+//!     name = "read_state"
+//!     request = "GET http://api/state"
+//! "#)?;
+//! let runtime = FakeRuntime::new().service("api", |_, _| async { Response::new(200, "fine") });
+//! let workload = Workload::new(config, runtime.services(), |name| std::env::var(name).ok())?;
+//! let result = Engine::new(workload, Arc::new(runtime)).explore(&Exploration::default()).await?;
+//! assert_eq!(result.verdict, Verdict::Pass);
+//! # Ok(())
+//! # }
+//! ```
+
+mod client;
+mod confirm;
+mod coverage;
+mod engine;
+mod error;
+mod explore;
+pub mod fake;
+mod finding;
+mod journal;
+mod judge;
+mod progress;
+mod secrets;
+mod session;
+mod shrink;
+mod stored;
+mod strength;
+mod sweep;
+mod values;
+mod verify;
+mod workload;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+pub use engine::Engine;
+pub use explore::Exploration;
+pub use progress::Progress;
+pub use stored::Stored;
+pub use workload::Workload;
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -46,6 +46,9 @@ impl StoreError {
     }
 
     pub(crate) fn version(path: &Path, found: u64, known: u32) -> Self {
-        Self::invalid(path, format!("its format is version {found}, and this Ordeal reads version {known}; upgrade Ordeal"))
+        Self::invalid(
+            path,
+            format!("its format is version {found}, and this Ordeal reads version {known}; upgrade Ordeal"),
+        )
     }
 }

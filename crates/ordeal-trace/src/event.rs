@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use ordeal_core::{
-    Bindings, Call, Failure, FaultRecord, HistoryRow, LogLine, Phase, Plan, PlannedFault, Signature, Span, StepId,
-    Timestamp, Trial, Unreadable, Value,
+    Bindings, Call, Failure, FaultRecord, HistoryRow, LogLine, Phase, Plan, PlannedFault, Signature, Span,
+    StepId, Timestamp, Trial, Unreadable, Value,
 };
 use serde::{Deserialize, Serialize};
 

@@ -55,7 +55,12 @@ impl Trace {
         match number(&take(4)?).filter(|_| is_trace) {
             Some(VERSION) => {}
             Some(other) => return Err(StoreError::version(path, other.into(), VERSION)),
-            None => return Err(StoreError::invalid(path, "this is not an Ordeal trace; those end in .trace and are under .ordeal/runs")),
+            None => {
+                return Err(StoreError::invalid(
+                    path,
+                    "this is not an Ordeal trace; those end in .trace and are under .ordeal/runs",
+                ));
+            }
         }
         let mut trace = Self::default();
         let damage = loop {

@@ -25,11 +25,23 @@ impl Redactor {
     /// Whether a header, field or variable with this name is likely to hold a credential.
     pub fn is_credential(name: &str) -> bool {
         const MARKS: [&str; 12] = [
-            "authorization", "cookie", "password", "passwd", "passphrase", "secret", "token", "apikey", "accesskey",
-            "privatekey", "credential", "jwt",
+            "authorization",
+            "cookie",
+            "password",
+            "passwd",
+            "passphrase",
+            "secret",
+            "token",
+            "apikey",
+            "accesskey",
+            "privatekey",
+            "credential",
+            "jwt",
         ];
-        let name: String = name.chars().filter(char::is_ascii_alphanumeric).collect::<String>().to_lowercase();
-        MARKS.iter().any(|mark| name.contains(mark)) || ["auth", "session", "sessionid"].contains(&name.as_str())
+        let name: String =
+            name.chars().filter(char::is_ascii_alphanumeric).collect::<String>().to_lowercase();
+        MARKS.iter().any(|mark| name.contains(mark))
+            || ["auth", "session", "sessionid"].contains(&name.as_str())
     }
 
     /// Declares a word that is no secret even if a password equals it, such as a service's name.
@@ -117,7 +129,10 @@ impl Redactor {
                 row.values.values_mut().for_each(|value| self.json(value));
             }
             Event::Observed { calls, logs, spans, .. } => {
-                calls.iter_mut().flat_map(|call| [&mut call.name, &mut call.detail]).for_each(|text| self.text(text));
+                calls
+                    .iter_mut()
+                    .flat_map(|call| [&mut call.name, &mut call.detail])
+                    .for_each(|text| self.text(text));
                 logs.iter_mut().for_each(|log| self.text(&mut log.line));
                 for span in spans {
                     self.text(&mut span.name);
@@ -156,7 +171,8 @@ impl Redactor {
     fn headers(&self, headers: &mut [(String, String)]) {
         for (name, value) in headers {
             let masked = self.mask(value);
-            *value = if Self::is_credential(name) && masked == *value { "REDACTED".to_owned() } else { masked };
+            *value =
+                if Self::is_credential(name) && masked == *value { "REDACTED".to_owned() } else { masked };
         }
     }
 

@@ -1,6 +1,6 @@
 //! A finding, kept so that its defect cannot come back unnoticed.
 
-use ordeal_core::{Finding, Placement, Plan, Replay, Signature, Step};
+use ordeal_core::{Finding, Firing, Placement, Plan, Replay, Signature, Step};
 use serde::{Deserialize, Serialize};
 
 /// A regression from a pull request is untrusted, so it may not ask for unbounded work.
@@ -24,6 +24,8 @@ pub struct Regression {
     pub definition: String,
     /// How often it reproduced when it was saved.
     pub replay: Replay,
+    /// A fault that fired only partly was enough to show it, so such a fault can also clear it.
+    pub partly_fired: bool,
     /// What to run.
     pub plan: Plan,
 }
@@ -42,6 +44,7 @@ impl Regression {
             signature: finding.signature(),
             definition,
             replay: finding.replay,
+            partly_fired: finding.fired.iter().any(|firing| matches!(firing, Firing::Partly(_))),
             plan: finding.plan.clone(),
         })
     }
@@ -50,7 +53,8 @@ impl Regression {
     pub(crate) fn flaw(&self) -> Option<&'static str> {
         let Plan { trials, watch_ms } = &self.plan;
         let steps = || trials.iter().flat_map(|trial| &trial.steps);
-        let lacks_fault = self.signature.fault != ordeal_core::Fault::NONE && self.plan.faults().next().is_none();
+        let lacks_fault =
+            self.signature.fault != ordeal_core::Fault::NONE && self.plan.faults().next().is_none();
         let opens_in_recovery = |trial: &ordeal_core::Trial| {
             trial.faults.first().is_some_and(|first| first.placement == Placement::InRecovery)
         };

@@ -73,7 +73,9 @@ impl RegressionStore {
         };
         for ManifestEntry { id, path: file, config, .. } in &manifest.regressions {
             if let Some(escape) = [file, config].into_iter().find(|path| !stays_below(path)) {
-                let problem = format!("the path `{escape}` of {id} could lead outside the repository; it must be relative, with no `..`");
+                let problem = format!(
+                    "the path `{escape}` of {id} could lead outside the repository; it must be relative, with no `..`"
+                );
                 return Err(StoreError::invalid(&path, problem));
             }
             if folder.join(file).symlink_metadata().is_ok() {
@@ -90,9 +92,11 @@ impl RegressionStore {
 
     /// Regression files that the manifest does not list, as a careless merge leaves them.
     pub fn unlisted(&self) -> Vec<PathBuf> {
-        let is_listed = |path: &Path| self.entries().iter().any(|entry| self.folder.join(&entry.path) == path);
+        let is_listed =
+            |path: &Path| self.entries().iter().any(|entry| self.folder.join(&entry.path) == path);
         let files = std::fs::read_dir(&self.folder).into_iter().flatten().flatten().map(|file| file.path());
-        let mut files: Vec<PathBuf> = files.filter(|path| !is_listed(path) && Self::read(path).is_ok()).collect();
+        let mut files: Vec<PathBuf> =
+            files.filter(|path| !is_listed(path) && Self::read(path).is_ok()).collect();
         files.sort();
         files
     }
@@ -102,7 +106,10 @@ impl RegressionStore {
         let path = self.folder.join(&entry.path);
         let regression = Self::read(&path)?;
         if regression.id != entry.id {
-            return Err(StoreError::invalid(&path, format!("the manifest lists it as {}, but it is {}", entry.id, regression.id)));
+            return Err(StoreError::invalid(
+                &path,
+                format!("the manifest lists it as {}, but it is {}", entry.id, regression.id),
+            ));
         }
         Ok(regression)
     }
@@ -111,13 +118,20 @@ impl RegressionStore {
     pub fn read(path: &Path) -> Result<Regression, StoreError> {
         let regression: Regression = read_json(path, Regression::FORMAT)?;
         match regression.flaw() {
-            Some(flaw) => Err(StoreError::invalid(path, format!("{flaw}; restore the file, or save the finding again"))),
+            Some(flaw) => {
+                Err(StoreError::invalid(path, format!("{flaw}; restore the file, or save the finding again")))
+            }
             None => Ok(regression),
         }
     }
 
     /// Saves a regression and lists it. One with the same id is replaced. Returns its path.
-    pub fn save(&mut self, regression: &Regression, config: &str, proof: Option<FixProof>) -> Result<PathBuf, StoreError> {
+    pub fn save(
+        &mut self,
+        regression: &Regression,
+        config: &str,
+        proof: Option<FixProof>,
+    ) -> Result<PathBuf, StoreError> {
         let listed = self.entries().iter().find(|entry| entry.id == regression.id);
         let file = listed.map_or_else(|| format!("{}.json", regression.id), |entry| entry.path.clone());
         let path = self.folder.join(&file);
@@ -129,7 +143,12 @@ impl RegressionStore {
         write_json(&path, regression)?;
         let entries = &mut self.manifest.regressions;
         entries.retain(|entry| entry.id != regression.id);
-        entries.push(ManifestEntry { id: regression.id.clone(), path: file, config: config.to_owned(), proof });
+        entries.push(ManifestEntry {
+            id: regression.id.clone(),
+            path: file,
+            config: config.to_owned(),
+            proof,
+        });
         entries.sort_by(|first, second| first.id.cmp(&second.id));
         write_json(&self.folder.join(MANIFEST), &self.manifest)?;
         Ok(path)
@@ -148,7 +167,10 @@ fn require_inside(path: &Path, repository: &Path) -> Result<(), StoreError> {
     if resolve(path)?.starts_with(resolve(repository)?) {
         return Ok(());
     }
-    Err(StoreError::invalid(path, "it is a link that leads outside the repository; replace it with the real thing"))
+    Err(StoreError::invalid(
+        path,
+        "it is a link that leads outside the repository; replace it with the real thing",
+    ))
 }
 
 fn read_json<T: DeserializeOwned>(path: &Path, format: u32) -> Result<T, StoreError> {

@@ -139,7 +139,8 @@ impl Config {
 
     /// Every property that a trial of these operations can judge: their checks, the invariants, `recovers`.
     pub fn properties<'a>(&self, operations: impl IntoIterator<Item = &'a str>) -> Vec<String> {
-        let checks = operations.into_iter().filter_map(|name| self.operation(name)).flat_map(Operation::properties);
+        let checks =
+            operations.into_iter().filter_map(|name| self.operation(name)).flat_map(Operation::properties);
         let invariants = self.invariants.iter().map(|invariant| invariant.name.value.clone());
         let all: indexmap::IndexSet<String> = checks.chain(invariants).chain([RECOVERS.to_owned()]).collect();
         all.into_iter().collect()

@@ -8,9 +8,11 @@ use crate::{RECOVERS, Template};
 pub(super) fn references(config: &Config) -> Vec<Problem> {
     let mut problems = names(config);
     if config.operations.iter().all(|operation| operation.setup) {
-        problems.push(Problem::new(&(0..0), "there is no operation to try").help(
-            "add one:\n[[operation]]\nname = \"read_state\"\nrequest = \"GET http://api:8000/state\"",
-        ));
+        problems.push(
+            Problem::new(&(0..0), "there is no operation to try").help(
+                "add one:\n[[operation]]\nname = \"read_state\"\nrequest = \"GET http://api:8000/state\"",
+            ),
+        );
     }
     let mut from_setup = BTreeSet::new();
     for operation in config.operations.iter().filter(|operation| operation.setup) {
@@ -23,8 +25,13 @@ pub(super) fn references(config: &Config) -> Vec<Problem> {
     for table in &config.tables {
         let used = table.templates().into_iter().flat_map(Template::variables);
         problems.extend(used.filter(|name| !from_setup.contains(name)).map(|name| {
-            Problem::new(&table.name.span, format!("this table uses `{{{name}}}`, which no setup operation binds"))
-                .help("a table can use `${ENV}` and the values of setup operations; write `{{` for a literal brace")
+            Problem::new(
+                &table.name.span,
+                format!("this table uses `{{{name}}}`, which no setup operation binds"),
+            )
+            .help(
+                "a table can use `${ENV}` and the values of setup operations; write `{{` for a literal brace",
+            )
         }));
     }
     for url in &config.app.ready {
@@ -89,20 +96,31 @@ fn steps<'a>(config: &'a Config, scenario: &Scenario, mut bound: BTreeSet<&'a st
     problems
 }
 
-fn unbound(config: &Config, operation: &Operation, bound: &BTreeSet<&str>, step: &Located<String>) -> Vec<Problem> {
+fn unbound(
+    config: &Config,
+    operation: &Operation,
+    bound: &BTreeSet<&str>,
+    step: &Located<String>,
+) -> Vec<Problem> {
     let problem = |name: &str| {
         let placeholder = format!("{{{name}}}");
         let message = format!("`{}` uses `{placeholder}`, which no earlier step binds", *operation.name);
-        if let Some(source) = config.operations.iter().find(|other| other.outputs().any(|output| output == name)) {
-            return Problem::new(&step.span, message).help(format!("`{}` binds it, so it must come first", *source.name));
+        if let Some(source) =
+            config.operations.iter().find(|other| other.outputs().any(|output| output == name))
+        {
+            return Problem::new(&step.span, message)
+                .help(format!("`{}` binds it, so it must come first", *source.name));
         }
         let after_name = config.source.text.get(operation.name.span.end..).unwrap_or_default();
         let place = after_name.find(&placeholder).map(|offset| operation.name.span.end + offset);
         let known = bound.iter().copied().chain(operation.lets.keys().map(String::as_str)).chain(["uuid"]);
-        let problem = Problem::new(&place.map_or(step.span.clone(), |start| start..start + placeholder.len()), message);
+        let problem =
+            Problem::new(&place.map_or(step.span.clone(), |start| start..start + placeholder.len()), message);
         match super::closest(name, known) {
             Some(meant) => problem.help(format!("did you mean `{{{meant}}}`?")),
-            None => problem.help("bind it with `let` or `capture`, or write `{{` and `}}` for literal braces"),
+            None => {
+                problem.help("bind it with `let` or `capture`, or write `{{` and `}}` for literal braces")
+            }
         }
     };
     operation.inputs().into_iter().filter(|name| !bound.contains(name)).map(problem).collect()
@@ -119,14 +137,18 @@ fn url_shape(url: &Located<Template>) -> Option<Problem> {
 
 fn acceptances(config: &Config) -> Vec<Problem> {
     let properties = config.properties(config.operations.iter().map(|operation| operation.name.as_str()));
-    let operations: Vec<String> = config.operations.iter().map(|operation| operation.name.value.clone()).collect();
+    let operations: Vec<String> =
+        config.operations.iter().map(|operation| operation.name.value.clone()).collect();
     let unknown = |name: &Option<Located<String>>, what: &str, known: &[String]| {
         let name = name.as_ref().filter(|name| !known.contains(name))?;
         let problem = Problem::new(&name.span, format!("there is no {what} `{}`", name.value));
         Some(problem.suggest(name, known.iter().map(String::as_str)))
     };
     let each = config.accepted.iter().flat_map(|accepted| {
-        [unknown(&accepted.property, "property", &properties), unknown(&accepted.operation, "operation", &operations)]
+        [
+            unknown(&accepted.property, "property", &properties),
+            unknown(&accepted.operation, "operation", &operations),
+        ]
     });
     each.flatten().collect()
 }

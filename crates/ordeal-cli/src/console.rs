@@ -1,0 +1,102 @@
+//! Results go to standard output, and all else to standard error. A closed pipe is no error.
+
+use std::io::{IsTerminal, Write, stderr, stdout};
+
+use ordeal_core::{RunResult, Verdict, excerpt};
+use ordeal_engine::Progress;
+use serde_json::{Value as Json, json};
+
+use crate::arguments::Arguments;
+use crate::error::{Error, Exit};
+
+const CLEAR_LINE: &str = "\r\x1b[K";
+/// A longer status line would wrap on a narrow terminal, and could not be overwritten.
+const LONGEST_STATUS: usize = 76;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Console {
+    json: bool,
+    coverage: bool,
+    quiet: bool,
+    /// Progress overwrites one line.
+    live: bool,
+}
+
+impl Console {
+    pub(crate) fn new(arguments: &Arguments) -> Self {
+        let Arguments { json, coverage, quiet, verbose, .. } = *arguments;
+        if verbose {
+            tracing_subscriber::fmt().with_max_level(tracing::Level::DEBUG).with_writer(stderr).init();
+        }
+        let is_capable = std::env::var_os("TERM").is_some_and(|term| term != "dumb");
+        Self { json, coverage, quiet, live: stderr().is_terminal() && is_capable && !verbose && !quiet }
+    }
+
+    pub(crate) fn progress(self, progress: &Progress) {
+        let _ = match progress {
+            _ if self.quiet => Ok(()),
+            Progress::Found(_) => {
+                writeln!(stderr(), "{}{}", self.clear(), excerpt(&progress.to_string(), 400))
+            }
+            _ if self.live => {
+                write!(stderr(), "{CLEAR_LINE}{}", excerpt(&progress.to_string(), LONGEST_STATUS))
+            }
+            _ => writeln!(stderr(), "{}", excerpt(&progress.to_string(), 400)),
+        };
+    }
+
+    pub(crate) fn warn(self, text: &str) {
+        let _ = writeln!(stderr(), "{}{text}", self.clear());
+    }
+
+    fn clear(self) -> &'static str {
+        if self.live { CLEAR_LINE } else { "" }
+    }
+
+    /// Prints a command's one result, as text or as JSON.
+    fn print(self, text: impl FnOnce() -> String, json: impl FnOnce() -> Json) {
+        let _ = write!(stderr(), "{}", self.clear());
+        let _ = if self.json { writeln!(stdout(), "{:#}", json()) } else { write!(stdout(), "{}", text()) };
+    }
+
+    /// `next` is what to do about it.
+    pub(crate) fn result(self, result: &RunResult, next: &[String]) -> Exit {
+        let text = || {
+            let cells = if self.coverage { ordeal_report::cells(result) + "\n" } else { String::new() };
+            let next: String = next.iter().map(|command| format!("  {command}\n")).collect();
+            format!(
+                "{cells}{}{}{next}",
+                ordeal_report::summary(result),
+                if next.is_empty() { "" } else { "\nNext\n" }
+            )
+        };
+        self.print(text, || json!(result));
+        result.verdict.into()
+    }
+
+    /// The answer of a command that judges nothing. Its JSON has the keys of every result, and `more`.
+    pub(crate) fn answer(self, text: impl FnOnce() -> String, more: impl FnOnce() -> Json) -> Exit {
+        self.print(text, || envelope(Verdict::Pass, more()));
+        Exit::Held
+    }
+
+    pub(crate) fn fail(self, error: &Error) -> Exit {
+        let text = error.to_string();
+        let harmless: String =
+            text.chars().map(|c| if c.is_control() && c != '\n' { ' ' } else { c }).collect();
+        self.warn(&if matches!(error, Error::Config(_)) { harmless } else { format!("error: {harmless}") });
+        self.print(String::new, || {
+            envelope(Verdict::Inconclusive, json!({ "reasons": [text], "error": text }))
+        });
+        error.exit()
+    }
+}
+
+fn envelope(verdict: Verdict, more: Json) -> Json {
+    let mut object =
+        json!({ "schema": RunResult::SCHEMA, "verdict": verdict, "findings": [], "coverage": [] });
+    if let (Json::Object(fields), Json::Object(more)) = (&mut object, more) {
+        fields.extend(more);
+    }
+    object
+}

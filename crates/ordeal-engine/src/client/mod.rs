@@ -1,0 +1,40 @@
+//! Sends operations to a running app.
+
+mod http;
+mod prepare;
+mod reach;
+mod tls;
+
+use std::time::Duration;
+
+pub(crate) use http::Http;
+use ordeal_faults::{App, ConnectError};
+use ordeal_trace::{Answer, Reply};
+pub(crate) use prepare::{Delivery, Prepared};
+pub(crate) use reach::{Destination, Hosts};
+
+use crate::error::Fallible;
+
+/// Runs a command in a service and waits at most `timeout` for it.
+pub(crate) async fn run_command(
+    app: &dyn App,
+    service: &str,
+    words: &[String],
+    timeout: Duration,
+) -> Fallible<Reply> {
+    let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+    Ok(match tokio::time::timeout(timeout, app.exec(service, words)).await {
+        Err(_) => Reply::Lost(format!("timed out after {timeout:?}")),
+        Ok(Err(ConnectError::Unreachable(reason))) => Reply::Refused(reason),
+        Ok(Err(ConnectError::Runtime(error))) => return Err(error.into()),
+        Ok(Ok(output)) => match output.exit_code {
+            None => Reply::Lost("the command was cut short".to_owned()),
+            Some(status) => Reply::Answered(Answer {
+                status,
+                headers: vec![("stderr".to_owned(), text(&output.stderr))],
+                body: text(&output.stdout),
+                truncated: false,
+            }),
+        },
+    })
+}

@@ -1,0 +1,115 @@
+//! The engine, and what every run has in common: a trace, a copy of the app, and an orderly end.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+
+use ordeal_core::RunResult;
+use ordeal_core::config::ConfigError;
+use ordeal_faults::Runtime;
+use ordeal_trace::Event;
+use tokio::time::Instant;
+
+use crate::error::{Fallible, Trouble};
+use crate::journal::Journal;
+use crate::session::Session;
+use crate::{Progress, Workload, lock};
+
+/// Runs a workload on a runtime.
+///
+/// Each method starts a copy of the app and removes it again. Only a mistake in the configuration is an
+/// error; any other trouble gives an inconclusive result that says why. Shut the runtime down at the
+/// end, since a future that is dropped half way leaves its copy running.
+pub struct Engine {
+    pub(crate) workload: Workload,
+    pub(crate) runtime: Arc<dyn Runtime>,
+    pub(crate) traces: Option<PathBuf>,
+    on_progress: Box<dyn Fn(&Progress) + Send + Sync>,
+}
+
+impl Engine {
+    /// An engine that writes no traces and tells nobody of its progress.
+    pub fn new(workload: Workload, runtime: Arc<dyn Runtime>) -> Self {
+        Self { workload, runtime, traces: None, on_progress: Box::new(|_| {}) }
+    }
+
+    /// Writes `run.trace`, and a trace for each finding, into a folder that exists.
+    #[must_use]
+    pub fn with_traces(self, folder: impl Into<PathBuf>) -> Self {
+        Self { traces: Some(folder.into()), ..self }
+    }
+
+    /// Tells `listener` what it is doing.
+    #[must_use]
+    pub fn with_progress(self, listener: impl Fn(&Progress) + Send + Sync + 'static) -> Self {
+        Self { on_progress: Box::new(listener), ..self }
+    }
+
+    /// The workload.
+    pub fn workload(&self) -> &Workload {
+        &self.workload
+    }
+
+    pub(crate) fn tell(&self, progress: &Progress) {
+        (self.on_progress)(progress);
+    }
+
+    pub(crate) fn stage(&self, stage: impl Into<String>) {
+        self.tell(&Progress::Stage(stage.into()));
+    }
+
+    /// Starts the trace and the app.
+    pub(crate) async fn open(&self) -> (Run, Fallible<Session<'_>>) {
+        let path = self.traces.as_ref().map(|folder| folder.join("run.trace"));
+        let mut journal = Journal::new(self.workload.rules.clone(), self.workload.redactor.clone());
+        let written = path.as_deref().map_or(Ok(()), |path| journal.write_to(path));
+        let run = Run { journal: Arc::new(Mutex::new(journal)), began: Instant::now(), path };
+        let session = match written {
+            Ok(()) => Session::start(self, run.journal.clone()).await,
+            Err(error) => Err(error.into()),
+        };
+        (run, session)
+    }
+}
+
+impl fmt::Debug for Engine {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Engine").field("workload", &self.workload).finish_non_exhaustive()
+    }
+}
+
+/// One call of an [`Engine`] method.
+pub(crate) struct Run {
+    journal: Arc<Mutex<Journal>>,
+    began: Instant,
+    path: Option<PathBuf>,
+}
+
+impl Run {
+    /// Completes a result with how the work ended, and gives it its verdict.
+    pub(crate) fn close(
+        self,
+        engine: &Engine,
+        mut result: RunResult,
+        ended: Fallible,
+    ) -> Result<RunResult, ConfigError> {
+        let mut journal = lock(&self.journal);
+        if let Err(trouble) = ended {
+            // The trouble may be that the trace cannot be written.
+            let _ = journal.record(Event::Trouble(trouble.to_string()));
+            match trouble {
+                Trouble::Config(error) => return Err(error),
+                other => result.reasons.insert(0, other.to_string()),
+            }
+        }
+        result.notes.extend(engine.runtime.notes());
+        let reasons = result.coverage.iter_mut().filter_map(|cell| cell.reason.as_mut());
+        let details = result.regressions.iter_mut().map(|verification| &mut verification.detail);
+        let texts = result.reasons.iter_mut().chain(&mut result.notes).chain(reasons).chain(details);
+        texts.for_each(|text| journal.redactor.text(text));
+        result.effort.duration_ms = self.began.elapsed().as_millis().try_into().unwrap_or(u64::MAX);
+        result.trace = self.path.map(|path| path.display().to_string());
+        result.conclude();
+        Ok(result)
+    }
+}

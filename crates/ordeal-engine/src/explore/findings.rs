@@ -1,0 +1,153 @@
+//! Keeps one finding for each defect, however many points expose it.
+
+use ordeal_core::{Config, Failure, Finding, Signature};
+use tokio::time::Instant;
+
+use crate::Progress;
+use crate::confirm::{Investigation, investigate};
+use crate::coverage::Coverage;
+use crate::error::Fallible;
+use crate::finding::{Witness, point};
+use crate::judge::Judged;
+use crate::session::Session;
+
+/// Looking into a failure that never comes back is slow, so it is done only so often.
+const MOST_VAIN_INVESTIGATIONS: usize = 3;
+
+#[derive(Default)]
+pub(super) struct Findings {
+    known: Vec<Known>,
+    unconfirmed: Vec<Finding>,
+}
+
+struct Known {
+    finding: Finding,
+    /// The failures that were seen together with its own, and are taken for the same defect.
+    failures: Vec<Failure>,
+}
+
+impl Known {
+    /// Whether a failure is this defect again. An acceptance covers no more than it names.
+    fn covers(&self, config: &Config, failure: &Failure, signature: &Signature) -> bool {
+        let is_accepted = config.accepts(signature).is_some();
+        let by_id = |id: &str| config.accepted.iter().any(|it| it.finding.as_deref() == Some(id));
+        match &self.finding.accepted {
+            Some(_) => is_akin(&self.finding.failure, failure) && (is_accepted || self.is_named(&by_id)),
+            None => {
+                let is_itself = is_akin(&self.finding.failure, failure);
+                self.failures.iter().any(|own| is_akin(own, failure))
+                    && (!is_accepted || is_itself && by_id(&signature.id()))
+            }
+        }
+    }
+
+    /// Whether an acceptance gives the id that it has at one of its points.
+    fn is_named(&self, by_id: &dyn Fn(&str) -> bool) -> bool {
+        let Finding { id, failure, other_points, .. } = &self.finding;
+        by_id(id)
+            || other_points.iter().any(|it| by_id(&Signature::new(failure, &it.operation, &it.fault).id()))
+    }
+}
+
+/// Whether a `must` came out false or NULL depends on the data, not on the defect.
+fn is_akin(first: &Failure, second: &Failure) -> bool {
+    let is_untrue = |failure: &Failure| ["false", "null"].contains(&failure.mismatch.as_str());
+    first.is_like(second) || first.property == second.property && is_untrue(first) && is_untrue(second)
+}
+
+impl Findings {
+    pub(super) fn fail_the_run(&self) -> bool {
+        self.known.iter().any(|known| known.finding.accepted.is_none())
+    }
+
+    pub(super) fn tolerates(&self, config: &Config, failure: &Failure, signature: &Signature) -> bool {
+        let mut accepted = self.known.iter().filter(|known| known.finding.accepted.is_some());
+        config.accepts(signature).is_some() || accepted.any(|known| known.covers(config, failure, signature))
+    }
+
+    /// Takes in the session's latest trial, and investigates each failure that is new.
+    pub(super) async fn consider(
+        &mut self,
+        session: &mut Session<'_>,
+        judged: &Judged,
+        coverage: &mut Coverage,
+        budget_ends: Instant,
+    ) -> Fallible {
+        let config = session.config();
+        let mut novel = Vec::new();
+        for failure in judged.failures() {
+            if !self.add_point(config, judged, failure) {
+                novel.push(Witness::take(session, judged, failure).await?);
+            }
+        }
+        let is_explained = |findings: &Self| {
+            let unaccepted = findings.known.iter().filter(|known| known.finding.accepted.is_none());
+            unaccepted
+                .flat_map(|known| &known.failures)
+                .any(|own| judged.failures().any(|it| is_akin(own, it)))
+        };
+        let history = session.history().to_vec();
+        let mut stands = judged.clone();
+        for witness in novel {
+            let in_vain = self.unconfirmed.iter().filter(|it| is_akin(&it.failure, &witness.failure)).count();
+            let place = point(std::slice::from_ref(&judged.trial), &witness.failure);
+            let is_accepted =
+                config.accepts(&Signature::new(&witness.failure, &place.operation, &place.fault)).is_some();
+            if is_explained(self) && !is_accepted || in_vain >= MOST_VAIN_INVESTIGATIONS {
+                continue;
+            }
+            let Investigation { finding, failures, acquitted } =
+                investigate(session, witness, &history, budget_ends).await?;
+            stands = acquitted.unwrap_or(stands);
+            if finding.replay.reproduced == 0 {
+                self.unconfirmed.push(finding);
+                continue;
+            }
+            coverage.fail(&finding.operation, &finding.fault, &finding.failure.property);
+            if self.known.iter().all(|known| known.finding.id != finding.id) {
+                session.engine.tell(&Progress::Found(finding.headline.clone()));
+                self.known.push(Known { finding, failures });
+            }
+        }
+        coverage.add(config, &stands);
+        Ok(())
+    }
+
+    /// Files a failure under the finding that it is another point of, if there is one.
+    fn add_point(&mut self, config: &Config, judged: &Judged, failure: &Failure) -> bool {
+        let place = point(std::slice::from_ref(&judged.trial), failure);
+        let signature = Signature::new(failure, &place.operation, &place.fault);
+        let Some(Known { finding, .. }) =
+            self.known.iter_mut().find(|known| known.covers(config, failure, &signature))
+        else {
+            return false;
+        };
+        finding.accepted = finding.accepted.take().or(config.accepts(&signature).map(str::to_owned));
+        let is_own = point(&finding.plan.trials, failure) == place;
+        if !is_own && !finding.other_points.contains(&place) {
+            finding.other_points.push(place);
+        }
+        true
+    }
+
+    /// The failures that never came back, unless a confirmed finding accounts for them.
+    fn unexplained(&self) -> impl Iterator<Item = &Finding> {
+        self.unconfirmed.iter().filter(|lone| {
+            let mut unaccepted = self.known.iter().filter(|known| known.finding.accepted.is_none());
+            !unaccepted.any(|known| known.failures.iter().any(|own| is_akin(own, &lone.failure)))
+        })
+    }
+
+    /// Why the run cannot pass, although nothing is confirmed.
+    pub(super) fn doubts(&self) -> Vec<String> {
+        let doubt = |lone: &Finding| format!("{} broke once and not in any replay", lone.failure.property);
+        let doubts = self.unexplained().filter(|lone| lone.accepted.is_none()).map(doubt);
+        doubts.collect::<indexmap::IndexSet<_>>().into_iter().collect()
+    }
+
+    /// The confirmed findings, and the unconfirmed ones.
+    pub(super) fn into_lists(self) -> (Vec<Finding>, Vec<Finding>) {
+        let unconfirmed = self.unexplained().cloned().collect();
+        (self.known.into_iter().map(|known| known.finding).collect(), unconfirmed)
+    }
+}

@@ -1,0 +1,231 @@
+//! One copy of a fake application.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use indexmap::IndexMap;
+use ordeal_core::{Call, CallTarget, Fault, FaultKind, Firing, Target};
+use ordeal_faults::{
+    ActiveFault, App, CommandOutput, ConnectError, Injection, Observations, RuntimeError, Stream, Unready,
+};
+use serde_json::Value as Json;
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken as Cue;
+
+use super::{Context, Handler, Request, Response, server};
+use crate::lock;
+
+/// What each request takes, so that clients can overlap and time passes.
+const LATENCY: Duration = Duration::from_millis(2);
+
+#[derive(Clone)]
+pub(super) struct World {
+    handlers: Arc<IndexMap<String, Handler>>,
+    state: Arc<Mutex<State>>,
+}
+
+#[derive(Default)]
+struct State {
+    processes: HashMap<String, Process>,
+    armed: Vec<Armed>,
+    seen: Observations,
+    /// Ends at a reset.
+    era: Cue,
+}
+
+#[derive(Default)]
+pub(super) struct Process {
+    pub(super) disk: Json,
+    pub(super) memory: Json,
+    /// Cancelled while it is down.
+    pub(super) life: Cue,
+    /// While it is paused, what its requests wait for.
+    thaw: Option<Cue>,
+}
+
+struct Armed {
+    kind: FaultKind,
+    target: CallTarget,
+    count: u32,
+    fired: Cue,
+    healed: Cue,
+}
+
+impl World {
+    pub(super) fn new(handlers: IndexMap<String, Handler>) -> Self {
+        Self { handlers: Arc::new(handlers), state: Arc::default() }
+    }
+
+    pub(super) fn with<T>(&self, service: &str, access: impl FnOnce(&mut Process) -> T) -> T {
+        access(lock(&self.state).processes.entry(service.to_owned()).or_default())
+    }
+
+    /// The answer of a service, unless it is down or dies first. It goes on if its caller gives up.
+    pub(super) async fn handle(&self, service: &str, request: Request) -> Option<Response> {
+        let handler = self.handlers.get(service)?.clone();
+        let (life, thaw) = self.with(service, |process| (process.life.clone(), process.thaw.clone()));
+        let context = Context { world: self.clone(), service: service.to_owned() };
+        let work = async move {
+            sleep(LATENCY).await;
+            if let Some(thaw) = thaw {
+                thaw.cancelled().await;
+            }
+            handler(context, request).await
+        };
+        tokio::spawn(life.run_until_cancelled_owned(work)).await.ok().flatten()
+    }
+
+    pub(super) fn kill(&self, service: &str) {
+        self.with(service, |process| {
+            process.life.cancel();
+            process.memory = Json::Null;
+        });
+    }
+
+    pub(super) fn record(&self, call: Call) {
+        lock(&self.state).seen.calls.push(call);
+    }
+
+    /// The fault that this call is the target of, if there is one.
+    pub(super) fn strike(&self, call: &Call) -> Option<FaultKind> {
+        let mut struck = None;
+        for armed in lock(&self.state).armed.iter_mut().filter(|armed| !armed.healed.is_cancelled()) {
+            let CallTarget { caller, callee, call: name, nth, .. } = &armed.target;
+            if (caller, callee, name) == (&call.caller, &call.callee, &call.name) {
+                armed.count += 1;
+                if armed.count == *nth && struck.is_none() {
+                    armed.fired.cancel();
+                    struck = Some(armed.kind.clone());
+                }
+            }
+        }
+        struck
+    }
+
+    pub(super) fn deliver_late(&self, service: &str, request: Request, after: Duration) {
+        let (world, service) = (self.clone(), service.to_owned());
+        let mut state = lock(&self.state);
+        state.seen.held += 1;
+        tokio::spawn(state.era.clone().run_until_cancelled_owned(async move {
+            sleep(after).await;
+            world.handle(&service, request).await;
+            lock(&world.state).seen.held -= 1;
+        }));
+    }
+
+    fn is_down(&self, service: &str) -> bool {
+        self.with(service, |process| process.life.is_cancelled())
+    }
+}
+
+#[async_trait]
+impl App for World {
+    fn cannot_inject(&self, fault: &Fault) -> Option<String> {
+        matches!(fault.target, Target::Link(_)).then(|| "a fake app has no links".to_owned())
+    }
+
+    async fn inject(&self, fault: &Fault, _: &Injection) -> Result<Box<dyn ActiveFault>, RuntimeError> {
+        let active =
+            Active { world: self.clone(), fault: fault.clone(), fired: Cue::new(), healed: Cue::new() };
+        let (fired, healed) = (active.fired.clone(), active.healed.clone());
+        match &fault.target {
+            Target::Service { service } if self.is_down(service) => {}
+            Target::Service { service } => {
+                match fault.kind {
+                    FaultKind::Pause => self.with(service, |process| process.thaw = Some(healed)),
+                    _ => self.kill(service),
+                }
+                fired.cancel();
+            }
+            Target::Call(target) => {
+                lock(&self.state).armed.push(Armed {
+                    kind: fault.kind.clone(),
+                    target: target.clone(),
+                    count: 0,
+                    fired,
+                    healed,
+                });
+            }
+            _ => return Err(RuntimeError::Invalid(format!("a fake app cannot take {}", fault.kind))),
+        }
+        Ok(Box::new(active))
+    }
+
+    async fn unready(&self) -> Result<Vec<Unready>, RuntimeError> {
+        let down = self.handlers.keys().filter(|service| self.is_down(service));
+        Ok(down
+            .map(|service| Unready { service: service.clone(), problem: "is not running".to_owned() })
+            .collect())
+    }
+
+    async fn last_logs(&self, _: &str) -> Vec<String> {
+        Vec::new()
+    }
+
+    async fn connect(&self, host: &str, _: u16) -> Result<Box<dyn Stream>, ConnectError> {
+        if !self.handlers.contains_key(host) || self.is_down(host) {
+            return Err(ConnectError::Unreachable("connection refused".to_owned()));
+        }
+        let (client, server) = tokio::io::duplex(1 << 16);
+        tokio::spawn(server::serve(self.clone(), host.to_owned(), server));
+        Ok(Box::new(client))
+    }
+
+    async fn exec(&self, _: &str, _: &[String]) -> Result<CommandOutput, ConnectError> {
+        Err(RuntimeError::Invalid("a fake service runs no commands".to_owned()).into())
+    }
+
+    async fn read_files(&self, _: &str, paths: &[String]) -> Result<Vec<Option<Vec<u8>>>, ConnectError> {
+        Ok(vec![None; paths.len()])
+    }
+
+    async fn observe(&self) -> Result<Observations, RuntimeError> {
+        let seen = &mut lock(&self.state).seen;
+        Ok(Observations {
+            calls: std::mem::take(&mut seen.calls),
+            held: seen.held,
+            ..Observations::default()
+        })
+    }
+
+    async fn reset(&self) -> Result<(), RuntimeError> {
+        let old = std::mem::take(&mut *lock(&self.state));
+        old.era.cancel();
+        old.processes.values().for_each(|process| process.life.cancel());
+        Ok(())
+    }
+
+    async fn stop(&self) -> Result<(), RuntimeError> {
+        self.reset().await
+    }
+}
+
+struct Active {
+    world: World,
+    fault: Fault,
+    fired: Cue,
+    healed: Cue,
+}
+
+#[async_trait]
+impl ActiveFault for Active {
+    async fn fired(&self) {
+        self.fired.cancelled().await;
+    }
+
+    async fn heal(&self) -> Result<Firing, RuntimeError> {
+        self.healed.cancel();
+        if !self.fired.is_cancelled() {
+            return Ok(Firing::Missed("its target never came".to_owned()));
+        }
+        // The call that was struck may still be on its way.
+        sleep(2 * LATENCY).await;
+        for service in self.fault.target.services().into_iter().filter(|service| self.world.is_down(service))
+        {
+            self.world.with(service, |process| process.life = Cue::new());
+        }
+        Ok(Firing::Fired("done in memory".to_owned()))
+    }
+}

@@ -1,0 +1,204 @@
+//! From the trial that broke a promise to the finding that a person reads.
+
+use ordeal_core::{
+    Config, Evidence, Failure, Fault, Finding, Phase, Plan, PlanSize, Point, Replay, Signature, Story, Trial,
+};
+use ordeal_trace::{Entry, Event, Position, Recovery, Redactor};
+
+use crate::error::Fallible;
+use crate::judge::Judged;
+use crate::session::Session;
+
+/// Keeps a finding on one screen. The start and the end of a longer sequence are kept.
+const LONGEST_SEQUENCE: usize = 14;
+
+/// A failure, with all that was known when it was seen.
+pub(crate) struct Witness {
+    pub(crate) failure: Failure,
+    judged: Judged,
+    /// Since the app was fresh.
+    entries: Vec<Entry>,
+    story: Story,
+}
+
+impl Witness {
+    /// For a failure of the session's latest trial.
+    pub(crate) async fn take(session: &Session<'_>, judged: &Judged, failure: &Failure) -> Fallible<Self> {
+        session.await_spans().await?;
+        let journal = session.journal();
+        Ok(Self::new(session.config(), journal.judge.evidence(), &journal.entries, judged, failure))
+    }
+
+    pub(crate) fn new(
+        config: &Config,
+        evidence: &Evidence,
+        entries: &[Entry],
+        judged: &Judged,
+        failure: &Failure,
+    ) -> Self {
+        let story = ordeal_oracle::story(config, evidence, &failure.keys, judged.number);
+        Self { failure: failure.clone(), judged: judged.clone(), entries: entries.to_vec(), story }
+    }
+
+    pub(crate) fn failures(&self) -> Vec<Failure> {
+        self.judged.failures().cloned().collect()
+    }
+
+    /// The finding, with its trace written if the engine keeps traces.
+    pub(crate) fn into_finding(
+        self,
+        session: &Session<'_>,
+        plan: Plan,
+        replay: Replay,
+        shrunk_from: Option<PlanSize>,
+    ) -> Fallible<Finding> {
+        let journal = session.journal();
+        let mut finding = self.finding(session.config(), &journal.redactor, plan, replay);
+        finding.shrunk_from = shrunk_from;
+        if let Some(folder) = &session.engine.traces {
+            let path = folder.join(format!("{}.trace", finding.id));
+            let mut writer = journal.start_trace(&path)?;
+            let event = Event::Sought { plan: finding.plan.clone(), signature: finding.signature() };
+            writer
+                .append(&Entry { at: self.entries.first().map_or(journal.now(), |entry| entry.at), event })?;
+            self.entries.iter().try_for_each(|entry| writer.append(entry))?;
+            finding.trace = Some(path.display().to_string());
+        }
+        Ok(finding)
+    }
+
+    pub(crate) fn finding(
+        &self,
+        config: &Config,
+        redactor: &Redactor,
+        plan: Plan,
+        replay: Replay,
+    ) -> Finding {
+        let (mut failure, mut story) = (self.failure.clone(), self.story.clone());
+        redactor.failure(&mut failure);
+        story
+            .entries
+            .iter_mut()
+            .map(|entry| &mut entry.text)
+            .chain(&mut story.keys)
+            .for_each(|it| redactor.text(it));
+        let Point { operation, fault, description } = point(&plan.trials, &failure);
+        let Failure { property, summary, .. } = &failure;
+        let headline = match fault == Fault::NONE {
+            true => format!(
+                "{operation}: {property} broke without any fault, so this is no recovery defect: {summary}"
+            ),
+            false => format!("{operation}: {description}; {property} broke: {summary}"),
+        };
+        let signature = Signature::new(&failure, &operation, &fault);
+        let others = self.judged.failures().filter(|other| other.property != failure.property);
+        let fired = self.entries.iter().filter_map(|entry| match &entry.event {
+            Event::Healed(record) => Some(record.firing.clone()),
+            _ => None,
+        });
+        let faults = plan.faults().count();
+        let mut fired: Vec<_> = fired.collect();
+        Finding {
+            id: signature.id(),
+            headline,
+            operation,
+            fault,
+            fired: fired.split_off(fired.len().saturating_sub(faults)),
+            also_broke: others.map(|other| other.property.clone()).collect(),
+            replay,
+            plan,
+            shrunk_from: None,
+            sequence: sequence(&self.entries, &failure),
+            story,
+            other_points: Vec::new(),
+            accepted: config.accepts(&signature).map(str::to_owned),
+            trace: None,
+            regression: None,
+            failure,
+        }
+    }
+}
+
+/// Where a failure of these trials is placed: at their first fault, or else at its own request.
+pub(crate) fn point(trials: &[Trial], failure: &Failure) -> Point {
+    let mut faults =
+        trials.iter().flat_map(|trial| trial.faults.iter().map(move |fault| (trial, fault))).peekable();
+    let Some(&(trial, first)) = faults.peek() else {
+        let first_step = trials.last().and_then(|trial| trial.steps.first()).map(|step| &step.operation);
+        let operation = failure.request.as_ref().map(|request| &request.operation).or(first_step);
+        let description = Fault::NONE.to_string();
+        return Point { operation: operation.cloned().unwrap_or_default(), fault: Fault::NONE, description };
+    };
+    let mut clauses: Vec<(String, usize)> = Vec::new();
+    for clause in faults.map(|(_, fault)| fault.describe()) {
+        match clauses.last_mut().filter(|(last, _)| *last == clause) {
+            Some((_, count)) => *count += 1,
+            None => clauses.push((clause, 1)),
+        }
+    }
+    let said = |(clause, count): (String, usize)| {
+        if count > 1 { format!("{clause} ({count} times)") } else { clause }
+    };
+    let description = clauses.into_iter().map(said).collect::<Vec<_>>().join(", then ");
+    Point { operation: trial.anchor(first).to_owned(), fault: first.fault.clone(), description }
+}
+
+/// What happened in the last trial. Repeats of a request with the same result are counted.
+fn sequence(entries: &[Entry], failure: &Failure) -> Vec<String> {
+    let start = entries.iter().rposition(|entry| matches!(entry.event, Event::TrialBegan { .. }));
+    let mut lines: Vec<(String, String, usize)> = Vec::new();
+    let mut failed_at = None;
+    for entry in &entries[start.unwrap_or_default()..] {
+        let (key, line) = match &entry.event {
+            Event::Exchanged(exchange) => {
+                let Position { phase, step, .. } = exchange.position;
+                let label = label(&exchange.position);
+                let is_failed =
+                    failure.request.as_ref().is_some_and(|it| (it.phase, it.step) == (phase, step));
+                let key = format!("{label} {}", exchange.reply);
+                let is_new = lines.last().is_none_or(|(last, ..)| *last != key);
+                failed_at = if is_failed { Some(lines.len() - usize::from(!is_new)) } else { failed_at };
+                (key, format!("{label}: {} -> {}", exchange.request.line, exchange.reply))
+            }
+            Event::Skipped { position, reason } => {
+                (String::new(), format!("{}: skipped, since {reason}", label(position)))
+            }
+            Event::Injecting(planned) => {
+                (String::new(), format!("fault: {} {}", planned.fault.kind, planned.fault.target))
+            }
+            Event::Healed(record) => {
+                (String::new(), format!("healed: {} ({})", record.fault.kind, record.firing.detail()))
+            }
+            Event::Recovered(Recovery::InTime(time)) => {
+                (String::new(), format!("recovered after {time:.1?}"))
+            }
+            _ => continue,
+        };
+        match lines.last_mut().filter(|(last, ..)| *last == key && !key.is_empty()) {
+            Some((.., count)) => *count += 1,
+            None => lines.push((key, line, 1)),
+        }
+    }
+    let told = |(_, line, count): (String, String, usize)| {
+        if count > 1 { format!("{line} ({count} times)") } else { line }
+    };
+    let mut lines: Vec<String> = lines.into_iter().map(told).collect();
+    match failed_at.and_then(|index| lines.get_mut(index)) {
+        Some(line) => line.push_str(&format!("   <- {} broke", failure.property)),
+        None => lines.push(format!("checked: {} broke", failure.property)),
+    }
+    if lines.len() > LONGEST_SEQUENCE {
+        let cut = LONGEST_SEQUENCE / 2..lines.len() - LONGEST_SEQUENCE / 2 + 1;
+        lines.splice(cut.clone(), [format!("... {} more", cut.len())]);
+    }
+    lines
+}
+
+fn label(position: &Position) -> String {
+    let Position { operation, client, .. } = position;
+    match (position.phase, client) {
+        (Phase::Main, 0) => operation.clone(),
+        (Phase::Main, _) => format!("{operation} (client {})", client + 1),
+        (phase, _) => format!("{operation} ({} pass)", phase.name()),
+    }
+}

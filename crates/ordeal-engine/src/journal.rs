@@ -1,0 +1,104 @@
+//! The one place where events are timed, judged, masked and stored.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use ordeal_core::{Bindings, Evidence, Template, Timestamp};
+use ordeal_trace::{
+    Entry, Event, Exchange, Header, Position, Redactor, Reply, Request, StoreError, TraceWriter,
+};
+use tokio::time::Instant;
+
+use crate::judge::{Judge, Rules};
+use crate::secrets;
+
+pub(crate) struct Journal {
+    /// It sees the true values, so masking cannot change a verdict.
+    pub(crate) judge: Judge,
+    pub(crate) redactor: Redactor,
+    /// What has been stored since the app was fresh.
+    pub(crate) entries: Vec<Entry>,
+    rules: Arc<Rules>,
+    writer: Option<TraceWriter>,
+    opened: (Timestamp, Instant),
+}
+
+impl Journal {
+    pub(crate) fn new(rules: Arc<Rules>, redactor: Redactor) -> Self {
+        Self {
+            judge: Judge::new(rules.clone()),
+            redactor,
+            entries: Vec::new(),
+            rules,
+            writer: None,
+            opened: (SystemTime::now().into(), Instant::now()),
+        }
+    }
+
+    /// Stores all further events in a file.
+    pub(crate) fn write_to(&mut self, path: &Path) -> Result<(), StoreError> {
+        self.writer = Some(self.start_trace(path)?);
+        Ok(())
+    }
+
+    /// A new trace file that holds its header.
+    pub(crate) fn start_trace(&self, path: &Path) -> Result<TraceWriter, StoreError> {
+        let mut writer = TraceWriter::create(path)?;
+        writer.append(&Entry { at: self.opened.0, event: Event::Opened(self.header()) })?;
+        Ok(writer)
+    }
+
+    /// What it takes to judge the stored entries.
+    pub(crate) fn header(&self) -> Header {
+        let Rules { config, environment, .. } = &*self.rules;
+        let checks = config.operations.iter().flat_map(|operation| &operation.checks);
+        let compared = checks.flat_map(|check| check.templates()).flat_map(Template::environment);
+        let masked = |name: &str| Some((name.to_owned(), self.redactor.mask(environment.get(name)?)));
+        Header {
+            ordeal: env!("CARGO_PKG_VERSION").to_owned(),
+            config: self.redactor.mask(&config.source.text),
+            environment: compared.filter_map(masked).collect(),
+        }
+    }
+
+    /// The evidence as the trace has it, with secrets masked.
+    pub(crate) fn stored_evidence(&self) -> Evidence {
+        let mut evidence = Evidence::default();
+        self.entries.iter().for_each(|entry| ordeal_trace::accumulate(&mut evidence, entry));
+        evidence
+    }
+
+    /// The stored entries of the latest trial.
+    pub(crate) fn latest_trial(&self) -> &[Entry] {
+        let start = self.entries.iter().rposition(|entry| matches!(entry.event, Event::TrialBegan { .. }));
+        &self.entries[start.unwrap_or_default()..]
+    }
+
+    /// The wall time, made monotonic. It also follows tokio's clock when a test pauses that.
+    pub(crate) fn now(&self) -> Timestamp {
+        self.opened.0.after(self.opened.1.elapsed())
+    }
+
+    /// Learns the secrets of a request before any event shows it.
+    pub(crate) fn expect(&mut self, position: &Position, values: &Bindings, request: &Request) {
+        let (position, values, request) = (position.clone(), values.clone(), request.clone());
+        let exchange = Exchange { position, values, request, reply: Reply::Lost(String::new()) };
+        secrets::learn(&mut self.redactor, &self.rules.config, &exchange);
+    }
+
+    pub(crate) fn record(&mut self, event: Event) -> Result<(), StoreError> {
+        let mut entry = Entry { at: self.now(), event };
+        match &entry.event {
+            Event::Lifecycle(action) if action.is_fresh() => self.entries.clear(),
+            Event::Exchanged(exchange) => secrets::learn(&mut self.redactor, &self.rules.config, exchange),
+            _ => {}
+        }
+        self.judge.take(&entry);
+        self.redactor.event(&mut entry.event);
+        tracing::debug!(event = ?entry.event);
+        let written = self.writer.as_mut().map_or(Ok(()), |writer| writer.append(&entry));
+        self.entries.push(entry);
+        written
+    }
+}

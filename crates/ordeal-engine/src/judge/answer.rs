@@ -1,0 +1,195 @@
+//! Compares one answer with one operation's checks, knowing nothing of faults.
+
+use std::cell::OnceCell;
+
+use ordeal_core::config::{Action, Check, Operation, Selector};
+use ordeal_core::{Bindings, Outcome, excerpt, text_of};
+use ordeal_trace::{Answer, Reply};
+use serde_json::Value as Json;
+
+use crate::values::{Environment, Values};
+
+const LONGEST_EXCERPT: usize = 160;
+
+/// How an answer differs from a check.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Mismatch {
+    /// For signatures: `error`, `absent`, `status`, `missing` or `differs`.
+    pub(crate) kind: &'static str,
+    pub(crate) expected: String,
+    pub(crate) actual: String,
+    /// The value that was found in place of the expected one.
+    pub(crate) found: Option<Json>,
+}
+
+/// An answer whose body is parsed at most once.
+pub(crate) struct Document<'a> {
+    answer: &'a Answer,
+    json: OnceCell<Option<Json>>,
+}
+
+impl<'a> Document<'a> {
+    pub(crate) fn new(answer: &'a Answer) -> Self {
+        Self { answer, json: OnceCell::new() }
+    }
+
+    pub(crate) fn json(&self) -> Option<&Json> {
+        self.json
+            .get_or_init(|| serde_json::from_str(self.answer.body.trim_start_matches('\u{feff}')).ok())
+            .as_ref()
+    }
+
+    /// Everything that a selector matches.
+    pub(crate) fn select(&self, selector: &Selector) -> Vec<Json> {
+        match selector {
+            Selector::Json(path) => {
+                self.json().into_iter().flat_map(|json| path.matches(json)).cloned().collect()
+            }
+            Selector::Header(wanted) => {
+                let headers = self.answer.headers.iter().filter(|(name, _)| name == wanted);
+                headers.map(|(_, value)| value.as_str().into()).collect()
+            }
+            Selector::Text => vec![self.answer.body.trim().into()],
+        }
+    }
+
+    /// How the answer differs from a check, if it does.
+    pub(crate) fn compare(
+        &self,
+        check: &Check,
+        values: &Bindings,
+        environment: &Environment,
+    ) -> Option<Mismatch> {
+        let mut scope = Values::fixed(values, environment);
+        let unknown = |error| format!("a value that is not known ({error})");
+        match check {
+            Check::Status(_) | Check::Exit(_) => {
+                (!allows(check, self.answer.status)).then(|| self.wrong_status(check))
+            }
+            Check::Contains(text) => {
+                let text = text.render(&mut scope).unwrap_or_else(unknown);
+                let expected = format!("a body that contains {}", shown(&text.as_str().into()));
+                (!self.answer.body.contains(&text)).then(|| Mismatch {
+                    kind: "missing",
+                    expected,
+                    actual: shown(&self.answer.body.as_str().into()),
+                    found: None,
+                })
+            }
+            Check::Equals(selector, template) => {
+                let expected = template.render(&mut scope).unwrap_or_else(|error| unknown(error).into());
+                self.differs(selector, expected)
+            }
+        }
+    }
+
+    fn differs(&self, selector: &Selector, expected: Json) -> Option<Mismatch> {
+        let (expected, is_json) = match selector {
+            Selector::Json(_) => (expected, true),
+            Selector::Header(_) => (text_of(&expected).into(), false),
+            Selector::Text => (text_of(&expected).trim().into(), false),
+        };
+        let mut matches = self.select(selector);
+        let equal = matches.iter().filter(|found| same(found, &expected)).count();
+        // A repeated header need hold the value once; a path must find it at every match.
+        let holds = equal > 0 && (!is_json || equal == matches.len());
+        let found = if matches.len() > 1 { Some(Json::Array(matches)) } else { matches.pop() };
+        if holds || found.as_ref().is_some_and(|found| same(found, &expected)) {
+            return None;
+        }
+        let (kind, actual) = match &found {
+            Some(found) => ("differs", shown(found)),
+            None if is_json && self.json().is_none() => {
+                ("missing", format!("a body that is not JSON: {}", shown(&self.answer.body.as_str().into())))
+            }
+            None => ("missing", "nothing".to_owned()),
+        };
+        Some(Mismatch { kind, expected: shown(&expected), actual, found })
+    }
+
+    fn wrong_status(&self, check: &Check) -> Mismatch {
+        let Answer { status, body, headers, .. } = self.answer;
+        let kind = match (check, status) {
+            (Check::Status(_), 404 | 410) => "absent",
+            (Check::Status(_), ..400) => "status",
+            _ => "error",
+        };
+        let stderr = headers.iter().find(|(name, _)| name == "stderr" && matches!(check, Check::Exit(_)));
+        let said = excerpt(stderr.map_or(body, |(_, text)| text), LONGEST_EXCERPT);
+        let actual = format!("{status} {said}").trim_end().to_owned();
+        Mismatch { kind, expected: expected_status(check), actual, found: Some((*status).into()) }
+    }
+}
+
+/// The mismatch of a request that got no answer at all.
+pub(crate) fn unanswered(operation: &Operation, reply: &Reply) -> Mismatch {
+    let expected = operation.checks.first().map(expected_status).unwrap_or_default();
+    Mismatch { kind: "error", expected, actual: reply.to_string(), found: None }
+}
+
+/// What the client may conclude from one attempt.
+pub(crate) fn outcome(operation: &Operation, reply: &Reply) -> Outcome {
+    match (reply, &operation.action) {
+        (Reply::Refused(_), _) => Outcome::Fail,
+        (Reply::Lost(_), _) => Outcome::Unknown,
+        (Reply::Answered(answer), Action::Http { .. }) => match answer.status {
+            ..400 => Outcome::Ok,
+            408 | 499.. => Outcome::Unknown,
+            _ => Outcome::Fail,
+        },
+        // A command that failed may have done half its work.
+        (Reply::Answered(answer), Action::Command { .. }) => {
+            if answer.status == 0 || has_expected_status(operation, answer) {
+                Outcome::Ok
+            } else {
+                Outcome::Unknown
+            }
+        }
+    }
+}
+
+/// What the client may conclude from all attempts together.
+pub(crate) fn combine(earlier: Outcome, later: Outcome) -> Outcome {
+    match (earlier, later) {
+        (Outcome::Ok, _) | (_, Outcome::Ok) => Outcome::Ok,
+        (Outcome::Fail, Outcome::Fail) => Outcome::Fail,
+        _ => Outcome::Unknown,
+    }
+}
+
+pub(crate) fn has_expected_status(operation: &Operation, answer: &Answer) -> bool {
+    operation.checks.first().is_some_and(|check| allows(check, answer.status))
+}
+
+fn allows(check: &Check, status: i64) -> bool {
+    match check {
+        Check::Status(codes) if codes.is_empty() => (200..300).contains(&status),
+        Check::Status(codes) | Check::Exit(codes) => codes.contains(&status),
+        _ => false,
+    }
+}
+
+fn expected_status(check: &Check) -> String {
+    match check {
+        Check::Status(codes) | Check::Exit(codes) if !codes.is_empty() => {
+            codes.iter().map(i64::to_string).collect::<Vec<_>>().join(" or ")
+        }
+        _ => "2xx".to_owned(),
+    }
+}
+
+/// JSON equality in which 2 and 2.0 are one number, and 2 and "2" are not.
+pub(crate) fn same(first: &Json, second: &Json) -> bool {
+    match (first, second) {
+        (Json::Number(a), Json::Number(b)) if a.is_f64() || b.is_f64() => a.as_f64() == b.as_f64(),
+        (Json::Array(a), Json::Array(b)) => a.len() == b.len() && a.iter().zip(b).all(|(a, b)| same(a, b)),
+        (Json::Object(a), Json::Object(b)) => {
+            a.len() == b.len() && a.iter().all(|(key, a)| b.get(key).is_some_and(|b| same(a, b)))
+        }
+        _ => first == second,
+    }
+}
+
+fn shown(value: &Json) -> String {
+    excerpt(&value.to_string(), LONGEST_EXCERPT)
+}

@@ -1,0 +1,117 @@
+//! Turns successive reads of the evidence into one assessment for each invariant.
+
+use ordeal_core::config::{Invariant, Rule};
+use ordeal_core::{Config, Failure};
+use ordeal_oracle::{Breach, Checked, Judgement};
+use ordeal_trace::Reading;
+
+use super::{Assessment, Assessments};
+
+/// The invariants of one trial.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Invariants {
+    watches: Vec<Watch>,
+}
+
+#[derive(Clone, Debug)]
+struct Watch {
+    latest: Judgement,
+    state: WatchState,
+}
+
+/// Where one invariant stands.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum WatchState {
+    /// Two reads of the settled app have not agreed yet, or its deadline is still running.
+    Pending,
+    Held,
+    /// This is final: a promise that was late is not mended by coming true afterwards.
+    Broken(Breach),
+    NoSubjects,
+    Unreadable(String),
+}
+
+impl Invariants {
+    pub(super) fn read(&mut self, config: &Config, checked: Vec<Checked>, reading: Reading) {
+        let mut earlier = std::mem::take(&mut self.watches).into_iter();
+        let next = |(invariant, Checked { judgement, .. }): (&Invariant, Checked)| {
+            let state = match earlier.next() {
+                Some(Watch { state: broken @ WatchState::Broken(_), .. }) => broken,
+                earlier => state(invariant, earlier.map(|watch| watch.latest).as_ref(), &judgement, reading),
+            };
+            Watch { latest: judgement, state }
+        };
+        self.watches = config.invariants.iter().zip(checked).map(next).collect();
+    }
+
+    pub(super) fn states(&self) -> impl Iterator<Item = &WatchState> {
+        self.watches.iter().map(|watch| &watch.state)
+    }
+
+    /// Whether the latest read broke an invariant that has not been judged yet.
+    pub(super) fn in_doubt(&self) -> bool {
+        self.watches.iter().any(|watch| watch.state == WatchState::Pending && watch.latest.breach().is_some())
+    }
+
+    pub(super) fn assess(&self, config: &Config, assessments: &mut Assessments) {
+        for (index, invariant) in config.invariants.iter().enumerate() {
+            let assessment = match self.watches.get(index).map(|watch| &watch.state) {
+                Some(WatchState::Held) => Assessment::Held,
+                Some(WatchState::Broken(breach)) => Assessment::Broken(Box::new(failure(invariant, breach))),
+                Some(WatchState::Unreadable(reason)) => Assessment::Unreadable(reason.clone()),
+                Some(WatchState::NoSubjects) => Assessment::NotJudged("it had no subjects".to_owned()),
+                Some(WatchState::Pending) | None => {
+                    Assessment::NotJudged("the trial ended before it could be judged".to_owned())
+                }
+            };
+            assessments.note(&invariant.name, assessment);
+        }
+    }
+}
+
+fn state(
+    invariant: &Invariant,
+    previous: Option<&Judgement>,
+    latest: &Judgement,
+    reading: Reading,
+) -> WatchState {
+    let is_due = invariant.within.is_none_or(|within| reading.waited >= within);
+    match (previous, latest) {
+        (_, Judgement::Unjudged { reason, .. }) => WatchState::Unreadable(reason.clone()),
+        _ if !reading.settled => WatchState::Pending,
+        (Some(Judgement::Held { .. }), Judgement::Held { .. }) => WatchState::Held,
+        (Some(Judgement::NoSubjects), Judgement::NoSubjects) => WatchState::NoSubjects,
+        (Some(Judgement::Broken(first)), Judgement::Broken(second))
+            if is_due && first.shares_subject(second) =>
+        {
+            WatchState::Broken(second.clone())
+        }
+        _ => WatchState::Pending,
+    }
+}
+
+fn failure(invariant: &Invariant, breach: &Breach) -> Failure {
+    let row = |cells: &Vec<ordeal_core::Value>| {
+        breach.columns.iter().cloned().zip(cells.iter().map(Into::into)).collect()
+    };
+    let expected = match &invariant.rule {
+        Rule::Each { must, .. } => must.split_whitespace().collect::<Vec<_>>().join(" "),
+        Rule::Unique(_) => "each value once".to_owned(),
+        Rule::Agree { .. } => "the same value in both tables".to_owned(),
+        Rule::Conserved { .. } => "an unchanged sum".to_owned(),
+        Rule::Included(_) => "each value in both tables".to_owned(),
+        Rule::Acknowledged(_) => "once if acknowledged, at most once if unknown, never if refused".to_owned(),
+    };
+    let late = invariant.within.map(|within| format!(", even after {within:?}")).unwrap_or_default();
+    Failure {
+        property: invariant.name.value.clone(),
+        mismatch: breach.kind.name().to_owned(),
+        summary: breach.summary.clone(),
+        promise: invariant.promise.clone(),
+        expected,
+        actual: format!("untrue of {} of {} subjects{late}", breach.offenders, breach.subjects),
+        request: None,
+        rows: breach.rows.iter().map(row).collect(),
+        keys: breach.keys.clone(),
+    }
+}

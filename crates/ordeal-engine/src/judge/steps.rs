@@ -1,0 +1,245 @@
+//! Follows the steps of each trial, and rules on every answer as it arrives.
+
+use std::collections::HashMap;
+
+use indexmap::IndexMap;
+use ordeal_core::config::Operation;
+use ordeal_core::{Bindings, Config, FailedRequest, Failure, Outcome, Phase, StepId};
+use ordeal_trace::{Answer, Exchange, Position, Recovery};
+use serde_json::Value as Json;
+
+use super::answer::{Mismatch, combine, outcome};
+use super::truth::{self, Circumstances, Ruling};
+use super::{Assessment, Assessments};
+use crate::values::Environment;
+
+/// A string this long does not occur in two passes by chance.
+const SHORTEST_UNIQUE: usize = 8;
+
+/// What is remembered of one fresh app.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Steps {
+    pub(super) errors_allowed: bool,
+    pub(super) concurrent: bool,
+    trial: u32,
+    setup: Bindings,
+    writes: usize,
+    seen: HashMap<String, Seen>,
+    values_in_doubt: Vec<Json>,
+    asked: IndexMap<Position, Asked>,
+}
+
+/// The last use of a request.
+#[derive(Clone, Debug)]
+struct Seen {
+    /// Trial, pass and client.
+    first_by: (u32, u32, u32),
+    by_others: bool,
+    /// The last answer to a read, and how many writes had been made by then.
+    answer: Option<(Answer, usize)>,
+}
+
+/// One step of the current trial.
+#[derive(Clone, Debug)]
+pub(crate) struct Asked {
+    /// `None` if it was skipped.
+    pub(crate) last: Option<Exchange>,
+    pub(crate) rulings: Vec<Ruling>,
+    /// For a write: whether it did what the scenario expects of it.
+    write_succeeded: Option<bool>,
+    outcome: Outcome,
+}
+
+impl Steps {
+    pub(super) fn begin_trial(&mut self, number: u32) {
+        self.trial = number;
+        self.asked.clear();
+        self.values_in_doubt.clear();
+    }
+
+    pub(super) fn asked(&self) -> &IndexMap<Position, Asked> {
+        &self.asked
+    }
+
+    pub(super) fn skip(&mut self, operation: &Operation, position: &Position) {
+        let write_succeeded = (!operation.read_only).then_some(false);
+        self.asked.insert(
+            position.clone(),
+            Asked { last: None, rulings: Vec::new(), write_succeeded, outcome: Outcome::Fail },
+        );
+    }
+
+    pub(super) fn remember_setup(&mut self, values: &Bindings) {
+        self.setup.extend(values.clone());
+    }
+
+    pub(super) fn exchange(&mut self, operation: &Operation, exchange: &Exchange, environment: &Environment) {
+        let now = self.circumstances(operation, exchange);
+        let mut rulings = truth::rule(operation, exchange, environment, &now);
+        let earlier = self.asked.get(&exchange.position);
+        // Without `within`, an answer that was wrong once stays wrong.
+        let wrong_before = earlier
+            .filter(|_| operation.within.is_none())
+            .filter(|asked| asked.rulings.iter().any(|ruling| matches!(ruling, Ruling::Wrong(_))));
+        let last = match wrong_before {
+            Some(asked) => {
+                rulings = asked.rulings.clone();
+                asked.last.clone()
+            }
+            None => Some(exchange.clone()),
+        };
+        let outcome = combine(
+            earlier.map_or(Outcome::Fail, |asked| asked.outcome),
+            outcome(operation, &exchange.reply),
+        );
+        let as_expected = rulings.first() == Some(&Ruling::Held);
+        if operation.read_only {
+            if let (Some(seen), Some(answer)) = (self.seen.get_mut(&key(exchange)), exchange.reply.answer())
+                && now.doubtful_writes == 0
+                && !matches!(rulings.first(), Some(Ruling::Error(_)))
+            {
+                seen.answer = Some((answer.clone(), self.writes));
+            }
+        } else {
+            self.writes += usize::from(earlier.is_none());
+            if outcome == Outcome::Unknown {
+                self.values_in_doubt.extend(exchange.values.values().cloned());
+            }
+        }
+        let write_succeeded = (!operation.read_only).then_some(as_expected);
+        self.asked.insert(exchange.position.clone(), Asked { last, rulings, write_succeeded, outcome });
+    }
+
+    fn circumstances(&mut self, operation: &Operation, exchange: &Exchange) -> Circumstances {
+        let position = &exchange.position;
+        let by = (self.trial, position.pass, position.client);
+        let seen =
+            self.seen.entry(key(exchange)).or_insert(Seen { first_by: by, by_others: false, answer: None });
+        seen.by_others |= seen.first_by != by;
+        let seen = seen.clone();
+        let writes: Vec<bool> =
+            self.earlier(position).filter_map(|(_, asked)| asked.write_succeeded).collect();
+        let old_answer = seen.answer.filter(|(_, writes_then)| writes_then + 1 == self.writes);
+        Circumstances {
+            errors_allowed: self.errors_allowed,
+            repeated: !operation.read_only
+                && self.asked.get(position).is_some_and(|it| it.outcome == Outcome::Unknown),
+            doubtful_writes: writes.iter().filter(|succeeded| !**succeeded).count(),
+            acknowledged: writes.contains(&true),
+            shared: seen.by_others || !self.names_own_value(operation, exchange),
+            concurrent: self.concurrent && position.phase == Phase::Main,
+            old_answer: old_answer.map(|(answer, _)| answer),
+            values_in_doubt: self.values_in_doubt.clone(),
+        }
+    }
+
+    /// Whether the request holds something that only this pass has: a long made-up value, or one
+    /// that the server gave it.
+    fn names_own_value(&self, operation: &Operation, exchange: &Exchange) -> bool {
+        let sent = operation.sent_templates();
+        let is_own = |name: &str| {
+            let Some(value) = exchange.values.get(name).filter(|value| self.setup.get(name) != Some(value))
+            else {
+                return false;
+            };
+            let was_made_up = self.earlier(&exchange.position).any(|(_, asked)| {
+                asked.last.as_ref().is_some_and(|last| last.values.get(name) == Some(value))
+            });
+            let is_captured = !was_made_up && !operation.lets.contains_key(name);
+            is_captured || value.as_str().is_some_and(|text| text.len() >= SHORTEST_UNIQUE)
+        };
+        sent.iter().any(|template| template.generates() || template.variables().any(is_own))
+    }
+
+    /// The steps that the same client took before this one in the same pass.
+    fn earlier<'a>(&'a self, position: &'a Position) -> impl Iterator<Item = (&'a Position, &'a Asked)> {
+        let same_pass = |(other, _): &(&Position, &Asked)| {
+            (other.phase, other.pass, other.client) == (position.phase, position.pass, position.client)
+        };
+        self.asked.iter().take_while(move |(other, _)| *other != position).filter(same_pass)
+    }
+
+    /// The write to leave out of a control pass, and the last step that needs one.
+    pub(super) fn control_wanted(&self) -> Option<(StepId, StepId)> {
+        let wants = |(position, asked): &(&Position, &Asked)| {
+            position.phase == Phase::Main
+                && asked.rulings.iter().any(|it| matches!(it, Ruling::NeedsControl(_)))
+        };
+        let (position, _) = self.asked.iter().rfind(wants)?;
+        let (write, _) = self.earlier(position).find(|(_, asked)| asked.write_succeeded == Some(false))?;
+        Some((write.step, position.step))
+    }
+
+    /// What the trial's answers say of each check.
+    pub(super) fn assess(
+        &self,
+        config: &Config,
+        environment: &Environment,
+        recovery: Option<&Recovery>,
+        assessments: &mut Assessments,
+    ) {
+        for (position, asked) in self.asked.iter().filter(|(position, _)| position.phase != Phase::Control) {
+            let (Some(operation), Some(exchange)) = (config.operation(&position.operation), &asked.last)
+            else {
+                continue;
+            };
+            let control =
+                self.asked.iter().find(|(it, _)| it.phase == Phase::Control && it.step == position.step);
+            let control = control.and_then(|(_, asked)| asked.last.as_ref());
+            let is_main = position.phase != Phase::Recovery;
+            for ((property, check), ruling) in
+                operation.properties().into_iter().zip(&operation.checks).zip(&asked.rulings)
+            {
+                let ruling = match ruling {
+                    Ruling::NeedsControl(mismatch) if is_main => {
+                        &truth::resolve(operation, check, mismatch, &exchange.values, control, environment)
+                    }
+                    other => other,
+                };
+                let broke = |mismatch, suffix: &str| {
+                    Assessment::Broken(Box::new(failure(&property, exchange, mismatch, suffix)))
+                };
+                let assessment = match (ruling, operation.within) {
+                    (Ruling::Held, _) => Assessment::Held,
+                    (Ruling::Wrong(mismatch), None) => broke(mismatch, ""),
+                    (Ruling::Wrong(mismatch), Some(within)) if is_main => {
+                        broke(mismatch, &format!(" even after {within:?}"))
+                    }
+                    (Ruling::Error(mismatch), _)
+                        if is_main && operation.read_only && recovery == Some(&Recovery::ExceptForRead) =>
+                    {
+                        broke(mismatch, " for all of recover_within, although new passes succeed")
+                    }
+                    (Ruling::Excused(reason), _) => Assessment::NotJudged((*reason).to_owned()),
+                    _ => Assessment::NotJudged("the app gave no answer to judge".to_owned()),
+                };
+                assessments.note(&property, assessment);
+            }
+        }
+    }
+}
+
+fn key(exchange: &Exchange) -> String {
+    format!("{}\n{:?}\n{}", exchange.request.line, exchange.request.headers, exchange.request.body)
+}
+
+fn failure(property: &str, exchange: &Exchange, mismatch: &Mismatch, suffix: &str) -> Failure {
+    let Exchange { position, values, request, .. } = exchange;
+    let keys = values.values().filter_map(Json::as_str).filter(|text| text.len() >= SHORTEST_UNIQUE);
+    Failure {
+        property: property.to_owned(),
+        mismatch: mismatch.kind.to_owned(),
+        summary: format!("expected {}, got {}{suffix}", mismatch.expected, mismatch.actual),
+        promise: None,
+        expected: mismatch.expected.clone(),
+        actual: mismatch.actual.clone(),
+        request: Some(FailedRequest {
+            operation: position.operation.clone(),
+            line: request.line.clone(),
+            phase: position.phase,
+            step: position.step,
+        }),
+        rows: Vec::new(),
+        keys: keys.map(str::to_owned).collect(),
+    }
+}

@@ -1,0 +1,36 @@
+//! What a run is doing, for whoever waits for it.
+
+use std::fmt;
+
+/// A step of a run. It displays as one line.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Progress {
+    /// A stage begins.
+    Stage(String),
+    /// A trial begins.
+    #[non_exhaustive]
+    Trial {
+        /// Its position in the run, from 1.
+        number: usize,
+        /// How many trials the first tier has.
+        planned: usize,
+        /// Its operation and fault.
+        description: String,
+    },
+    /// A finding was confirmed. Holds its headline.
+    Found(String),
+}
+
+impl fmt::Display for Progress {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Stage(stage) => f.write_str(stage),
+            Self::Trial { number, planned, description } if number <= planned => {
+                write!(f, "[{number}/{planned}] {description}")
+            }
+            Self::Trial { number, description, .. } => write!(f, "[{number}] {description}"),
+            Self::Found(headline) => write!(f, "found: {headline}"),
+        }
+    }
+}

@@ -1,0 +1,260 @@
+//! One running copy of the app, and the one way in which plans are executed on it.
+
+mod access;
+mod faults;
+mod observe;
+mod pass;
+mod ready;
+mod send;
+mod settle;
+mod trial;
+
+use std::collections::{HashMap, HashSet};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
+
+pub(crate) use observe::Shape;
+use ordeal_core::{Config, Failure, Fault, Phase, Plan, Random, Step, StepId, Trial, steps_of};
+use ordeal_faults::App;
+use ordeal_oracle::otlp::Receiver;
+use ordeal_trace::{Answer, Event, Lifecycle, Purpose};
+use pass::{Client, Pass};
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep};
+
+use crate::error::{Fallible, Trouble};
+use crate::journal::Journal;
+use crate::judge::Judged;
+use crate::{Engine, lock};
+
+/// The longest that a ready app may go on answering its first requests with errors.
+const LONGEST_WARM_UP: Duration = Duration::from_secs(15);
+const POLL: Duration = Duration::from_millis(25);
+
+/// Says whether a failure is reason enough to end its trial at once.
+pub(crate) type Enough<'a> = &'a (dyn Fn(&Failure) -> bool + Sync);
+
+/// Makes the answers to one step wrong on purpose.
+pub(crate) type Tamper<'a> = (StepId, &'a (dyn Fn(&Answer) -> Answer + Sync));
+
+/// How one trial is run.
+#[derive(Clone, Copy)]
+pub(crate) struct Manner<'a> {
+    pub(crate) purpose: Purpose,
+    pub(crate) enough: Enough<'a>,
+    /// How long the invariants are watched at least.
+    pub(crate) watch: Duration,
+    pub(crate) tamper: Option<Tamper<'a>>,
+}
+
+impl<'a> Manner<'a> {
+    pub(crate) fn new(purpose: Purpose, enough: Enough<'a>) -> Self {
+        Self { purpose, enough, watch: Duration::ZERO, tamper: None }
+    }
+}
+
+pub(crate) struct Session<'a> {
+    pub(crate) engine: &'a Engine,
+    app: Arc<dyn App>,
+    journal: Arc<Mutex<Journal>>,
+    receiver: Receiver,
+    _telemetry: JoinSet<()>,
+    /// Calls that the app makes when it has nothing to do.
+    pub(crate) background: HashSet<Shape>,
+    /// How long work may wait for the app's slowest poller.
+    pub(crate) poll_interval: Duration,
+    /// The fastest answer to each operation.
+    latencies: Mutex<HashMap<String, Duration>>,
+    trials: u32,
+    life: Life,
+}
+
+/// What belongs to the app from one reset to the next.
+#[derive(Default)]
+struct Life {
+    /// What setup has bound; `None` until it has run.
+    set_up: Option<Client>,
+    warmed: HashSet<Vec<String>>,
+    history: Vec<Trial>,
+    /// A trial broke a promise or left evidence unreadable, so what follows would prove nothing.
+    spoilt: bool,
+}
+
+impl<'a> Session<'a> {
+    pub(crate) async fn start(engine: &'a Engine, journal: Arc<Mutex<Journal>>) -> Fallible<Self> {
+        engine.stage("starting the app");
+        lock(&journal).record(Event::Lifecycle(Lifecycle::Starting))?;
+        let app = engine.runtime.start().await?;
+        let receiver = Receiver::new();
+        let mut telemetry = JoinSet::new();
+        telemetry.spawn(observe::serve_telemetry(app.clone(), receiver.clone()));
+        Ok(Self {
+            engine,
+            app,
+            journal,
+            receiver,
+            _telemetry: telemetry,
+            background: HashSet::new(),
+            poll_interval: Duration::ZERO,
+            latencies: Mutex::default(),
+            trials: 0,
+            life: Life::default(),
+        })
+    }
+
+    /// Removes the app, and passes on how the work with it ended.
+    pub(crate) async fn stop(self, ended: Fallible) -> Fallible {
+        let stopped = self.app.stop().await;
+        ended?;
+        stopped?;
+        self.record(Event::Lifecycle(Lifecycle::Stopped))
+    }
+
+    pub(crate) fn config(&self) -> &'a Config {
+        self.engine.workload.config()
+    }
+
+    pub(crate) fn journal(&self) -> MutexGuard<'_, Journal> {
+        lock(&self.journal)
+    }
+
+    fn record(&self, event: Event) -> Fallible {
+        Ok(self.journal().record(event)?)
+    }
+
+    /// The trials since the app was fresh.
+    pub(crate) fn history(&self) -> &[Trial] {
+        &self.life.history
+    }
+
+    pub(crate) fn is_spoilt(&self) -> bool {
+        self.life.spoilt
+    }
+
+    /// The instances that service faults can be aimed at.
+    pub(crate) fn instances(&self) -> Vec<String> {
+        let finished = self.app.finished();
+        let all = self.engine.workload.http.hosts.services.iter().flat_map(|service| &service.instances);
+        all.filter(|instance| !finished.contains(instance)).cloned().collect()
+    }
+
+    /// Why a fault cannot be injected here, if it cannot.
+    pub(crate) fn cannot_inject(&self, fault: &Fault) -> Option<String> {
+        match fault.target.services().into_iter().find(|service| self.config().faults.spares(service)) {
+            Some(service) => Some(format!("{service} is spared under [faults]")),
+            None if fault.target == ordeal_core::Target::Client => None,
+            None => self.app.cannot_inject(fault),
+        }
+    }
+
+    /// Makes the app as it was when it first started.
+    pub(crate) async fn refresh(&mut self) -> Fallible {
+        if std::mem::take(&mut self.life).set_up.is_some() {
+            self.record(Event::Lifecycle(Lifecycle::Resetting))?;
+            self.app.reset().await?;
+            self.receiver.drain();
+        }
+        Ok(())
+    }
+
+    /// Runs a plan on a fresh app, up to the first trial that breaks a promise.
+    pub(crate) async fn execute(&mut self, plan: &Plan, manner: Manner<'_>) -> Fallible<Vec<Judged>> {
+        self.refresh().await?;
+        let mut judged: Vec<Judged> = Vec::new();
+        for (index, trial) in plan.trials.iter().enumerate() {
+            let watch = if index + 1 == plan.trials.len() { plan.watch_ms.into() } else { 0 };
+            // A failure that is not enough must not put the rest of the plan on another app.
+            self.life.spoilt = false;
+            let latest = self.run(trial, Manner { watch: Duration::from_millis(watch), ..manner }).await?;
+            let is_over = latest.failures().any(manner.enough);
+            judged.push(latest);
+            if is_over {
+                break;
+            }
+        }
+        Ok(judged)
+    }
+
+    /// Runs one more trial on the app, which is reset first if the last one spoilt it. If the warm-up
+    /// breaks a promise, that is what is returned.
+    pub(crate) async fn run(&mut self, trial: &Trial, manner: Manner<'_>) -> Fallible<Judged> {
+        if self.life.spoilt {
+            self.refresh().await?;
+        }
+        if self.life.set_up.is_none() {
+            self.set_up().await?;
+        }
+        if self.life.warmed.insert(trial.recovery.clone()) && !trial.recovery.is_empty() {
+            let warm_up = self.warm_up(trial, manner.enough).await?;
+            if warm_up.failures().any(manner.enough) {
+                self.life.history.push(warm_up.trial.clone());
+                return Ok(warm_up);
+            }
+        }
+        self.life.history.push(trial.clone());
+        Ok(self.numbered(trial, manner).await?.0)
+    }
+
+    async fn numbered(&mut self, trial: &Trial, manner: Manner<'_>) -> Fallible<(Judged, Option<String>)> {
+        self.trials += 1;
+        let (judged, obstacle) = self.trial(trial, manner).await?;
+        self.life.spoilt |= judged.failed() || judged.unreadable().is_some();
+        Ok((judged, obstacle))
+    }
+
+    async fn set_up(&mut self) -> Fallible {
+        self.life.set_up = Some(Client::default());
+        self.await_start().await?;
+        self.record(Event::Lifecycle(Lifecycle::Ready))?;
+        let config = self.config();
+        let names = config.operations.iter().filter(|it| it.setup).map(|it| it.name.value.clone());
+        let steps: Vec<Step> = steps_of(config, &names.collect::<Vec<_>>());
+        let mut client = Client::default();
+        let pass = Pass::plain(Phase::Setup, 0, 0);
+        if let Some(obstacle) = self.pass(&pass, &mut client, &steps).await?.obstacle {
+            return Err(Trouble::Workload(format!("setup failed: {obstacle}")));
+        }
+        self.life.set_up = Some(client);
+        self.read_before().await
+    }
+
+    /// Runs the trial's scenario until it works, since a cold app makes calls that a warm one does not.
+    async fn warm_up(&mut self, trial: &Trial, enough: Enough<'_>) -> Fallible<Judged> {
+        let config = self.config();
+        let deadline = Instant::now() + config.app.recover_within.min(LONGEST_WARM_UP);
+        let mut seeds = Random::new(0, &format!("warm-up/{}/{:?}", trial.scenario, trial.recovery));
+        let steps = steps_of(config, &trial.recovery);
+        loop {
+            let is_last = Instant::now() >= deadline;
+            let purpose = if is_last { Purpose::Test } else { Purpose::WarmUp };
+            let pass =
+                Trial { seed: seeds.seed(), steps: steps.clone(), faults: Vec::new(), ..trial.clone() };
+            let (judged, obstacle) = self.numbered(&pass, Manner::new(purpose, enough)).await?;
+            match obstacle {
+                _ if judged.failed() => return Ok(judged),
+                None => return self.validate().map(|()| judged),
+                Some(obstacle) if is_last && self.is_disturbed() => {
+                    return Err(Trouble::Workload(format!("after earlier faults, {obstacle}")));
+                }
+                Some(obstacle) if is_last => {
+                    return Err(Trouble::Workload(format!(
+                        "a pass without faults did not finish: {obstacle}"
+                    )));
+                }
+                Some(_) => sleep(10 * POLL).await,
+            }
+        }
+    }
+
+    fn is_disturbed(&self) -> bool {
+        !self.journal().judge.evidence().faults.is_empty()
+    }
+
+    /// Reports mistakes in tables and invariants. Once a fault has been injected, odd data is the app's.
+    fn validate(&self) -> Fallible {
+        if self.is_disturbed() {
+            return Ok(());
+        }
+        Ok(self.engine.workload.rules.oracle.validate(self.journal().judge.evidence())?)
+    }
+}

@@ -1,0 +1,96 @@
+//! Whether the app is ready: its own health checks, the `ready` URLs, and the ports that operations use.
+
+use std::time::Duration;
+
+use futures_util::future::try_join_all;
+use ordeal_core::{Bindings, Template, excerpt};
+use ordeal_faults::{ConnectError, RuntimeError, Unready};
+use tokio::time::{Instant, sleep, timeout};
+
+use super::{POLL, Session};
+use crate::client::{Delivery, Destination, Prepared};
+use crate::error::{Fallible, Trouble};
+use crate::values::Values;
+
+const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
+
+impl Session<'_> {
+    /// Waits for a fresh app, whose health checks the runtime has already seen pass.
+    pub(super) async fn await_start(&self) -> Fallible {
+        let limit = self.config().app.start_within;
+        let deadline = Instant::now() + limit;
+        let mut next_look = Instant::now() + Duration::from_secs(1);
+        while let Some(mut unready) = self.unanswering().await? {
+            if Instant::now() >= next_look.min(deadline) {
+                next_look = Instant::now() + Duration::from_secs(1);
+                // A service that died says more than a URL that does not answer.
+                unready = self.app.unready().await?.into_iter().next().unwrap_or(unready);
+            }
+            if Instant::now() >= deadline {
+                let logs = self.app.last_logs(&unready.service).await;
+                let problem = format!("was not ready after {limit:?}: it {}", unready.problem);
+                return Err(RuntimeError::Service { service: unready.service, problem, logs }.into());
+            }
+            sleep(POLL).await;
+        }
+        Ok(())
+    }
+
+    /// The first service that is not ready, if there is one.
+    pub(super) async fn unready(&self) -> Fallible<Option<Unready>> {
+        match self.unanswering().await? {
+            None => Ok(self.app.unready().await?.into_iter().next()),
+            unready => Ok(unready),
+        }
+    }
+
+    async fn unanswering(&self) -> Fallible<Option<Unready>> {
+        let ports = self.engine.workload.ports();
+        let (urls, ports) = tokio::try_join!(
+            try_join_all(self.config().app.ready.iter().map(|url| self.probe_url(url))),
+            try_join_all(ports.iter().map(|port| self.probe_port(port))),
+        )?;
+        Ok(urls.into_iter().chain(ports).flatten().next())
+    }
+
+    async fn probe_url(&self, url: &Template) -> Fallible<Option<Unready>> {
+        let workload = &self.engine.workload;
+        let url = url.render_url(&mut Values::fixed(&Bindings::new(), &workload.rules.environment));
+        let request = url.map_err(|error| error.to_string()).and_then(|url| Prepared::get(&url, &[]));
+        let request = request.map_err(Trouble::Workload)?;
+        let reply = self.deliver(&request.delivery, &request.request, PROBE_TIMEOUT, &|| {}).await?;
+        let said = match reply.answer() {
+            Some(answer) if (200..300).contains(&answer.status) => return Ok(None),
+            Some(answer) => format!("{} {}", answer.status, excerpt(&answer.body, 120)),
+            None => reply.to_string(),
+        };
+        let problem = format!("fails {}: {}", request.request.line, said.trim_end());
+        Ok(Some(Unready { service: self.service_of(&request.delivery), problem }))
+    }
+
+    async fn probe_port(&self, to: &Destination) -> Fallible<Option<Unready>> {
+        let cause = match timeout(PROBE_TIMEOUT, self.app.connect(&to.host, to.port)).await {
+            Ok(Ok(_)) => return Ok(None),
+            Ok(Err(ConnectError::Runtime(error))) => return Err(error.into()),
+            Ok(Err(ConnectError::Unreachable(cause))) => cause,
+            Err(_) => "timed out".to_owned(),
+        };
+        let problem = format!(
+            "accepts no connection on port {} ({cause}); operations need the port inside the container, \
+             and the service must listen on more than 127.0.0.1",
+            to.port
+        );
+        Ok(Some(Unready { service: to.service.clone().unwrap_or_default(), problem }))
+    }
+
+    /// The service that a request goes to, or its host if that is outside the app.
+    pub(super) fn service_of(&self, delivery: &Delivery) -> String {
+        match delivery {
+            Delivery::Command { service, .. } => service.clone(),
+            Delivery::Http { url, .. } => {
+                let service = self.engine.workload.http.hosts.of_url(url).ok().and_then(|to| to.service);
+                service.unwrap_or_else(|| url.host_str().unwrap_or_default().to_owned())
+            }
+        }
+    }
+}

@@ -1,0 +1,72 @@
+//! Lines, labels and columns.
+
+use std::fmt::Display;
+
+use ordeal_core::Table;
+
+const LABEL_WIDTH: usize = 10;
+
+/// Text that is built line by line.
+#[derive(Default)]
+pub(crate) struct Page(String);
+
+impl Page {
+    pub(crate) fn line(&mut self, indent: usize, text: impl Display) {
+        for line in text.to_string().lines() {
+            let harmless: String = line.chars().map(|c| if c.is_control() { ' ' } else { c }).collect();
+            self.0.push_str(format!("{:indent$}{harmless}", "").trim_end());
+            self.0.push('\n');
+        }
+    }
+
+    /// Starts a new paragraph with this line.
+    pub(crate) fn heading(&mut self, text: impl Display) {
+        if !self.0.is_empty() {
+            self.0.push('\n');
+        }
+        self.line(0, text);
+    }
+
+    /// Lines under one label. Without lines there is no label.
+    pub(crate) fn field(&mut self, label: &str, lines: impl IntoIterator<Item = impl Display>) {
+        for (index, line) in lines.into_iter().enumerate() {
+            let line = line.to_string().replace('\n', " ");
+            self.line(2, format!("{:LABEL_WIDTH$} {line}", if index == 0 { label } else { "" }));
+        }
+    }
+
+    pub(crate) fn columns(&mut self, indent: usize, rows: &[Vec<String>]) {
+        aligned(rows).into_iter().for_each(|line| self.line(indent, line));
+    }
+
+    pub(crate) fn finish(self) -> String {
+        self.0
+    }
+}
+
+/// The rows with each column padded to its widest cell.
+pub(crate) fn aligned(rows: &[Vec<String>]) -> Vec<String> {
+    let width = |column: usize| rows.iter().filter_map(|row| Some(row.get(column)?.chars().count())).max();
+    // A formatter cannot pad without limit, and nobody reads a wider column.
+    let widths: Vec<usize> = (0..).map_while(width).map(|width| width.min(200)).collect();
+    let line = |row: &Vec<String>| {
+        let cells =
+            row.iter().zip(&widths).map(|(cell, width)| format!("{:width$}", cell.replace('\n', " ")));
+        cells.collect::<Vec<_>>().join("  ").trim_end().to_owned()
+    };
+    rows.iter().map(line).collect()
+}
+
+/// "1 row", "2 rows".
+pub(crate) fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// The rows of a query in columns, under their names.
+pub fn table(table: &Table) -> String {
+    let rows = table.rows.iter().map(|row| row.iter().map(ToString::to_string).collect());
+    let mut page = Page::default();
+    page.columns(0, &[table.columns.clone()].into_iter().chain(rows).collect::<Vec<_>>());
+    page.line(0, format!("({})", counted(table.rows.len(), "row")));
+    page.finish()
+}

@@ -1,0 +1,66 @@
+//! A whole result: findings first, the verdict last.
+
+use ordeal_core::{Effort, RunResult, Verdict, Verification};
+
+use crate::page::{Page, counted};
+use crate::{coverage, finding, strength};
+
+/// The report for a terminal.
+pub fn summary(result: &RunResult) -> String {
+    let mut page = Page::default();
+    for each in &result.findings {
+        finding::finding(&mut page, if each.accepted.is_some() { "ACCEPTED" } else { "FINDING" }, each);
+    }
+    result.unconfirmed.iter().for_each(|each| finding::finding(&mut page, "UNCONFIRMED", each));
+    if result.regressions.is_empty() && result.replay.is_none() {
+        coverage::graph(&mut page, &result.graph);
+        coverage::matrix(&mut page, &result.coverage);
+    }
+    result.regressions.iter().for_each(|verification| regression(&mut page, verification));
+    result.strength.iter().for_each(|measured| strength::strength(&mut page, measured));
+    if !result.notes.is_empty() {
+        page.heading("Notes");
+        result.notes.iter().for_each(|note| page.line(2, format!("- {note}")));
+    }
+    page.heading(conclusion(result));
+    result.reasons.iter().for_each(|reason| page.line(2, reason));
+    page.finish()
+}
+
+fn word(verdict: Verdict) -> &'static str {
+    match verdict {
+        Verdict::Pass => "PASS",
+        Verdict::Fail => "FAIL",
+        Verdict::Inconclusive => "INCONCLUSIVE",
+    }
+}
+
+fn regression(page: &mut Page, verification: &Verification) {
+    page.heading(format!("{} {}", word(verification.verdict), verification.id));
+    page.line(2, &verification.detail);
+    page.field("before", verification.before);
+    page.field("now", Some(verification.replay).filter(|replay| replay.attempted > 0));
+}
+
+fn conclusion(result: &RunResult) -> String {
+    let Effort { seed, planned, swept, later, pairs, random, duration_ms } = result.effort;
+    let accepted = result.findings.iter().filter(|finding| finding.accepted.is_some()).count();
+    let mut parts = Vec::new();
+    if let Some(replay) = result.replay {
+        parts.push(replay.to_string());
+    } else if !result.regressions.is_empty() {
+        let green = result.regressions.iter().filter(|it| it.verdict == Verdict::Pass).count();
+        parts.push(format!("{green} of {} green", counted(result.regressions.len(), "regression")));
+    } else if result.verdict != Verdict::Inconclusive || planned > 0 {
+        parts.push(counted(result.findings.len() - accepted, "finding"));
+    }
+    parts.extend((accepted > 0).then(|| format!("{accepted} accepted")));
+    parts.extend((planned > 0).then(|| format!("{swept} of {} swept", counted(planned, "trial"))));
+    if later + pairs + random > 0 {
+        parts.push(format!("then {later} of the later tier, {} and {random} random", counted(pairs, "pair")));
+    }
+    parts.extend((planned > 0).then(|| format!("seed {seed}")));
+    parts.extend((duration_ms > 0).then(|| format!("{:.1} s", duration_ms as f64 / 1000.0)));
+    let details = if parts.is_empty() { String::new() } else { format!(": {}", parts.join(", ")) };
+    format!("{}{details}", word(result.verdict))
+}
