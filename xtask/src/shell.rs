@@ -20,6 +20,13 @@ pub(crate) fn output(command: &mut Command) -> Result<String> {
     Ok(stdout.into_owned())
 }
 
+/// The cargo that runs this task, at the top of the repository.
+pub(crate) fn cargo() -> Command {
+    let mut cargo = Command::new(std::env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
+    cargo.current_dir(crate::workspace());
+    cargo
+}
+
 fn how_to_get(program: &str) -> &'static str {
     match program {
         "docker" => "install Docker Engine and its command-line client",

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use ordeal_core::config::ConfigError;
 use ordeal_core::{Config, Evidence, Plan, Replay, RunResult, Signature, Trial};
 use ordeal_oracle::Oracle;
-use ordeal_trace::{Entry, Event, Purpose, Redactor, Trace};
+use ordeal_trace::{Entry, Event, Lifecycle, Purpose, Redactor, Trace};
 
 use crate::coverage::Coverage;
 use crate::finding::Witness;
@@ -174,7 +174,12 @@ impl Stored {
                 }
             }
         }
-        result.reasons.extend(self.trace.damage.clone());
+        let is_whole = |entry: &Entry| {
+            matches!(entry.event, Event::Lifecycle(Lifecycle::Stopped) | Event::Sought { .. })
+        };
+        let unfinished =
+            (!self.trace.entries.iter().any(is_whole)).then(|| "the run never came to its end".to_owned());
+        result.reasons.extend(self.trace.damage.clone().or(unfinished));
         result.conclude();
         if result.verdict != ordeal_core::Verdict::Fail {
             result.reasons.extend(coverage.gaps(config));

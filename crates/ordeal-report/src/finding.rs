@@ -84,5 +84,9 @@ fn event(entry: &StoryEntry) -> Vec<String> {
         LinkedBy::Time => "by time",
     };
     let time = entry.offset_ms.map(|offset| format!("+{offset}ms")).unwrap_or_default();
-    vec![time, link.to_owned(), kind.to_owned(), entry.source.clone(), excerpt(&entry.text, 130)]
+    let place = match &entry.peer {
+        Some(peer) if entry.kind == StoryKind::Call => format!("{} -> {peer}", entry.source),
+        _ => entry.source.clone(),
+    };
+    vec![time, link.to_owned(), kind.to_owned(), place, excerpt(&entry.text, 130)]
 }

@@ -39,24 +39,42 @@ pub(super) fn install(list: &str, root: &Root) -> Result<()> {
     let unwanted: Vec<_> = unwanted.iter().map(|line| &line[1..]).chain(NEVER_NEEDED).collect();
 
     let downloads = tempfile::tempdir()?;
-    download(&wanted, &unwanted, downloads.path())
-        .context("apt cannot get the packages; run `apt-get update` and try again")?;
+    if download(&wanted, &unwanted, downloads.path(), &[]).is_err() {
+        // The machine's package lists are stale or absent, and only root may update those.
+        let lists = tempfile::tempdir()?;
+        std::fs::create_dir(lists.path().join("partial"))?;
+        let options = [
+            "-o",
+            &format!("Dir::State::Lists={}", lists.path().display()),
+            "-o",
+            "Dir::Cache::srcpkgcache=",
+        ];
+        shell::output(apt(&options).arg("update"))
+            .and_then(|_| download(&wanted, &unwanted, downloads.path(), &options))
+            .context("apt cannot get the packages")?;
+    }
     files_in(downloads.path())?.iter().try_for_each(|package| unpack(package, root))
 }
 
-fn download(wanted: &[&str], unwanted: &[&str], folder: &Path) -> Result<()> {
+fn apt(options: &[&str]) -> Command {
+    let mut apt = Command::new("apt-get");
+    apt.args(["-o", "Dir::Cache::pkgcache="]).args(options);
+    apt
+}
+
+fn download(wanted: &[&str], unwanted: &[&str], folder: &Path, options: &[&str]) -> Result<()> {
     // With no record of what is installed, apt plans for every dependency.
     let plan = shell::output(
-        Command::new("apt-get")
+        apt(options)
             .args(["install", "--simulate", "--no-install-recommends", "busybox-static"])
-            .args(["-o", "Dir::State::status=/dev/null", "-o", "Dir::Cache::pkgcache="])
+            .args(["-o", "Dir::State::status=/dev/null"])
             .args(wanted),
     )?;
     let packages = plan
         .lines()
         .filter_map(|line| line.strip_prefix("Inst ")?.split(' ').next())
         .filter(|package| !unwanted.iter().any(|pattern| matches(pattern, package)));
-    shell::output(Command::new("apt-get").arg("download").args(packages).current_dir(folder))?;
+    shell::output(apt(options).arg("download").args(packages).current_dir(folder))?;
     Ok(())
 }
 

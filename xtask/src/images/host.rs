@@ -8,28 +8,31 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 
 use super::root::{BUSYBOX, Root};
-use crate::{shell, workspace};
-
-/// Names a folder with the fixtures' binaries, already built.
-const BIN_DIR: &str = "ORDEAL_FIXTURE_BIN_DIR";
+use crate::shell;
 
 /// Files of this machine, by their path in the image.
 pub(super) struct Files(BTreeMap<PathBuf, PathBuf>);
 
 impl Files {
-    /// BusyBox, and the libraries that a Rust program needs.
+    /// The libraries that a Rust program needs, and BusyBox if this machine has it.
     pub(super) fn base() -> Result<Self> {
-        let busybox = busybox().context("`busybox` was not found; run `apt-get install busybox-static`")?;
         let mut files = Self::runtime()?;
-        files.add_program(busybox, BUSYBOX.into())?;
+        busybox().map_or(Ok(()), |busybox| files.add_program(busybox, BUSYBOX.into()))?;
         Ok(files)
     }
 
     /// One of the workspace's binaries. It runs without BusyBox, which comes along if it is there.
-    pub(super) fn fixture(package: &str) -> Result<Self> {
-        let mut files = if busybox().is_some() { Self::base()? } else { Self::runtime()? };
-        files.add_program(binary(package)?, Path::new("usr/local/bin").join(package))?;
+    pub(super) fn fixture(program: PathBuf) -> Result<Self> {
+        let mut files = Self::base()?;
+        let installed =
+            Path::new("usr/local/bin").join(program.file_name().context("a program has no name")?);
+        files.add_program(program, installed)?;
         Ok(files)
+    }
+
+    /// Whether it holds no program at all, as `base` does on a machine without BusyBox.
+    pub(super) fn lacks_shell(&self) -> bool {
+        !self.0.keys().any(|path| path == Path::new(BUSYBOX) || path.starts_with("usr/local/bin"))
     }
 
     pub(super) fn sources(&self) -> impl Iterator<Item = &Path> {
@@ -80,23 +83,4 @@ fn libraries(program: &Path) -> Result<Vec<PathBuf>> {
         listing => listing?,
     };
     Ok(listing.split_whitespace().filter(|word| word.starts_with('/')).map(PathBuf::from).collect())
-}
-
-/// Finds or builds a package's binary.
-fn binary(package: &str) -> Result<PathBuf> {
-    if let Some(folder) = env::var_os(BIN_DIR) {
-        let path = Path::new(&folder).join(package);
-        ensure!(path.is_file(), "{} does not exist; build it, or unset {BIN_DIR}", path.display());
-        return Ok(path);
-    }
-    eprintln!("compiling {package}");
-    let mut cargo = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
-    cargo.current_dir(workspace());
-    cargo.args(["build", "--message-format=json-render-diagnostics", "--package", package]);
-    shell::output(&mut cargo)?
-        .lines()
-        .filter_map(|line| serde_json::from_str::<serde_json::Value>(line).ok())
-        .filter(|message| message["target"]["name"] == package)
-        .find_map(|message| message["executable"].as_str().map(PathBuf::from))
-        .with_context(|| format!("cargo built no binary named {package}"))
 }

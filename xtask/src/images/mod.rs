@@ -13,6 +13,7 @@ use anyhow::{Context, Result};
 use clap::ValueEnum;
 use sha2::{Digest, Sha256};
 
+use crate::binaries::Binaries;
 use crate::{shell, workspace};
 use root::Root;
 
@@ -34,13 +35,14 @@ pub(crate) enum Image {
 }
 
 /// Builds those of the images whose recipe has changed. No images means all.
-pub(crate) fn build(images: &[Image]) -> Result<()> {
+pub(crate) fn build(images: &[Image], binaries: &Binaries) -> Result<()> {
     shell::output(Command::new("docker").arg("version"))
         .context("cannot reach Docker; start its engine, or set DOCKER_HOST")?;
     for image in if images.is_empty() { Image::value_variants() } else { images } {
         let name = image.to_possible_value().context("an image has no name")?;
         let tag = format!("ordeal-fixture/{}", name.get_name());
-        let recipe = Recipe::of(*image, name.get_name()).with_context(|| format!("cannot build {tag}"))?;
+        let recipe =
+            Recipe::of(*image, name.get_name(), binaries).with_context(|| format!("cannot build {tag}"))?;
         let hash = recipe.hash()?;
         if exists(&tag, &hash)? {
             eprintln!("{tag} is up to date");
@@ -75,11 +77,11 @@ enum Contents {
 }
 
 impl Recipe {
-    fn of(image: Image, name: &str) -> Result<Self> {
+    fn of(image: Image, name: &str, binaries: &Binaries) -> Result<Self> {
         let (folder, contents) = match image {
             Image::Base => ("base", Contents::Host(host::Files::base()?)),
             Image::ComposeE2e | Image::Shop => {
-                ("base", Contents::Host(host::Files::fixture(&format!("fixture-{name}"))?))
+                ("base", Contents::Host(host::Files::fixture(binaries.path(&format!("fixture-{name}"))?)?))
             }
             _ => (name, Contents::Debian),
         };
@@ -105,6 +107,10 @@ impl Recipe {
         let context = tempfile::tempdir()?;
         let root = Root::create(context.path().join("root"))?;
         match &self.contents {
+            Contents::Host(host) if host.lacks_shell() => {
+                debian::install("", &root)?;
+                host.install(&root)?;
+            }
             Contents::Host(host) => host.install(&root)?,
             Contents::Debian => debian::install(&fs::read_to_string(self.folder.join("packages"))?, &root)?,
         }

@@ -122,11 +122,7 @@ impl Session<'_> {
                     sleep(latency / 2).await;
                 }
                 self.record(Event::Injecting(this.planned.clone()))?;
-                lock(&schedule.healing).active += 1;
-                let firing = self.inflict(schedule, this, &mut started).await?;
-                let mut healing = lock(&schedule.healing);
-                (healing.active, healing.healed_at) = (healing.active - 1, Some(Instant::now()));
-                firing
+                self.inflict(schedule, this, &mut started).await?
             }
         };
         let took_down = firing.took_effect() && takes_down(&fault.kind);
@@ -175,8 +171,12 @@ impl Session<'_> {
             }
             *started = self.journal().now();
         }
+        // Only now does it hold deadlines back: one that is merely armed may wait for ever.
+        lock(&schedule.healing).active += 1;
         let _ = timeout(self.config().faults.hold, self.stay(this, &*active)).await;
         let firing = active.heal().await?;
+        let mut healing = lock(&schedule.healing);
+        (healing.active, healing.healed_at) = (healing.active - 1, Some(Instant::now()));
         if firing.took_effect() {
             this.fired.cancel();
         }

@@ -1,0 +1,35 @@
+//! A few defects of the corpus, on real servers. `cargo xtask defects` runs them all.
+
+use serde_json::json;
+
+use crate::support::{Folder, assert_says};
+
+/// Finds the defect unaided, and gives what `verify` says of the fix.
+fn find_and_fix(fixture: &str, property: &str) -> String {
+    let mut folder = Folder::of(&format!("defects/{fixture}"), "buggy");
+    let result = folder.json(&["explore", "--fail-fast", "--save"], 1);
+    let finding = &result["findings"][0];
+    assert_eq!(
+        (&finding["property"], &finding["fault"]["target"]),
+        (&json!(property), &json!("call")),
+        "{finding:#}"
+    );
+    assert_eq!(finding["replay"], json!({ "attempted": 3, "reproduced": 3 }));
+    folder.variant = "fixed";
+    folder.text(&["verify", "--ci"], 0)
+}
+
+#[test]
+fn a_dual_write_in_postgresql_is_mended_by_an_outbox() {
+    assert_says(&find_and_fix("dual_write", "orders_are_shipped"), &["green"]);
+}
+
+#[test]
+fn a_job_in_redis_is_mended_by_another_command() {
+    assert_says(&find_and_fix("job_lost", "jobs_finish"), &["BRPOP", "is gone"]);
+}
+
+#[test]
+fn a_charge_over_grpc_is_mended_by_one_key() {
+    assert_says(&find_and_fix("charged_twice", "charged_once"), &["its fault fired"]);
+}

@@ -1,0 +1,9 @@
+//! The binary on a real engine. These need `cargo xtask images`, and never skip.
+#![allow(clippy::unwrap_used, reason = "a test may panic")]
+
+mod defects;
+mod regressions;
+mod shop;
+#[path = "../support/mod.rs"]
+mod support;
+mod trouble;

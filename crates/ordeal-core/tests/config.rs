@@ -1,0 +1,107 @@
+//! Reading `ordeal.toml`, and what is said about its mistakes.
+#![allow(clippy::unwrap_used, reason = "a test may panic")]
+
+use std::time::Duration;
+
+use ordeal_core::config::parse_duration;
+use ordeal_core::{Config, Generator, Random, Scope, Template};
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use serde_json::{Value as Json, json};
+
+const OPERATION: &str = "[[operation]]\nname = \"read\"\nrequest = \"GET http://api/\"\n";
+
+#[test]
+fn each_mistake_has_its_place_and_its_fix() {
+    for (more, place, said) in [
+        ("expcet = {}", "4:1", "did you mean `expect`?"),
+        ("retry = \"once\"", "4:9", "number"),
+        ("timeout = \"soon\"", "4:11", "500ms"),
+        ("headers = { X = \"{tokn}\" }\nlet = { token = 1 }", "4:18", "did you mean `{token}`?"),
+        ("capture = { id = \"id\" }", "4:18", "JSONPath"),
+        ("json = {}\ntext = \"\"", "5:", "json"),
+        ("[faults]\nkinds = [\"kil\"]", "5:10", "did you mean `kill`?"),
+        ("[[scenario]]\nname = \"s\"\nsteps = [\"raed\"]", "6:10", "did you mean `read`?"),
+        ("[[operation]]\nname = \"read\"\nrequest = \"GET http://api/\"", "5:8", "already"),
+        (
+            "[[operation]]\nname = \"w\"\nrequest = \"POST http://api/\"\nexpect.within = 1",
+            "7:",
+            "is a write",
+        ),
+        ("[[accept]]\nproperty = \"recover\"\nreason = \"known\"", "5:12", "did you mean `recovers`?"),
+        ("[[accept]]\nproperty = \"recovers\"", "4:1", "reason"),
+        ("[aap]", "4:2", "did you mean `app`?"),
+        ("name = ", "4:", "invalid TOML"),
+    ] {
+        let error = Config::parse("ordeal.toml", &format!("{OPERATION}{more}")).unwrap_err().to_string();
+        assert!(error.contains(&format!("ordeal.toml:{place}")) && error.contains(said), "{more}\n{error}");
+    }
+}
+
+#[test]
+fn one_run_shows_the_mistakes_of_several_sections() {
+    let error = Config::parse("t", &format!("{OPERATION}retyr = 1\n[app]\nredy = []")).unwrap_err();
+    assert_eq!(error.problems().len(), 2);
+}
+
+#[test]
+fn a_byte_order_mark_and_crlf_change_nothing() {
+    let windows = Config::parse("t", &format!("\u{feff}{}", OPERATION.replace('\n', "\r\n"))).unwrap();
+    assert_eq!(windows.properties(["read"]), ["read.status", "recovers"]);
+}
+
+#[test]
+fn durations_are_read_as_people_write_them() {
+    for (text, milliseconds) in
+        [("500ms", 500), ("1m30s", 90_000), ("2", 2000), ("1.5s", 1500), ("1m 30s", 90_000)]
+    {
+        assert_eq!(parse_duration(text), Ok(Duration::from_millis(milliseconds)), "{text}");
+    }
+    assert!(["", "-1", "fast", "1e99"].into_iter().all(|text| parse_duration(text).is_err()));
+}
+
+struct One(Json);
+
+impl Scope for One {
+    fn variable(&mut self, _: &str) -> Option<Json> {
+        Some(self.0.clone())
+    }
+
+    fn environment(&mut self, _: &str) -> Option<String> {
+        None
+    }
+
+    fn generate(&mut self, generator: &Generator) -> Json {
+        generator.generate(&mut Random::new(0, ""))
+    }
+}
+
+#[test]
+fn a_lone_placeholder_keeps_its_type() {
+    let render = |text| Template::parse(text).unwrap().render_json(&mut One(json!(2))).unwrap();
+    assert_eq!(
+        [render("{n}"), render("{n}{n}"), render("{{n}}"), render("{int 4..4}")],
+        [json!(2), json!("22"), json!("{n}"), json!(4)]
+    );
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 256, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+    #[test]
+    fn a_value_in_a_url_stays_one_segment(value in "[a-z/?#@:%& é{}]{1,12}") {
+        let template = Template::parse("http://api/items/{v}/end").unwrap();
+        let url = url::Url::parse(&template.render_url(&mut One(json!(value))).unwrap()).unwrap();
+        let segments: Vec<&str> = url.path_segments().unwrap().collect();
+        prop_assert_eq!((url.host_str(), url.query(), segments.len()), (Some("api"), None, 3));
+        prop_assert_eq!(percent_encoding::percent_decode_str(segments[1]).decode_utf8().unwrap(), value);
+    }
+
+    #[test]
+    fn a_damaged_file_is_read_or_refused_with_a_place_inside_it(at in 0..OPERATION.len(), junk in "[\\[\\]{}\"'=.$é\n a-z0-9]{0,6}") {
+        let text = format!("{}{junk}{}", &OPERATION[..at], &OPERATION[at..]);
+        if let Err(error) = Config::parse("t", &text) {
+            prop_assert!(!error.problems().is_empty() && error.problems().iter().all(|it| it.span.end <= text.len()));
+        }
+    }
+}

@@ -1,0 +1,12 @@
+//! The engine's logic, on applications in memory under a paused clock.
+#![allow(clippy::unwrap_used, reason = "a test may panic")]
+
+mod answers;
+mod explore;
+mod requests;
+mod shop;
+mod stored;
+mod strength;
+mod support;
+mod trouble;
+mod verify;

@@ -1,0 +1,99 @@
+//! When a regression is red, green, or neither.
+
+use ordeal_core::{Replay, Verdict, Verification};
+use ordeal_trace::Regression;
+
+use crate::shop::{self, Variant, shop};
+use crate::support::*;
+
+async fn double_charge() -> Regression {
+    let engine = engine(&shop::config(), shop(Variant::DoubleCharge));
+    let mut options = options(0, None);
+    options.fail_fast = true;
+    let result = engine.explore(&options).await.unwrap();
+    Regression::of(only_finding(&result), engine.workload().definition("charged_once").unwrap()).unwrap()
+}
+
+async fn check(
+    regression: &Regression,
+    config: &str,
+    variant: Variant,
+    verdict: Verdict,
+    said: &str,
+) -> Verification {
+    let mut result = engine(config, shop(variant)).verify(std::slice::from_ref(regression)).await.unwrap();
+    assert_verdict(&result, verdict);
+    let verification = result.regressions.remove(0);
+    assert!(verification.verdict == verdict && verification.detail.contains(said), "{verification:?}");
+    verification
+}
+
+#[tokio::test(start_paused = true)]
+async fn it_is_red_until_the_defect_is_fixed() {
+    let (regression, config) = (double_charge().await, shop::config());
+    let red = check(&regression, &config, Variant::DoubleCharge, Verdict::Fail, "still breaks").await;
+    assert_eq!(red.replay, Replay { attempted: 3, reproduced: 3 });
+    let green = check(&regression, &config, Variant::Correct, Verdict::Pass, "fired").await;
+    assert_eq!(green.replay, Replay { attempted: 3, reproduced: 0 });
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_rare_defect_gets_more_attempts() {
+    let mut regression = double_charge().await;
+    regression.replay.reproduced = 1;
+    assert_eq!(
+        check(&regression, &shop::config(), Variant::Correct, Verdict::Pass, "").await.replay.attempted,
+        12
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_different_failure_is_no_fix() {
+    let mut regression = double_charge().await;
+    regression.plan.trials[0].faults[0].fault.kind = ordeal_core::FaultKind::LoseRequest;
+    check(&regression, &shop::config(), Variant::Optimistic, Verdict::Fail, "a different failure").await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn when_its_call_is_gone_the_operation_is_swept() {
+    let (regression, config) = (double_charge().await, shop::config());
+    check(&regression, &config, Variant::OtherCall, Verdict::Pass, "is gone").await;
+    check(&regression, &config, Variant::OtherCallDoubleCharge, Verdict::Fail, "still breaks").await;
+    let without_paid = [shop::OPERATIONS, shop::CHARGED_ONCE].concat();
+    check(&regression, &without_paid, Variant::NoCalls, Verdict::Inconclusive, "did not fire").await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn weakening_the_configuration_is_no_fix() {
+    let (regression, config) = (double_charge().await, shop::config());
+    for (edited, verdict, said) in [
+        (
+            config.replace("unique = \"charges.ref\"", "each = 'select ref from charges'\nmust = 'true'"),
+            Verdict::Inconclusive,
+            "edited",
+        ),
+        (config.replace(shop::CHARGED_ONCE, ""), Verdict::Inconclusive, "removed"),
+        (config.replace("place_order", "buy"), Verdict::Inconclusive, "no longer"),
+        (config.clone() + "[faults]\nspare = ['payments']", Verdict::Inconclusive, "spared"),
+        (config.replace("retry = 1", ""), Verdict::Fail, "still breaks"),
+    ] {
+        check(&regression, &edited, Variant::DoubleCharge, verdict, said).await;
+    }
+    let reworded =
+        config.replace("name = \"charged_once\"", "# why\nname = \"charged_once\"\npromise = 'Once'");
+    check(&regression, &reworded, Variant::Correct, Verdict::Pass, "fired").await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_replay_counts_matches_and_does_not_pass_when_its_fault_missed() {
+    let Regression { plan, signature, .. } = double_charge().await;
+    for (variant, verdict, reproduced) in [
+        (Variant::DoubleCharge, Verdict::Fail, 5),
+        (Variant::Correct, Verdict::Pass, 0),
+        (Variant::OtherCall, Verdict::Inconclusive, 0),
+    ] {
+        let result = engine(&shop::config(), shop(variant)).replay(&plan, Some(&signature), 5).await.unwrap();
+        assert_verdict(&result, verdict);
+        assert_eq!(result.replay, Some(Replay { attempted: 5, reproduced }));
+    }
+}

@@ -1,0 +1,52 @@
+//! Builds `ordeal` and the fixtures' programs.
+
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value as Json;
+
+use crate::shell;
+
+/// Names a folder in which they are built already.
+const BIN_DIR: &str = "ORDEAL_BIN_DIR";
+
+/// The folder that holds them.
+pub(crate) struct Binaries(PathBuf);
+
+impl Binaries {
+    pub(crate) fn build() -> Result<Self> {
+        Self::from_cargo(&["build", "-p", "ordeal-cli", "-p", "fixture-shop", "-p", "fixture-compose-e2e"])
+    }
+
+    /// The tests turn on more features, so building both ways would compile everything twice.
+    pub(crate) fn build_with_tests() -> Result<Self> {
+        Self::from_cargo(&["test", "--no-run", "--workspace"])
+    }
+
+    fn from_cargo(arguments: &[&str]) -> Result<Self> {
+        if let Some(folder) = std::env::var_os(BIN_DIR) {
+            return Ok(Self(std::path::absolute(folder)?));
+        }
+        let mut cargo = shell::cargo();
+        cargo.args(arguments).args(["--locked", "--message-format=json-render-diagnostics"]);
+        let messages = shell::output(cargo.stderr(Stdio::inherit()))?;
+        let mut artifacts = messages.lines().filter_map(|line| serde_json::from_str::<Json>(line).ok());
+        let ordeal = artifacts.find(|it| it["target"]["name"] == "ordeal" && it["profile"]["test"] == false);
+        let folder = ordeal.and_then(|it| Some(Path::new(it["executable"].as_str()?).parent()?.to_owned()));
+        folder.map(Self).context("cargo built no `ordeal`")
+    }
+
+    pub(crate) fn path(&self, name: &str) -> Result<PathBuf> {
+        let path = self.0.join(name);
+        ensure!(path.is_file(), "{} does not exist; build it, or unset {BIN_DIR}", path.display());
+        Ok(path)
+    }
+}
+
+/// A command that runs Ordeal in a folder, on one variant of the app there.
+pub(crate) fn ordeal(binary: &Path, folder: &Path, variant: &str) -> Command {
+    let mut command = Command::new(binary);
+    command.current_dir(folder).env("VARIANT", variant);
+    command
+}

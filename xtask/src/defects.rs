@@ -1,0 +1,159 @@
+//! Explores every defect of the corpus and its fix, and prints the table for the docs.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value as Json;
+
+use crate::binaries::{Binaries, ordeal};
+use crate::{images, workspace};
+
+const SHOP_DEFECTS: [&str; 3] = ["double_charge", "lost_stock", "disagree"];
+
+#[derive(clap::Args)]
+pub(crate) struct Options {
+    /// The fixtures to run, such as `shop` or `dual_write`; all of them by default
+    names: Vec<String>,
+    /// How many seeds each fixed variant is explored with
+    #[arg(long, default_value_t = 5)]
+    seeds: u64,
+    /// How many runs go side by side
+    #[arg(long, default_value_t = 1)]
+    jobs: usize,
+    /// Stop exploring a buggy variant at its first finding
+    #[arg(long)]
+    fail_fast: bool,
+}
+
+/// One `ordeal explore`.
+struct Run {
+    fixture: String,
+    folder: PathBuf,
+    variant: &'static str,
+    is_fixed: bool,
+    seed: u64,
+}
+
+pub(crate) fn run(options: &Options) -> Result<()> {
+    let runs = plan(options)?;
+    let scratch = crate::scratch("defects")?;
+    // A copy, so that a build in the meantime does not change what is measured.
+    let binary = scratch.join("ordeal");
+    let binaries = Binaries::build()?;
+    fs::copy(binaries.path("ordeal")?, &binary)?;
+    images::build(&[], &binaries)?;
+
+    let (queue, results) = (Mutex::new(runs.iter()), Mutex::new(Vec::new()));
+    let work = || {
+        while let Some(run) = queue.lock().ok().and_then(|mut queue| queue.next()) {
+            let result =
+                run.explore(&binary, &scratch, options).unwrap_or_else(|error| error.to_string().into());
+            eprintln!(
+                "{}: {} {}",
+                run.name(),
+                result["verdict"],
+                if run.is_right(&result) { "" } else { "WRONG" }
+            );
+            results.lock().into_iter().for_each(|mut results| results.push((run, result.clone())));
+        }
+    };
+    std::thread::scope(|scope| (0..options.jobs.max(1)).for_each(|_| drop(scope.spawn(work))));
+    let mut results = results.into_inner().ok().context("a run panicked")?;
+    results.sort_by_key(|(run, _)| run.name());
+
+    println!(
+        "| Defect | Property | Fault | Replays | Steps | Findings | Seconds | Fixed: clean seeds | Trials |"
+    );
+    println!("|---|---|---|---|---|---|---|---|---|");
+    results
+        .iter()
+        .filter(|(run, _)| !run.is_fixed)
+        .for_each(|(run, result)| println!("{}", row(run, result, &results)));
+    let wrong: Vec<String> =
+        results.iter().filter(|(run, it)| !run.is_right(it)).map(|(run, _)| run.name()).collect();
+    ensure!(wrong.is_empty(), "wrong: {}; their results are in {}", wrong.join(", "), scratch.display());
+    Ok(())
+}
+
+fn plan(options: &Options) -> Result<Vec<Run>> {
+    let fixtures = workspace().join("fixtures");
+    let mut folders: Vec<PathBuf> =
+        fs::read_dir(fixtures.join("defects"))?.flatten().map(|it| it.path()).collect();
+    folders.retain(|folder| folder.join("ordeal.toml").is_file());
+    folders.sort();
+    folders.insert(0, fixtures.join("shop"));
+    let name = |folder: &Path| folder.file_name().unwrap_or_default().to_string_lossy().into_owned();
+    let known: Vec<String> = folders.iter().map(|folder| name(folder)).collect();
+    for wanted in &options.names {
+        ensure!(known.contains(wanted), "there is no fixture {wanted}; there are {}", known.join(", "));
+    }
+    let mut runs = Vec::new();
+    for folder in folders.iter().filter(|it| options.names.is_empty() || options.names.contains(&name(it))) {
+        let (buggy, fixed) =
+            if folder.ends_with("shop") { (&SHOP_DEFECTS[..], "correct") } else { (&["buggy"][..], "fixed") };
+        let run = |variant, is_fixed, seed| Run {
+            fixture: name(folder),
+            folder: folder.clone(),
+            variant,
+            is_fixed,
+            seed,
+        };
+        runs.extend(buggy.iter().map(|variant| run(variant, false, 0)));
+        runs.extend((0..options.seeds).map(|seed| run(fixed, true, seed)));
+    }
+    runs.sort_by_key(|run| (run.is_fixed, run.seed));
+    Ok(runs)
+}
+
+impl Run {
+    fn name(&self) -> String {
+        format!("{}-{}-{}", self.fixture, self.variant, self.seed)
+    }
+
+    fn explore(&self, binary: &Path, scratch: &Path, options: &Options) -> Result<Json> {
+        let mut command = ordeal(binary, &self.folder, self.variant);
+        command.args(["explore", "--json", "--seed", &self.seed.to_string()]);
+        command.args((options.fail_fast || self.is_fixed).then_some("--fail-fast"));
+        let output = command.stderr(fs::File::create(scratch.join(self.name() + ".log"))?).output()?;
+        fs::write(scratch.join(self.name() + ".json"), &output.stdout)?;
+        Ok(serde_json::from_slice(&output.stdout)?)
+    }
+
+    fn is_right(&self, result: &Json) -> bool {
+        if self.is_fixed {
+            return result["verdict"] == "pass";
+        }
+        let finding = &result["findings"][0];
+        finding["replay"]["attempted"] == 3
+            && finding["replay"]["reproduced"] == 3
+            && finding["fault"]["kind"] != "none"
+            && finding["shrunk_from"].is_object()
+    }
+}
+
+fn row(run: &Run, result: &Json, all: &[(&Run, Json)]) -> String {
+    let finding = &result["findings"][0];
+    let text = |value: &Json| value.as_str().unwrap_or("none").to_owned();
+    let count = |list: &Json| list.as_array().map_or(0, Vec::len);
+    let steps: usize =
+        finding["plan"]["trials"].as_array().into_iter().flatten().map(|it| count(&it["steps"])).sum();
+    let fixed: Vec<&Json> =
+        all.iter().filter(|(it, _)| it.is_fixed && it.fixture == run.fixture).map(|(_, it)| it).collect();
+    let cells = [
+        format!(
+            "`{}`",
+            if run.variant == "buggy" { run.fixture.clone() } else { format!("shop/{}", run.variant) }
+        ),
+        format!("`{}`", text(&finding["property"])),
+        format!("`{}`", text(&finding["fault"]["kind"])),
+        format!("{}/{}", finding["replay"]["reproduced"], finding["replay"]["attempted"]),
+        steps.to_string(),
+        count(&result["findings"]).to_string(),
+        (result["effort"]["duration_ms"].as_u64().unwrap_or_default() / 1000).to_string(),
+        format!("{} of {}", fixed.iter().filter(|it| it["verdict"] == "pass").count(), fixed.len()),
+        fixed.iter().filter_map(|it| it["effort"]["swept"].as_u64()).sum::<u64>().to_string(),
+    ];
+    format!("| {} |", cells.join(" | "))
+}

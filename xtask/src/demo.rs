@@ -1,0 +1,80 @@
+//! Shows the whole loop on two fixtures, and checks that each step ends as it should.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::binaries::{Binaries, ordeal};
+use crate::images::{self, Image};
+use crate::{scratch, workspace};
+
+const REPRODUCED: &str = "attempted 3 / reproduced 3";
+
+pub(crate) fn run() -> Result<()> {
+    let binaries = Binaries::build()?;
+    let binary = binaries.path("ordeal")?;
+    images::build(&[Image::Shop, Image::ComposeE2e], &binaries)?;
+    let folder = scratch("demo")?;
+
+    let shop = App::copy(&binary, "shop", &folder)?;
+    heading("A shop that is green on every health check. Its configuration says nothing about faults.");
+    shop.find_and_fix("double_charge", "correct", "charged_once broke: 2 charges")?;
+
+    let worker = App::copy(&binary, "compose_e2e", &folder)?;
+    heading("A worker that comes back from a kill healthy, and degraded.");
+    worker.find_and_fix("buggy", "fixed", "expected \"ok\", got \"degraded\"")?;
+
+    heading("Test the test: would the shop's checks notice a wrong answer?");
+    shop.run("correct", &["strength"], 0, &["protective_within_measured_scope"])?;
+    heading(&format!("All of that happened. The regressions and traces are in {}.", folder.display()));
+    Ok(())
+}
+
+fn heading(text: &str) {
+    println!("\n=== {text}");
+}
+
+struct App<'a> {
+    binary: &'a Path,
+    folder: PathBuf,
+}
+
+impl<'a> App<'a> {
+    fn copy(binary: &'a Path, fixture: &str, parent: &Path) -> Result<Self> {
+        let folder = parent.join(fixture);
+        fs::create_dir(&folder)?;
+        for file in ["compose.yaml", "ordeal.toml"] {
+            fs::copy(workspace().join("fixtures").join(fixture).join(file), folder.join(file))?;
+        }
+        Ok(Self { binary, folder })
+    }
+
+    fn find_and_fix(&self, buggy: &str, fixed: &str, symptom: &str) -> Result<()> {
+        self.run(buggy, &["explore", "--fail-fast", "--save"], 1, &[symptom, REPRODUCED])?;
+        let manifest = fs::read_to_string(self.folder.join("ordeal-regressions/manifest.json"));
+        heading("The regression is saved, ready to be committed. CI is red until the defect is fixed.");
+        print!("{}", manifest.context("no regression was saved")?);
+        self.run(buggy, &["verify", "--ci"], 1, &["still breaks", REPRODUCED])?;
+        heading("With the fix, the same fault fires and every promise holds.");
+        self.run(fixed, &["verify", "--ci"], 0, &["1 of 1 regression green"])
+    }
+
+    fn run(&self, variant: &str, arguments: &[&str], exit_code: i32, says: &[&str]) -> Result<()> {
+        println!("\n$ VARIANT={variant} ordeal {}", arguments.join(" "));
+        let mut command = ordeal(self.binary, &self.folder, variant);
+        let output = command.args(arguments).stderr(Stdio::inherit()).output()?;
+        let report = String::from_utf8_lossy(&output.stdout);
+        print!("{report}");
+        ensure!(
+            output.status.code() == Some(exit_code),
+            "expected exit code {exit_code}, got {}",
+            output.status
+        );
+        says.iter().try_for_each(|text| {
+            ensure!(report.contains(text), "the report should say `{text}`");
+            Ok(())
+        })
+    }
+}
