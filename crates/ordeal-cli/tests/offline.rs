@@ -105,3 +105,20 @@ fn every_configuration_in_the_repository_is_valid() {
         .map(|path| Folder::with(&[]).text(&["check", "-c", path.to_str().unwrap()], 0));
     assert_eq!(checked.count(), 15);
 }
+
+#[test]
+fn the_examples_in_the_manual_are_valid() {
+    for page in ["README.md", "docs/configuration.md"] {
+        let text = std::fs::read_to_string(repository().join(page)).unwrap();
+        let mut config: String =
+            text.split("```toml\n").skip(1).map(|rest| rest.split("```").next().unwrap()).collect();
+        if !config.contains("[[invariant]]") {
+            config.push_str("[[invariant]]\nname = 'charged_once'\nunique = 'place_order.ref'");
+        }
+        let folder = Folder::with(&[
+            ("compose.yaml", "services: { orders: { image: a }, db: { image: b } }"),
+            ("ordeal.toml", &config),
+        ]);
+        run(folder.command(&["check"]).envs([("DB_PASSWORD", "a"), ("SHOP_PASSWORD", "b")]), 0);
+    }
+}

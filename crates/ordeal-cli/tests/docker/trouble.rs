@@ -11,18 +11,20 @@ operation = [{ name = "read", request = "GET http://web:8000/" }]
 "#;
 const SERVER: &str = "image: ordeal-fixture/base, command: [sh, -c, 'mkdir -p /w; echo hi > /w/index.html; exec httpd -f -p 8000 -h /w']";
 
-/// An app of one service, whose containers carry a label of their own.
-fn app(service: &str) -> (Folder, impl Fn() -> usize + use<>) {
-    let folder = Folder::with(&[("ordeal.toml", CONFIG)]);
-    let mark = folder.parent.path().file_name().unwrap().to_str().unwrap().to_owned();
-    folder.write(
-        "compose.yaml",
-        &format!("services: {{ web: {{ labels: {{ test: '{mark}' }}, {service} }} }}"),
-    );
-    let filter = format!("label=test={mark}");
-    (folder, move || {
-        run(Command::new("docker").args(["ps", "--all", "--quiet", "--filter", &filter]), 0).0.lines().count()
-    })
+/// An app of one service, and that service's name, which no other test's has.
+fn app(service: &str) -> (Folder, String) {
+    let folder = Folder::with(&[]);
+    let name =
+        format!("web{}", folder.parent.path().file_name().unwrap().to_str().unwrap()[1..].to_lowercase());
+    folder.write("ordeal.toml", &CONFIG.replace("web", &name));
+    folder.write("compose.yaml", &format!("services: {{ {name}: {{ {service} }} }}"));
+    (folder, name)
+}
+
+/// The run of each container that a filter matches.
+fn runs(filter: &str) -> Vec<String> {
+    let arguments = ["ps", "--all", "--format", "{{.Label \"dev.ordeal.run\"}}", "--filter", filter];
+    run(Command::new("docker").args(arguments), 0).0.lines().map(str::to_owned).collect()
 }
 
 #[test]
@@ -35,26 +37,32 @@ fn an_app_that_does_not_start_is_inconclusive_with_its_last_words() {
         (says("sleep 600"), "was not ready after 5s"),
         (says("sleep 600") + ", healthcheck: { test: 'exit 1' }", "health check"),
     ] {
-        let (folder, containers) = app(&service);
+        let (folder, name) = app(&service);
         folder.write("Dockerfile", "FROM ordeal-fixture/base\nRUN echo last words && false\n");
         let result = folder.json(&["explore"], 3);
-        assert_says(result["reasons"][0].as_str().unwrap(), &["service web", cause, "last words"]);
-        assert_eq!((result["findings"].as_array().unwrap().len(), containers()), (0, 0));
+        assert_says(result["reasons"][0].as_str().unwrap(), &[&name, cause, "last words"]);
+        assert_eq!(
+            (result["findings"].as_array().unwrap().len(), runs(&format!("name={name}")).len()),
+            (0, 0)
+        );
     }
 }
 
 #[test]
 fn a_signal_removes_everything_and_gives_no_verdict() {
     for (signal, exit_code) in [("-INT", Some(130)), ("-TERM", Some(143)), ("-KILL", None)] {
-        let (folder, containers) = app(SERVER);
+        let (folder, name) = app(SERVER);
         let mut ordeal = folder.command(&["explore"]).stderr(Stdio::piped()).spawn().unwrap();
         let mut progress = BufReader::new(ordeal.stderr.take().unwrap()).lines().map(Result::unwrap);
         assert!(progress.any(|line| line.starts_with("[2/")));
+        let whole_run = format!("label=dev.ordeal.run={}", runs(&format!("name={name}"))[0]);
+        let containers = || runs(&whole_run).len();
+        assert!(containers() > 2);
         run(Command::new("sh").args(["-c", "kill $0 $1", signal, &ordeal.id().to_string()]), 0);
         assert_eq!(ordeal.wait().unwrap().code(), exit_code);
         // A killed run counts as dead once the engine has noticed, which takes a moment.
         let is_cleaned = |_| !folder.text(&["clean"], 0).is_empty() && containers() == 0;
         assert!(if exit_code.is_some() { containers() == 0 } else { (0..200).any(is_cleaned) });
-        assert_says(&folder.text(&["show"], 0), &["inject kill web"]);
+        assert_says(&folder.text(&["show"], 0), &[&format!("inject kill {name}")]);
     }
 }

@@ -50,7 +50,7 @@ pub(super) async fn provide(run: &Run) -> Result<String, RuntimeError> {
     if AGENT.is_empty() {
         return Err(RuntimeError::Unavailable(format!(
             "this Ordeal was not built on the Linux that it runs on, so it carries no agent; build the \
-             agent's image as docs/compose.md says and name it in {OVERRIDE}"
+             agent's image as docs/agent.md says and name it in {OVERRIDE}"
         )));
     }
     let image = format!("{REPOSITORY}:{DIGEST}");
