@@ -16,6 +16,10 @@ pub struct Plan {
     pub trials: Vec<Trial>,
     /// How long the invariants are watched after the last trial, for damage that comes late.
     pub watch_ms: u32,
+    /// The least that `hold` under `[faults]` counts as, so that lowering it cannot pass for a fix.
+    pub hold_ms: u32,
+    /// The same for `latency`.
+    pub latency_ms: u32,
 }
 
 impl Plan {
@@ -33,7 +37,7 @@ impl Plan {
 
 impl From<Trial> for Plan {
     fn from(trial: Trial) -> Self {
-        Self { trials: vec![trial], watch_ms: 0 }
+        Self { trials: vec![trial], ..Self::default() }
     }
 }
 

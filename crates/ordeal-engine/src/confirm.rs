@@ -50,13 +50,12 @@ pub(crate) async fn investigate(
     let sought = first_sight.failure.clone();
     let (engine, config) = (session.engine, session.config());
     engine.stage(format!("{} broke; replaying on a fresh app", sought.property));
+    let milliseconds = |time: Duration| time.as_millis().try_into().unwrap_or(u32::MAX);
     let suffix = |count: usize, watch: Duration| Plan {
         trials: history[history.len().saturating_sub(count)..].to_vec(),
-        watch_ms: if config.invariants.is_empty() {
-            0
-        } else {
-            watch.as_millis().try_into().unwrap_or(u32::MAX)
-        },
+        watch_ms: if config.invariants.is_empty() { 0 } else { milliseconds(watch) },
+        hold_ms: milliseconds(config.faults.hold),
+        latency_ms: milliseconds(config.faults.latency),
     };
     let mut inquiry = Inquiry { session, sought: &sought, tried: Vec::new() };
     let alone = suffix(1, SHORT_WATCH.max(2 * inquiry.session.poll_interval));
@@ -136,11 +135,37 @@ impl Inquiry<'_, '_> {
                 return Ok((shrinker.best().clone(), false));
             }
             let can_fail = self.sought.property != RECOVERS || smaller.faults().next().is_some();
-            if can_fail && self.attempt(&smaller).await? {
+            if can_fail && self.attempt(&smaller).await? && self.is_sound(shrinker.best(), &smaller).await? {
                 shrinker.accept(smaller);
             }
         }
         Ok((shrinker.best().clone(), true))
+    }
+
+    /// A step may expect what an earlier write did. Without that write it fails on a correct app too,
+    /// so such steps must be seen to pass without faults.
+    async fn is_sound(&mut self, larger: &Plan, smaller: &Plan) -> Fallible<bool> {
+        let config = self.session.config();
+        let skips_a_write = |trial: &&Trial| {
+            let before = larger.trials.iter().filter(|it| it.seed == trial.seed).flat_map(|it| &it.steps);
+            let mut gone = before.filter(|step| trial.step(step.id).is_none());
+            gone.any(|gone| {
+                config.operation(&gone.operation).is_some_and(|it| !it.read_only)
+                    && trial.steps.iter().any(|kept| kept.client == gone.client && kept.id > gone.id)
+            })
+        };
+        let trials =
+            smaller.trials.iter().filter(skips_a_write).map(|it| Trial { faults: Vec::new(), ..it.clone() });
+        let control = Plan { trials: trials.collect(), ..*smaller };
+        if control.trials.is_empty() {
+            return Ok(true);
+        }
+        Ok(!self
+            .session
+            .execute(&control, Manner::new(Purpose::Test, &|_| true))
+            .await?
+            .iter()
+            .any(Judged::failed))
     }
 
     async fn count(&mut self, plan: &Plan) -> Fallible<Replay> {

@@ -3,7 +3,7 @@
 use indexmap::IndexMap;
 use ordeal_core::{Cell, Config, Fault, Placement, RECOVERS, Status, Trial};
 
-use crate::judge::{Assessment, Judged};
+use crate::judge::{Assessment, Judged, NO_SUBJECTS};
 
 #[derive(Debug, Default)]
 pub(crate) struct Coverage {
@@ -63,7 +63,12 @@ impl Coverage {
     pub(crate) fn missing(&self) -> impl Iterator<Item = &Cell> {
         let missing =
             self.cells.values().filter(|known| known.expected && known.cell.status == Status::NotExercised);
-        missing.map(|known| &known.cell)
+        // Not every scenario gives every invariant a subject.
+        let is_another_scenario_s = |cell: &Cell| {
+            cell.reason.as_deref() == Some(NO_SUBJECTS)
+                && self.cells().any(|other| other.property == cell.property && other.status == Status::Pass)
+        };
+        missing.map(|known| &known.cell).filter(move |cell| !is_another_scenario_s(cell))
     }
 
     pub(crate) fn cells(&self) -> impl Iterator<Item = &Cell> {

@@ -45,6 +45,10 @@ pub(crate) fn redactor(config: &Config, services: &[Service], environment: &Envi
     for url in config.tables.iter().flat_map(|table| table.templates()).filter_map(literal) {
         add_url_password(&mut redactor, &url);
     }
+    // What a check spells out is no secret, even under a name like `token_state`.
+    let checks = config.operations.iter().flat_map(|operation| &operation.checks);
+    let expected = checks.flat_map(|check| check.templates()).filter(|it| it.environment().next().is_none());
+    expected.filter_map(literal).for_each(|text| redactor.allow(&text));
     redactor
 }
 

@@ -127,7 +127,7 @@ mod tests {
             }];
             Trial { faults, ..Trial::of(config, &config.scenarios[0], seed as u64) }
         };
-        Plan { trials: anchors.iter().enumerate().map(trial).collect(), watch_ms: 0 }
+        Plan { trials: anchors.iter().enumerate().map(trial).collect(), ..Plan::default() }
     }
 
     fn shrink(config: &Config, plan: Plan, fails: impl Fn(&Plan) -> bool) -> Plan {

@@ -70,7 +70,7 @@ impl Stored {
                 _ => {}
             }
         }
-        let plan = Plan { trials: trials.into_iter().map(|(_, trial)| trial).collect(), watch_ms: 0 };
+        let plan = Plan { trials: trials.into_iter().map(|(_, trial)| trial).collect(), ..Plan::default() };
         let signature = failure.map(|failure| {
             let place = crate::finding::point(plan.trials.last().map_or(&[], std::slice::from_ref), failure);
             Signature::new(failure, &place.operation, &place.fault)
@@ -123,6 +123,8 @@ impl Stored {
         let config = self.config();
         let (mut result, mut coverage) = (RunResult::default(), Coverage::default());
         let mut judge = Judge::new(self.rules.clone());
+        // An acceptance by id covers every point at which that promise breaks in that way.
+        let mut named = Vec::new();
         let (mut fresh_at, mut control, mut under_faults) = (0, None, Evidence::default());
         for (index, entry) in self.trace.entries.iter().enumerate() {
             match &entry.event {
@@ -147,9 +149,13 @@ impl Stored {
             let too_short = judge.invariant_in_doubt().then(|| {
                 "an invariant was untrue when a trial ended, before its `within` had passed; run explore again".to_owned()
             });
-            let doubt = judged.unreadable().or(too_short).filter(|_| !judged.failed());
+            let doubt = judged.unreadable().or(too_short.filter(|_| !judged.failed()));
             result.reasons.extend(doubt.filter(|doubt| !result.reasons.contains(doubt)));
             for failure in judged.failures() {
+                let place = crate::finding::point(std::slice::from_ref(&judged.trial), failure);
+                let id = Signature::new(failure, &place.operation, &place.fault).id();
+                let by_id = config.accepted.iter().find(|accepted| accepted.finding.as_ref() == Some(&id));
+                named.extend(by_id.map(|accepted| (failure.clone(), &accepted.reason)));
                 if result
                     .findings
                     .iter()
@@ -173,6 +179,10 @@ impl Stored {
                         .extend(Some(finding).filter(|new| result.findings.iter().all(|it| it.id != new.id)));
                 }
             }
+        }
+        for finding in result.findings.iter_mut().filter(|finding| finding.accepted.is_none()) {
+            let like = named.iter().find(|(failure, _)| failure.is_like(&finding.failure));
+            finding.accepted = like.map(|(_, reason)| (*reason).clone());
         }
         let is_whole = |entry: &Entry| {
             matches!(entry.event, Event::Lifecycle(Lifecycle::Stopped) | Event::Sought { .. })

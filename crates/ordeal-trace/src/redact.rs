@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use ordeal_core::{Failure, Unreadable, Value};
+use ordeal_core::{Failure, Firing, Unreadable, Value};
 use serde_json::Value as Json;
 
 use crate::{Answer, Event, Recovery, Reply};
@@ -17,7 +17,8 @@ const LONGEST_STORED_BODY: usize = 256 * 1024;
 pub struct Redactor {
     /// By their first bytes, longest first.
     secrets: HashMap<[u8; SHORTEST], Vec<(String, usize)>>,
-    count: usize,
+    /// In the order of their stand-ins.
+    plain: Vec<String>,
     public: BTreeSet<String>,
 }
 
@@ -54,7 +55,7 @@ impl Redactor {
         if self.public.contains(secret) || secret.len() < SHORTEST {
             return;
         }
-        let number = self.count + 1;
+        let number = self.plain.len() + 1;
         let quoted = Json::from(secret).to_string();
         let in_form: String = url::form_urlencoded::byte_serialize(secret.as_bytes()).collect();
         let in_path = in_form.replace('+', "%20").replace('*', "%2A").replace("%7E", "~");
@@ -64,7 +65,7 @@ impl Redactor {
             if known.iter().all(|(other, _)| other != spelling) {
                 known.push((spelling.to_owned(), number));
                 known.sort_by_key(|(other, _)| std::cmp::Reverse(other.len()));
-                self.count = number;
+                self.plain.resize(number, secret.to_owned());
             }
         }
     }
@@ -75,10 +76,16 @@ impl Redactor {
         let mut rest = text;
         while let Some(next) = rest.chars().next() {
             let candidates = rest.as_bytes().first_chunk().and_then(|start| self.secrets.get(start));
-            match candidates.into_iter().flatten().find(|(secret, _)| rest.starts_with(secret)) {
-                Some((secret, number)) => {
+            let candidates = || candidates.into_iter().flatten();
+            let whole = candidates()
+                .find(|(secret, _)| rest.starts_with(secret))
+                .map(|(it, number)| (it.len(), number));
+            match whole.or_else(|| {
+                candidates().find_map(|(secret, number)| Some((cut_short(rest, secret)?, number)))
+            }) {
+                Some((length, number)) => {
                     masked.push_str(&format!("REDACTED_{number}"));
-                    rest = &rest[secret.len()..];
+                    rest = &rest[length..];
                 }
                 None => {
                     masked.push(next);
@@ -87,6 +94,14 @@ impl Redactor {
             }
         }
         without_url_passwords(masked)
+    }
+
+    /// The text with each stand-in replaced by its secret again.
+    pub fn reveal(&self, text: &str) -> String {
+        let numbered = self.plain.iter().enumerate().rev();
+        numbered.fold(text.to_owned(), |text, (index, secret)| {
+            text.replace(&format!("REDACTED_{}", index + 1), secret)
+        })
     }
 
     /// Masks a text in place.
@@ -147,6 +162,10 @@ impl Redactor {
                     }
                 }
             }
+            Event::Healed(record) => {
+                let (Firing::Fired(text) | Firing::Partly(text) | Firing::Missed(text)) = &mut record.firing;
+                self.text(text);
+            }
             Event::TrialEnded { failures } => failures.iter_mut().for_each(|failure| self.failure(failure)),
             // These hold only names from the configuration and the Compose file.
             Event::Sought { .. }
@@ -154,7 +173,6 @@ impl Redactor {
             | Event::TrialBegan { .. }
             | Event::Skipped { .. }
             | Event::Injecting(_)
-            | Event::Healed(_)
             | Event::Recovered(_) => {}
         }
     }
@@ -198,6 +216,18 @@ impl Redactor {
             _ => {}
         }
     }
+}
+
+/// The length of the start of `secret` that opens `text`, if an excerpt cut it off there.
+fn cut_short(text: &str, secret: &str) -> Option<usize> {
+    let common = text.bytes().zip(secret.bytes()).take_while(|(a, b)| a == b).count();
+    let is_cut = |length: &usize| match text.get(*length..) {
+        // Without a mark, a short text may just happen to start as the secret does.
+        Some("") => *length >= 2 * SHORTEST,
+        Some(rest) => rest.starts_with("...") || rest.starts_with('…'),
+        None => false,
+    };
+    (SHORTEST.max(common.saturating_sub(3))..=common).rev().find(is_cut)
 }
 
 fn without_url_passwords(text: String) -> String {

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 /// A regression from a pull request is untrusted, so it may not ask for unbounded work.
 const MOST_STEPS: usize = 100_000;
-const LONGEST_WATCH_MS: u32 = 3_600_000;
+const LONGEST_WAIT_MS: u32 = 3_600_000;
 
 /// A saved finding. It names operations and faults; what is sent, and where, comes from the configuration.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -51,7 +51,7 @@ impl Regression {
 
     /// What makes it impossible to run, if anything does.
     pub(crate) fn flaw(&self) -> Option<&'static str> {
-        let Plan { trials, watch_ms } = &self.plan;
+        let Plan { trials, watch_ms, hold_ms, latency_ms } = &self.plan;
         let steps = || trials.iter().flat_map(|trial| &trial.steps);
         let lacks_fault =
             self.signature.fault != ordeal_core::Fault::NONE && self.plan.faults().next().is_none();
@@ -68,9 +68,9 @@ impl Regression {
             Some("a fault waits for the recovery from a fault that does not exist")
         } else if steps().count() > MOST_STEPS
             || steps().any(|step| step.retry > Step::MOST_RETRIES)
-            || *watch_ms > LONGEST_WATCH_MS
+            || *watch_ms.max(hold_ms).max(latency_ms) > LONGEST_WAIT_MS
         {
-            Some("its plan passes the limit of 100,000 steps, 100 retries or one hour of watching")
+            Some("its plan passes the limit of 100,000 steps, 100 retries or one hour of waiting")
         } else if self.replay.reproduced == 0 || self.replay.reproduced > self.replay.attempted {
             Some("its replay count is impossible")
         } else {

@@ -35,8 +35,10 @@ impl Known {
             Some(_) => is_akin(&self.finding.failure, failure) && (is_accepted || self.is_named(&by_id)),
             None => {
                 let is_itself = is_akin(&self.finding.failure, failure);
+                // Accepting it would otherwise accept the other promises that it stands for.
+                let is_alone = self.failures.iter().all(|own| is_akin(own, failure));
                 self.failures.iter().any(|own| is_akin(own, failure))
-                    && (!is_accepted || is_itself && by_id(&signature.id()))
+                    && (!is_accepted || is_itself && is_alone && by_id(&signature.id()))
             }
         }
     }

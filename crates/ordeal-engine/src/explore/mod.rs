@@ -227,6 +227,10 @@ impl<'a> Explorer<'a> {
             judged.unreadable().is_some() || candidate.should_fire && judged.missed().is_some()
         };
         if is_void(&judged) && !judged.failed() {
+            let note = judged
+                .unreadable()
+                .map(|reason| format!("a trial was run again on a fresh app, since {reason}"));
+            self.result.notes.extend(note.filter(|note| !self.result.notes.contains(note)));
             // An earlier fault may have left a service down or on another path.
             self.session.refresh().await?;
             let seed = self.random.seed();
@@ -295,7 +299,7 @@ impl<'a> Explorer<'a> {
         let trial = Trial { seed: self.random.seed(), steps, faults: Vec::new(), ..last.clone() };
         let manner = Manner { watch: config.faults.hold, ..Manner::new(Purpose::Test, &|_| true) };
         let judged = self.session.run(&trial, manner).await?;
-        if judged.failed() { self.consider(&judged).await } else { Ok(()) }
+        self.consider(&judged).await
     }
 
     async fn run_trial(&mut self, trial: &Trial) -> Fallible<Judged> {
@@ -325,8 +329,9 @@ impl<'a> Explorer<'a> {
 
     /// Takes what the session's latest trial showed into the coverage and the findings.
     async fn consider(&mut self, judged: &Judged) -> Fallible {
-        let unreadable = judged.unreadable().filter(|_| !judged.failed());
-        self.unreadable_in_a_row = if unreadable.is_some() { self.unreadable_in_a_row + 1 } else { 0 };
+        let unreadable = judged.unreadable();
+        self.unreadable_in_a_row =
+            if unreadable.is_some() && !judged.failed() { self.unreadable_in_a_row + 1 } else { 0 };
         if let Some(reason) = unreadable.filter(|reason| !self.result.reasons.contains(reason)) {
             self.result.reasons.push(reason);
         }

@@ -7,6 +7,8 @@ use ordeal_trace::Reading;
 
 use super::{Assessment, Assessments};
 
+pub(crate) const NO_SUBJECTS: &str = "it had no subjects";
+
 /// The invariants of one trial.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Invariants {
@@ -17,6 +19,8 @@ pub(super) struct Invariants {
 struct Watch {
     latest: Judgement,
     state: WatchState,
+    /// It was untrue on the last two reads although its time was up, but of different subjects.
+    is_restless: bool,
 }
 
 /// Where one invariant stands.
@@ -35,11 +39,16 @@ impl Invariants {
     pub(super) fn read(&mut self, config: &Config, checked: Vec<Checked>, reading: Reading) {
         let mut earlier = std::mem::take(&mut self.watches).into_iter();
         let next = |(invariant, Checked { judgement, .. }): (&Invariant, Checked)| {
-            let state = match earlier.next() {
+            let earlier = earlier.next();
+            let is_restless = earlier.as_ref().is_some_and(|watch| watch.latest.breach().is_some())
+                && judgement.breach().is_some()
+                && reading.settled
+                && is_due(invariant, reading);
+            let state = match earlier {
                 Some(Watch { state: broken @ WatchState::Broken(_), .. }) => broken,
                 earlier => state(invariant, earlier.map(|watch| watch.latest).as_ref(), &judgement, reading),
             };
-            Watch { latest: judgement, state }
+            Watch { latest: judgement, state, is_restless }
         };
         self.watches = config.invariants.iter().zip(checked).map(next).collect();
     }
@@ -59,7 +68,10 @@ impl Invariants {
                 Some(WatchState::Held) => Assessment::Held,
                 Some(WatchState::Broken(breach)) => Assessment::Broken(Box::new(failure(invariant, breach))),
                 Some(WatchState::Unreadable(reason)) => Assessment::Unreadable(reason.clone()),
-                Some(WatchState::NoSubjects) => Assessment::NotJudged("it had no subjects".to_owned()),
+                Some(WatchState::NoSubjects) => Assessment::NotJudged(NO_SUBJECTS.to_owned()),
+                Some(WatchState::Pending) if self.watches[index].is_restless => Assessment::Unreadable(
+                    "it stays untrue, but never of the same subject on two reads in a row".to_owned(),
+                ),
                 Some(WatchState::Pending) | None => {
                     Assessment::NotJudged("the trial ended before it could be judged".to_owned())
                 }
@@ -69,13 +81,17 @@ impl Invariants {
     }
 }
 
+fn is_due(invariant: &Invariant, reading: Reading) -> bool {
+    invariant.within.is_none_or(|within| reading.waited >= within)
+}
+
 fn state(
     invariant: &Invariant,
     previous: Option<&Judgement>,
     latest: &Judgement,
     reading: Reading,
 ) -> WatchState {
-    let is_due = invariant.within.is_none_or(|within| reading.waited >= within);
+    let is_due = is_due(invariant, reading);
     match (previous, latest) {
         (_, Judgement::Unjudged { reason, .. }) => WatchState::Unreadable(reason.clone()),
         _ if !reading.settled => WatchState::Pending,

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 use invariants::Invariants;
-pub(crate) use invariants::WatchState;
+pub(crate) use invariants::{NO_SUBJECTS, WatchState};
 use ordeal_core::{Config, Evidence, Failure, FaultRecord, Firing, Phase, RECOVERS, StepId, Trial};
 use ordeal_oracle::Oracle;
 use ordeal_trace::{Entry, Event, Position, Purpose, Recovery};

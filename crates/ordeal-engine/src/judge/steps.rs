@@ -1,6 +1,6 @@
 //! Follows the steps of each trial, and rules on every answer as it arrives.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use indexmap::IndexMap;
 use ordeal_core::config::Operation;
@@ -23,6 +23,8 @@ pub(super) struct Steps {
     pub(super) concurrent: bool,
     trial: u32,
     setup: Bindings,
+    /// The names whose values the server gives.
+    captured: HashSet<String>,
     writes: usize,
     seen: HashMap<String, Seen>,
     values_in_doubt: Vec<Json>,
@@ -75,6 +77,7 @@ impl Steps {
 
     pub(super) fn exchange(&mut self, operation: &Operation, exchange: &Exchange, environment: &Environment) {
         let now = self.circumstances(operation, exchange);
+        self.captured.extend(operation.captures.keys().cloned());
         let mut rulings = truth::rule(operation, exchange, environment, &now);
         let earlier = self.asked.get(&exchange.position);
         // Without `within`, an answer that was wrong once stays wrong.
@@ -142,10 +145,7 @@ impl Steps {
             else {
                 return false;
             };
-            let was_made_up = self.earlier(&exchange.position).any(|(_, asked)| {
-                asked.last.as_ref().is_some_and(|last| last.values.get(name) == Some(value))
-            });
-            let is_captured = !was_made_up && !operation.lets.contains_key(name);
+            let is_captured = self.captured.contains(name) && !operation.lets.contains_key(name);
             is_captured || value.as_str().is_some_and(|text| text.len() >= SHORTEST_UNIQUE)
         };
         sent.iter().any(|template| template.generates() || template.variables().any(is_own))
@@ -209,6 +209,9 @@ impl Steps {
                         if is_main && operation.read_only && recovery == Some(&Recovery::ExceptForRead) =>
                     {
                         broke(mismatch, " for all of recover_within, although new passes succeed")
+                    }
+                    (Ruling::Excused(truth::TOO_LONG), _) => {
+                        Assessment::Unreadable(truth::TOO_LONG.to_owned())
                     }
                     (Ruling::Excused(reason), _) => Assessment::NotJudged((*reason).to_owned()),
                     _ => Assessment::NotJudged("the app gave no answer to judge".to_owned()),

@@ -1,6 +1,6 @@
 //! Which mismatches are lies. Under a fault errors are allowed, but answers must be true.
 
-use ordeal_core::config::{Check, Operation};
+use ordeal_core::config::{Action, Check, Operation};
 use ordeal_core::{Bindings, Template};
 use ordeal_trace::Exchange;
 use serde_json::Value as Json;
@@ -21,6 +21,7 @@ pub(crate) enum Ruling {
     Wrong(Mismatch),
 }
 
+pub(super) const TOO_LONG: &str = "the body is longer than the limit";
 const IN_DOUBT: &str = "an earlier write was not acknowledged, so the right answer is not known";
 
 /// What was true when a request was sent.
@@ -70,7 +71,7 @@ pub(super) fn rule(
         answer.truncated && !matches!(check, Check::Equals(ordeal_core::config::Selector::Header(_), _))
     };
     let rest = operation.checks.iter().skip(1).map(|check| match compare(check) {
-        _ if is_cut(check) => Ruling::Excused("the body is longer than the limit"),
+        _ if is_cut(check) => Ruling::Excused(TOO_LONG),
         None => Ruling::Held,
         Some(mismatch) if status != Ruling::Held => Ruling::Wrong(mismatch),
         Some(mismatch) => rule_value(operation, check, mismatch, now),
@@ -83,7 +84,7 @@ fn rule_status(operation: &Operation, mismatch: Mismatch, now: &Circumstances) -
     // A write that names nothing from earlier cannot be denying that it exists; a proxy may be.
     let denies = mismatch.kind == "absent" && (operation.read_only || !operation.inputs().is_empty());
     let is_error = mismatch.kind != "status" && !denies;
-    let is_refusal = (400..500).contains(&status);
+    let is_refusal = (400..500).contains(&status) || matches!(operation.action, Action::Command { .. });
     if is_error && now.errors_allowed && !(is_refusal && now.doubtful_writes > 0) {
         return Ruling::Error(mismatch);
     }

@@ -149,9 +149,13 @@ impl Session<'_> {
                 false => Firing::Missed("there was no answer to lose".to_owned()),
             });
         }
-        let settings =
-            Injection { expires: self.longest_life(schedule.trial), latency: self.config().faults.latency };
-        let active = self.app.inject(fault, &settings).await?;
+        let settings = Injection { expires: self.longest_life(schedule.trial), latency: self.faults.latency };
+        // Plans are stored, so they name calls with any secret masked.
+        let mut real = fault.clone();
+        if let Target::Call(target) = &mut real.target {
+            target.call = self.journal().redactor.reveal(&target.call);
+        }
+        let active = self.app.inject(&real, &settings).await?;
         if matches!(fault.target, Target::Service { .. }) {
             // The client must know of a kill before it decides what became of its request.
             if timeout(Duration::ZERO, active.fired()).await.is_ok() {
@@ -162,7 +166,7 @@ impl Session<'_> {
         if this.is_on_call() {
             let last_chance = async {
                 schedule.pass_ended.cancelled().await;
-                sleep(self.config().faults.hold.max(2 * self.poll_interval)).await;
+                sleep(self.faults.hold.max(2 * self.poll_interval)).await;
             };
             tokio::select! {
                 biased;
@@ -173,7 +177,7 @@ impl Session<'_> {
         }
         // Only now does it hold deadlines back: one that is merely armed may wait for ever.
         lock(&schedule.healing).active += 1;
-        let _ = timeout(self.config().faults.hold, self.stay(this, &*active)).await;
+        let _ = timeout(self.faults.hold, self.stay(this, &*active)).await;
         let firing = active.heal().await?;
         let mut healing = lock(&schedule.healing);
         (healing.active, healing.healed_at) = (healing.active - 1, Some(Instant::now()));
@@ -190,7 +194,7 @@ impl Session<'_> {
         let linger = match fault.kind {
             LoseReply | LoseRequest | Error | Duplicate | Swallow | Reset => return,
             _ if !lingers => Duration::ZERO,
-            Pause | Partition | Delay | Custom(_) => self.config().faults.hold,
+            Pause | Partition | Delay | Custom(_) => self.faults.hold,
             _ => SHORT_LINGER,
         };
         let felt = async {
@@ -224,7 +228,7 @@ impl Session<'_> {
             Some(operation.timeout.saturating_mul(step.retry + 1) + operation.within.unwrap_or_default())
         };
         trial.steps.iter().filter_map(time).sum::<Duration>()
-            + 3 * config.faults.hold
+            + 3 * self.faults.hold
             + config.app.recover_within
     }
 }

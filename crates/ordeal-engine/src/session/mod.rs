@@ -14,6 +14,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 pub(crate) use observe::Shape;
+use ordeal_core::config::FaultsConfig;
 use ordeal_core::{Config, Failure, Fault, Phase, Plan, Random, Step, StepId, Trial, steps_of};
 use ordeal_faults::App;
 use ordeal_oracle::otlp::Receiver;
@@ -65,6 +66,8 @@ pub(crate) struct Session<'a> {
     pub(crate) poll_interval: Duration,
     /// The fastest answer to each operation.
     latencies: Mutex<HashMap<String, Duration>>,
+    /// `[faults]`, with the times of the plan that is running where those are longer.
+    faults: FaultsConfig,
     trials: u32,
     life: Life,
 }
@@ -97,6 +100,7 @@ impl<'a> Session<'a> {
             background: HashSet::new(),
             poll_interval: Duration::ZERO,
             latencies: Mutex::default(),
+            faults: engine.workload.config().faults.clone(),
             trials: 0,
             life: Life::default(),
         })
@@ -160,6 +164,9 @@ impl<'a> Session<'a> {
     /// Runs a plan on a fresh app, up to the first trial that breaks a promise.
     pub(crate) async fn execute(&mut self, plan: &Plan, manner: Manner<'_>) -> Fallible<Vec<Judged>> {
         self.refresh().await?;
+        let configured = &self.config().faults;
+        self.faults.hold = configured.hold.max(Duration::from_millis(plan.hold_ms.into()));
+        self.faults.latency = configured.latency.max(Duration::from_millis(plan.latency_ms.into()));
         let mut judged: Vec<Judged> = Vec::new();
         for (index, trial) in plan.trials.iter().enumerate() {
             let watch = if index + 1 == plan.trials.len() { plan.watch_ms.into() } else { 0 };
@@ -221,7 +228,7 @@ impl<'a> Session<'a> {
     /// Runs the trial's scenario until it works, since a cold app makes calls that a warm one does not.
     async fn warm_up(&mut self, trial: &Trial, enough: Enough<'_>) -> Fallible<Judged> {
         let config = self.config();
-        let deadline = Instant::now() + config.app.recover_within.min(LONGEST_WARM_UP);
+        let deadline = Instant::now() + self.allowance(Purpose::WarmUp);
         let mut seeds = Random::new(0, &format!("warm-up/{}/{:?}", trial.scenario, trial.recovery));
         let steps = steps_of(config, &trial.recovery);
         loop {
@@ -244,6 +251,12 @@ impl<'a> Session<'a> {
                 Some(_) => sleep(10 * POLL).await,
             }
         }
+    }
+
+    /// How much longer than its deadlines the app may take, for being cold.
+    fn allowance(&self, purpose: Purpose) -> Duration {
+        let is_cold = purpose == Purpose::WarmUp;
+        if is_cold { self.config().app.recover_within.min(LONGEST_WARM_UP) } else { Duration::ZERO }
     }
 
     fn is_disturbed(&self) -> bool {

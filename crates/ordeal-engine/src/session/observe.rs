@@ -126,7 +126,11 @@ impl Session<'_> {
                 || call.empty
                 || times.get(&(*call).into()).is_some_and(|it| it.len() > 1)
         };
-        self.background = calls.iter().filter(is_habit).map(Shape::from).collect();
+        // Live calls have their true names, and recordings the masked ones.
+        let masked =
+            |shape: &Shape| Shape { name: self.journal().redactor.mask(&shape.name), ..shape.clone() };
+        let habits = calls.iter().filter(is_habit).map(Shape::from);
+        self.background = habits.flat_map(|shape| [masked(&shape), shape]).collect();
         Ok(())
     }
 

@@ -269,7 +269,10 @@ impl<'a> Session<'a> {
             (Standing::Wrong(_), Some(within), Some(schedule)) => {
                 schedule.deadline(since.max(schedule.healing().ready_at.unwrap_or(since)), within)
             }
-            (_, Some(within), None) => pass.deadline.unwrap_or(since + within),
+            (_, Some(within), None) => {
+                let allowance = pass.manner.map(|manner| self.allowance(manner.purpose)).unwrap_or_default();
+                pass.deadline.unwrap_or(since + within + allowance)
+            }
             (Standing::Erred(_), None, None) => return false,
         };
         Instant::now() < deadline

@@ -123,7 +123,7 @@ impl Session<'_> {
             if fault.is_on_call() {
                 let is_first = fault.planned.placement != Placement::InRecovery;
                 let is_likely = is_first && (fault.planned.lingers || expects_more);
-                let patience = if is_likely { config.faults.hold } else { config.app.settle };
+                let patience = if is_likely { self.faults.hold } else { config.app.settle };
                 let struck = async {
                     tokio::select! {
                         () = fault.fired.cancelled() => {}

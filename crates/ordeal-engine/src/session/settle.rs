@@ -63,8 +63,13 @@ impl Session<'_> {
         let longest_within = config.invariants.iter().filter_map(|it| it.within).max().unwrap_or_default();
         let limit = longest_within.max(config.app.recover_within).max(manner.watch) + GRACE;
         self.observe().await?;
-        let mut watch =
-            Watch { began: Instant::now(), patience: LONGEST_BUSTLE, previous: None, settled: false };
+        let mut watch = Watch {
+            began: Instant::now(),
+            patience: LONGEST_BUSTLE,
+            allowance: self.allowance(manner.purpose),
+            previous: None,
+            settled: false,
+        };
         loop {
             let read_began = Instant::now();
             self.read(Some(&mut watch)).await?;
@@ -106,6 +111,8 @@ struct Watch {
     began: Instant,
     /// After this long the app counts as settled however busy it is, unless a message is held.
     patience: Duration,
+    /// How long it takes for deadlines to start running.
+    allowance: Duration,
     /// What the app did up to the end of the previous read.
     previous: Option<Activity>,
     settled: bool,
@@ -118,6 +125,6 @@ impl Watch {
             let is_quiet = !activity.worked && !activity.in_flight;
             !previous.holding && !activity.holding && (is_quiet || waited >= self.patience)
         });
-        Reading { settled: self.settled, waited }
+        Reading { settled: self.settled, waited: waited.saturating_sub(self.allowance) }
     }
 }

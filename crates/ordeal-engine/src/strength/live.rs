@@ -155,7 +155,11 @@ impl Bench<'_, '_> {
         // After a wrong answer the tables are still read, to learn whether they show the write.
         let enough = |failure: &Failure| failure.request.is_none();
         let judged = self.session.execute(&plan, Manner::new(Purpose::Mutant, &enough)).await?.pop();
-        Ok((judged, self.session.journal().stored_evidence()))
+        let journal = self.session.journal();
+        // The warm-up can take more passes one time than another, so its calls are not compared.
+        let mut in_trial = Evidence::default();
+        journal.latest_trial().iter().for_each(|entry| ordeal_trace::accumulate(&mut in_trial, entry));
+        Ok((judged, Evidence { calls: in_trial.calls, ..journal.stored_evidence() }))
     }
 
     /// Says why there is no control, if there is none.

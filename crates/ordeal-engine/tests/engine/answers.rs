@@ -142,3 +142,65 @@ async fn a_deadline_runs_out_although_a_fault_is_still_armed() {
     let result = tokio::time::timeout(Duration::from_secs(300), explore(config, app)).await.unwrap();
     assert_verdict(&result, Verdict::Fail);
 }
+
+const PAYING: &str = r#"
+app.recover_within = "2s"
+operation = [
+    { name = "create", request = "POST http://api/", capture.id = "$" },
+    { name = "pay", request = "PUT http://api/{id}" },
+    { name = "read", request = "GET http://api/{id}", expect.json."$" = "paid" },
+]"#;
+
+/// Orders have small whole numbers as ids. `after_failure` is the status and the state of a payment that failed.
+fn paying(after_failure: (u16, Json)) -> FakeRuntime {
+    let app = FakeRuntime::new().service("bank", |_, _| async { Response::new(200, Json::Null) });
+    app.service("api", move |service, request| {
+        let after_failure = after_failure.clone();
+        async move {
+            let (method, id) = request.line.split_once(" /").unwrap();
+            if method == "POST" {
+                insert(&service, "orders", json!("pending"));
+                return Response::new(200, rows(&service, "orders").len() - 1);
+            }
+            let id: usize = id.parse().unwrap();
+            if method == "PUT" {
+                let paid = service.call("bank", "POST /", Json::Null).await.is_ok();
+                let (status, state) = if paid { (200, json!("paid")) } else { after_failure };
+                service.disk(|disk| disk["orders"][id] = state);
+                return Response::new(status, Json::Null);
+            }
+            let state = rows(&service, "orders").swap_remove(id);
+            Response::new(if state.is_null() { 404 } else { 200 }, state)
+        }
+    })
+}
+
+#[tokio::test(start_paused = true)]
+async fn shrinking_keeps_a_write_without_which_the_check_fails_anyway() {
+    let result = explore(PAYING, paying((200, json!("pending")))).await;
+    let finding = only_finding(&result);
+    assert_eq!((finding.operation.as_str(), finding.plan.trials[0].steps.len()), ("pay", 3));
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_was_acknowledged_under_a_short_id_may_not_vanish_with_a_later_write() {
+    assert_verdict(&explore(PAYING, paying((503, json!("pending")))).await, Verdict::Pass);
+    assert_eq!(only_finding(&explore(PAYING, paying((503, Json::Null))).await).failure.mismatch, "absent");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cold_app_gets_longer_than_its_deadlines() {
+    let config =
+        format!("{}faults.kinds = ['pause']", JOBS.replace("faults.kinds = [\"kill\", \"pause\"]", ""));
+    let app = FakeRuntime::new().service("api", |service, request| async move {
+        let (worker, is_cold) = (service.clone(), rows(&service, "done").is_empty());
+        if request.line == "POST /" {
+            service.spawn(async move {
+                tokio::time::sleep(Duration::from_secs(if is_cold { 8 } else { 1 })).await;
+                insert(&worker, "done", request.body);
+            });
+        }
+        Response::new(200, rows(&service, "done"))
+    });
+    assert_verdict(&explore(&config, app).await, Verdict::Pass);
+}

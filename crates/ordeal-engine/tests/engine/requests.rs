@@ -171,3 +171,29 @@ async fn https_needs_a_certificate_that_is_trusted() {
     assert_verdict(&run("", Some(made.cert.pem())).await, Verdict::Pass);
     assert_verdict(&run(", tls_verify = false", None).await, Verdict::Pass);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_secret_that_is_cut_short_is_still_masked() {
+    let config =
+        "operation = [{ name = 'log_in', request = 'POST http://api/', expect.contains = 'welcome' }]";
+    let app = FakeRuntime::new()
+        .service("api", |_, _| async { Response::new(200, json!({ "token": "planted.".repeat(40) })) });
+    assert!(!json!(only_finding(&explore(config, app).await)).to_string().contains("planted"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_whose_name_holds_a_secret_is_struck_and_stays_masked() {
+    let config = "faults.kinds = ['lose_reply']\noperation = [{ name = 'write', request = 'POST http://api/', text = '${TOKEN}' }]";
+    let app = FakeRuntime::new().service("store", |_, _| async { Response::new(200, Json::Null) }).service(
+        "api",
+        |service, _| async move {
+            service
+                .call("store", &format!("POST /{TOKEN}"), Json::Null)
+                .await
+                .unwrap_or(Response::new(503, Json::Null))
+        },
+    );
+    let result = explore(config, app).await;
+    assert_verdict(&result, Verdict::Pass);
+    assert!(!json!(result).to_string().contains("planted"));
+}

@@ -99,3 +99,18 @@ async fn a_run_that_does_nothing_says_why() {
         assert!(result.reasons[0].contains(said), "{:?}", result.reasons);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_invariant_that_is_always_untrue_of_some_other_row_is_no_pass() {
+    let config = format!("faults.kinds = ['kill']\n{}", CONFIG.replace("select n", "select id, n"));
+    let app = FakeRuntime::new().service("api", |_, _| async { Response::new(200, Json::Null) });
+    let app = app.service("store", |service, _| async move {
+        if has_just_restarted(&service) {
+            insert(&service, "restarts", json!(1));
+        }
+        insert(&service, "reads", json!(1));
+        let n = i32::from(rows(&service, "restarts").is_empty());
+        Response::new(200, json!([{ "id": rows(&service, "reads").len(), "n": n }]))
+    });
+    assert_verdict(&explore(&config, app).await, Verdict::Inconclusive);
+}

@@ -1,6 +1,7 @@
 //! When a regression is red, green, or neither.
 
-use ordeal_core::{Replay, Verdict, Verification};
+use ordeal_core::{Replay, Target, Verdict, Verification};
+use ordeal_engine::fake::{FakeRuntime, Response};
 use ordeal_trace::Regression;
 
 use crate::shop::{self, Variant, shop};
@@ -96,4 +97,43 @@ async fn a_replay_counts_matches_and_does_not_pass_when_its_fault_missed() {
         assert_verdict(&result, verdict);
         assert_eq!(result.replay, Some(Replay { attempted: 5, reproduced }));
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pair_whose_second_fault_missed_is_never_green() {
+    let config = shop::config() + "[faults]\nkinds = ['lose_request']";
+    let engine = engine(&config, shop(Variant::GivesUpAtLast));
+    let result = engine.explore(&options(0, Some(10))).await.unwrap();
+    let mut regression =
+        Regression::of(&result.findings[0], engine.workload().definition("paid").unwrap()).unwrap();
+    let Target::Call(second) = &mut regression.plan.trials[0].faults[1].fault.target else { panic!() };
+    second.nth = 9;
+    check(&regression, &config, Variant::GivesUpAtLast, Verdict::Inconclusive, "did not fire").await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_accepted_failure_hides_no_other() {
+    let also = "[[invariant]]\nname = 'late'\nwithin = '2s'\nunique = 'charges.ref'\n";
+    let accepted = format!("{}[[accept]]\nproperty = 'charged_once'\nreason = 'known'\n", shop::config());
+    let regression = double_charge().await;
+    check(&regression, &accepted, Variant::DoubleCharge, Verdict::Pass, "accepted: known").await;
+    check(&regression, &(accepted + also), Variant::DoubleCharge, Verdict::Fail, "a different failure").await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_shorter_hold_is_no_fix() {
+    let config = |hold: &str| {
+        format!(
+            "faults = {{ kinds = ['pause'], hold = '{hold}' }}\noperation = [{{ name = 'read', request = 'GET http://api/', expect.json.'$' = true }}]"
+        )
+    };
+    let app = FakeRuntime::new().service("store", |_, _| async { Response::new(200, 1) });
+    let app = app.service("api", |service, _| async move {
+        Response::new(200, service.call("store", "GET /", 0.into()).await.is_ok())
+    });
+    let patient = engine(&config("3s"), app.clone());
+    let found = patient.explore(&options(0, None)).await.unwrap();
+    let regression =
+        Regression::of(only_finding(&found), patient.workload().definition("read.$").unwrap()).unwrap();
+    assert_verdict(&engine(&config("100ms"), app).verify(&[regression]).await.unwrap(), Verdict::Fail);
 }

@@ -42,7 +42,14 @@ pub(super) fn measure(control: &Control, tally: &mut Tally) -> Vec<Doubtful> {
         for exchange in recording.exchanges() {
             let operation = control.config().operation(&exchange.position.operation);
             let (Some(operation), Some(answer)) = (operation, exchange.reply.answer()) else { continue };
-            if done.insert(&operation.name.value) {
+            if !done.insert(&operation.name.value) {
+                continue;
+            }
+            if answer.truncated {
+                tally
+                    .outside_scope
+                    .push(format!("the answer to {} is too long to be stored", *operation.name));
+            } else {
                 Subject::new(control, recording, operation, exchange, answer).measure(tally, &mut doubtful);
             }
         }

@@ -1,10 +1,11 @@
 //! `replay` and `verify`: run a stored plan again, and say whether its defect is still there.
 
+mod gone;
+
+use std::cmp::Reverse;
+
 use ordeal_core::config::ConfigError;
-use ordeal_core::{
-    Config, Failure, FaultKind, Finding, Plan, PlannedFault, Random, Replay, RunResult, Signature, Target,
-    Trial, Verdict, Verification, steps_of,
-};
+use ordeal_core::{Config, Failure, Finding, Plan, Replay, RunResult, Signature, Verdict, Verification};
 use ordeal_trace::{Purpose, Regression};
 
 use crate::Engine;
@@ -13,7 +14,6 @@ use crate::error::{Fallible, Trouble};
 use crate::finding::{Witness, point};
 use crate::judge::{Assessment, Judged};
 use crate::session::{Manner, Session};
-use crate::sweep::{self, Tier};
 
 /// Attempts whose fault did not fire do not count, and are made up for this often.
 const SPARE_ATTEMPTS: u32 = 2;
@@ -83,8 +83,8 @@ struct Tally {
     witness: Option<Witness>,
     /// Why the last attempt that was neither clean nor failed proves nothing.
     void: Option<String>,
-    /// The faults that did not fire in it.
-    unfired: Vec<(Trial, PlannedFault)>,
+    /// How many attempts had a fault that did not fire.
+    missed: u32,
 }
 
 impl Verifier<'_> {
@@ -157,8 +157,8 @@ impl Verifier<'_> {
             None if tally.clean >= needed => {
                 (Verdict::Pass, format!("its fault fired and all held, {needed} times"))
             }
-            None if tally.clean == 0 && !tally.unfired.is_empty() => {
-                self.sweep_instead(&tally, signature).await?
+            None if tally.missed == replay.attempted => {
+                self.sweep_instead(&plan, signature, tally.void.unwrap_or_default()).await?
             }
             None => (Verdict::Inconclusive, tally.void.unwrap_or_default()),
         };
@@ -176,25 +176,29 @@ impl Verifier<'_> {
     async fn attempt(&mut self, plan: &Plan, aim: Aim<'_>, tally: &mut Tally) -> Fallible {
         let config = self.session.config();
         let is_sought = |failure: &Failure| aim.sought.is_none_or(|sought| sought.describes(failure));
-        let judged = self.session.execute(plan, Manner::new(Purpose::Test, &is_sought)).await?;
-        judged.iter().for_each(|trial| self.coverage.add(config, trial));
-        tally.replay.attempted += 1;
-        let failures =
-            || judged.iter().flat_map(|trial| trial.failures().map(move |failure| (trial, failure)));
         let is_unaccepted = |failure: &Failure| {
             let place = point(&plan.trials, failure);
             config.accepts(&Signature::new(failure, &place.operation, &place.fault)).is_none()
         };
-        if let Some((trial, failure)) = failures().find(|(_, failure)| is_sought(failure)) {
-            tally.replay.reproduced += 1;
-            tally.witness = Some(Witness::take(&self.session, trial, failure).await?);
-        } else if let Some((trial, failure)) = failures().find(|(_, failure)| is_unaccepted(failure)) {
-            if tally.witness.is_none() {
+        let enough = |failure: &Failure| is_sought(failure) && is_unaccepted(failure);
+        let judged = self.session.execute(plan, Manner::new(Purpose::Test, &enough)).await?;
+        judged.iter().for_each(|trial| self.coverage.add(config, trial));
+        let failures =
+            || judged.iter().flat_map(|trial| trial.failures().map(move |failure| (trial, failure)));
+        tally.replay.attempted += 1;
+        tally.replay.reproduced += u32::from(failures().any(|(_, failure)| is_sought(failure)));
+
+        let weight = |failure: &Failure| (is_unaccepted(failure), is_sought(failure));
+        let gravest = failures()
+            .filter(|(_, it)| is_sought(it) || is_unaccepted(it))
+            .min_by_key(|(_, it)| Reverse(weight(it)));
+        if let Some((trial, failure)) = gravest {
+            if tally.witness.as_ref().is_none_or(|known| weight(&known.failure) < weight(failure)) {
                 tally.witness = Some(Witness::take(&self.session, trial, failure).await?);
             }
         } else if let Some(reason) = void_reason(&judged, aim) {
             tally.void = Some(reason);
-            tally.unfired = judged.iter().flat_map(unfired).collect();
+            tally.missed += u32::from(judged.iter().any(|trial| trial.missed().is_some()));
         } else {
             tally.clean += 1;
         }
@@ -214,84 +218,6 @@ impl Verifier<'_> {
         let finding = witness.into_finding(&self.session, plan.clone(), replay, None)?;
         Ok(Some(self.result.findings.push_mut(finding)))
     }
-
-    /// A fix may remove the call that a fault was aimed at. That kind of fault is then tried at every
-    /// call that the operation makes now.
-    async fn sweep_instead(&mut self, tally: &Tally, signature: &Signature) -> Fallible<(Verdict, String)> {
-        let config = self.session.config();
-        let void = tally.void.clone().unwrap_or_default();
-        let mut seeds = Random::new(0, "verify");
-        let mut swept = Vec::new();
-        for (trial, planned) in &tally.unfired {
-            let (operation, kind) = (trial.anchor(planned), &planned.fault.kind);
-            let base =
-                Trial { steps: steps_of(config, &trial.recovery), faults: Vec::new(), ..trial.clone() };
-            let base = if trial.recovery.iter().any(|name| name == operation) {
-                base
-            } else {
-                Trial { steps: trial.steps.clone(), ..base }
-            };
-            self.session.refresh().await?;
-            let recorded = sweep::record(&mut self.session, &base, &mut seeds, true, &|_| true).await?;
-            let Some(survey) = recorded.survey else {
-                let failure =
-                    recorded.judged.iter().flat_map(Judged::failures).next().map_or("", |it| &it.property);
-                return Ok((Verdict::Fail, format!("{failure} now breaks without any fault")));
-            };
-            let is_there = survey.calls.iter().any(|seen| {
-                seen.steady
-                    && Target::Call(seen.target.clone()) == planned.fault.target
-                    && base.step(seen.step).is_some_and(|it| it.operation == operation)
-            });
-            if is_there || !matches!(planned.fault.target, Target::Call(_) | Target::Link(_)) {
-                return Ok((Verdict::Inconclusive, void));
-            }
-            let mut candidates = sweep::candidates(config, &survey, &self.session.instances(), &[]);
-            candidates.retain(|it| {
-                it.operation() == operation && it.kind() == kind && is_between_services(it.fault())
-            });
-            if candidates.iter().any(|it| it.tier == Tier::First) {
-                candidates.retain(|it| it.tier == Tier::First);
-            }
-            sweep::order(&mut candidates, &mut seeds);
-            self.session.engine.stage(format!(
-                "{} is gone; trying {kind} at each call of {operation}",
-                planned.fault.target
-            ));
-            let mut fired = 0;
-            for candidate in candidates {
-                let plan = Plan { trials: vec![candidate.trial], watch_ms: 1000 };
-                let aim = Aim { sought: Some(signature), partly_is_enough: *kind == FaultKind::Delay };
-                let mut each = Tally::default();
-                self.attempt(&plan, aim, &mut each).await?;
-                if let Some(finding) = self.report(&plan, aim.sought, &mut each)? {
-                    return Ok(red(signature, finding));
-                }
-                fired += each.clean;
-                if let Some(reason) = each.void.filter(|_| candidate.should_fire || each.unfired.is_empty()) {
-                    return Ok((
-                        Verdict::Inconclusive,
-                        format!("its call is gone, and at another call {reason}"),
-                    ));
-                }
-            }
-            if fired == 0 {
-                return Ok((
-                    Verdict::Inconclusive,
-                    format!("{void}, and {operation} makes no other call that {kind} can strike"),
-                ));
-            }
-            swept.push(format!(
-                "{} is gone, so {kind} was tried at all {fired} points of {operation}",
-                planned.fault.target
-            ));
-        }
-        Ok((Verdict::Pass, format!("{}, and all held", swept.join("; "))))
-    }
-}
-
-fn is_between_services(planned: Option<&PlannedFault>) -> bool {
-    planned.is_some_and(|it| matches!(it.fault.target, Target::Call(_) | Target::Link(_)))
 }
 
 fn red(signature: &Signature, finding: &Finding) -> (Verdict, String) {
@@ -315,13 +241,6 @@ fn void_reason(judged: &[Judged], aim: Aim<'_>) -> Option<String> {
     };
     let troubled = judged.iter().find_map(|trial| weak(trial).or_else(|| trial.unreadable()));
     troubled.or_else(|| aim.sought.and_then(unjudged))
-}
-
-fn unfired(judged: &Judged) -> Vec<(Trial, PlannedFault)> {
-    let missed = |planned: &&PlannedFault| {
-        judged.faults.iter().any(|record| record.fault == planned.fault && !record.firing.took_effect())
-    };
-    judged.trial.faults.iter().filter(missed).map(|planned| (judged.trial.clone(), planned.clone())).collect()
 }
 
 fn lacking_operation(config: &Config, plan: &Plan) -> Option<String> {
