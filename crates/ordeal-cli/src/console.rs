@@ -5,6 +5,8 @@ use std::io::{IsTerminal, Write, stderr, stdout};
 use ordeal_core::{RunResult, Verdict, excerpt};
 use ordeal_engine::Progress;
 use serde_json::{Value as Json, json};
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
 
 use crate::arguments::Arguments;
 use crate::error::{Error, Exit};
@@ -26,7 +28,12 @@ impl Console {
     pub(crate) fn new(arguments: &Arguments) -> Self {
         let Arguments { json, coverage, quiet, verbose, .. } = *arguments;
         if verbose {
-            tracing_subscriber::fmt().with_max_level(tracing::Level::DEBUG).with_writer(stderr).init();
+            // Only the engine's own events have had their secrets masked.
+            let own = Targets::new().with_target("ordeal_engine", tracing::Level::DEBUG);
+            tracing_subscriber::registry()
+                .with(own)
+                .with(tracing_subscriber::fmt::layer().with_writer(stderr))
+                .init();
         }
         let is_capable = std::env::var_os("TERM").is_some_and(|term| term != "dumb");
         Self { json, coverage, quiet, live: stderr().is_terminal() && is_capable && !verbose && !quiet }

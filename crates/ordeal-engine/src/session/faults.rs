@@ -9,7 +9,7 @@ use ordeal_trace::Event;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken as Cue;
 
-use super::{POLL, Session};
+use super::{Session, pause};
 use crate::error::Fallible;
 use crate::lock;
 
@@ -214,7 +214,7 @@ impl Session<'_> {
                     Some(format!("{} {}", unready.service, unready.problem));
                 return Ok(());
             }
-            sleep(POLL).await;
+            pause(since).await;
         }
         lock(&schedule.healing).ready_at = Some(Instant::now());
         Ok(())

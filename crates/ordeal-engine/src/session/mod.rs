@@ -30,7 +30,14 @@ use crate::{Engine, lock};
 
 /// The longest that a ready app may go on answering its first requests with errors.
 const LONGEST_WARM_UP: Duration = Duration::from_secs(15);
+const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 const POLL: Duration = Duration::from_millis(25);
+
+/// Waits before the next look at something that has been awaited `since` then. Looking too often
+/// would take the processor from the very service that is awaited.
+async fn pause(since: Instant) {
+    sleep((since.elapsed() / 4).clamp(POLL, LONGEST_PAUSE)).await;
+}
 
 /// Says whether a failure is reason enough to end its trial at once.
 pub(crate) type Enough<'a> = &'a (dyn Fn(&Failure) -> bool + Sync);

@@ -1,24 +1,20 @@
 //! One client's way through its steps.
 
-use std::time::Duration;
-
 use cookie_store::{CookieStore, RawCookie};
 use ordeal_core::config::Operation;
 use ordeal_core::{Bindings, HistoryRow, Outcome, Phase, Placement, Step, StepId};
 use ordeal_trace::{Event, Position, Purpose, Reply, Request};
 use serde_json::Value as Json;
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
 use super::faults::Schedule;
 use super::send::Ask;
-use super::{Manner, POLL, Session};
+use super::{Manner, Session, pause};
 use crate::client::{Delivery, Prepared};
 use crate::error::{Fallible, Trouble};
 use crate::judge::Ruling;
 use crate::judge::answer::{Document, combine, has_expected_status, outcome};
 use crate::values::{Values, bind_lets, stream};
-
-const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 
 /// What one client remembers.
 #[derive(Clone, Default)]
@@ -202,7 +198,7 @@ impl<'a> Session<'a> {
                 break (reply, standing, ended);
             }
             if !is_struck {
-                sleep((since.elapsed() / 4).clamp(POLL, LONGEST_PAUSE)).await;
+                pause(since).await;
             }
         };
 

@@ -5,9 +5,9 @@ use std::time::Duration;
 use futures_util::future::try_join_all;
 use ordeal_core::{Bindings, Template, excerpt};
 use ordeal_faults::{ConnectError, RuntimeError, Unready};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, timeout};
 
-use super::{POLL, Session};
+use super::{Session, pause};
 use crate::client::{Delivery, Destination, Prepared};
 use crate::error::{Fallible, Trouble};
 use crate::values::Values;
@@ -18,7 +18,8 @@ impl Session<'_> {
     /// Waits for a fresh app, whose health checks the runtime has already seen pass.
     pub(super) async fn await_start(&self) -> Fallible {
         let limit = self.config().app.start_within;
-        let deadline = Instant::now() + limit;
+        let began = Instant::now();
+        let deadline = began + limit;
         let mut next_look = Instant::now() + Duration::from_secs(1);
         while let Some(mut unready) = self.unanswering().await? {
             if Instant::now() >= next_look.min(deadline) {
@@ -31,7 +32,7 @@ impl Session<'_> {
                 let problem = format!("was not ready after {limit:?}: it {}", unready.problem);
                 return Err(RuntimeError::Service { service: unready.service, problem, logs }.into());
             }
-            sleep(POLL).await;
+            pause(began).await;
         }
         Ok(())
     }

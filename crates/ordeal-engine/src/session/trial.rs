@@ -161,7 +161,7 @@ impl<'a> Session<'a> {
             if !self.keeps_asking(&pass, ask.operation, &standing, since) {
                 return Ok(standing);
             }
-            sleep(4 * POLL).await;
+            super::pause(since).await;
         }
     }
 }

@@ -128,19 +128,20 @@ pub(super) fn target_of(call: &Call, background: &HashSet<Shape>) -> Option<Call
 
 /// Which services call which.
 pub(crate) fn graph(calls: &[Call]) -> Vec<Edge> {
-    let mut edges: BTreeMap<(&str, &str), (BTreeSet<&str>, BTreeSet<&str>)> = BTreeMap::new();
+    let mut edges: BTreeMap<(&str, &str), Vec<&Call>> = BTreeMap::new();
     for call in calls {
-        let (protocols, names) = edges.entry((&call.caller, &call.callee)).or_default();
-        protocols.insert(&call.protocol);
-        names.extend((call.effect != Effect::Handshake).then_some(call.name.as_str()));
+        edges.entry((&call.caller, &call.callee)).or_default().push(call);
     }
-    let edge =
-        |((caller, callee), (mut protocols, names)): ((&str, &str), (BTreeSet<&str>, BTreeSet<&str>))| Edge {
+    let edge = |((caller, callee), calls): ((&str, &str), Vec<&Call>)| {
+        let mut protocols: BTreeSet<&str> = calls.iter().map(|call| call.protocol.as_str()).collect();
+        let names = calls.iter().filter(|call| call.effect != Effect::Handshake).map(|call| &call.name);
+        Edge {
             caller: caller.to_owned(),
             callee: callee.to_owned(),
             opaque: protocols.remove(OPAQUE),
             protocols: protocols.into_iter().map(str::to_owned).collect(),
-            calls: names.into_iter().map(str::to_owned).collect(),
-        };
+            calls: names.collect::<BTreeSet<_>>().into_iter().cloned().collect(),
+        }
+    };
     edges.into_iter().map(edge).collect()
 }
