@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 use std::process::Stdio;
+use std::time::SystemTime;
 
 use bollard::models::{HealthConfig, ImageInspect};
 use futures_util::future::try_join_all;
@@ -235,15 +236,32 @@ async fn compose(run: &Run, service: &ServiceSpec, verb: &str, document: Value) 
     let unavailable = |cause| RuntimeError::Unavailable(format!("could not run Compose: {cause}"));
     let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().map_err(unavailable)?;
     let (stdout, stderr) = (child.stdout.take(), child.stderr.take());
-    let (stdout, stderr, status) = tokio::join!(tail(stdout), tail(stderr), child.wait());
+    let began = SystemTime::now();
+    let ((stdout, step), (stderr, other_step), status) =
+        tokio::join!(tail(stdout), tail(stderr), child.wait());
     if status.map_err(unavailable)?.success() {
         return Ok(());
+    }
+    if let Some(container) = step.or(other_step) {
+        remove_failed_step(run, &container, began).await;
     }
     let problem = match &service.image {
         Some(image) if verb == "pull" => format!("needs the image {image}, which could not be pulled"),
         _ => "could not be built".to_owned(),
     };
     Err(RuntimeError::Service { service: service.name.clone(), problem, logs: [stdout, stderr].concat() })
+}
+
+/// Compose 2 and later ignore `--force-rm`, so the classic builder keeps the container of a step that failed.
+async fn remove_failed_step(run: &Run, id: &str, build_began: SystemTime) {
+    let docker = &run.scope.docker;
+    let created = docker.inspect_container(id, None).await.ok().and_then(|container| container.created);
+    // The id comes from the build's output, which a step can print to as well.
+    let is_of_this_build =
+        created.and_then(|at| humantime::parse_rfc3339(&at).ok()).is_some_and(|at| at >= build_began);
+    if is_of_this_build {
+        let _ = docker.remove_container(id, None).await;
+    }
 }
 
 fn without_nulls(value: Value) -> Value {
@@ -255,15 +273,23 @@ fn without_nulls(value: Value) -> Value {
         .collect()
 }
 
-async fn tail(output: Option<impl AsyncRead + Unpin>) -> Vec<String> {
-    let Some(mut output) = output else { return Vec::new() };
-    let (mut lines, mut tail) = (LineSplitter::default(), Tail::default());
+/// The last lines, and the container of the last build step if the classic builder named one.
+async fn tail(output: Option<impl AsyncRead + Unpin>) -> (Vec<String>, Option<String>) {
+    let Some(mut output) = output else { return Default::default() };
+    let (mut lines, mut tail, mut step) = (LineSplitter::default(), Tail::default(), None);
     let mut chunk = vec![0; 8192];
     while let Ok(length @ 1..) = output.read(&mut chunk).await {
-        lines.feed(&chunk[..length], |line| tail.push(&line.text));
+        lines.feed(&chunk[..length], |line| {
+            let id = line.text.trim().strip_prefix("---> Running in ");
+            step = id
+                .filter(|id| id.len() >= 12 && id.bytes().all(|it| it.is_ascii_hexdigit()))
+                .map(str::to_owned)
+                .or(step.take());
+            tail.push(&line.text);
+        });
     }
     lines.finish(|line| tail.push(&line.text));
-    tail.lines()
+    (tail.lines(), step)
 }
 
 #[cfg(test)]

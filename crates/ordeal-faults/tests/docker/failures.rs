@@ -42,8 +42,13 @@ async fn a_wrong_compose_file_is_invalid() {
 async fn an_image_that_will_not_build_shows_its_output() {
     with_both_composes();
     let files = Files::new("services: {app: {build: .}}");
-    files.write("Dockerfile", "FROM ordeal-fixture/base\nRUN echo no $((6*7)) here; false\n");
+    let mark = format!("failed-step-{}", std::process::id());
+    files
+        .write("Dockerfile", &format!("FROM ordeal-fixture/base\nRUN echo no $((6*7)) here; false {mark}\n"));
     assert_blames(&failure_of(files.options()).await, "app", "could not be built", "no 42 here");
+    let containers =
+        std::process::Command::new("docker").args(["ps", "--all", "--no-trunc"]).output().unwrap();
+    assert!(containers.status.success() && !String::from_utf8_lossy(&containers.stdout).contains(&mark));
 }
 
 /// Answers every HTTP request alike, and passes on each request's first line.
