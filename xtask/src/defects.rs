@@ -63,10 +63,8 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     let mut results = results.into_inner().ok().context("a run panicked")?;
     results.sort_by_key(|(run, _)| run.name());
 
-    println!(
-        "| Defect | Property | Fault | Replays | Steps | Findings | Seconds | Fixed: clean seeds | Trials |"
-    );
-    println!("|---|---|---|---|---|---|---|---|---|");
+    println!("| Defect | Property | Fault | Replays | Steps | Seconds | Fixed: clean seeds | Trials |");
+    println!("|---|---|---|---|---|---|---|---|");
     results
         .iter()
         .filter(|(run, _)| !run.is_fixed)
@@ -150,7 +148,6 @@ fn row(run: &Run, result: &Json, all: &[(&Run, Json)]) -> String {
         format!("`{}`", text(&finding["fault"]["kind"])),
         format!("{}/{}", finding["replay"]["reproduced"], finding["replay"]["attempted"]),
         steps.to_string(),
-        count(&result["findings"]).to_string(),
         (result["effort"]["duration_ms"].as_u64().unwrap_or_default() / 1000).to_string(),
         format!("{} of {}", fixed.iter().filter(|it| it["verdict"] == "pass").count(), fixed.len()),
         fixed.iter().filter_map(|it| it["effort"]["swept"].as_u64()).sum::<u64>().to_string(),

@@ -2,9 +2,9 @@
 #![allow(clippy::print_stdout, clippy::unwrap_used, reason = "this is a benchmark")]
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use ordeal_core::Config;
+use ordeal_core::{Config, Strength};
 use ordeal_engine::fake::{FakeRuntime, Response};
 use ordeal_engine::{Engine, Exploration, Stored, Workload};
 use ordeal_faults::Runtime;
@@ -12,7 +12,7 @@ use ordeal_trace::Trace;
 use serde_json::{Value as Json, json};
 
 const ROWS: usize = 1000;
-const RUNS: usize = 9;
+const RUNS: usize = 21;
 const CONFIG: &str = r#"
 faults.kinds = ["replace"]
 operation = [{ name = "read", request = "GET http://api/", expect.json = { "$.state" = "ok", "$.version" = 3 } }]
@@ -46,20 +46,28 @@ async fn main() {
         .with_traces(folder.path())
         .explore(&Exploration::default())
         .await;
-    let stored = Stored::new(Trace::read(result.unwrap().trace.unwrap().as_ref()).unwrap(), None).unwrap();
+    let mut trace = Trace::read(result.unwrap().trace.unwrap().as_ref()).unwrap();
+    let (with_mutants, strength) = judge(&trace);
+    // A trace without its last entry has the same trials, and gets no mutants.
+    trace.entries.pop();
+    let (without, none) = judge(&trace);
+    assert!(none.is_none());
 
+    let (time, counts) = (with_mutants - without, strength.unwrap().counts);
+    let judged = counts.killed + counts.survived;
+    println!("judging the trials: {without:.1?}; {counts:?}");
+    println!("{judged} mutants in {time:.1?} more: {:.0} a second", judged as f64 / time.as_secs_f64());
+}
+
+/// The median time of judging a trace.
+fn judge(trace: &Trace) -> (Duration, Option<Strength>) {
+    let stored = Stored::new(trace.clone(), None).unwrap();
     let measure = |_| {
         let began = Instant::now();
-        let strength = stored.judge().unwrap().strength.unwrap();
-        (began.elapsed(), strength.counts)
+        let strength = stored.judge().unwrap().strength;
+        (began.elapsed(), strength)
     };
     let mut runs: Vec<_> = (0..RUNS).map(measure).collect();
     runs.sort_by_key(|(time, _)| *time);
-    let (time, counts) = runs[RUNS / 2];
-    let judged = counts.killed + counts.survived;
-    println!("{counts:?}");
-    println!(
-        "{judged} mutants in {time:.1?}: {:.0} a second (median of {RUNS})",
-        judged as f64 / time.as_secs_f64()
-    );
+    runs.swap_remove(RUNS / 2)
 }

@@ -43,7 +43,8 @@ const EDITS: usize = 600;
 
 fn main() -> Result<(), Box<dyn Error>> {
     let config = Config::parse("ordeal.toml", CONFIG)?;
-    let oracle = Oracle::new(&config)?;
+    // On a slow machine a join of a million rows can pass the usual limit.
+    let oracle = Oracle::new(&config)?.with_time_limit(std::time::Duration::from_secs(600));
     let mut costs = Vec::new();
     for rows in [10_000, 100_000, 1_000_000] {
         let evidence = shop(rows);
@@ -51,8 +52,10 @@ fn main() -> Result<(), Box<dyn Error>> {
             let checked = oracle.check(&evidence);
             assert!(checked.iter().all(|one| matches!(one.judgement, Judgement::Held { .. })), "{checked:?}");
         };
-        let cost =
-            (0..RUNS).map(|_| measure(judge)).min_by(|a, b| a.cpu.total_cmp(&b.cpu)).ok_or("no runs")?;
+        let cost = (0..if rows < 1_000_000 { RUNS } else { 1 })
+            .map(|_| measure(judge))
+            .min_by(|a, b| a.cpu.total_cmp(&b.cpu))
+            .ok_or("no runs")?;
         let growth = costs.last().map(|last: &Cost| format!(", {:.1} times the last", cost.cpu / last.cpu));
         println!("load and check 5 invariants, {rows} rows a table: {cost}{}", growth.unwrap_or_default());
         costs.push(cost);

@@ -52,7 +52,7 @@ fn run(config: &Config, evidence: &Evidence, sql: &str) -> Result<Table, SqlErro
                 .help("add a `limit`"));
         }
         rows.push(cells);
-        Ok(())
+        Ok(std::ops::ControlFlow::Continue(()))
     })?;
     Ok(Table { name: "query".to_owned(), columns: plan.columns, rows })
 }

@@ -1,5 +1,6 @@
 //! Wrong rows, judged on the evidence of the recorded passes.
 
+use std::cell::LazyCell;
 use std::collections::{BTreeSet, HashSet};
 
 use ordeal_core::config::TableSource;
@@ -86,7 +87,9 @@ pub(super) fn measure(control: &Control, under_faults: &Evidence, tally: &mut Ta
                     Wrong::Value(column),
                     &edits,
                 ));
-            } else if let Some(suggestion) = adviser.relation(table, column, &edits) {
+            } else if table.rows.iter().any(|row| row[position] != table.rows[0][position])
+                && let Some(suggestion) = adviser.relation(table, column, &edits)
+            {
                 // It mirrors a value elsewhere, so a wrong one is plainly wrong.
                 tally.mutants.push(Mutant { suggestion: Some(suggestion), ..mutant });
             } else {
@@ -100,8 +103,12 @@ pub(super) fn measure(control: &Control, under_faults: &Evidence, tally: &mut Ta
 }
 
 fn judge(loaded: &mut Loaded<'_>, table: &str, mutant: Mutant, edits: &[Edit]) -> Mutant {
-    let mut killed_by = Vec::new();
-    for edit in edits {
+    let mut killed_by: Vec<String> = Vec::new();
+    // Only the first edit is judged in full. The others stop at their offender, so they are the earlier rows.
+    for edit in edits.iter().rev() {
+        if killed_by.iter().any(|invariant| loaded.breaks_with(invariant, table, edit) == Ok(true)) {
+            continue;
+        }
         let checked = match loaded.check_with(table, edit) {
             Ok(checked) => checked,
             Err(error) => return settled(mutant, MutantStatus::Inconclusive, error.to_string()),
@@ -128,9 +135,12 @@ fn judge(loaded: &mut Loaded<'_>, table: &str, mutant: Mutant, edits: &[Edit]) -
 
 /// Rows that the passes wrote, spread over the table; or any rows, if they wrote none.
 fn sample(table: &Table, before: Option<&Table>) -> Vec<usize> {
-    let old: HashSet<String> = before.iter().flat_map(|it| &it.rows).map(|row| format!("{row:?}")).collect();
-    let mut rows: Vec<usize> =
-        (0..table.rows.len()).filter(|row| !old.contains(&format!("{:?}", table.rows[*row]))).collect();
+    let before = before.map_or(&[][..], |table| &table.rows);
+    let old = LazyCell::new(|| before.iter().map(|row| format!("{row:?}")).collect::<HashSet<_>>());
+    let is_new = |row: &usize| {
+        before.get(*row) != table.rows.get(*row) && !old.contains(&format!("{:?}", table.rows[*row]))
+    };
+    let mut rows: Vec<usize> = (0..table.rows.len()).filter(is_new).collect();
     if rows.is_empty() {
         rows.extend(0..table.rows.len());
     }

@@ -2,6 +2,7 @@
 //! the control, must not break on the trials that passed, and must break on the mutant.
 
 use std::collections::BTreeSet;
+use std::sync::OnceLock;
 
 use ordeal_core::{Config, Evidence, Mutant, MutantStatus, Table, Value};
 use ordeal_oracle::{Edit, Judgement, Oracle};
@@ -26,7 +27,7 @@ pub(super) struct Adviser<'a> {
     control: &'a Control,
     under_faults: &'a Evidence,
     /// The configured tables, after the views of the operations that write.
-    relations: Vec<Relation>,
+    relations: OnceLock<Vec<Relation>>,
 }
 
 struct Relation {
@@ -53,6 +54,14 @@ struct Draft {
 
 impl<'a> Adviser<'a> {
     pub(super) fn new(control: &'a Control, under_faults: &'a Evidence) -> Self {
+        Self { control, under_faults, relations: OnceLock::new() }
+    }
+
+    fn relations(&self) -> &[Relation] {
+        self.relations.get_or_init(|| Self::survey(self.control))
+    }
+
+    fn survey(control: &Control) -> Vec<Relation> {
         let evidence = &control.evidence;
         let view = |operation: &ordeal_core::config::Operation| {
             let columns: Vec<String> = operation.value_names().into_iter().map(str::to_owned).collect();
@@ -64,7 +73,7 @@ impl<'a> Adviser<'a> {
         };
         let views = control.config().operations.iter().filter(|it| !it.read_only && !it.setup).map(view);
         let tables = evidence.tables.iter().flatten().map(|table| Relation::new(table, false));
-        Self { control, under_faults, relations: views.chain(tables).collect() }
+        views.chain(tables).collect()
     }
 
     /// Gives a survivor its suggestion.
@@ -81,7 +90,7 @@ impl<'a> Adviser<'a> {
 
     /// An invariant that ties a column to a value elsewhere, if the evidence bears one out.
     pub(super) fn relation(&self, table: &Table, column: &str, edits: &[Edit]) -> Option<String> {
-        let own = self.relations.iter().find(|it| !it.is_operation && it.name == table.name)?;
+        let own = self.relations().iter().find(|it| !it.is_operation && it.name == table.name)?;
         let column = own.columns.iter().find(|it| it.name == column && it.values.len() > 1)?;
         let drafts = self.ties(own, column).into_iter().chain(self.sums(own, column).into_iter().skip(1));
         self.first_that(drafts.collect(), &|oracle| self.catches_edits(oracle, &table.name, edits))
@@ -94,7 +103,7 @@ impl<'a> Adviser<'a> {
             let wrongs: Vec<Wrong<'_>> = [Wrong::Lost, Wrong::Duplicated].into_iter().chain(values).collect();
             wrongs.into_iter().flat_map(|wrong| self.drafts(&relation.name, wrong)).collect::<Vec<_>>()
         };
-        let changed = self.relations.iter().filter(|it| !it.is_operation && tables.contains(&it.name));
+        let changed = self.relations().iter().filter(|it| !it.is_operation && tables.contains(&it.name));
         self.first_that(changed.flat_map(of_table).collect(), &|oracle| is_broken(oracle, mutated))
     }
 
@@ -125,7 +134,7 @@ impl<'a> Adviser<'a> {
     }
 
     fn drafts(&self, table: &str, wrong: Wrong<'_>) -> Vec<Draft> {
-        let Some(own) = self.relations.iter().find(|it| !it.is_operation && it.name == table) else {
+        let Some(own) = self.relations().iter().find(|it| !it.is_operation && it.name == table) else {
             return Vec::new();
         };
         let keys = own.columns.iter().filter(|column| column.is_distinct && column.values.len() > 1);
@@ -153,7 +162,7 @@ impl<'a> Adviser<'a> {
     /// Pairs of columns that hold the same keys.
     fn joins<'s>(&'s self, own: &'s Relation) -> Vec<(&'s Column, &'s Relation, &'s Column)> {
         let mut joins = Vec::new();
-        for other in self.relations.iter().filter(|other| other.name != own.name) {
+        for other in self.relations().iter().filter(|other| other.name != own.name) {
             for (key, other_key) in
                 own.columns.iter().flat_map(|key| other.columns.iter().map(move |it| (key, it)))
             {
@@ -195,7 +204,7 @@ impl<'a> Adviser<'a> {
 
     /// The column's sum is constant: alone, which comes first, or together with another.
     fn sums(&self, own: &Relation, column: &Column) -> Vec<Draft> {
-        let tables = self.relations.iter().filter(|other| !other.is_operation);
+        let tables = self.relations().iter().filter(|other| !other.is_operation);
         let others = tables
             .flat_map(|other| other.columns.iter().filter(|it| it.is_numeric).map(move |it| (other, it)));
         let this = format!("{}.{}", own.name, column.name);

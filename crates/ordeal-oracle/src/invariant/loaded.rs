@@ -1,6 +1,7 @@
 //! Evidence in a database, ready to be judged as it is or with one thing changed.
 
 use std::collections::BTreeSet;
+use std::ops::ControlFlow;
 
 use ordeal_core::config::Rule;
 use ordeal_core::{Evidence, Value};
@@ -77,13 +78,29 @@ impl<'a> Loaded<'a> {
         plan.map(|plan| plan.reads.clone()).unwrap_or_default()
     }
 
-    /// Judges the invariants that read a configured table as if it had been edited. The others are
-    /// left out, and the edit is undone.
+    /// Judges the invariants that read what an edit changes in a configured table, as if it had been
+    /// made. The others are left out, and the edit is undone.
     ///
     /// # Errors
     ///
     /// The table was not read, or has no such row or column.
     pub fn check_with(&mut self, table: &str, edit: &Edit) -> Result<Vec<Checked>, EditError> {
+        self.suppose(table, edit, None)
+    }
+
+    /// Whether an edit breaks one invariant. This is quicker, since it stops at the first offender.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Loaded::check_with`].
+    pub fn breaks_with(&mut self, invariant: &str, table: &str, edit: &Edit) -> Result<bool, EditError> {
+        Ok(self
+            .suppose(table, edit, Some(invariant))?
+            .iter()
+            .any(|checked| checked.judgement.breach().is_some()))
+    }
+
+    fn suppose(&mut self, table: &str, edit: &Edit, only: Option<&str>) -> Result<Vec<Checked>, EditError> {
         let refuse = |reason: String| EditError { table: table.to_owned(), reason };
         let (schema, read) = (self.catalog.get(table).and_then(|schema| Some((schema, schema.read()?))))
             .ok_or_else(|| refuse("it is no [[table]] that was read".to_owned()))?;
@@ -104,15 +121,23 @@ impl<'a> Loaded<'a> {
             }
         };
 
-        let readers = (0..self.plans.len())
-            .filter(|index| self.oracle.compiled[*index].1.tables.contains(&schema.name));
+        let sees_it = |index: &usize| match (edit, &self.plans[*index]) {
+            (Edit::Set { column, .. }, Ok(plan)) => {
+                plan.reads.iter().any(|(of, read)| *of == schema.name && read.eq_ignore_ascii_case(column))
+            }
+            _ => self.oracle.compiled[*index].1.tables.contains(&schema.name),
+        };
+        let is_wanted =
+            |index: &usize| only.is_none_or(|name| *self.oracle.config.invariants[*index].name == name);
+        let readers = (0..self.plans.len()).filter(is_wanted).filter(sees_it);
+        let most = if only.is_some() { 1 } else { u64::MAX };
         let rejudge = || {
             let judge = |index: usize| match (&widened, &self.plans[index]) {
                 // The guards were chosen for the kinds of value that the column had.
                 (Some(catalog), Ok(_)) => {
-                    self.run(index, &Plan::new(&self.oracle.compiled[index].0, catalog)?)
+                    self.run(index, &Plan::new(&self.oracle.compiled[index].0, catalog)?, most)
                 }
-                _ => self.judge(index),
+                (_, plan) => self.run(index, plan.as_ref().map_err(Clone::clone)?, most),
             };
             readers.map(|index| self.checked(index, judge(index))).collect()
         };
@@ -127,10 +152,11 @@ impl<'a> Loaded<'a> {
     }
 
     pub(super) fn judge(&self, index: usize) -> Result<Judgement, SqlError> {
-        self.run(index, self.plans[index].as_ref().map_err(Clone::clone)?)
+        self.run(index, self.plans[index].as_ref().map_err(Clone::clone)?, u64::MAX)
     }
 
-    fn run(&self, index: usize, plan: &Plan) -> Result<Judgement, SqlError> {
+    /// Stops after `most` offenders.
+    fn run(&self, index: usize, plan: &Plan, most: u64) -> Result<Judgement, SqlError> {
         plan.runnable(&self.catalog)?;
         for table in &plan.tables {
             if let Some(reason) = self.catalog.get(table).and_then(|schema| schema.incomplete) {
@@ -138,7 +164,7 @@ impl<'a> Loaded<'a> {
             }
         }
         let rule = &self.oracle.config.invariants[index].rule;
-        let judgement = self.tally(rule, plan, &plan.sql)?;
+        let judgement = self.tally(rule, plan, &plan.sql, most)?;
         let held = matches!(judgement, Judgement::Held { .. });
         // A row that is missing from an empty table is missing whatever the columns are called.
         if held || plan.doubtful {
@@ -146,7 +172,7 @@ impl<'a> Loaded<'a> {
         }
         if held && plan.tables.contains("spans") {
             let without_spans = format!("with spans as (select * from main.spans where 0) {}", plan.sql);
-            if matches!(self.tally(rule, plan, &without_spans)?, Judgement::Held { .. }) {
+            if matches!(self.tally(rule, plan, &without_spans, 1)?, Judgement::Held { .. }) {
                 return Err(SqlError::evidence(
                     "it would also hold if no span had arrived, and spans can be lost",
                 )
@@ -156,7 +182,7 @@ impl<'a> Loaded<'a> {
         Ok(judgement)
     }
 
-    fn tally(&self, rule: &Rule, plan: &Plan, sql: &str) -> Result<Judgement, SqlError> {
+    fn tally(&self, rule: &Rule, plan: &Plan, sql: &str, mut most: u64) -> Result<Judgement, SqlError> {
         let (mut subjects, mut offenders) = (0, Offenders::default());
         self.database.as_ref().map_err(Clone::clone)?.each_row(sql, |row| {
             subjects += 1;
@@ -166,8 +192,9 @@ impl<'a> Loaded<'a> {
                 let cells = (0..width).map(|index| row.get_ref(index).map(from_sqlite));
                 let cells = cells.collect::<Result<Vec<_>, _>>()?;
                 offenders.add(wording::offence(rule, plan, &cells, &from_sqlite(verdict)));
+                most -= 1;
             }
-            Ok(())
+            Ok(if most == 0 { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
         })?;
         Ok(match offenders.into_breach(subjects) {
             Some(breach) => Judgement::Broken(breach),

@@ -133,14 +133,14 @@ impl BuiltIn {
         }
     }
 
-    pub(super) fn table(self, evidence: &Evidence) -> Table {
-        let parsed = |log: &LogLine| cells(LOGS, &(log.clone(), LogRecord::parse(&log.line)));
+    pub(super) fn table(self, evidence: &Evidence, read: &[bool]) -> Table {
+        let parsed = |log: &LogLine| cells(LOGS, read, &(log.clone(), LogRecord::parse(&log.line)));
         let rows = match self {
-            Self::History => evidence.history.iter().map(|row| cells(HISTORY, row)).collect(),
-            Self::Faults => evidence.faults.iter().map(|record| cells(FAULTS, record)).collect(),
-            Self::Calls => evidence.calls.iter().map(|call| cells(CALLS, call)).collect(),
+            Self::History => evidence.history.iter().map(|row| cells(HISTORY, read, row)).collect(),
+            Self::Faults => evidence.faults.iter().map(|record| cells(FAULTS, read, record)).collect(),
+            Self::Calls => evidence.calls.iter().map(|call| cells(CALLS, read, call)).collect(),
             Self::Logs => evidence.logs.iter().map(parsed).collect(),
-            Self::Spans => evidence.spans.iter().map(|span| cells(SPANS, span)).collect(),
+            Self::Spans => evidence.spans.iter().map(|span| cells(SPANS, read, span)).collect(),
         };
         table(self.columns(), rows)
     }
@@ -166,10 +166,10 @@ pub(super) fn view_columns(operation: &Operation, history: &[HistoryRow]) -> Vec
     shared.chain(operation.value_names().into_iter().map(|name| (name.to_owned(), kinds(name)))).collect()
 }
 
-pub(super) fn view(operation: &Operation, history: &[HistoryRow]) -> Table {
+pub(super) fn view(operation: &Operation, history: &[HistoryRow], read: &[bool]) -> Table {
     let names = operation.value_names();
     let row = |row: &HistoryRow| {
-        let mut cells = cells(HISTORY, row);
+        let mut cells = cells(HISTORY, read, row);
         cells.extend(names.iter().map(|name| row.values.get(*name).map_or(Value::Null, Value::from)));
         cells
     };
@@ -188,8 +188,16 @@ fn schema<T>(columns: &[Column<T>]) -> Vec<(String, Kinds)> {
     columns.iter().map(|(name, kinds, _)| ((*name).to_owned(), *kinds)).collect()
 }
 
-fn cells<T>(columns: &[Column<T>], record: &T) -> Vec<Value> {
-    columns.iter().map(|(.., cell)| cell(record)).collect()
+/// Spelling out times and JSON is slow, so a column that nothing reads is left NULL.
+fn cells<T>(columns: &[Column<T>], read: &[bool], record: &T) -> Vec<Value> {
+    let mut cells = Vec::with_capacity(read.len());
+    cells.extend(
+        columns
+            .iter()
+            .zip(read)
+            .map(|((.., cell), is_read)| if *is_read { cell(record) } else { Value::Null }),
+    );
+    cells
 }
 
 fn text(text: &str) -> Value {

@@ -88,11 +88,12 @@ impl<'a> Catalog<'a> {
     }
 
     /// The rows of a table, under those of its columns that the rows have.
-    pub(super) fn rows(&self, schema: &Schema<'a>) -> Cow<'a, Table> {
+    pub(super) fn rows(&self, schema: &Schema<'a>, is_read: impl Fn(&String) -> bool) -> Cow<'a, Table> {
+        let read: Vec<bool> = schema.columns.iter().map(|(name, _)| is_read(name)).collect();
         match schema.rows {
             _ if schema.unreadable.is_some() => Cow::default(),
-            Rows::BuiltIn(table) => Cow::Owned(table.table(self.evidence)),
-            Rows::View(operation) => Cow::Owned(built_in::view(operation, &self.evidence.history)),
+            Rows::BuiltIn(table) => Cow::Owned(table.table(self.evidence, &read)),
+            Rows::View(operation) => Cow::Owned(built_in::view(operation, &self.evidence.history, &read)),
             Rows::Configured(table) => table.map(Cow::Borrowed).unwrap_or_default(),
         }
     }

@@ -1,6 +1,7 @@
 //! An in-memory SQLite database in which a query can do nothing but read.
 
 use std::collections::BTreeSet;
+use std::ops::ControlFlow;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -18,6 +19,7 @@ use super::{quote_name, rewrite};
 
 /// How long one query may run.
 pub(crate) const TIME_LIMIT: Duration = Duration::from_secs(10);
+const MOST_COVERED: usize = 2;
 const LONGEST_VALUE: i32 = 256 << 20;
 const STEPS_BETWEEN_CLOCK_READS: i32 = 1000;
 
@@ -92,15 +94,17 @@ impl Database {
         self.connection.execute_batch("pragma cache_size = -65536; pragma analysis_limit = 1000; begin")?;
         self.declare(catalog, plans)?;
         for name in tables_of(plans) {
-            let table = catalog.rows(catalog.require(name)?);
+            let is_read = |column: &String| {
+                plans.iter().any(|plan| plan.reads.contains(&(name.clone(), column.clone())))
+            };
+            let table = catalog.rows(catalog.require(name)?, is_read);
             if table.rows.is_empty() {
                 continue;
             }
             let (mut columns, mut values) = (Vec::new(), Vec::new());
             let mut wanted = Vec::new();
             for (index, column) in table.columns.iter().enumerate() {
-                let column_name = (name.clone(), column.clone());
-                if plans.iter().any(|plan| plan.reads.contains(&column_name)) {
+                if is_read(column) {
                     wanted.push(index);
                     columns.push(quote_name(column));
                     values.push("?");
@@ -125,8 +129,17 @@ impl Database {
         }
         let keys: BTreeSet<_> = plans.iter().flat_map(|plan| &plan.join_keys).collect();
         for (number, (table, column)) in keys.into_iter().enumerate() {
-            let (table, column) = (quote_name(table), quote_name(column));
-            self.connection.execute_batch(&format!("create index `key {number}` on {table}({column})"))?;
+            // With the other columns in the index, a join need not look each row up in the table as well.
+            let read =
+                plans.iter().flat_map(|plan| &plan.reads).filter(|(of, it)| of == table && it != column);
+            let known = &catalog.require(table)?.columns;
+            let others: BTreeSet<&String> =
+                read.map(|(_, it)| it).filter(|it| known.iter().any(|(name, _)| name == *it)).collect();
+            let covered = others.iter().copied().filter(|_| others.len() <= MOST_COVERED);
+            let columns: Vec<String> =
+                [column].into_iter().chain(covered).map(|name| quote_name(name)).collect();
+            let (table, columns) = (quote_name(table), columns.join(", "));
+            self.connection.execute_batch(&format!("create index `key {number}` on {table}({columns})"))?;
         }
         // Without statistics, a join on both an id and a state may go by the state.
         Ok(self.connection.execute_batch("analyze; commit")?)
@@ -143,14 +156,16 @@ impl Database {
     pub(crate) fn each_row(
         &self,
         sql: &str,
-        mut visit: impl FnMut(&Row<'_>) -> Result<(), SqlError>,
+        mut visit: impl FnMut(&Row<'_>) -> Result<ControlFlow<()>, SqlError>,
     ) -> Result<(), SqlError> {
         lock(&self.sites).clear();
         self.guarded(|| {
             let mut statement = self.connection.prepare_cached(sql)?;
             let mut rows = statement.raw_query();
             while let Some(row) = rows.next().map_err(|error| self.explain(error))? {
-                visit(row)?;
+                if visit(row)?.is_break() {
+                    break;
+                }
             }
             Ok(())
         })

@@ -57,9 +57,20 @@ fn an_edit_is_judged_as_edited_evidence_is_and_then_undone() {
                 _ => table.rows.push(table.rows[row].clone()),
             }
             let found = loaded.check_with("charges", &edit).unwrap();
-            assert_eq!(found, oracle.check(&edited)[..2], "{edit:?}");
+            let expected = oracle.check(&edited);
+            for (now, before) in expected.iter().zip(&untouched) {
+                assert_eq!(
+                    found.iter().find(|it| it.invariant == now.invariant).unwrap_or(before),
+                    now,
+                    "{edit:?}"
+                );
+            }
+            for now in &expected[..2] {
+                let breaks = loaded.breaks_with(&now.invariant, "charges", &edit);
+                assert_eq!(breaks, Ok(now.judgement.breach().is_some()), "{edit:?}");
+            }
             assert_eq!(loaded.check(), untouched, "{edit:?}");
-            changed += usize::from(found != untouched[..2]);
+            changed += usize::from(expected != untouched);
         }
     }
     assert_eq!(changed, 19);
