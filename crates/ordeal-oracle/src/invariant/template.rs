@@ -64,10 +64,13 @@ fn agree(columns: &[Located<Column>; 2], by: &[Located<String>; 2]) -> Result<(S
     let (source, alias) = beside(first, second);
     let (key_a, key_b) = (qualified(&first.table, &by[0]), qualified(&alias, &by[1]));
     let (a, b) = (qualified(&first.table, &first.column), qualified(&alias, &second.column));
+    let table = name(&first.table);
+    // A full join means the same, but SQLite then keeps a list of every row that it has matched.
     let each = format!(
         "select {key_a} as key_a, {key_b} as key_b, {a} as a, {b} as b, {a} = {b} as same \
-         from {} full join {source} on {key_a} = {key_b}",
-        name(&first.table)
+         from {table} left join {source} on {key_a} = {key_b} \
+         union all select null, {key_b}, null, {b}, null from {source} \
+         where not exists (select 1 from {table} where {key_a} = {key_b})"
     );
     Ok((each, "same".to_owned()))
 }

@@ -40,6 +40,8 @@ struct Guard {
 impl Database {
     pub(crate) fn open(time_limit: Duration) -> Result<Self, SqlError> {
         let mut connection = Connection::open_in_memory()?;
+        // Large pages make shallow trees, which keeps a look-up cheap as a table grows.
+        connection.execute_batch("pragma page_size = 32768")?;
         connection.set_db_config(DbConfig::SQLITE_DBCONFIG_DQS_DML, false)?;
         connection.set_db_config(DbConfig::SQLITE_DBCONFIG_DQS_DDL, false)?;
         connection.set_limit(Limit::SQLITE_LIMIT_LENGTH, LONGEST_VALUE)?;

@@ -119,6 +119,10 @@ impl<'a> Follower<'_, 'a> {
             }
             self.known.push(key);
             for holder in holders {
+                // Its own keys lead back to it, which is no better reason than the one it came with.
+                if self.graph.linked_by(holder) == Some(LinkedBy::Time) {
+                    continue;
+                }
                 added.extend(self.graph.linked_by(holder).is_none().then_some(holder));
                 self.graph.bring(Some(source), holder, LinkedBy::Key);
             }
@@ -181,7 +185,10 @@ impl<'a> Follower<'_, 'a> {
             match source {
                 Some((member, _)) => self.graph.bring(Some(*member), index, LinkedBy::Key),
                 // A counter has no key, and every pass may have moved it.
-                None if row.table.rows.len() == 1 && matches!(row.change, Change::Changed(..)) => {
+                None if cell.is_none()
+                    && row.table.rows.len() == 1
+                    && matches!(row.change, Change::Changed(..)) =>
+                {
                     self.graph.bring(None, index, LinkedBy::Time);
                 }
                 None => {}

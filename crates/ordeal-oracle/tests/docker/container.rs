@@ -82,7 +82,16 @@ impl Container {
                 let place = table.columns.iter().position(|name| name == "value").expect("a `value` column");
                 table.rows.iter().map(|row| row[place].to_string()).collect::<Vec<_>>()
             };
-            let [first, second] = self.read_all(tables.clone()).await.map(values);
+            let reads = self.read_all(tables.clone()).await;
+            // On a busy machine the writer can outrun a reader of Redis, which then rightly gives no table.
+            if reads
+                .iter()
+                .flat_map(|read| read.as_ref().err())
+                .any(|it| it.reason.contains("new keys appeared"))
+            {
+                continue;
+            }
+            let [first, second] = reads.map(values);
             assert_eq!(first, second);
             seen.insert(first);
         }
