@@ -4,7 +4,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use ordeal_core::{Config, Strength};
+use ordeal_core::Config;
 use ordeal_engine::fake::{FakeRuntime, Response};
 use ordeal_engine::{Engine, Exploration, Stored, Workload};
 use ordeal_faults::Runtime;
@@ -12,7 +12,7 @@ use ordeal_trace::Trace;
 use serde_json::{Value as Json, json};
 
 const ROWS: usize = 1000;
-const RUNS: usize = 21;
+const RUNS: usize = 31;
 const CONFIG: &str = r#"
 faults.kinds = ["replace"]
 operation = [{ name = "read", request = "GET http://api/", expect.json = { "$.state" = "ok", "$.version" = 3 } }]
@@ -47,27 +47,26 @@ async fn main() {
         .explore(&Exploration::default())
         .await;
     let mut trace = Trace::read(result.unwrap().trace.unwrap().as_ref()).unwrap();
-    let (with_mutants, strength) = judge(&trace);
+    let whole = Stored::new(trace.clone(), None).unwrap();
     // A trace without its last entry has the same trials, and gets no mutants.
     trace.entries.pop();
-    let (without, none) = judge(&trace);
-    assert!(none.is_none());
+    let cut = Stored::new(trace, None).unwrap();
+    assert!(cut.judge().unwrap().strength.is_none());
 
-    let (time, counts) = (with_mutants - without, strength.unwrap().counts);
+    // The difference is small beside a machine's noise, so both take turns and the best times count.
+    let (mut with, mut without) = (Duration::MAX, Duration::MAX);
+    for _ in 0..RUNS {
+        with = with.min(time_to_judge(&whole));
+        without = without.min(time_to_judge(&cut));
+    }
+    let (time, counts) = (with.saturating_sub(without), whole.judge().unwrap().strength.unwrap().counts);
     let judged = counts.killed + counts.survived;
     println!("judging the trials: {without:.1?}; {counts:?}");
     println!("{judged} mutants in {time:.1?} more: {:.0} a second", judged as f64 / time.as_secs_f64());
 }
 
-/// The median time of judging a trace.
-fn judge(trace: &Trace) -> (Duration, Option<Strength>) {
-    let stored = Stored::new(trace.clone(), None).unwrap();
-    let measure = |_| {
-        let began = Instant::now();
-        let strength = stored.judge().unwrap().strength;
-        (began.elapsed(), strength)
-    };
-    let mut runs: Vec<_> = (0..RUNS).map(measure).collect();
-    runs.sort_by_key(|(time, _)| *time);
-    runs.swap_remove(RUNS / 2)
+fn time_to_judge(stored: &Stored) -> Duration {
+    let began = Instant::now();
+    stored.judge().unwrap();
+    began.elapsed()
 }
