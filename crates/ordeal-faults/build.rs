@@ -1,10 +1,10 @@
 //! Stable Cargo cannot depend on another package's program, so this script is that program: given
 //! arguments it is the agent, and run by Cargo it copies itself to where the library embeds it.
 
-#[cfg(not(feature = "compose"))]
+#[cfg(not(feature = "agent-image"))]
 fn main() {}
 
-#[cfg(feature = "compose")]
+#[cfg(feature = "agent-image")]
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     use std::hash::{DefaultHasher, Hasher};
     use std::{env, fs, path::Path};

@@ -87,6 +87,20 @@ pub enum Release {
     Discard,
 }
 
+/// What a sidecar does to the other processes of its pod.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Signal {
+    /// SIGKILL.
+    Kill,
+    /// SIGTERM to the main process of each container, and SIGKILL after this long.
+    Terminate(Duration),
+    /// SIGSTOP.
+    Freeze,
+    /// SIGCONT.
+    Thaw,
+}
+
 /// Names an armed fault.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct FaultId(pub(crate) u64);

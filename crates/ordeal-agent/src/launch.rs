@@ -10,6 +10,8 @@ pub const GATEWAY_PORT: u16 = 61790;
 pub const HOLDER_PORT: u16 = 61791;
 /// The loopback port to which a holder redirects its service's connections.
 pub const RELAY_PORT: u16 = 61792;
+/// The port that a sidecar opens once it intercepts, so that its pod can hold the service back until then.
+pub const SIDECAR_READY_PORT: u16 = 61793;
 /// Where the gateway accepts OTLP over gRPC.
 pub const OTLP_GRPC_PORT: u16 = 4317;
 /// Where the gateway accepts OTLP over HTTP.
@@ -42,6 +44,11 @@ impl Launch {
     /// A holder: one for each instance of a service, which joins the holder's network namespace.
     pub fn holder(token: &Token) -> Self {
         Self::new("holder", token, &["NET_ADMIN"])
+    }
+
+    /// A sidecar: a holder in a pod whose containers share their processes, which it can also signal.
+    pub fn sidecar(token: &Token) -> Self {
+        Self::new("sidecar", token, &["NET_ADMIN", "KILL"])
     }
 
     /// A keeper, which only runs until its standard input ends. That shows others that a run is alive.

@@ -27,7 +27,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use control::{Gateway, Instance, Tunnel};
 pub use error::Error;
-pub use fault::{Action, Aim, CallAction, Direction, Fault, FaultId, Hit, Outcome, Release};
+pub use fault::{Action, Aim, CallAction, Direction, Fault, FaultId, Hit, Outcome, Release, Signal};
 pub use launch::{Launch, Token};
 pub use observed::{Call, Effect, Observed};
 pub use relay::{Edge, Relay};

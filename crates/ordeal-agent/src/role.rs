@@ -2,16 +2,18 @@
 
 use tokio::signal::unix::{SignalKind, signal};
 
+use crate::holder::Post;
 use crate::launch::TOKEN_VARIABLE;
 use crate::{Error, Token, gateway, holder};
 
-const USAGE: &str = "usage: ordeal-agent gateway | holder [--no-syn-queue] | keeper";
+const USAGE: &str = "usage: ordeal-agent gateway | holder [--no-syn-queue] | sidecar | keeper";
 
 pub(crate) fn run(args: &[&str]) -> Result<(), Error> {
     match args {
         ["gateway"] => until_stopped(gateway::run(token()?)),
-        ["holder"] => until_stopped(holder::run(token()?, true)),
-        ["holder", "--no-syn-queue"] => until_stopped(holder::run(token()?, false)),
+        ["holder"] => until_stopped(holder::run(token()?, Post::Holder)),
+        ["sidecar"] => until_stopped(holder::run(token()?, Post::Sidecar)),
+        ["holder", "--no-syn-queue"] => until_stopped(holder::run(token()?, Post::HolderWithoutQueue)),
         ["keeper"] => until_stopped(until_input_ends()),
         _ => Err(Error::Invalid(USAGE.into())),
     }

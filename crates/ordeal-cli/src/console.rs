@@ -1,6 +1,7 @@
 //! Results go to standard output, and all else to standard error. A closed pipe is no error.
 
 use std::io::{IsTerminal, Write, stderr, stdout};
+use std::time::Duration;
 
 use ordeal_core::{RunResult, Verdict, excerpt};
 use ordeal_engine::Progress;
@@ -12,8 +13,7 @@ use crate::arguments::Arguments;
 use crate::error::{Error, Exit};
 
 const CLEAR_LINE: &str = "\r\x1b[K";
-/// A longer status line would wrap on a narrow terminal, and could not be overwritten.
-const LONGEST_STATUS: usize = 76;
+const USUAL_WIDTH: usize = 80;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Console {
@@ -46,7 +46,10 @@ impl Console {
                 writeln!(stderr(), "{}{}", self.clear(), excerpt(&progress.to_string(), 400))
             }
             _ if self.live => {
-                write!(stderr(), "{CLEAR_LINE}{}", excerpt(&progress.to_string(), LONGEST_STATUS))
+                // A line that wrapped could not be overwritten.
+                let width = terminal_size::terminal_size_of(stderr())
+                    .map_or(USUAL_WIDTH, |(width, _)| width.0.into());
+                write!(stderr(), "{CLEAR_LINE}{}", excerpt(&status(progress), width.saturating_sub(4)))
             }
             _ => writeln!(stderr(), "{}", excerpt(&progress.to_string(), 400)),
         };
@@ -61,9 +64,13 @@ impl Console {
     }
 
     /// Prints a command's one result, as text or as JSON.
-    fn print(self, text: impl FnOnce() -> String, json: impl FnOnce() -> Json) {
+    fn print(self, text: impl FnOnce() -> String, json: impl FnOnce() -> String) {
         let _ = write!(stderr(), "{}", self.clear());
-        let _ = if self.json { writeln!(stdout(), "{:#}", json()) } else { write!(stdout(), "{}", text()) };
+        let _ = match self.json {
+            true => writeln!(stdout(), "{}", json()),
+            // This stream drops colour off a terminal, and under NO_COLOR.
+            false => write!(anstream::stdout(), "{}", text()),
+        };
     }
 
     /// `next` is what to do about it.
@@ -71,13 +78,11 @@ impl Console {
         let text = || {
             let cells = if self.coverage { ordeal_report::cells(result) + "\n" } else { String::new() };
             let next: String = next.iter().map(|command| format!("  {command}\n")).collect();
-            format!(
-                "{cells}{}{}{next}",
-                ordeal_report::summary(result),
-                if next.is_empty() { "" } else { "\nNext\n" }
-            )
+            let report = result.report.as_ref().map(|path| format!("Report: {path}\n")).unwrap_or_default();
+            let summary = ordeal_report::highlighted(&(cells + &ordeal_report::summary(result)));
+            format!("{summary}{report}{}{next}", if next.is_empty() { "" } else { "\nNext\n" })
         };
-        self.print(text, || json!(result));
+        self.print(text, || serde_json::to_string_pretty(result).unwrap_or_default());
         result.verdict.into()
     }
 
@@ -99,11 +104,23 @@ impl Console {
     }
 }
 
-fn envelope(verdict: Verdict, more: Json) -> Json {
+fn envelope(verdict: Verdict, more: Json) -> String {
     let mut object =
         json!({ "schema": RunResult::SCHEMA, "verdict": verdict, "findings": [], "coverage": [] });
     if let (Json::Object(fields), Json::Object(more)) = (&mut object, more) {
         fields.extend(more);
     }
-    object
+    format!("{object:#}")
+}
+
+/// The live line: trials done, findings so far and time left, and then what is being tried.
+fn status(progress: &Progress) -> String {
+    let Progress::Trial { number, planned, description, findings, time_left, .. } = progress else {
+        return progress.to_string();
+    };
+    let of = if number <= planned { format!(" of {planned}") } else { String::new() };
+    let left = time_left.map(|left| {
+        format!(", {} left", humantime::format_duration(Duration::from_secs(left.as_secs() + 1)))
+    });
+    format!("{}{of} trials done, {findings} found{} | {description}", number - 1, left.unwrap_or_default())
 }

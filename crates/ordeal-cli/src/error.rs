@@ -4,6 +4,7 @@ use std::process::ExitCode;
 
 use ordeal_core::Verdict;
 use ordeal_core::config::ConfigError;
+use ordeal_engine::ProjectError;
 use ordeal_faults::RuntimeError;
 use ordeal_trace::StoreError;
 
@@ -56,6 +57,16 @@ pub(crate) enum Error {
     Trouble(String),
     #[error("interrupted; this run has no verdict")]
     Signalled(u8),
+}
+
+impl From<ProjectError> for Error {
+    fn from(error: ProjectError) -> Self {
+        match error {
+            ProjectError::Config(error) => Self::Config(error),
+            ProjectError::Runtime(error) => Self::Runtime(error),
+            other => Self::Usage(other.to_string()),
+        }
+    }
 }
 
 impl Error {

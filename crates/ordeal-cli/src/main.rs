@@ -4,8 +4,13 @@ mod arguments;
 mod commands;
 mod console;
 mod error;
+mod imported;
+#[cfg(test)]
+mod manual;
 mod project;
+mod publish;
 mod runs;
+mod supervise;
 mod worktree;
 
 use std::process::ExitCode;

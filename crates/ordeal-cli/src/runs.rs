@@ -5,12 +5,12 @@ use std::path::{Path, PathBuf};
 
 use ordeal_core::RunResult;
 use ordeal_core::config::closest;
-use ordeal_trace::write_atomically;
 
 use crate::error::{Error, Result};
 use crate::project::directory_of;
 
 const RUN_TRACE: &str = "run.trace";
+pub(crate) const RESULT: &str = "result.json";
 
 pub(crate) struct Runs {
     root: PathBuf,
@@ -42,11 +42,15 @@ impl Runs {
         })
     }
 
-    pub(crate) fn keep(folder: &Path, result: &RunResult) -> Result<()> {
-        Ok(write_atomically(
-            &folder.join("result.json"),
-            format!("{:#}\n", serde_json::json!(result)).as_bytes(),
-        )?)
+    /// The result that a path, a run's folder or a finding's id stands for; by default the latest run's.
+    pub(crate) fn result(&self, name: Option<&str>) -> Result<PathBuf> {
+        let latest = self.newest_first().into_iter().map(|run| run.join(RESULT)).find(|it| it.is_file());
+        match (name.map(Path::new), latest) {
+            (Some(path), _) if path.is_dir() => Ok(path.join(RESULT)),
+            (Some(path), _) if path.extension().is_some_and(|it| it == "json") => Ok(path.to_owned()),
+            (None, Some(latest)) => Ok(latest),
+            _ => self.trace(name).map(|trace| trace.with_file_name(RESULT)),
+        }
     }
 
     fn newest_first(&self) -> Vec<PathBuf> {
@@ -77,7 +81,20 @@ impl Runs {
     }
 }
 
-fn children(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+pub(crate) fn read_result(path: &Path) -> Result<RunResult> {
+    let refuse = |problem: &dyn std::fmt::Display| Error::Usage(format!("{}: {problem}", path.display()));
+    let text = ordeal_core::decode_text(&fs::read(path).map_err(|error| refuse(&error))?)
+        .map_err(|it| refuse(&it))?;
+    match serde_json::from_str::<RunResult>(&text) {
+        Ok(result) if result.schema == RunResult::SCHEMA => Ok(result),
+        Ok(_) => Err(refuse(&"a later Ordeal wrote this result; upgrade")),
+        Err(error) => {
+            Err(refuse(&format_args!("this is not the whole result of a run, as --json prints it ({error})")))
+        }
+    }
+}
+
+pub(crate) fn children(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
 }
 

@@ -39,6 +39,10 @@ pub enum FaultKind {
     Error,
     /// The request is delivered twice. Opt-in.
     Duplicate,
+    /// The answer reaches the client too late to be used, and it asks again. Opt-in.
+    DelayResponse,
+    /// The answer reaches the client garbled, and it asks again. Opt-in.
+    CorruptResponse,
     /// The caller is told that a write succeeded, and the callee never applies it.
     /// No application can survive this, so only strength measurement uses it.
     Swallow,
@@ -48,7 +52,7 @@ pub enum FaultKind {
 
 impl FaultKind {
     /// Every kind that `explore` can inject, in the order that finds defects soonest.
-    pub const BUILT_IN: [Self; 14] = [
+    pub const BUILT_IN: &[Self] = &[
         Self::LoseReply,
         Self::LoseRequest,
         Self::Kill,
@@ -63,6 +67,8 @@ impl FaultKind {
         Self::Latency,
         Self::Error,
         Self::Duplicate,
+        Self::DelayResponse,
+        Self::CorruptResponse,
     ];
 
     /// The name users type.
@@ -83,6 +89,8 @@ impl FaultKind {
             Self::Latency => "latency",
             Self::Error => "error",
             Self::Duplicate => "duplicate",
+            Self::DelayResponse => "delay_response",
+            Self::CorruptResponse => "corrupt_response",
             Self::Swallow => "swallow",
             Self::Custom(name) => name,
         }
@@ -90,14 +98,15 @@ impl FaultKind {
 
     /// Whether the kind is injected only when `[faults] kinds` names it.
     pub fn is_opt_in(&self) -> bool {
-        matches!(self, Self::Error | Self::Duplicate)
+        matches!(self, Self::Error | Self::Duplicate | Self::DelayResponse | Self::CorruptResponse)
     }
 }
 
 impl From<String> for FaultKind {
     fn from(name: String) -> Self {
         Self::BUILT_IN
-            .into_iter()
+            .iter()
+            .cloned()
             .chain([Self::None, Self::Swallow])
             .find(|kind| kind.name() == name)
             .unwrap_or(Self::Custom(name))
@@ -133,6 +142,23 @@ impl Fault {
     /// A fault on one instance of a service.
     pub fn on_service(kind: FaultKind, service: impl Into<String>) -> Self {
         Self { kind, target: Target::Service { service: service.into() } }
+    }
+
+    /// A fault on all traffic, both ways, of the connections that `caller` opens to `callee`.
+    pub fn on_link(kind: FaultKind, caller: impl Into<String>, callee: impl Into<String>) -> Self {
+        let link = Link { caller: caller.into(), callee: callee.into(), direction: Direction::Both };
+        Self { kind, target: Target::Link(link) }
+    }
+
+    /// A fault on the first call with this name, such as `POST /charges`.
+    pub fn on_call(
+        kind: FaultKind,
+        caller: impl Into<String>,
+        callee: impl Into<String>,
+        call: impl Into<String>,
+    ) -> Self {
+        let (caller, callee, call) = (caller.into(), callee.into(), call.into());
+        Self { kind, target: Target::Call(CallTarget { caller, callee, call, nth: 1, with_data: false }) }
     }
 }
 
@@ -272,6 +298,8 @@ impl fmt::Display for Fault {
             (FaultKind::Delay, _) => write!(f, "{target} was delivered late"),
             (FaultKind::Error, _) => write!(f, "{target} was answered with an error"),
             (FaultKind::Duplicate, _) => write!(f, "{target} was delivered twice"),
+            (FaultKind::DelayResponse, _) => write!(f, "the answer reached {target} too late"),
+            (FaultKind::CorruptResponse, _) => write!(f, "the answer reached {target} garbled"),
             (FaultKind::Swallow, _) => write!(f, "{target} was acknowledged but never delivered"),
             (kind, Target::Nothing) => write!(f, "{kind} was injected"),
             (kind, _) => write!(f, "{kind} was injected into {target}"),

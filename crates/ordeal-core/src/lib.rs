@@ -8,6 +8,7 @@ mod fault;
 mod generator;
 mod plan;
 mod result;
+mod shard;
 mod strength;
 mod template;
 mod text;
@@ -22,7 +23,10 @@ pub use evidence::{
 pub use fault::{CallTarget, Direction, Fault, FaultKind, Firing, Link, Target, service_of};
 pub use generator::{Generator, Random};
 pub use plan::{Placement, Plan, PlannedFault, Step, StepId, Trial, steps_of};
-pub use result::{Cell, Edge, Effort, Finding, PlanSize, Point, RunResult, Status, Verification};
+pub use result::{
+    Cell, Edge, Effort, Finding, Message, PlanSize, Point, RunResult, Status, TrialSummary, Verification,
+};
+pub use shard::{MergeError, Shard, merge};
 pub use strength::{Mutant, MutantCounts, MutantStatus, Strength, StrengthVerdict};
 pub use template::{Bindings, JsonTemplate, Scope, Template, TemplateError, text_of};
 pub use text::{decode_text, excerpt};

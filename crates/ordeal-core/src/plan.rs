@@ -149,6 +149,28 @@ impl Trial {
         }
     }
 
+    /// One pass of these operations by one client, without faults. The recovery pass repeats them.
+    pub fn new(config: &Config, operations: &[&str]) -> Self {
+        let recovery: Vec<String> = operations.iter().map(|name| (*name).to_owned()).collect();
+        Self {
+            scenario: "custom".to_owned(),
+            seed: 0,
+            steps: steps_of(config, &recovery),
+            faults: Vec::new(),
+            recovery,
+        }
+    }
+
+    /// Adds a fault at the first step that performs `operation`. If there is no such step the fault
+    /// never fires, so that no run of the trial can pass.
+    #[must_use]
+    pub fn with_fault(mut self, placement: Placement, operation: &str, fault: Fault) -> Self {
+        let step =
+            self.steps.iter().find(|step| step.operation == operation).map_or(StepId(0), |step| step.id);
+        self.faults.push(PlannedFault { fault, step, placement, lingers: false });
+        self
+    }
+
     /// The step with this id.
     pub fn step(&self, id: StepId) -> Option<&Step> {
         self.steps.iter().find(|step| step.id == id)

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Failure, Fault, Firing, Placement, Plan, Replay, Signature, Story, Strength, Verdict};
+use crate::{Failure, Fault, Firing, Placement, Plan, Replay, Shard, Signature, Story, Strength, Verdict};
 
 /// The result of one command.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -20,6 +20,9 @@ pub struct RunResult {
     pub unconfirmed: Vec<Finding>,
     /// Every cell of operation x fault x property.
     pub coverage: Vec<Cell>,
+    /// The trials that cells refer to.
+    #[serde(default)]
+    pub trials: Vec<TrialSummary>,
     /// Which services were seen to call which.
     pub graph: Vec<Edge>,
     /// What became of each regression that was verified.
@@ -36,6 +39,9 @@ pub struct RunResult {
     pub effort: Effort,
     /// The path of the whole run's trace.
     pub trace: Option<String>,
+    /// The path of its HTML report.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub report: Option<String>,
 }
 
 impl Default for RunResult {
@@ -48,6 +54,7 @@ impl Default for RunResult {
             findings: Vec::new(),
             unconfirmed: Vec::new(),
             coverage: Vec::new(),
+            trials: Vec::new(),
             graph: Vec::new(),
             regressions: Vec::new(),
             replay: None,
@@ -55,6 +62,7 @@ impl Default for RunResult {
             notes: Vec::new(),
             effort: Effort::default(),
             trace: None,
+            report: None,
         }
     }
 }
@@ -91,6 +99,12 @@ pub struct Effort {
     pub pairs: usize,
     /// Random trials with concurrent clients.
     pub random: usize,
+    /// Operations that were sent in random order.
+    #[serde(default)]
+    pub walked: usize,
+    /// The part of the plan that this run took, if it was split.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shard: Option<Shard>,
     /// The wall time, in milliseconds.
     pub duration_ms: u64,
 }
@@ -121,6 +135,9 @@ pub struct Finding {
     pub shrunk_from: Option<PlanSize>,
     /// What happened in the trial that broke, line by line.
     pub sequence: Vec<String>,
+    /// The requests, calls and faults of that trial, for a diagram.
+    #[serde(default)]
+    pub messages: Vec<Message>,
     /// What the services did about its subject.
     pub story: Story,
     /// Other points where the same promises broke. These were not replayed.
@@ -189,6 +206,69 @@ pub struct Cell {
     pub reason: Option<String>,
     /// The timings at which the fault fired and the property was judged.
     pub placements: Vec<Placement>,
+    /// The numbers of the first few trials that tried it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub trials: Vec<u32>,
+}
+
+impl Cell {
+    /// Why these cells cannot add up to a pass, if they cannot: no fault was exercised, or one of
+    /// these invariants never was under a fault.
+    pub fn gaps(cells: &[Self], invariants: &[String]) -> Vec<String> {
+        let under_fault = || cells.iter().filter(|cell| cell.fault != Fault::NONE);
+        if under_fault().all(|cell| cell.status == Status::NotExercised) {
+            let tried_first = under_fault().filter(|cell| !cell.trials.is_empty()).chain(under_fault());
+            let reason = tried_first.filter_map(|cell| cell.reason.as_deref()).next();
+            return vec![format!(
+                "no fault was exercised: {}",
+                reason.unwrap_or("[faults] leaves none to inject")
+            )];
+        }
+        let never_judged = invariants.iter().filter_map(|name| {
+            let tried = cells.iter().filter(|cell| !cell.trials.is_empty() && cell.property == *name);
+            let reason =
+                tried.filter_map(|cell| cell.reason.as_deref()).next().unwrap_or("no trial reached it");
+            let is_unjudged =
+                under_fault().all(|cell| cell.property != *name || cell.status == Status::NotExercised);
+            is_unjudged.then(|| format!("{name} was never exercised under a fault: {reason}"))
+        });
+        never_judged.collect()
+    }
+}
+
+/// One trial, in short. The trace has all of it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct TrialSummary {
+    /// Its number in the trace.
+    pub number: u32,
+    /// Its operation and fault.
+    pub description: String,
+    /// What happened, line by line.
+    pub sequence: Vec<String>,
+}
+
+/// One arrow or mark of a sequence diagram.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Message {
+    /// The sender: a service, or [`Message::CLIENT`]. For a mark, where it stands, or else empty.
+    pub from: String,
+    /// The receiver; `None` for a mark.
+    pub to: Option<String>,
+    /// The request, or what happened.
+    pub text: String,
+    /// The reply in a word; `None` if none came.
+    pub reply: Option<String>,
+    /// The kind of fault that hit it, or that it marks.
+    pub fault: Option<String>,
+    /// This is where the promise was seen to break.
+    pub broke: bool,
+}
+
+impl Message {
+    /// The sender of operations. No service can have this name.
+    pub const CLIENT: &str = "(client)";
 }
 
 /// What is known of a [`Cell`]. A later variant outranks an earlier one.

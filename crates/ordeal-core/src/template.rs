@@ -23,6 +23,8 @@ pub struct Template {
 enum Part {
     Literal(String),
     Variable(String),
+    /// `{text name}`: a string even where it stands alone.
+    Text(String),
     Environment(String),
     Generated(Generator),
 }
@@ -80,6 +82,11 @@ impl Template {
         Ok(Self { source: source.to_owned(), parts })
     }
 
+    /// The source of the template that gives exactly this text.
+    pub fn escape(text: &str) -> String {
+        text.replace('}', "}}").replace('{', "{{").replace("${{", "$${")
+    }
+
     /// The text as the user wrote it. It holds no secret that came from the environment.
     pub fn source(&self) -> &str {
         &self.source
@@ -88,7 +95,7 @@ impl Template {
     /// The `let` and `capture` names it uses.
     pub fn variables(&self) -> impl Iterator<Item = &str> {
         self.parts.iter().filter_map(|part| match part {
-            Part::Variable(name) => Some(name.as_str()),
+            Part::Variable(name) | Part::Text(name) => Some(name.as_str()),
             _ => None,
         })
     }
@@ -144,7 +151,7 @@ impl Template {
 fn placeholder(text: &str) -> Result<Option<(Part, &str)>, TemplateError> {
     if let Some(rest) = text.strip_prefix("${") {
         return match rest.split_once('}') {
-            Some((name, after)) if is_name(name) => Ok(Some((Part::Environment(name.to_owned()), after))),
+            Some((name, after)) if is_variable(name) => Ok(Some((Part::Environment(name.to_owned()), after))),
             _ => Err(TemplateError::Syntax(
                 "expected `${NAME}`; defaults are not supported, and `$${` gives a literal `${`".into(),
             )),
@@ -162,8 +169,17 @@ fn placeholder(text: &str) -> Result<Option<(Part, &str)>, TemplateError> {
     Ok(match Generator::parse(inner).map_err(TemplateError::Syntax)? {
         Some(generator) => Some((Part::Generated(generator), after)),
         None if is_name(inner) => Some((Part::Variable(inner.to_owned()), after)),
-        None => None,
+        None => {
+            let name = inner.strip_prefix("text ").filter(|name| is_name(name));
+            name.map(|name| (Part::Text(name.to_owned()), after))
+        }
     })
+}
+
+/// `NAME` of Ordeal's own environment, or `service.NAME` of a service's.
+fn is_variable(text: &str) -> bool {
+    let is_service = |service: &str| is_name(&format!("_{}", service.replace(['-', '.'], "_")));
+    text.rsplit_once('.').map_or(is_name(text), |(service, name)| is_service(service) && is_name(name))
 }
 
 /// Whether `text` can name a value, an operation, a table or a column without quoting.
@@ -185,6 +201,7 @@ impl Part {
         match self {
             Self::Literal(text) => Ok(text.as_str().into()),
             Self::Variable(name) => scope.variable(name).ok_or_else(|| TemplateError::Unbound(name.clone())),
+            Self::Text(name) => Self::Variable(name.clone()).value(scope).map(|value| text_of(&value).into()),
             Self::Environment(name) => {
                 scope.environment(name).map(Json::String).ok_or_else(|| TemplateError::Unset(name.clone()))
             }

@@ -80,6 +80,9 @@ pub struct Signature {
 }
 
 impl Signature {
+    /// In place of a kind of mismatch, matches every kind.
+    pub const ANY_MISMATCH: &str = "any";
+
     /// The signature of a failure that followed a fault at an operation.
     pub fn new(failure: &Failure, operation: &str, fault: &Fault) -> Self {
         let mut fault = fault.clone();
@@ -98,7 +101,8 @@ impl Signature {
 
     /// Whether a failure breaks this promise in this way.
     pub fn describes(&self, failure: &Failure) -> bool {
-        self.property == failure.property && self.mismatch == failure.mismatch
+        self.property == failure.property
+            && [Self::ANY_MISMATCH, &failure.mismatch].contains(&self.mismatch.as_str())
     }
 
     /// A short name for it that is safe as a file name: `charged_once-5f2a91c3`.

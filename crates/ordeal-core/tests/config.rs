@@ -20,7 +20,10 @@ fn each_mistake_has_its_place_and_its_fix() {
         ("headers = { X = \"{tokn}\" }\nlet = { token = 1 }", "4:18", "did you mean `{token}`?"),
         ("capture = { id = \"id\" }", "4:18", "JSONPath"),
         ("json = {}\ntext = \"\"", "5:", "json"),
-        ("[faults]\nkinds = [\"kil\"]", "5:10", "did you mean `kill`?"),
+        ("[[process]]\nname = \"api\"\nrun = \"api {prot}\"", "6:7", "did you mean `port`?"),
+        ("[[process]]\nname = \"api\"\nrun = \"api\"\nneeds = \"api\"", "5:8", "cycle"),
+        ("[kubernetes]\nnamespace = \"staging\"", "5:13", "the current one is never assumed"),
+        ("[[fault]]\nname = \"kill\"\ninject = \"a\"\nheal = \"b\"", "5:8", "built-in"),
         ("[[scenario]]\nname = \"s\"\nsteps = [\"raed\"]", "6:10", "did you mean `read`?"),
         ("[[operation]]\nname = \"read\"\nrequest = \"GET http://api/\"", "5:8", "already"),
         (

@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
-use ordeal_core::{Failure, Finding, Plan, PlanSize, RECOVERS, Replay, Trial};
+use futures_util::future::join_all;
+use ordeal_core::{Failure, Finding, Plan, PlanSize, RECOVERS, Replay, Trial, TrialSummary};
 use ordeal_trace::Purpose;
 use tokio::time::Instant;
 
 use crate::error::Fallible;
-use crate::finding::Witness;
+use crate::finding::{Witness, summary};
 use crate::judge::Judged;
 use crate::session::{Manner, Session};
 use crate::shrink::Shrinker;
@@ -23,12 +24,14 @@ pub(crate) struct Investigation {
     /// Every failure of the trial that shows it.
     pub(crate) failures: Vec<Failure>,
     /// What the suspected trial did alone on a fresh app, if it turned out not to be the cause.
-    pub(crate) acquitted: Option<Judged>,
+    pub(crate) acquitted: Option<(Judged, TrialSummary)>,
 }
 
 struct Inquiry<'s, 'a> {
-    session: &'s mut Session<'a>,
+    crew: &'s mut [Session<'a>],
     sought: &'s Failure,
+    /// How often the result is replayed.
+    attempts: u32,
     tried: Vec<Tried>,
 }
 
@@ -37,18 +40,19 @@ struct Tried {
     replay: Replay,
     witness: Option<Witness>,
     /// Its last trial, in the last attempt that broke nothing.
-    clean: Option<Judged>,
+    clean: Option<(Judged, TrialSummary)>,
 }
 
 /// `first_sight` is the trial that failed, and `history` all trials since the app was fresh, up to that one.
 pub(crate) async fn investigate(
-    session: &mut Session<'_>,
+    crew: &mut [Session<'_>],
     first_sight: Witness,
     history: &[Trial],
+    attempts: u32,
     budget_ends: Instant,
 ) -> Fallible<Investigation> {
     let sought = first_sight.failure.clone();
-    let (engine, config) = (session.engine, session.config());
+    let (engine, config) = (crew[0].engine, crew[0].config());
     engine.stage(format!("{} broke; replaying on a fresh app", sought.property));
     let milliseconds = |time: Duration| time.as_millis().try_into().unwrap_or(u32::MAX);
     let suffix = |count: usize, watch: Duration| Plan {
@@ -57,15 +61,17 @@ pub(crate) async fn investigate(
         hold_ms: milliseconds(config.faults.hold),
         latency_ms: milliseconds(config.faults.latency),
     };
-    let mut inquiry = Inquiry { session, sought: &sought, tried: Vec::new() };
-    let alone = suffix(1, SHORT_WATCH.max(2 * inquiry.session.poll_interval));
+    let mut inquiry = Inquiry { crew, sought: &sought, attempts, tried: Vec::new() };
+    let alone = suffix(1, SHORT_WATCH.max(2 * inquiry.crew[0].poll_interval));
     // The damage may have come late, or from an earlier fault on the same app.
     let watch = config.faults.hold.max(SHORT_WATCH);
     let doubling = std::iter::successors(Some(1), |count| (*count < history.len()).then(|| count * 2));
     let suspects = [alone.clone()].into_iter().chain(doubling.skip(1).map(|count| suffix(count, watch)));
     let mut culprit = None;
     for plan in suspects.chain([suffix(1, watch), suffix(1, watch)]) {
-        if inquiry.attempt(&plan).await? {
+        // This attempt runs alone, so that no contention of Ordeal's own making can confirm a failure.
+        inquiry.attempt(std::slice::from_ref(&plan)).await?;
+        if inquiry.entry(&plan).replay.reproduced > 0 {
             culprit = Some(plan);
             break;
         }
@@ -74,7 +80,7 @@ pub(crate) async fn investigate(
         let attempted = inquiry.tried.iter().map(|tried| tried.replay.attempted).sum();
         let failures = first_sight.failures();
         let replay = Replay { attempted, reproduced: 0 };
-        let finding = first_sight.into_finding(inquiry.session, alone, replay, None)?;
+        let finding = first_sight.into_finding(&inquiry.crew[0], alone, replay, None)?;
         return Ok(Investigation { finding, failures, acquitted: None });
     };
     let acquitted =
@@ -108,44 +114,56 @@ impl Inquiry<'_, '_> {
         }
     }
 
-    /// Runs a plan on a fresh app, and says whether the failure came back.
-    async fn attempt(&mut self, plan: &Plan) -> Fallible<bool> {
+    /// Runs plans side by side, each on a fresh app. There must be a copy for each.
+    async fn attempt(&mut self, plans: &[Plan]) -> Fallible {
         let sought = self.sought;
-        let is_sought = |failure: &Failure| failure.is_like(sought);
-        let last = self.session.execute(plan, Manner::new(Purpose::Test, &is_sought)).await?.pop();
-        let again =
-            last.as_ref().and_then(|judged| Some((judged, judged.failures().find(|it| is_sought(it))?)));
-        let witness = match again {
-            Some((judged, failure)) => Some(Witness::take(self.session, judged, failure).await?),
-            None => None,
-        };
-        let (tried, reproduced) = (self.entry(plan), witness.is_some());
-        tried.replay.attempted += 1;
-        tried.replay.reproduced += u32::from(reproduced);
-        tried.witness = witness.or(tried.witness.take());
-        tried.clean = last.filter(|judged| !judged.failed()).or(tried.clean.take());
-        Ok(reproduced)
+        let attempts = self.crew.iter_mut().zip(plans).map(|(session, plan)| attempt(session, plan, sought));
+        for (plan, attempted) in plans.iter().zip(join_all(attempts).await) {
+            let ((witness, clean), tried) = (attempted?, self.entry(plan));
+            tried.replay.attempted += 1;
+            tried.replay.reproduced += u32::from(witness.is_some());
+            tried.witness = witness.or(tried.witness.take());
+            tried.clean = clean.or(tried.clean.take());
+        }
+        Ok(())
     }
 
     /// The smallest plan found, and whether the search came to its end.
     async fn shrink(&mut self, plan: &Plan, deadline: Instant) -> Fallible<(Plan, bool)> {
-        let mut shrinker = Shrinker::new(self.session.config(), plan.clone());
+        let mut shrinker = Shrinker::new(self.crew[0].config(), plan.clone());
+        let needs_fault = self.sought.property == RECOVERS;
+        let can_fail = |plan: &Plan| !needs_fault || plan.faults().next().is_some();
         while let Some(smaller) = shrinker.propose() {
             if Instant::now() >= deadline {
                 return Ok((shrinker.best().clone(), false));
             }
-            let can_fail = self.sought.property != RECOVERS || smaller.faults().next().is_some();
-            if can_fail && self.attempt(&smaller).await? && self.is_sound(shrinker.best(), &smaller).await? {
+            if can_fail(&smaller) && self.entry(&smaller).replay.attempted == 0 {
+                // The other copies try what comes next if this one passes: further plans, then the count.
+                let (mut ahead, best) = (shrinker.clone(), shrinker.best().clone());
+                let is_new =
+                    |plan: &Plan| can_fail(plan) && self.tried.iter().all(|tried| tried.plan != *plan);
+                let further = std::iter::from_fn(|| ahead.propose()).filter(is_new);
+                let mut plans: Vec<Plan> =
+                    [smaller.clone()].into_iter().chain(further).take(self.crew.len()).collect();
+                let lacking = self.lacking(&best).min(self.crew.len() - plans.len());
+                plans.extend(std::iter::repeat_n(best, lacking));
+                self.attempt(&plans).await?;
+            }
+            if self.entry(&smaller).replay.reproduced > 0 && self.is_sound(shrinker.best(), &smaller).await? {
                 shrinker.accept(smaller);
             }
         }
         Ok((shrinker.best().clone(), true))
     }
 
+    fn lacking(&mut self, plan: &Plan) -> usize {
+        self.attempts.saturating_sub(self.entry(plan).replay.attempted) as usize
+    }
+
     /// A step may expect what an earlier write did. Without that write it fails on a correct app too,
     /// so such steps must be seen to pass without faults.
     async fn is_sound(&mut self, larger: &Plan, smaller: &Plan) -> Fallible<bool> {
-        let config = self.session.config();
+        let config = self.crew[0].config();
         let skips_a_write = |trial: &&Trial| {
             let before = larger.trials.iter().filter(|it| it.seed == trial.seed).flat_map(|it| &it.steps);
             let mut gone = before.filter(|step| trial.step(step.id).is_none());
@@ -160,8 +178,7 @@ impl Inquiry<'_, '_> {
         if control.trials.is_empty() {
             return Ok(true);
         }
-        Ok(!self
-            .session
+        Ok(!self.crew[0]
             .execute(&control, Manner::new(Purpose::Test, &|_| true))
             .await?
             .iter()
@@ -169,8 +186,8 @@ impl Inquiry<'_, '_> {
     }
 
     async fn count(&mut self, plan: &Plan) -> Fallible<Replay> {
-        while self.entry(plan).replay.attempted < Replay::USUAL_ATTEMPTS {
-            self.attempt(plan).await?;
+        while let lacking @ 1.. = self.lacking(plan) {
+            self.attempt(&vec![plan.clone(); lacking.min(self.crew.len())]).await?;
         }
         Ok(self.entry(plan).replay)
     }
@@ -181,12 +198,30 @@ impl Inquiry<'_, '_> {
         replay: Replay,
         shrunk_from: Option<PlanSize>,
         first_sight: Witness,
-        acquitted: Option<Judged>,
+        acquitted: Option<(Judged, TrialSummary)>,
     ) -> Fallible<Investigation> {
         let mut failures = first_sight.failures();
         let witness = self.entry(&plan).witness.take().unwrap_or(first_sight);
         failures.extend(witness.failures());
-        let finding = witness.into_finding(self.session, plan, replay, shrunk_from)?;
+        let finding = witness.into_finding(&self.crew[0], plan, replay, shrunk_from)?;
         Ok(Investigation { finding, failures, acquitted })
     }
+}
+
+/// Gives the failure if it came back, and the last trial if that broke nothing.
+async fn attempt(
+    session: &mut Session<'_>,
+    plan: &Plan,
+    sought: &Failure,
+) -> Fallible<(Option<Witness>, Option<(Judged, TrialSummary)>)> {
+    let is_sought = |failure: &Failure| failure.is_like(sought);
+    let Some(last) = session.execute(plan, Manner::new(Purpose::Test, &is_sought)).await?.pop() else {
+        return Ok((None, None));
+    };
+    let witness = match last.failures().find(|failure| is_sought(failure)) {
+        Some(failure) => Some(Witness::take(session, &last, failure).await?),
+        None => None,
+    };
+    let summary = (!last.failed()).then(|| summary(session.journal().trial(last.number), &last));
+    Ok((witness, summary.map(|summary| (last, summary))))
 }

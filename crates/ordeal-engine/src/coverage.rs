@@ -1,13 +1,21 @@
 //! What is known of each property under each fault at each operation.
 
-use indexmap::IndexMap;
-use ordeal_core::{Cell, Config, Fault, Placement, RECOVERS, Status, Trial};
+use std::collections::HashSet;
 
+use indexmap::IndexMap;
+use ordeal_core::{Cell, Config, Fault, Placement, RECOVERS, Status, Trial, TrialSummary};
+
+use crate::finding;
 use crate::judge::{Assessment, Judged, NO_SUBJECTS};
+use crate::session::Session;
+
+/// A cell names only its first few trials, so that a long run does not grow.
+const MOST_TRIALS_OF_A_CELL: usize = 4;
 
 #[derive(Debug, Default)]
 pub(crate) struct Coverage {
     cells: IndexMap<(String, Fault, String), Known>,
+    trials: Vec<TrialSummary>,
 }
 
 #[derive(Debug)]
@@ -15,7 +23,6 @@ struct Known {
     cell: Cell,
     /// A complete sweep would exercise it.
     expected: bool,
-    tried: bool,
 }
 
 impl Coverage {
@@ -28,8 +35,23 @@ impl Coverage {
         }
     }
 
-    /// Adds what a trial showed. Only one with at most one fault and one client belongs to any cell.
-    pub(crate) fn add(&mut self, config: &Config, judged: &Judged) {
+    /// Adds a trial that has run on a session since it was last fresh, with its summary.
+    pub(crate) fn add_run(&mut self, session: &Session<'_>, judged: &Judged) {
+        if self.add(session.config(), judged) {
+            self.trials.push(finding::summary(session.journal().trial(judged.number), judged));
+        }
+    }
+
+    pub(crate) fn add_summarised(&mut self, config: &Config, judged: &Judged, summary: TrialSummary) {
+        if self.add(config, judged) {
+            self.trials.push(summary);
+        }
+    }
+
+    /// Adds what a trial showed, and says whether a cell names it. Only one with at most one fault and one
+    /// client belongs to any cell.
+    pub(crate) fn add(&mut self, config: &Config, judged: &Judged) -> bool {
+        let mut is_named = false;
         let shortfall = judged.shortfall();
         for (operation, fault, placement, property) in cells_of(config, &judged.trial) {
             let (status, reason) = match (judged.assessments.get(&property), &shortfall) {
@@ -41,8 +63,15 @@ impl Coverage {
                 }
                 _ => (Status::NotExercised, Some("its step was never answered")),
             };
-            self.entry(operation, fault, property).learn(status, reason, placement);
+            let known = self.entry(operation, fault, property);
+            let is_news = status > known.cell.status || known.cell.trials.len() < MOST_TRIALS_OF_A_CELL;
+            if is_news && !known.cell.trials.contains(&judged.number) {
+                known.cell.trials.push(judged.number);
+                is_named = true;
+            }
+            known.learn(status, reason, placement);
         }
+        is_named
     }
 
     /// Marks a cell as broken by a plan that has no cell of its own.
@@ -54,8 +83,16 @@ impl Coverage {
         self.cells.entry((operation, fault, property)).or_insert_with_key(|(operation, fault, property)| {
             let (operation, fault, property) = (operation.clone(), fault.clone(), property.clone());
             let status = Status::NotExercised;
-            let cell = Cell { operation, fault, property, status, reason: None, placements: Vec::new() };
-            Known { cell, expected: false, tried: false }
+            let cell = Cell {
+                operation,
+                fault,
+                property,
+                status,
+                reason: None,
+                placements: Vec::new(),
+                trials: Vec::new(),
+            };
+            Known { cell, expected: false }
         })
     }
 
@@ -64,10 +101,10 @@ impl Coverage {
         let missing =
             self.cells.values().filter(|known| known.expected && known.cell.status == Status::NotExercised);
         // Not every scenario gives every invariant a subject.
-        let is_another_scenario_s = |cell: &Cell| {
-            cell.reason.as_deref() == Some(NO_SUBJECTS)
-                && self.cells().any(|other| other.property == cell.property && other.status == Status::Pass)
-        };
+        let passed: HashSet<&String> =
+            self.cells().filter(|it| it.status == Status::Pass).map(|it| &it.property).collect();
+        let is_another_scenario_s =
+            move |cell: &Cell| cell.reason.as_deref() == Some(NO_SUBJECTS) && passed.contains(&cell.property);
         missing.map(|known| &known.cell).filter(move |cell| !is_another_scenario_s(cell))
     }
 
@@ -75,25 +112,14 @@ impl Coverage {
         self.cells.values().map(|known| &known.cell)
     }
 
+    pub(crate) fn into_parts(mut self) -> (Vec<Cell>, Vec<TrialSummary>) {
+        self.trials.sort_by_key(|trial| trial.number);
+        (self.cells.into_values().map(|known| known.cell).collect(), self.trials)
+    }
+
     /// Why these cells cannot add up to a pass, if they cannot.
-    pub(crate) fn gaps(&self, config: &Config) -> Vec<String> {
-        let under_fault = || self.cells().filter(|cell| cell.fault != Fault::NONE);
-        if under_fault().all(|cell| cell.status == Status::NotExercised) {
-            let reason = under_fault().find_map(|cell| cell.reason.as_deref());
-            return vec![format!(
-                "no fault was exercised: {}",
-                reason.unwrap_or("[faults] leaves none to inject")
-            )];
-        }
-        let never_judged = config.invariants.iter().filter_map(|invariant| {
-            let mut cells = under_fault().filter(|cell| cell.property == *invariant.name);
-            let tried = self.cells.values().find(|it| it.tried && it.cell.property == *invariant.name);
-            let reason =
-                tried.and_then(|known| known.cell.reason.as_deref()).unwrap_or("no trial reached it");
-            let is_unjudged = cells.all(|cell| cell.status == Status::NotExercised);
-            is_unjudged.then(|| format!("{} was never exercised under a fault: {reason}", *invariant.name))
-        });
-        never_judged.collect()
+    pub(crate) fn gaps(config: &Config, cells: &[Cell]) -> Vec<String> {
+        Cell::gaps(cells, &config.invariants.iter().map(|it| it.name.value.clone()).collect::<Vec<_>>())
     }
 }
 
@@ -109,7 +135,6 @@ impl Known {
             cell.placements.push(placement);
             cell.placements.sort();
         }
-        self.tried = true;
     }
 }
 

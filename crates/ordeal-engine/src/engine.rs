@@ -29,7 +29,8 @@ pub struct Engine {
 
 impl Engine {
     /// An engine that writes no traces and tells nobody of its progress.
-    pub fn new(workload: Workload, runtime: Arc<dyn Runtime>) -> Self {
+    pub fn new(mut workload: Workload, runtime: Arc<dyn Runtime>) -> Self {
+        runtime.secrets().iter().for_each(|secret| workload.keep_secret(secret));
         Self { workload, runtime, traces: None, on_progress: Box::new(|_| {}) }
     }
 
@@ -50,6 +51,22 @@ impl Engine {
         &self.workload
     }
 
+    /// The workload, for registering a collector or a secret.
+    pub fn workload_mut(&mut self) -> &mut Workload {
+        &mut self.workload
+    }
+
+    /// The runtime. Shut it down when the engine's work is done.
+    pub fn runtime(&self) -> &Arc<dyn Runtime> {
+        &self.runtime
+    }
+
+    pub(crate) fn check_kinds(&self) -> Result<(), ConfigError> {
+        let config = self.workload.config();
+        let problems = config.unknown_kinds(&self.runtime.offers());
+        if problems.is_empty() { Ok(()) } else { Err(config.source.error(problems)) }
+    }
+
     pub(crate) fn tell(&self, progress: &Progress) {
         (self.on_progress)(progress);
     }
@@ -64,10 +81,13 @@ impl Engine {
         let mut journal = Journal::new(self.workload.rules.clone(), self.workload.redactor.clone());
         let written = path.as_deref().map_or(Ok(()), |path| journal.write_to(path));
         let run = Run { journal: Arc::new(Mutex::new(journal)), began: Instant::now(), path };
-        let session = match written {
-            Ok(()) => Session::start(self, run.journal.clone()).await,
-            Err(error) => Err(error.into()),
+        let start = async {
+            written?;
+            self.check_kinds()?;
+            self.stage("starting the app");
+            Session::start(self, run.journal.clone()).await
         };
+        let session = start.await;
         (run, session)
     }
 }
@@ -106,7 +126,7 @@ impl Run {
         let reasons = result.coverage.iter_mut().filter_map(|cell| cell.reason.as_mut());
         let details = result.regressions.iter_mut().map(|verification| &mut verification.detail);
         let texts = result.reasons.iter_mut().chain(&mut result.notes).chain(reasons).chain(details);
-        texts.for_each(|text| journal.redactor.text(text));
+        texts.for_each(|text| journal.redactor().text(text));
         result.effort.duration_ms = self.began.elapsed().as_millis().try_into().unwrap_or(u64::MAX);
         result.trace = self.path.map(|path| path.display().to_string());
         result.conclude();

@@ -2,6 +2,7 @@
 
 use ordeal_core::{
     Config, Evidence, Failure, Fault, Finding, Phase, Plan, PlanSize, Point, Replay, Signature, Story, Trial,
+    TrialSummary,
 };
 use ordeal_trace::{Entry, Event, Position, Recovery, Redactor};
 
@@ -13,6 +14,7 @@ use crate::session::Session;
 const LONGEST_SEQUENCE: usize = 14;
 
 /// A failure, with all that was known when it was seen.
+#[derive(Clone)]
 pub(crate) struct Witness {
     pub(crate) failure: Failure,
     judged: Judged,
@@ -53,7 +55,7 @@ impl Witness {
         shrunk_from: Option<PlanSize>,
     ) -> Fallible<Finding> {
         let journal = session.journal();
-        let mut finding = self.finding(session.config(), &journal.redactor, plan, replay);
+        let mut finding = self.finding(session.config(), &journal.redactor(), plan, replay);
         finding.shrunk_from = shrunk_from;
         if let Some(folder) = &session.engine.traces {
             let path = folder.join(format!("{}.trace", finding.id));
@@ -96,6 +98,8 @@ impl Witness {
             Event::Healed(record) => Some(record.firing.clone()),
             _ => None,
         });
+        let start = self.entries.iter().rposition(|entry| matches!(entry.event, Event::TrialBegan { .. }));
+        let last_trial = &self.entries[start.unwrap_or_default()..];
         let faults = plan.faults().count();
         let mut fired: Vec<_> = fired.collect();
         Finding {
@@ -108,7 +112,8 @@ impl Witness {
             replay,
             plan,
             shrunk_from: None,
-            sequence: sequence(&self.entries, &failure),
+            sequence: sequence(last_trial, Some(&failure)),
+            messages: crate::diagram::messages(last_trial, &failure),
             story,
             other_points: Vec::new(),
             accepted: config.accepts(&signature).map(str::to_owned),
@@ -143,18 +148,28 @@ pub(crate) fn point(trials: &[Trial], failure: &Failure) -> Point {
     Point { operation: trial.anchor(first).to_owned(), fault: first.fault.clone(), description }
 }
 
-/// What happened in the last trial. Repeats of a request with the same result are counted.
-fn sequence(entries: &[Entry], failure: &Failure) -> Vec<String> {
-    let start = entries.iter().rposition(|entry| matches!(entry.event, Event::TrialBegan { .. }));
+/// A trial in short, from its stored entries.
+pub(crate) fn summary(entries: &[Entry], judged: &Judged) -> TrialSummary {
+    let Point { operation, description, .. } =
+        point(std::slice::from_ref(&judged.trial), &Failure::default());
+    let mut summary = TrialSummary::default();
+    (summary.number, summary.description) = (judged.number, format!("{operation}: {description}"));
+    summary.sequence = sequence(entries, judged.failures().next());
+    summary
+}
+
+/// What happened in one trial. Repeats of a request with the same result are counted.
+fn sequence(entries: &[Entry], failure: Option<&Failure>) -> Vec<String> {
     let mut lines: Vec<(String, String, usize)> = Vec::new();
     let mut failed_at = None;
-    for entry in &entries[start.unwrap_or_default()..] {
+    for entry in entries {
         let (key, line) = match &entry.event {
             Event::Exchanged(exchange) => {
                 let Position { phase, step, .. } = exchange.position;
                 let label = label(&exchange.position);
-                let is_failed =
-                    failure.request.as_ref().is_some_and(|it| (it.phase, it.step) == (phase, step));
+                let is_failed = failure
+                    .and_then(|it| it.request.as_ref())
+                    .is_some_and(|it| (it.phase, it.step) == (phase, step));
                 let key = format!("{label} {}", exchange.reply);
                 let is_new = lines.last().is_none_or(|(last, ..)| *last != key);
                 failed_at = if is_failed { Some(lines.len() - usize::from(!is_new)) } else { failed_at };
@@ -183,9 +198,10 @@ fn sequence(entries: &[Entry], failure: &Failure) -> Vec<String> {
         if count > 1 { format!("{line} ({count} times)") } else { line }
     };
     let mut lines: Vec<String> = lines.into_iter().map(told).collect();
-    match failed_at.and_then(|index| lines.get_mut(index)) {
-        Some(line) => line.push_str(&format!("   <- {} broke", failure.property)),
-        None => lines.push(format!("checked: {} broke", failure.property)),
+    match (failure, failed_at.and_then(|index| lines.get_mut(index))) {
+        (Some(failure), Some(line)) => line.push_str(&format!("   <- {} broke", failure.property)),
+        (Some(failure), None) => lines.push(format!("checked: {} broke", failure.property)),
+        (None, _) => {}
     }
     if lines.len() > LONGEST_SEQUENCE {
         let cut = LONGEST_SEQUENCE / 2..lines.len() - LONGEST_SEQUENCE / 2 + 1;

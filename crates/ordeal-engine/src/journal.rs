@@ -1,7 +1,8 @@
 //! The one place where events are timed, judged, masked and stored.
 
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::SystemTime;
 
 use ordeal_core::{Bindings, Evidence, Template, Timestamp};
@@ -11,12 +12,12 @@ use ordeal_trace::{
 use tokio::time::Instant;
 
 use crate::judge::{Judge, Rules};
-use crate::secrets;
+use crate::{lock, secrets};
 
 pub(crate) struct Journal {
     /// It sees the true values, so masking cannot change a verdict.
     pub(crate) judge: Judge,
-    pub(crate) redactor: Redactor,
+    shared: Arc<Shared>,
     /// What has been stored since the app was fresh.
     pub(crate) entries: Vec<Entry>,
     rules: Arc<Rules>,
@@ -24,16 +25,46 @@ pub(crate) struct Journal {
     opened: (Timestamp, Instant),
 }
 
+/// What the journals of one run have in common.
+struct Shared {
+    redactor: Mutex<Redactor>,
+    trials: AtomicU32,
+}
+
 impl Journal {
     pub(crate) fn new(rules: Arc<Rules>, redactor: Redactor) -> Self {
         Self {
             judge: Judge::new(rules.clone()),
-            redactor,
+            shared: Arc::new(Shared { redactor: redactor.into(), trials: AtomicU32::new(0) }),
             entries: Vec::new(),
             rules,
             writer: None,
             opened: (SystemTime::now().into(), Instant::now()),
         }
+    }
+
+    /// The journal of another copy of the app. Its events wait in a file of their own for [`Self::absorb`].
+    pub(crate) fn fork(&self, path: Option<&Path>) -> Result<Self, StoreError> {
+        Ok(Self {
+            judge: Judge::new(self.rules.clone()),
+            shared: self.shared.clone(),
+            entries: Vec::new(),
+            rules: self.rules.clone(),
+            writer: path.map(TraceWriter::create).transpose()?,
+            opened: self.opened,
+        })
+    }
+
+    pub(crate) fn absorb(&mut self, fork: &mut Self) -> Result<(), StoreError> {
+        self.writer.as_mut().zip(fork.writer.take()).map_or(Ok(()), |(own, other)| own.absorb(other))
+    }
+
+    pub(crate) fn redactor(&self) -> MutexGuard<'_, Redactor> {
+        lock(&self.shared.redactor)
+    }
+
+    pub(crate) fn next_trial(&self) -> u32 {
+        self.shared.trials.fetch_add(1, Ordering::Relaxed) + 1
     }
 
     /// Stores all further events in a file.
@@ -54,12 +85,10 @@ impl Journal {
         let Rules { config, environment, .. } = &*self.rules;
         let checks = config.operations.iter().flat_map(|operation| &operation.checks);
         let compared = checks.flat_map(|check| check.templates()).flat_map(Template::environment);
-        let masked = |name: &str| Some((name.to_owned(), self.redactor.mask(environment.get(name)?)));
-        Header {
-            ordeal: env!("CARGO_PKG_VERSION").to_owned(),
-            config: self.redactor.mask(&config.source.text),
-            environment: compared.filter_map(masked).collect(),
-        }
+        let masked = |name: &str| Some((name.to_owned(), self.redactor().mask(environment.get(name)?)));
+        let environment = compared.filter_map(masked).collect();
+        let config = self.redactor().mask(&config.source.text);
+        Header { ordeal: env!("CARGO_PKG_VERSION").to_owned(), config, environment }
     }
 
     /// The evidence as the trace has it, with secrets masked.
@@ -75,6 +104,17 @@ impl Journal {
         &self.entries[start.unwrap_or_default()..]
     }
 
+    /// The stored entries of a trial since the app was fresh.
+    pub(crate) fn trial(&self, wanted: u32) -> &[Entry] {
+        let begins =
+            |entry: &Entry| matches!(entry.event, Event::TrialBegan { number, .. } if number == wanted);
+        let rest = self.entries.iter().rposition(begins).map_or(&[][..], |start| &self.entries[start..]);
+        &rest[..rest
+            .iter()
+            .position(|entry| matches!(entry.event, Event::TrialEnded { .. }))
+            .unwrap_or(rest.len())]
+    }
+
     /// The wall time, made monotonic. It also follows tokio's clock when a test pauses that.
     pub(crate) fn now(&self) -> Timestamp {
         self.opened.0.after(self.opened.1.elapsed())
@@ -84,18 +124,18 @@ impl Journal {
     pub(crate) fn expect(&mut self, position: &Position, values: &Bindings, request: &Request) {
         let (position, values, request) = (position.clone(), values.clone(), request.clone());
         let exchange = Exchange { position, values, request, reply: Reply::Lost(String::new()) };
-        secrets::learn(&mut self.redactor, &self.rules.config, &exchange);
+        secrets::learn(&mut self.redactor(), &self.rules.config, &exchange);
     }
 
     pub(crate) fn record(&mut self, event: Event) -> Result<(), StoreError> {
         let mut entry = Entry { at: self.now(), event };
         match &entry.event {
             Event::Lifecycle(action) if action.is_fresh() => self.entries.clear(),
-            Event::Exchanged(exchange) => secrets::learn(&mut self.redactor, &self.rules.config, exchange),
+            Event::Exchanged(exchange) => secrets::learn(&mut self.redactor(), &self.rules.config, exchange),
             _ => {}
         }
         self.judge.take(&entry);
-        self.redactor.event(&mut entry.event);
+        self.redactor().event(&mut entry.event);
         tracing::debug!(event = ?entry.event);
         let written = self.writer.as_mut().map_or(Ok(()), |writer| writer.append(&entry));
         self.entries.push(entry);

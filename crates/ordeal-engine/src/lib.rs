@@ -1,6 +1,7 @@
 //! Runs, explores, replays, shrinks and verifies Ordeal's plans.
 //!
-//! A [`Workload`] is a configuration that has been checked against an application's services. An
+//! A [`Project`] turns an `ordeal.toml` into an engine; `examples/` shows that, and `docs/embedding.md`
+//! explains it. A [`Workload`] is a configuration that has been checked against an application's services. An
 //! [`Engine`] runs it on any [`Runtime`](ordeal_faults::Runtime). [`Stored`] judges a trace again
 //! without the application, and [`fake`] is a runtime in memory.
 //!
@@ -30,14 +31,19 @@
 mod client;
 mod confirm;
 mod coverage;
+mod crew;
+mod diagram;
 mod engine;
 mod error;
 mod explore;
 pub mod fake;
 mod finding;
+mod inspect;
 mod journal;
 mod judge;
+mod outside;
 mod progress;
+mod project;
 mod secrets;
 mod session;
 mod shrink;
@@ -52,7 +58,10 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use engine::Engine;
 pub use explore::Exploration;
+pub use inspect::fetch;
+pub use outside::Observation;
 pub use progress::Progress;
+pub use project::{Project, ProjectError};
 pub use stored::Stored;
 pub use workload::Workload;
 

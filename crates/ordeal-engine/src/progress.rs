@@ -1,6 +1,7 @@
 //! What a run is doing, for whoever waits for it.
 
 use std::fmt;
+use std::time::Duration;
 
 /// A step of a run. It displays as one line.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -17,6 +18,10 @@ pub enum Progress {
         planned: usize,
         /// Its operation and fault.
         description: String,
+        /// How many findings are confirmed so far.
+        findings: usize,
+        /// About how long the rest will take, once that can be guessed.
+        time_left: Option<Duration>,
     },
     /// A finding was confirmed. Holds its headline.
     Found(String),
@@ -26,7 +31,7 @@ impl fmt::Display for Progress {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Stage(stage) => f.write_str(stage),
-            Self::Trial { number, planned, description } if number <= planned => {
+            Self::Trial { number, planned, description, .. } if number <= planned => {
                 write!(f, "[{number}/{planned}] {description}")
             }
             Self::Trial { number, description, .. } => write!(f, "[{number}] {description}"),

@@ -31,7 +31,11 @@ pub(crate) fn redactor(config: &Config, services: &[Service], environment: &Envi
     let is_address = |value: &&String| {
         url::Url::parse(value).is_ok_and(|url| url.path() == "/" && url.password().is_none())
     };
-    for value in environment.values().filter(|value| !is_address(value)) {
+    // The name of a service's database or user is no secret.
+    let is_plain = |name: &str| {
+        name.contains('.') && ["_USER", "_DB", "_DATABASE"].iter().any(|end| name.ends_with(end))
+    };
+    for (_, value) in environment.iter().filter(|(name, value)| !is_address(value) && !is_plain(name)) {
         redactor.add(value);
         add_url_password(&mut redactor, value);
     }

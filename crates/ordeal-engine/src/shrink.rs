@@ -6,7 +6,7 @@ use ordeal_core::{Config, Placement, Plan, StepId, Trial};
 use petgraph::visit::Dfs;
 
 /// Proposes ever smaller plans, until no trial, step or fault can be taken away.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Shrinker<'a> {
     config: &'a Config,
     best: Plan,

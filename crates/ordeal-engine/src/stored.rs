@@ -184,6 +184,8 @@ impl Stored {
             let like = named.iter().find(|(failure, _)| failure.is_like(&finding.failure));
             finding.accepted = like.map(|(_, reason)| (*reason).clone());
         }
+        result.coverage = coverage.cells().cloned().collect();
+        let is_kept = self.trace.entries.iter().any(|entry| entry.event == Event::Lifecycle(Lifecycle::Kept));
         let is_whole = |entry: &Entry| {
             matches!(entry.event, Event::Lifecycle(Lifecycle::Stopped) | Event::Sought { .. })
         };
@@ -192,16 +194,15 @@ impl Stored {
         result.reasons.extend(self.trace.damage.clone().or(unfinished));
         result.conclude();
         if result.verdict != ordeal_core::Verdict::Fail {
-            result.reasons.extend(coverage.gaps(config));
+            result.reasons.extend(Coverage::gaps(config, &result.coverage));
             result.conclude();
         }
-        if let Some(entries) = control.filter(|_| result.verdict == ordeal_core::Verdict::Pass) {
+        if let Some(entries) = control.filter(|_| result.verdict == ordeal_core::Verdict::Pass && !is_kept) {
             let is_richer = judge.evidence().faults.len() > under_faults.faults.len();
             let under_faults = if is_richer { judge.evidence() } else { &under_faults };
             let control = Control::of_stored(self.rules.clone(), entries);
             result.strength = Some(strength::measure_offline(&control, under_faults, &coverage));
         }
-        result.coverage = coverage.cells().cloned().collect();
         Ok(result)
     }
 }

@@ -145,14 +145,21 @@ fn without_layout(meaning: serde_json::Value) -> serde_json::Value {
 fn templates(config: &Config) -> impl Iterator<Item = &Template> {
     let operations = config.operations.iter().flat_map(|operation| operation.templates());
     let tables = config.tables.iter().flat_map(|table| table.templates());
-    operations.chain(tables).chain(config.app.ready.iter().map(|url| &url.value))
+    let values = config.values.values().flat_map(|value| value.templates());
+    operations.chain(tables).chain(values).chain(config.app.ready.iter().map(|url| &url.value))
 }
 
 fn unset_variable(config: &Config, name: &str) -> Problem {
     let placeholder = format!("${{{name}}}");
     let span = config.source.text.find(&placeholder).map_or(0..0, |start| start..start + placeholder.len());
-    Problem::new(&span, format!("the environment variable {name} is not set"))
-        .help("export it before running Ordeal, or write `$${` for a literal `${`")
+    match name.rsplit_once('.') {
+        Some((service, name)) => {
+            Problem::new(&span, format!("the app gives no service `{service}` a variable {name}"))
+                .help("only what the app's own files set is known, and not what an image sets")
+        }
+        None => Problem::new(&span, format!("the environment variable {name} is not set"))
+            .help("export it before running Ordeal, or write `$${` for a literal `${`"),
+    }
 }
 
 fn unknown_services(config: &Config, hosts: &Hosts) -> Vec<Problem> {
@@ -165,6 +172,7 @@ fn unknown_services(config: &Config, hosts: &Hosts) -> Vec<Problem> {
         _ => None,
     });
     let named = of_operations.chain(of_tables).chain(&config.faults.spare);
+    let named = named.chain(config.command_faults.iter().flat_map(|fault| &fault.service));
     let unknown = named.filter(|name| hosts.service_names().all(|service| service != name.value));
     let problem = |name: &Located<String>| {
         Problem::new(&name.span, format!("the app has no service `{}`", name.value))

@@ -20,6 +20,26 @@ pub trait Runtime: Send + Sync {
         Vec::new()
     }
 
+    /// Values in the description of the application that must never be shown.
+    fn secrets(&self) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// The value that a service is given for an environment variable: `${service.NAME}`.
+    fn variable(&self, _service: &str, _name: &str) -> Option<String> {
+        None
+    }
+
+    /// Faults to try at every step, beside those that follow from the services and their calls.
+    fn offers(&self) -> Vec<Fault> {
+        Vec::new()
+    }
+
+    /// False if there is only one application, which keeps its state whatever is started or reset.
+    fn is_fresh(&self) -> bool {
+        true
+    }
+
     /// Starts a fresh copy, isolated from all others, and waits for its own health checks.
     async fn start(&self) -> Result<Arc<dyn App>, RuntimeError>;
 
@@ -38,6 +58,14 @@ pub struct Service {
     pub instances: Vec<String>,
 }
 
+impl Service {
+    /// A service with one instance and no other names.
+    pub fn new(name: impl Into<String>) -> Self {
+        let name = name.into();
+        Self { instances: vec![name.clone()], aliases: Vec::new(), name }
+    }
+}
+
 /// One running copy of the application. Its methods are called concurrently.
 #[async_trait]
 pub trait App: Send + Sync {
@@ -48,6 +76,16 @@ pub trait App: Send + Sync {
 
     /// Why this fault cannot be injected here, if it cannot.
     fn cannot_inject(&self, fault: &Fault) -> Option<String>;
+
+    /// Whether a reset would take less time than this fault would on the copy as it is now.
+    fn prefers_reset(&self, _fault: &Fault) -> bool {
+        false
+    }
+
+    /// Environment variables that tell another program where this copy is.
+    fn whereabouts(&self) -> Vec<(String, String)> {
+        Vec::new()
+    }
 
     /// Injects a fault. A fault on a service or link is in force when this returns; a fault on a
     /// call is armed, and fires when the call is made.

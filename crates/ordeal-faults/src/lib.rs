@@ -2,11 +2,69 @@
 //!
 //! A [`Runtime`] starts private copies of an application. Each copy is an [`App`], which can be
 //! reached, watched and damaged. An injected fault is an [`ActiveFault`] until it is healed.
+//!
+//! [`runtime_for`] gives the runtime that a configuration describes. A [`FaultAdapter`] adds faults to
+//! any runtime, and [`conformance`] checks adapters and runtimes against what the engine relies on.
 
+// Each runtime uses its own share of the common parts.
+#![cfg_attr(
+    not(all(feature = "compose", feature = "kubernetes", feature = "process")),
+    allow(dead_code, unused)
+)]
+
+mod adapter;
+#[cfg(feature = "agent")]
+mod agent;
+#[cfg(feature = "agent-image")]
+mod agent_image;
 mod app;
+#[cfg(unix)]
+mod command;
 #[cfg(feature = "compose")]
 pub mod compose;
+pub mod conformance;
+mod damage;
+mod described;
+mod environment;
 mod error;
+#[cfg(unix)]
+mod group;
+#[cfg(feature = "kubernetes")]
+pub mod kubernetes;
+mod logs;
+mod loopback;
+mod output;
+#[cfg(all(feature = "process", unix))]
+mod process;
+mod secrets;
+mod telemetry;
 
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+pub use adapter::{FaultAdapter, with_adapter};
+#[cfg(feature = "agent-image")]
+pub use agent_image::agent_image_archive;
 pub use app::{ActiveFault, App, CommandOutput, Injection, Observations, Runtime, Service, Stream, Unready};
+#[cfg(unix)]
+pub use command::Outsider;
+pub use described::runtime_for;
 pub use error::{ConnectError, RuntimeError};
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Runs work that must not stop half way, even if the caller's future is dropped.
+async fn to_the_end<T, E>(work: impl Future<Output = Result<T, E>> + Send + 'static) -> Result<T, E>
+where
+    T: Send + 'static,
+    E: From<RuntimeError> + Send + 'static,
+{
+    tokio::spawn(work).await.unwrap_or_else(|cause| Err(RuntimeError::failed("finish a task", cause).into()))
+}
+
+fn random_hex(digits: usize) -> Result<String, RuntimeError> {
+    let mut bytes = vec![0; digits / 2];
+    getrandom::fill(&mut bytes).map_err(|cause| RuntimeError::failed("draw random numbers", cause))?;
+    Ok(hex::encode(bytes))
+}

@@ -4,8 +4,11 @@ use ordeal_core::{Finding, LinkedBy, PlanSize, StoryEntry, StoryKind, excerpt, t
 
 use crate::page::{Page, aligned, counted};
 
-const MOST_POINTS: usize = 4;
-const MOST_ROWS: usize = 3;
+// These keep a finding on one screen. The HTML report has the rest.
+const MOST_POINTS: usize = 2;
+const MOST_ROWS: usize = 2;
+const MOST_STEPS: usize = 7;
+const MOST_EVENTS_OF_A_KIND: usize = 2;
 
 pub(crate) fn finding(page: &mut Page, label: &str, finding: &Finding) {
     let Finding { failure, story, other_points, .. } = finding;
@@ -35,15 +38,18 @@ pub(crate) fn finding(page: &mut Page, label: &str, finding: &Finding) {
         }),
     );
     page.field("also broke", (!finding.also_broke.is_empty()).then(|| finding.also_broke.join(", ")));
-    page.field("sequence", &finding.sequence);
-    // Operations and faults alone would only repeat the sequence.
-    if story.entries.iter().any(|entry| entry.kind > StoryKind::Fault) {
-        let omitted = (story.omitted > 0).then(|| format!("and {} more in the trace", story.omitted));
-        page.field(
-            "evidence",
-            aligned(&story.entries.iter().map(event).collect::<Vec<_>>()).into_iter().chain(omitted),
-        );
-    }
+    page.field("sequence", sequence(&finding.sequence));
+    // Operations and faults would only repeat the sequence.
+    let is_shown = |(index, entry): &(usize, &StoryEntry)| {
+        let later = story.entries[index + 1..].iter().filter(|other| other.kind == entry.kind);
+        entry.kind > StoryKind::Fault && later.count() < MOST_EVENTS_OF_A_KIND
+    };
+    let events: Vec<_> =
+        story.entries.iter().enumerate().filter(is_shown).map(|(_, entry)| event(entry, 80)).collect();
+    let more = story.omitted + story.entries.iter().filter(|entry| entry.kind > StoryKind::Fault).count()
+        - events.len();
+    let more = (more > 0 && !events.is_empty()).then(|| format!("and {more} more in the report"));
+    page.field("evidence", aligned(&events).into_iter().chain(more));
     let points =
         other_points.iter().take(MOST_POINTS).map(|it| format!("{}: {}", it.operation, it.description));
     let more = other_points.len().checked_sub(MOST_POINTS).filter(|more| *more > 0);
@@ -54,13 +60,26 @@ pub(crate) fn finding(page: &mut Page, label: &str, finding: &Finding) {
     page.line(2, Finding::DISCLAIMER);
 }
 
-fn replay(finding: &Finding) -> String {
+/// The start, which has the fault, and the end, which has the failure.
+fn sequence(lines: &[String]) -> Vec<String> {
+    let mut lines: Vec<String> = lines.iter().map(|line| excerpt(line, 160)).collect();
+    if lines.len() > MOST_STEPS {
+        let broke = lines.iter().rposition(|line| line.ends_with(" broke")).unwrap_or(lines.len() - 1);
+        lines.truncate((broke + 1).max(MOST_STEPS));
+    }
+    if lines.len() > MOST_STEPS {
+        lines.splice(MOST_STEPS - 3..lines.len() - 2, ["...".to_owned()]);
+    }
+    lines
+}
+
+pub(crate) fn replay(finding: &Finding) -> String {
     let size = |size: PlanSize| {
         format!("{} and {}", counted(size.operations, "operation"), counted(size.faults, "fault"))
     };
     let now = PlanSize::from(&finding.plan);
     match finding.shrunk_from {
-        _ if finding.replay.attempted == 0 => "none; this was judged from a stored trace".to_owned(),
+        _ if finding.replay.attempted == 0 => "none; it was seen once, and not run again".to_owned(),
         Some(first) if first != now => {
             format!("{}, shrunk to {} from {}", finding.replay, size(now), size(first))
         }
@@ -69,7 +88,8 @@ fn replay(finding: &Finding) -> String {
     }
 }
 
-fn event(entry: &StoryEntry) -> Vec<String> {
+/// Its time, its grounds, its kind, its place and its text.
+pub(crate) fn event(entry: &StoryEntry, width: usize) -> Vec<String> {
     let kind = match entry.kind {
         StoryKind::Operation => "operation",
         StoryKind::Fault => "fault",
@@ -88,5 +108,5 @@ fn event(entry: &StoryEntry) -> Vec<String> {
         Some(peer) if entry.kind == StoryKind::Call => format!("{} -> {peer}", entry.source),
         _ => entry.source.clone(),
     };
-    vec![time, link.to_owned(), kind.to_owned(), place, excerpt(&entry.text, 130)]
+    vec![time, link.to_owned(), kind.to_owned(), place, excerpt(&entry.text, width)]
 }

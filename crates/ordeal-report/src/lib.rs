@@ -1,15 +1,23 @@
-//! Renders the results of Ordeal's runs as plain text. Every function here is pure.
+//! Renders the results of Ordeal's runs: for a terminal, as HTML, as JUnit XML and as Markdown. Every
+//! function here is pure.
 //!
-//! Text that came from the application has its control characters replaced, so it cannot drive a terminal.
+//! Text that came from the application stays text in each of them.
 
 mod coverage;
 mod finding;
+mod html;
+mod junit;
+mod markdown;
+mod matrix;
 mod page;
 mod result;
 mod strength;
 mod timeline;
 
 pub use coverage::cells;
-pub use page::table;
+pub use html::html;
+pub use junit::junit;
+pub use markdown::markdown;
+pub use page::{highlighted, table};
 pub use result::summary;
 pub use timeline::timeline;

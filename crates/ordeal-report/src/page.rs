@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 
+use anstyle::AnsiColor;
 use ordeal_core::Table;
 
 const LABEL_WIDTH: usize = 10;
@@ -69,4 +70,22 @@ pub fn table(table: &Table) -> String {
     page.columns(0, &[table.columns.clone()].into_iter().chain(rows).collect::<Vec<_>>());
     page.line(0, format!("({})", counted(table.rows.len(), "row")));
     page.finish()
+}
+
+/// A report for a terminal with its verdicts in colour. The words say the same without it.
+pub fn highlighted(report: &str) -> String {
+    let style = |word: &str| match word {
+        "PASS" => Some(AnsiColor::Green),
+        "FAIL" | "FINDING" | "SURVIVED" | "BROKE" => Some(AnsiColor::Red),
+        "INCONCLUSIVE" | "UNCONFIRMED" | "ACCEPTED" | "NOT" | "EXERCISED" => Some(AnsiColor::Yellow),
+        _ => None,
+    };
+    let paint = |piece: &str| {
+        let word = piece.trim_end_matches([' ', ':', '\n']);
+        match style(word).map(|colour| colour.on_default().bold()) {
+            Some(style) => format!("{style}{word}{style:#}{}", &piece[word.len()..]),
+            None => piece.to_owned(),
+        }
+    };
+    report.split_inclusive([' ', '\n']).map(paint).collect()
 }

@@ -1,6 +1,6 @@
 //! A whole result: findings first, the verdict last.
 
-use ordeal_core::{Effort, RunResult, Verdict, Verification};
+use ordeal_core::{Effort, Finding, RunResult, Verdict, Verification};
 
 use crate::page::{Page, counted};
 use crate::{coverage, finding, strength};
@@ -8,13 +8,10 @@ use crate::{coverage, finding, strength};
 /// The report for a terminal.
 pub fn summary(result: &RunResult) -> String {
     let mut page = Page::default();
-    for each in &result.findings {
-        finding::finding(&mut page, if each.accepted.is_some() { "ACCEPTED" } else { "FINDING" }, each);
-    }
-    result.unconfirmed.iter().for_each(|each| finding::finding(&mut page, "UNCONFIRMED", each));
+    labelled(result).for_each(|(label, each)| finding::finding(&mut page, label, each));
     if result.regressions.is_empty() && result.replay.is_none() {
-        coverage::graph(&mut page, &result.graph);
         coverage::matrix(&mut page, &result.coverage);
+        coverage::graph(&mut page, &result.graph);
     }
     result.regressions.iter().for_each(|verification| regression(&mut page, verification));
     result.strength.iter().for_each(|measured| strength::strength(&mut page, measured));
@@ -27,7 +24,14 @@ pub fn summary(result: &RunResult) -> String {
     page.finish()
 }
 
-fn word(verdict: Verdict) -> &'static str {
+/// Every finding, confirmed or not, with the word for its standing.
+pub(crate) fn labelled(result: &RunResult) -> impl Iterator<Item = (&'static str, &Finding)> {
+    let confirmed =
+        result.findings.iter().map(|it| (if it.accepted.is_some() { "ACCEPTED" } else { "FINDING" }, it));
+    confirmed.chain(result.unconfirmed.iter().map(|it| ("UNCONFIRMED", it)))
+}
+
+pub(crate) fn word(verdict: Verdict) -> &'static str {
     match verdict {
         Verdict::Pass => "PASS",
         Verdict::Fail => "FAIL",
@@ -42,8 +46,9 @@ fn regression(page: &mut Page, verification: &Verification) {
     page.field("now", Some(verification.replay).filter(|replay| replay.attempted > 0));
 }
 
-fn conclusion(result: &RunResult) -> String {
-    let Effort { seed, planned, swept, later, pairs, random, duration_ms } = result.effort;
+/// The verdict and what was done, in one line.
+pub(crate) fn conclusion(result: &RunResult) -> String {
+    let Effort { seed, planned, swept, later, pairs, random, walked, duration_ms, ref shard } = result.effort;
     let accepted = result.findings.iter().filter(|finding| finding.accepted.is_some()).count();
     let mut parts = Vec::new();
     if let Some(replay) = result.replay {
@@ -59,6 +64,8 @@ fn conclusion(result: &RunResult) -> String {
     if later + pairs + random > 0 {
         parts.push(format!("then {later} of the later tier, {} and {random} random", counted(pairs, "pair")));
     }
+    parts.extend((walked > 0).then(|| format!("then {} in random order", counted(walked, "operation"))));
+    parts.extend(shard.as_ref().map(|shard| format!("shard {shard}")));
     parts.extend((planned > 0).then(|| format!("seed {seed}")));
     parts.extend((duration_ms > 0).then(|| format!("{:.1} s", duration_ms as f64 / 1000.0)));
     let details = if parts.is_empty() { String::new() } else { format!(": {}", parts.join(", ")) };

@@ -46,6 +46,7 @@ fn lines(event: &Event) -> Vec<String> {
         Event::Lifecycle(Lifecycle::Starting) => "starting the app".to_owned(),
         Event::Lifecycle(Lifecycle::Resetting) => "resetting the app".to_owned(),
         Event::Lifecycle(Lifecycle::Ready) => "the app is ready".to_owned(),
+        Event::Lifecycle(Lifecycle::Kept) => "the app is ready, with the state that it had".to_owned(),
         Event::Lifecycle(Lifecycle::Stopped) => "the app was removed".to_owned(),
         Event::TrialBegan { number, purpose, trial } => {
             let purpose = match purpose {

@@ -115,6 +115,8 @@ pub enum Lifecycle {
     Resetting,
     /// It is ready.
     Ready,
+    /// It is ready, but could not be made fresh. What is untrue at the next read is not held against it.
+    Kept,
     /// It was removed.
     Stopped,
 }

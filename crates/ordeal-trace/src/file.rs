@@ -1,7 +1,7 @@
 //! The trace file: a signature, a version, then checksummed MessagePack records.
 
 use std::fs::File;
-use std::io::{BufReader, Read, Write};
+use std::io::{BufReader, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
 use crate::{Entry, Event, Header, StoreError};
@@ -22,6 +22,17 @@ impl TraceWriter {
         let mut file = File::create(path).map_err(StoreError::write(path))?;
         file.write_all(&[&MAGIC[..], &VERSION.to_le_bytes()].concat()).map_err(StoreError::write(path))?;
         Ok(Self { file, path: path.to_owned() })
+    }
+
+    /// Adds all the entries of another trace that this process wrote, and removes its file.
+    pub fn absorb(&mut self, other: Self) -> Result<(), StoreError> {
+        let mut copy = || {
+            let mut file = File::open(&other.path)?;
+            file.seek(SeekFrom::Start((MAGIC.len() + size_of_val(&VERSION)) as u64))?;
+            std::io::copy(&mut file, &mut self.file)?;
+            std::fs::remove_file(&other.path)
+        };
+        copy().map_err(StoreError::write(&self.path))
     }
 
     /// Adds an entry.

@@ -49,8 +49,15 @@ impl Regression {
         })
     }
 
+    /// A regression that no finding of Ordeal's stands behind, taken to reproduce every time.
+    pub fn new(id: String, signature: Signature, definition: String, plan: Plan) -> Self {
+        let replay = Replay { attempted: Replay::USUAL_ATTEMPTS, reproduced: Replay::USUAL_ATTEMPTS };
+        let title = format!("{}: {}; {} broke", signature.operation, signature.fault, signature.property);
+        Self { format: Self::FORMAT, id, title, signature, definition, replay, partly_fired: false, plan }
+    }
+
     /// What makes it impossible to run, if anything does.
-    pub(crate) fn flaw(&self) -> Option<&'static str> {
+    pub fn flaw(&self) -> Option<&'static str> {
         let Plan { trials, watch_ms, hold_ms, latency_ms } = &self.plan;
         let steps = || trials.iter().flat_map(|trial| &trial.steps);
         let lacks_fault =

@@ -9,7 +9,7 @@ use tokio::io::AsyncReadExt;
 use super::message::ToGateway;
 use super::pool::Pool;
 use super::{Instance, Tunnel};
-use crate::{Error, Fault, FaultId, Hit, Observed, Outcome, Release, Token};
+use crate::{Error, Fault, FaultId, Hit, Observed, Outcome, Release, Signal, Token};
 
 const ANSWER_WITHIN: Duration = Duration::from_secs(90);
 const COPY_WITHIN: Duration = Duration::from_secs(600);
@@ -80,6 +80,12 @@ impl Gateway {
     /// this returns. Healing again gives the same answer.
     pub async fn heal(&self, id: FaultId) -> Result<Outcome, Error> {
         self.pool.ask(&ToGateway::Heal(id), ANSWER_WITHIN).await
+    }
+
+    /// Has the sidecar of an instance signal its service, and says how many processes that reached.
+    /// Those that it ends are gone when this returns.
+    pub async fn signal(&self, instance: &str, signal: Signal) -> Result<u32, Error> {
+        self.pool.ask(&ToGateway::Signal(instance.to_owned(), signal), COPY_WITHIN).await
     }
 
     /// Cuts every relayed connection, discards what is held, lifts every fault and forgets every call.

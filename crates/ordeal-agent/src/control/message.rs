@@ -4,10 +4,10 @@ use std::net::{IpAddr, SocketAddr};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Fault, FaultId, Release, Token};
+use crate::{Fault, FaultId, Release, Signal, Token};
 
 /// Raised whenever a message changes, since an image may be older than the runner.
-pub(crate) const VERSION: u32 = 1;
+pub(crate) const VERSION: u32 = 2;
 
 /// One running instance of a service, which has a holder.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -58,6 +58,8 @@ pub(crate) enum ToGateway {
     Snapshot(String),
     /// `()`
     Restore(String),
+    /// `u32`: how many processes of this instance it reached.
+    Signal(String, Signal),
 }
 
 /// A request to a holder. Each is answered with a `Result` of the type noted.
@@ -73,6 +75,8 @@ pub(crate) enum ToHolder {
     Fired(FaultId),
     /// `()`
     Release(FaultId, Release),
+    /// `u32`
+    Signal(Signal),
     /// `Proof`
     Heal(FaultId),
     /// `()`

@@ -13,7 +13,7 @@ use crate::control::message::ToHolder;
 use crate::control::pool::Pool;
 use crate::launch::{GATEWAY_PORT, HOLDER_PORT};
 use crate::proof::Proof;
-use crate::{Action, Error, Fault, FaultId, Hit, Instance, Observed, Outcome, Release, Token, lock};
+use crate::{Action, Error, Fault, FaultId, Hit, Instance, Observed, Outcome, Release, Signal, Token, lock};
 
 const START_WITHIN: Duration = Duration::from_secs(30);
 const ANSWER_WITHIN: Duration = Duration::from_secs(30);
@@ -143,6 +143,15 @@ impl Fleet {
             proofs.into_iter().for_each(|other| proof.merge(other));
             entry.outcome.insert(proof.outcome(&entry.fault)).clone()
         })
+    }
+
+    pub(super) async fn signal(&self, instance: &str, signal: Signal) -> Result<u32, Error> {
+        let member =
+            self.members.read().await.iter().find(|member| member.instance.name == instance).cloned();
+        match member {
+            Some(member) => member.pool.wait(&ToHolder::Signal(signal)).await,
+            None => Ok(0),
+        }
     }
 
     pub(super) async fn forget(&self) -> Result<(), Error> {

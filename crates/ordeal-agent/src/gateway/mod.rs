@@ -72,6 +72,9 @@ impl Server {
                 }
                 ToGateway::Release(id, release) => answer(client, fleet.release(id, release).await).await?,
                 ToGateway::Heal(id) => answer(client, fleet.heal(id).await).await?,
+                ToGateway::Signal(instance, signal) => {
+                    answer(client, fleet.signal(&instance, signal).await).await?
+                }
                 ToGateway::Count(id) => answer(client, fleet.count(id)).await?,
                 ToGateway::Forget => {
                     // If the queue is locked, someone is waiting on it, so it is empty.

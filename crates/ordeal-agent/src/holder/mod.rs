@@ -4,6 +4,7 @@ mod firewall;
 mod intercept;
 mod netlink;
 mod network;
+mod processes;
 mod retransmits;
 mod rule;
 mod syn_queue;
@@ -14,6 +15,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use tokio::net::TcpStream;
+use tokio::task::AbortHandle;
 
 use self::firewall::{Firewall, OWN_MARK};
 use self::intercept::Interceptor;
@@ -22,26 +24,38 @@ use self::syn_queue::SynQueue;
 use crate::control::message::ToHolder;
 use crate::control::pool::Pool;
 use crate::control::{server, wire};
-use crate::launch::{HOLDER_PORT, RELAY_PORT};
+use crate::launch::{HOLDER_PORT, RELAY_PORT, SIDECAR_READY_PORT};
 use crate::proof::Proof;
 use crate::{Action, Error, Fault, FaultId, Hit, Observed, Relay, Token, lock, socket};
 
 /// The kernel only counts dropped packets, so whoever waits for the first has to look.
 const LOOK_EVERY: Duration = Duration::from_millis(5);
 
+/// Where a holder serves.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Post {
+    Holder,
+    HolderWithoutQueue,
+    Sidecar,
+}
+
 struct Holder {
+    post: Post,
+    /// Open once a sidecar knows its peers.
+    ready: Mutex<Option<AbortHandle>>,
     token: Token,
     relay: Relay,
     network: Mutex<Network>,
     notes: Vec<String>,
 }
 
-pub(crate) async fn run(token: Token, queue_syns: bool) -> Result<(), Error> {
+pub(crate) async fn run(token: Token, post: Post) -> Result<(), Error> {
     let mut firewall = Firewall::install().map_err(|cause| {
         let needs = "the holder needs the NET_ADMIN capability and Linux 5.2 or later with nftables";
         Error::failed("install packet rules", format_args!("{cause}; {needs}"))
     })?;
-    let queue = queue_syns.then(|| SynQueue::bind().and_then(|queue| firewall.queue_syns().map(|()| queue)));
+    let queue = (post != Post::HolderWithoutQueue)
+        .then(|| SynQueue::bind().and_then(|queue| firewall.queue_syns().map(|()| queue)));
     let queue = queue.and_then(Result::ok);
     let notes = queue.is_none().then(|| {
         "The engine's kernel does not queue packets (NFQUEUE), so a connection to a service that is down \
@@ -49,6 +63,8 @@ pub(crate) async fn run(token: Token, queue_syns: bool) -> Result<(), Error> {
             .to_owned()
     });
     let holder = Arc::new(Holder {
+        post,
+        ready: Mutex::default(),
         token: token.clone(),
         relay: Relay::with_mark(OWN_MARK),
         network: Mutex::new(Network::new(firewall)),
@@ -84,7 +100,7 @@ impl Holder {
             let stream = &mut stream;
             match wire::receive(stream).await? {
                 ToHolder::SetPeers { own, peers } => {
-                    let result = lock(&self.network).set_peers(own, peers);
+                    let result = lock(&self.network).set_peers(own, peers).and_then(|()| self.show_ready());
                     wire::answer(stream, result.map(|()| &self.notes)).await?;
                 }
                 ToHolder::Observe => wire::answer(stream, self.observe()).await?,
@@ -99,9 +115,30 @@ impl Holder {
                     wire::answer(stream, self.relay.release(id, release).await).await?
                 }
                 ToHolder::Heal(id) => wire::answer(stream, self.heal(id).await).await?,
+                ToHolder::Signal(signal) if self.post == Post::Sidecar => {
+                    wire::answer(stream, processes::signal(signal).await).await?
+                }
+                ToHolder::Signal(_) => {
+                    let refusal = Error::Invalid("only a sidecar can signal its service".to_owned());
+                    wire::answer(stream, Err::<(), _>(refusal)).await?
+                }
                 ToHolder::Forget => wire::answer(stream, self.forget().await).await?,
             }
         }
+    }
+
+    fn show_ready(&self) -> Result<(), Error> {
+        let mut ready = lock(&self.ready);
+        if self.post == Post::Sidecar && ready.is_none() {
+            let listener = server::listen(SIDECAR_READY_PORT)?;
+            let answer = async move {
+                loop {
+                    socket::accept(&listener).await;
+                }
+            };
+            *ready = Some(tokio::spawn(answer).abort_handle());
+        }
+        Ok(())
     }
 
     fn observe(&self) -> Result<Observed, Error> {

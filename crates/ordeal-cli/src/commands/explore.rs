@@ -1,66 +1,102 @@
-//! `explore`, `replay` and `strength`.
+//! `explore`, `replay`, `strength` and `observe`.
 
 use std::path::Path;
 
+use ordeal_core::config::Runner;
 use ordeal_core::{Plan, RunResult, Signature, StrengthVerdict, Verdict};
-use ordeal_engine::{Exploration, Stored, Workload};
+use ordeal_engine::{Engine, Exploration, Observation, Stored};
+use ordeal_faults::Outsider;
 use ordeal_trace::{Regression, RegressionStore, Trace};
 
-use crate::arguments::Search;
+use crate::arguments::{Arguments, Explore, Observe, Replay, Reports, Search};
 use crate::console::Console;
 use crate::error::{Error, Exit, Result};
-use crate::project::Project;
+use crate::project::{Project, directory_of};
 use crate::runs::{Runs, pick};
+use crate::{imported, publish, supervise};
 
-fn exploration(search: &Search, fail_fast: bool) -> Exploration {
-    let mut options = Exploration::default();
-    (options.seed, options.max_time, options.fail_fast) = (search.seed, search.max_time, fail_fast);
+const MOST_USUAL_JOBS: usize = 4;
+/// How many containers the copies of an app may have together, for each core.
+const INSTANCES_PER_CORE: usize = 6;
+
+fn exploration(project: &Project, engine: &Engine, search: &Search) -> Exploration {
+    let mut options = Exploration::from(project.config());
+    options.seed = search.seed.unwrap_or(options.seed);
+    options.max_time = search.max_time.or(options.max_time);
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let instances: usize = engine.runtime().services().iter().map(|service| service.instances.len()).sum();
+    options.jobs = match (search.jobs, project.inner.runner()) {
+        (Some(jobs), _) => jobs.into(),
+        // Only there is a copy known to be wholly private, and to run on this machine.
+        (None, Runner::Compose) => {
+            cores.min(MOST_USUAL_JOBS).min(cores * INSTANCES_PER_CORE / instances.max(1))
+        }
+        (None, _) => 1,
+    };
     options
 }
 
-pub(super) async fn explore(
-    project: &Project,
-    console: Console,
-    search: &Search,
-    fail_fast: bool,
-    save: bool,
-) -> Result {
-    let resolved = project.resolve(project.directory()).await?;
+pub(super) async fn explore(project: &Project, console: Console, arguments: &Explore) -> Result {
+    let engine = project.engine().await?;
     // A manifest that cannot take the findings should say so before the run, not after it.
-    let store = save.then(|| project.regressions()).transpose()?;
-    let (folder, options) = (Runs::beside(&project.path).create()?, exploration(search, fail_fast));
-    let (result, engine) =
-        resolved.run(console, &folder, async |engine| engine.explore(&options).await).await?;
-    Ok(conclude(project, console, &folder, result, store.map(|_| engine.workload())))
+    arguments.save.then(|| project.regressions()).transpose()?;
+    let mut options = exploration(project, &engine, &arguments.search);
+    options.fail_fast |= arguments.fail_fast;
+    (options.shard, options.replay_attempts) = (arguments.shard.clone(), arguments.replay_attempts);
+    let (engine, folder) = project.equip(engine, console)?;
+    let result = supervise::run(&engine, console, engine.explore(&options), async {}).await?;
+    Ok(conclude(project, console, &folder, result, arguments.save.then_some(&engine), &arguments.reports))
 }
 
-pub(super) async fn replay(
-    project: &Project,
-    console: Console,
-    (name, trial): (&str, Option<u32>),
-    attempts: u32,
-    save: bool,
-) -> Result {
-    let (plan, sought) = plan_of(project, name, trial)?;
-    if let Some(lacking) = plan.operations().into_iter().find(|name| project.config.operation(name).is_none())
+pub(super) async fn replay(arguments: &Arguments, console: Console, options: &Replay) -> Result {
+    let name = &options.trace_or_id;
+    let listed = || {
+        imported::regressions(&arguments.config, &options.imports)
+            .map(|all| all.into_iter().find(|it| it.id == *name))
+    };
+    let foreign = match imported::trace(Path::new(name))? {
+        None if name.starts_with("fnd_") => listed()?,
+        found => found,
+    };
+    let (project, (plan, sought)) = match foreign {
+        Some(foreign) => {
+            let project = foreign
+                .project(arguments, &options.imports, imported::present(arguments).await?.as_ref())
+                .await?;
+            let plan = imported::named(&foreign.path, foreign.trace.plan(project.config()))?;
+            (project, plan)
+        }
+        None => {
+            let project = Project::read(arguments).await?;
+            let plan = plan_of(&project, name, options.trial)?;
+            (project, plan)
+        }
+    };
+    if let Some(lacking) =
+        plan.operations().into_iter().find(|name| project.config().operation(name).is_none())
     {
-        let file = &project.config.source.name;
+        let file = project.path.display();
         return Err(Error::Usage(format!(
             "{name} uses the operation {lacking}, which {file} lacks; name its file with -c"
         )));
     }
-    let resolved = project.resolve(project.directory()).await?;
-    let folder = Runs::beside(&project.path).create()?;
-    let work = async |engine: &ordeal_engine::Engine| engine.replay(&plan, sought.as_ref(), attempts).await;
-    let (result, engine) = resolved.run(console, &folder, work).await?;
-    Ok(conclude(project, console, &folder, result, save.then(|| engine.workload())))
+    let (engine, folder) = project.equip(project.engine().await?, console)?;
+    let attempts = options.attempts.unwrap_or(project.config().explore.replay_attempts);
+    let result =
+        supervise::run(&engine, console, engine.replay(&plan, sought.as_ref(), attempts), async {}).await?;
+    Ok(conclude(&project, console, &folder, result, options.save.then_some(&engine), &options.reports))
 }
 
-pub(super) async fn strength(project: &Project, console: Console, search: &Search) -> Result {
-    let resolved = project.resolve(project.directory()).await?;
-    let (folder, options) = (Runs::beside(&project.path).create()?, exploration(search, true));
-    let (mut result, _) =
-        resolved.run(console, &folder, async |engine| engine.strength(&options).await).await?;
+pub(super) async fn strength(
+    project: &Project,
+    console: Console,
+    search: &Search,
+    reports: &Reports,
+) -> Result {
+    let (engine, folder) = project.equip(project.engine().await?, console)?;
+    let mut options = exploration(project, &engine, search);
+    options.fail_fast = true;
+    let mut result = supervise::run(&engine, console, engine.strength(&options), async {}).await?;
     // Here the question is the strength, so the verdict and the exit code answer that.
     let (verdict, reason) = match result.strength.as_ref().map(|strength| strength.verdict) {
         Some(StrengthVerdict::ProtectiveWithinMeasuredScope) => (Verdict::Pass, None),
@@ -71,7 +107,19 @@ pub(super) async fn strength(project: &Project, console: Console, search: &Searc
     };
     result.reasons.extend(reason.filter(|_| result.verdict == Verdict::Pass).map(str::to_owned));
     result.verdict = result.verdict.max(verdict);
-    Ok(conclude(project, console, &folder, result, None))
+    Ok(conclude(project, console, &folder, result, None, reports))
+}
+
+pub(super) async fn observe(project: &Project, console: Console, arguments: &Observe) -> Result {
+    let (engine, folder) = project.equip(project.engine().await?, console)?;
+    let (outsider, mut options) = (Outsider::new(arguments.command.clone()), Observation::default());
+    (options.seed, options.attempts, options.trust_command) =
+        (arguments.seed, arguments.attempts, arguments.trust_command);
+    let work = engine.observe(&options, async |app| outsider.run(app).await);
+    let mut result = supervise::run(&engine, console, work, outsider.end()).await?;
+    publish::publish(&mut result, Some(&folder), &arguments.reports);
+    let next = result.findings.first().map(|finding| project.command(&format!("show {} --all", finding.id)));
+    Ok(console.result(&result, next.as_slice()))
 }
 
 /// Only the plan is taken from a file. What is sent, and where, comes from the present configuration.
@@ -91,56 +139,55 @@ fn plan_of(project: &Project, name: &str, trial: Option<u32>) -> Result<(Plan, O
         }
         (_, trace) => trace?,
     };
-    let stored = Stored::new(Trace::read(&trace)?, Some(project.config.clone()))?;
+    let stored = Stored::new(Trace::read(&trace)?, Some(project.config().clone()))?;
     stored.plan(trial).ok_or_else(|| {
         Error::Usage(format!("{} holds no such trial; `ordeal show` lists them", trace.display()))
     })
 }
 
-/// Saves the findings if a workload is given, keeps the result, and prints it whatever became of those.
+/// Saves the findings if an engine is given, keeps the result, and prints it whatever became of those.
 fn conclude(
     project: &Project,
     console: Console,
     folder: &Path,
     mut result: RunResult,
-    saving: Option<&Workload>,
+    saving: Option<&Engine>,
+    reports: &Reports,
 ) -> Exit {
-    let saved = saving.map_or(Ok(()), |workload| save(project, workload, &mut result));
-    for error in [saved, Runs::keep(folder, &result)].into_iter().filter_map(std::result::Result::err) {
-        result.reasons.push(error.to_string());
-        result.verdict = result.verdict.max(Verdict::Inconclusive);
-    }
-    let unaccepted = result.findings.iter().find(|finding| finding.accepted.is_none());
-    let next = match unaccepted.or(result.unconfirmed.first()) {
-        Some(finding) if finding.regression.is_some() => vec![
-            format!(
-                "git add {}",
-                crate::project::directory_of(&project.path).join(RegressionStore::FOLDER).display()
-            ),
-            project.command("verify") + "    # red until the defect is fixed",
-        ],
-        Some(finding) => vec![
-            project.command(&format!("show {} --all", finding.id)),
-            project.command(&format!("replay {} --save", finding.id)) + "    # keep it as a regression",
-        ],
-        None => Vec::new(),
-    };
-    console.result(&result, &next)
+    let saved = saving.map_or(Ok(()), |engine| publish::save(project, engine.workload(), &mut result));
+    publish::note_trouble(&mut result, saved);
+    result.notes.extend(project.notes.clone());
+    publish::publish(&mut result, Some(folder), reports);
+    console.result(&result, &next(project, &result))
 }
 
-fn save(project: &Project, workload: &Workload, result: &mut RunResult) -> Result<()> {
-    let mut store = project.regressions()?;
-    for finding in result.findings.iter_mut().filter(|finding| finding.accepted.is_none()) {
-        let definition = workload.definition(&finding.failure.property).unwrap_or_default();
-        let Some(regression) = Regression::of(finding, definition) else { continue };
-        // Finding the same defect again should leave the repository as it is.
-        let listed = store.entries().iter().find(|entry| entry.id == regression.id);
-        let is_current = |saved: &Regression| saved.definition == regression.definition;
-        let kept =
-            listed.and_then(|entry| Some((store.load(entry).ok().filter(is_current)?, entry.proof.clone())));
-        let (regression, proof) = kept.unwrap_or((regression, None));
-        finding.regression =
-            Some(store.save(&regression, &project.file_name(), proof)?.display().to_string());
+fn next(project: &Project, result: &RunResult) -> Vec<String> {
+    let command = |rest: &str, why: &str| format!("{}    # {why}", project.command(rest));
+    let unaccepted = result.findings.iter().find(|finding| finding.accepted.is_none());
+    let ordeal_core::Effort { swept, pairs, random, walked, shard, .. } = &result.effort;
+    match (unaccepted, result.unconfirmed.first()) {
+        (Some(finding), _) if finding.regression.is_some() => {
+            let folder = directory_of(&project.path).join(RegressionStore::FOLDER).display().to_string();
+            vec![
+                format!("git add {}", shlex::try_quote(&folder).unwrap_or_default()),
+                command("verify", "red until the defect is fixed"),
+            ]
+        }
+        (Some(finding), _) => vec![
+            command(&format!("show {} --all", finding.id), "see all that happened"),
+            command(&format!("replay {} --save", finding.id), "keep it as a regression"),
+        ],
+        (None, Some(lone)) => {
+            vec![command(&format!("replay {} --attempts 20", lone.id), "try harder to bring it back")]
+        }
+        _ if result.verdict == Verdict::Inconclusive => vec![command("show --all", "see how far it got")],
+        _ if result.verdict == Verdict::Pass
+            && *swept > 0
+            && pairs + random + walked == 0
+            && shard.is_none() =>
+        {
+            vec![command("explore --max-time 10m", "go on to pairs of faults and concurrent clients")]
+        }
+        _ => Vec::new(),
     }
-    Ok(())
 }

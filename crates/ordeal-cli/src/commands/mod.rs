@@ -1,10 +1,10 @@
 //! What each command does.
 
 mod explore;
+mod init;
 mod offline;
+mod upkeep;
 mod verify;
-
-use serde_json::json;
 
 use crate::arguments::{Arguments, Command};
 use crate::console::Console;
@@ -13,65 +13,33 @@ use crate::project::Project;
 
 pub(crate) async fn run(arguments: &Arguments, console: Console) -> Result {
     let config = &arguments.config;
-    let project = || Project::read(config);
+    let project = async || Project::read(arguments).await;
     match &arguments.command {
-        Command::Check => check(&project()?, console).await,
-        Command::Explore { search, fail_fast, save } => {
-            explore::explore(&project()?, console, search, *fail_fast, *save).await
+        Command::Init(options) => init::init(config, console, options).await,
+        Command::Check => upkeep::check(&project().await?, console).await,
+        Command::Explore(options) => explore::explore(&project().await?, console, options).await,
+        Command::Replay(options) => explore::replay(arguments, console, options).await,
+        Command::Verify(options) => verify::verify(arguments, console, options).await,
+        Command::Strength { search, reports } => {
+            explore::strength(&project().await?, console, search, reports).await
         }
-        Command::Replay { trace_or_id, attempts, trial, save } => {
-            explore::replay(&project()?, console, (trace_or_id, *trial), *attempts, *save).await
-        }
-        Command::Strength { search } => explore::strength(&project()?, console, search).await,
-        Command::Verify { id, ci, before } => {
-            verify::verify(&project()?, console, id.as_deref(), before.as_deref(), *ci).await
-        }
+        Command::Observe(options) => explore::observe(&project().await?, console, options).await,
         Command::Show { trace_or_id, all } => offline::show(config, console, trace_or_id.as_deref(), *all),
         Command::Query { trace_or_id, sql, trial } => {
             offline::query(config, console, trace_or_id, sql, *trial)
         }
-        Command::Judge { trace_or_id } => offline::judge(project()?, console, trace_or_id.as_deref()),
-        Command::Clean => clean(console).await,
+        Command::Judge { trace_or_id, reports } => {
+            offline::judge(&project().await?, console, trace_or_id.as_deref(), reports)
+        }
+        Command::Report { run, reports } => offline::report(config, console, run.as_deref(), reports),
+        Command::Merge { results, save, reports } => {
+            let saving = if *save { Some(project().await?) } else { None };
+            offline::merge(console, results, saving.as_ref(), reports).await
+        }
+        Command::Clean => upkeep::clean(arguments, console).await,
+        Command::Convert => upkeep::convert(config, console).await,
+        Command::Schema => Ok(upkeep::schema(console)),
+        Command::Completions { shell } => Ok(upkeep::completions(console, *shell)),
+        Command::AgentImage { file, tag } => upkeep::agent_image(console, file, tag),
     }
-}
-
-async fn check(project: &Project, console: Console) -> Result {
-    let resolved = project.resolve(project.directory()).await?;
-    let regressions = verify::select(project, &project.regressions()?, None)?.len();
-    let (config, services) = (&project.config, resolved.compose.services().len());
-    let counts = [
-        ("services", services),
-        ("operations", config.operations.len()),
-        ("scenarios", config.scenarios.len()),
-        ("tables", config.tables.len()),
-        ("invariants", config.invariants.len()),
-        ("regressions", regressions),
-    ];
-    let notes: Vec<String> =
-        resolved.compose.notes().iter().map(|note| resolved.workload.mask(note)).collect();
-    let text = || {
-        let counts = counts.map(|(what, count)| format!("{what}: {count}")).join(", ");
-        let notes: String = notes.iter().map(|note| format!("  - {note}\n")).collect();
-        format!(
-            "{} is valid ({counts})\n{notes}\nNext\n  {}\n",
-            config.source.name,
-            project.command("explore")
-        )
-    };
-    let counted = || {
-        counts
-            .iter()
-            .map(|(what, count)| ((*what).to_owned(), json!(count)))
-            .collect::<serde_json::Map<_, _>>()
-    };
-    Ok(console.answer(text, || json!({ "counts": counted(), "notes": notes })))
-}
-
-async fn clean(console: Console) -> Result {
-    let removed = ordeal_faults::compose::clean().await?;
-    let text = || match removed.is_empty() {
-        true => "nothing was left behind\n".to_owned(),
-        false => removed.iter().map(|thing| format!("removed {thing}\n")).collect(),
-    };
-    Ok(console.answer(text, || json!({ "removed": removed })))
 }

@@ -1,16 +1,18 @@
-//! `show`, `query` and `judge`, which need only a trace.
+//! The commands that need only what a run has stored.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use ordeal_engine::Stored;
 use ordeal_oracle::QueryError;
 use ordeal_trace::Trace;
 use serde_json::{Value as Json, json};
 
+use crate::arguments::Reports;
 use crate::console::Console;
 use crate::error::{Error, Result};
 use crate::project::Project;
-use crate::runs::Runs;
+use crate::publish;
+use crate::runs::{self, Runs};
 
 fn read(config: &Path, name: Option<&str>) -> Result<Trace> {
     Ok(Trace::read(&Runs::beside(config).trace(name)?)?)
@@ -44,7 +46,66 @@ pub(super) fn query(config: &Path, console: Console, name: &str, sql: &str, tria
         .answer(|| ordeal_report::table(&table), || json!({ "columns": table.columns, "rows": rows() })))
 }
 
-pub(super) fn judge(project: Project, console: Console, name: Option<&str>) -> Result {
-    let stored = Stored::new(read(&project.path, name)?, Some(project.config))?;
-    Ok(console.result(&stored.judge()?, &[]))
+pub(super) fn judge(project: &Project, console: Console, name: Option<&str>, reports: &Reports) -> Result {
+    let mut result = Stored::new(read(&project.path, name)?, Some(project.config().clone()))?.judge()?;
+    publish::publish(&mut result, None, reports);
+    Ok(console.result(&result, &[]))
+}
+
+/// It judges nothing, so it exits 0 whatever the result says.
+pub(super) fn report(config: &Path, console: Console, name: Option<&str>, reports: &Reports) -> Result {
+    let path = Runs::beside(config).result(name)?;
+    let mut result = runs::read_result(&path)?;
+    publish::write_reports(&result, reports)?;
+    result.report = reports.html.as_ref().map(|path| path.display().to_string());
+    if [&reports.html, &reports.junit, &reports.markdown].iter().all(|path| path.is_none()) {
+        let page = if path.ends_with(runs::RESULT) {
+            path.with_file_name("report.html")
+        } else {
+            path.with_extension("html")
+        };
+        publish::write(&page, &ordeal_report::html(&result))?;
+        result.report = Some(page.display().to_string());
+    }
+    console.result(&result, &[]);
+    Ok(crate::error::Exit::Held)
+}
+
+pub(super) async fn merge(
+    console: Console,
+    paths: &[PathBuf],
+    saving: Option<&Project>,
+    reports: &Reports,
+) -> Result {
+    let (mut results, mut skipped) = (Vec::new(), Vec::new());
+    for file in paths.iter().flat_map(|path| results_in(path, 4)) {
+        // A shard that crashed leaves a file that is empty, or holds only its error. It counts as missing.
+        match runs::read_result(&file) {
+            Ok(result) => results.push(result),
+            Err(error) => skipped.push(error.to_string()),
+        }
+    }
+    let merged = ordeal_core::merge(results);
+    let mut result =
+        merged.map_err(|error| Error::Usage([&skipped[..], &[error.to_string()]].concat().join("\n")))?;
+    result.notes.extend(skipped);
+    if let Some(project) = saving {
+        let saved = publish::save(project, project.engine().await?.workload(), &mut result);
+        publish::note_trouble(&mut result, saved);
+    }
+    publish::publish(&mut result, None, reports);
+    Ok(console.result(&result, &[]))
+}
+
+fn results_in(path: &Path, depth: usize) -> Vec<PathBuf> {
+    if !path.is_dir() {
+        return vec![path.to_owned()];
+    }
+    let is_wanted = |child: &PathBuf| {
+        if child.is_dir() { depth > 0 } else { child.extension().is_some_and(|it| it == "json") }
+    };
+    runs::children(path)
+        .filter(is_wanted)
+        .flat_map(|child| results_in(&child, depth.saturating_sub(1)))
+        .collect()
 }

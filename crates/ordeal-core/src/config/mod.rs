@@ -1,23 +1,28 @@
 //! `ordeal.toml`. `docs/configuration.md` describes every key.
 
+mod file;
 mod invariant;
 mod json_path;
 mod operation;
 mod parse;
 mod problem;
+mod runner;
 mod table;
 mod validate;
 
 use std::time::Duration;
 
+pub use file::json_schema;
+use indexmap::IndexMap;
 pub use invariant::{Column, Invariant, Rule};
 pub use json_path::JsonPath;
 pub use operation::{Action, Body, Check, Operation, Selector};
 pub use parse::parse_duration;
 pub use problem::{ConfigError, Located, Problem, Source, closest};
+pub use runner::{KubernetesConfig, ProcessConfig, ProcessValue, Runner};
 pub use table::{OutputFormat, Paging, TableSource, TableSpec};
 
-use crate::{FaultKind, RECOVERS, Signature, Template};
+use crate::{Fault, FaultKind, JsonTemplate, Placement, RECOVERS, Signature, Target, Template};
 
 /// The tables that always exist.
 pub const BUILT_IN_TABLES: [&str; 5] = ["history", "faults", "calls", "logs", "spans"];
@@ -29,6 +34,12 @@ pub struct Config {
     pub source: Source,
     /// `[app]`.
     pub app: AppConfig,
+    /// `[[process]]`.
+    pub processes: Vec<ProcessConfig>,
+    /// `[kubernetes]`.
+    pub kubernetes: Option<KubernetesConfig>,
+    /// `[values]`.
+    pub values: IndexMap<String, JsonTemplate>,
     /// `[[operation]]`, in file order.
     pub operations: Vec<Operation>,
     /// `[[scenario]]`, or the default one.
@@ -39,6 +50,10 @@ pub struct Config {
     pub invariants: Vec<Invariant>,
     /// `[faults]`.
     pub faults: FaultsConfig,
+    /// `[[fault]]`.
+    pub command_faults: Vec<CommandFault>,
+    /// `[explore]`.
+    pub explore: ExploreConfig,
     /// `[[accept]]`.
     pub accepted: Vec<Acceptance>,
     /// `[[exclude_mutant]]`.
@@ -48,12 +63,18 @@ pub struct Config {
 /// `[app]`: how the application is started and when it counts as working.
 #[derive(Clone, Debug, PartialEq)]
 pub struct AppConfig {
+    /// Where it runs, if that is said. See [`Config::runner`].
+    pub runner: Option<Runner>,
     /// Compose files, relative to the configuration. None means what Compose would find.
     pub compose: Vec<Located<String>>,
     /// Compose profiles to turn on.
     pub profiles: Vec<String>,
-    /// URLs that answer 2xx once the app is ready.
+    /// URLs that answer once the app is ready.
     pub ready: Vec<Located<Template>>,
+    /// Their status must be below this.
+    pub ready_below: i64,
+    /// An error from an app that is ready again breaks `recovers` at once.
+    pub ready_means_working: bool,
     /// How long a fresh app may take to become ready.
     pub start_within: Duration,
     /// After the heal, the time allowed for one wholly successful pass.
@@ -84,6 +105,8 @@ pub struct Scenario {
 pub struct FaultsConfig {
     /// The kinds to inject; `None` means all that are not opt-in.
     pub kinds: Option<Vec<Located<FaultKind>>>,
+    /// When they may strike, relative to their step.
+    pub placements: Vec<Placement>,
     /// Services that no fault touches.
     pub spare: Vec<Located<String>>,
     /// The longest that a pause, a partition or a delay lasts.
@@ -105,6 +128,56 @@ impl FaultsConfig {
     pub fn spares(&self, service: &str) -> bool {
         self.spare.iter().any(|spared| spared.value == service)
     }
+}
+
+/// `[[fault]]`: a fault that commands inject and heal.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct CommandFault {
+    /// Its kind.
+    pub name: Located<String>,
+    /// The service that the commands run in; `None` for this machine.
+    pub service: Option<Located<String>>,
+    /// The fault is in force when this has exited 0.
+    pub inject: Vec<Template>,
+    /// Undoes it.
+    pub heal: Vec<Template>,
+    /// Exits 0 only while the fault is in force.
+    pub proof: Option<Vec<Template>>,
+}
+
+impl CommandFault {
+    /// The fault as plans name it.
+    pub fn fault(&self) -> Fault {
+        let kind = FaultKind::Custom(self.name.value.clone());
+        match &self.service {
+            Some(service) => Fault::on_service(kind, &service.value),
+            None => Fault { kind, target: Target::Nothing },
+        }
+    }
+
+    /// The words of all its commands.
+    pub fn templates(&self) -> impl Iterator<Item = &Template> {
+        self.inject.iter().chain(&self.heal).chain(self.proof.iter().flatten())
+    }
+}
+
+/// `[explore]`: how far to explore, unless the command line says otherwise.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct ExploreConfig {
+    /// Fixes the order of the trials and every generated value.
+    pub seed: u64,
+    /// The time to use.
+    pub max_time: Option<Duration>,
+    /// Stop at the first finding.
+    pub fail_fast: bool,
+    /// How often a finding is replayed.
+    pub replay_attempts: u32,
+    /// After the sweep, operations are sent in random order until this many have been tried.
+    pub steps: Option<u32>,
+    /// The chance that one of those has a fault.
+    pub fault_probability: f64,
 }
 
 /// `[[accept]]`: a known finding that stays visible and does not fail the run.
@@ -157,6 +230,20 @@ impl Config {
             }
         };
         self.accepted.iter().find(covers).map(|accepted| accepted.reason.as_str())
+    }
+
+    /// The kinds of fault that it names and that are neither built in, a `[[fault]]`, nor among these.
+    pub fn unknown_kinds(&self, offered: &[Fault]) -> Vec<Problem> {
+        let own = self.command_faults.iter().map(|it| it.fault().kind);
+        let offered = offered.iter().map(|fault| fault.kind.clone());
+        let known: indexmap::IndexSet<FaultKind> =
+            FaultKind::BUILT_IN.iter().cloned().chain(own).chain(offered).collect();
+        let named = self.faults.kinds.iter().flatten().chain(self.accepted.iter().flat_map(|it| &it.fault));
+        let problem = |kind: &Located<FaultKind>| {
+            Problem::new(&kind.span, format!("unknown kind of fault `{}`", kind.value))
+                .suggest(kind.name(), known.iter().map(FaultKind::name))
+        };
+        named.filter(|kind| !known.contains(&kind.value)).map(problem).collect()
     }
 
     /// The invariant with this name.

@@ -31,6 +31,10 @@ pub struct Operation {
     pub setup: bool,
     /// It changes nothing, so it may be asked again.
     pub read_only: bool,
+    /// Faults may be anchored to it.
+    pub faultable: bool,
+    /// A redirect is followed, and the last answer is checked.
+    pub follow_redirects: bool,
 }
 
 /// What an operation sends.

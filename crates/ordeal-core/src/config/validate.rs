@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{Action, BUILT_IN_TABLES, Config, Located, Operation, Problem, Scenario};
-use crate::{RECOVERS, Template};
+use crate::{FaultKind, RECOVERS, Template};
 
 pub(super) fn references(config: &Config) -> Vec<Problem> {
     let mut problems = names(config);
@@ -14,7 +14,9 @@ pub(super) fn references(config: &Config) -> Vec<Problem> {
             ),
         );
     }
-    let mut from_setup = BTreeSet::new();
+    problems.extend(processes(config));
+    problems.extend(valueless(config));
+    let mut from_setup: BTreeSet<&str> = config.values.keys().map(String::as_str).collect();
     for operation in config.operations.iter().filter(|operation| operation.setup) {
         problems.extend(unbound(config, operation, &from_setup, &operation.name));
         from_setup.extend(operation.outputs());
@@ -49,12 +51,17 @@ fn names(config: &Config) -> Vec<Problem> {
     let relations: Vec<_> = operations.chain(config.tables.iter().map(|table| &table.name)).collect();
     let invariants: Vec<_> = config.invariants.iter().map(|invariant| &invariant.name).collect();
     let scenarios: Vec<_> = config.scenarios.iter().map(|scenario| &scenario.name).collect();
+    let processes: Vec<_> = config.processes.iter().map(|process| &process.name).collect();
+    let faults: Vec<_> = config.command_faults.iter().map(|fault| &fault.name).collect();
+    let kinds = FaultKind::BUILT_IN.iter().cloned().chain([FaultKind::None, FaultKind::Swallow]);
     let mut built_in: Vec<String> = BUILT_IN_TABLES.map(str::to_owned).into();
     built_in.extend(config.tables.iter().map(|table| format!("{}_before", *table.name)));
     [
         clashes(&relations, "an operation or a table", &built_in),
         clashes(&invariants, "an invariant", &[RECOVERS.to_owned()]),
         clashes(&scenarios, "a scenario", &[]),
+        clashes(&processes, "a process", &["port".to_owned(), "data".to_owned()]),
+        clashes(&faults, "a fault", &kinds.map(String::from).collect::<Vec<_>>()),
     ]
     .concat()
 }
@@ -124,6 +131,53 @@ fn unbound(
         }
     };
     operation.inputs().into_iter().filter(|name| !bound.contains(name)).map(problem).collect()
+}
+
+fn processes(config: &Config) -> Vec<Problem> {
+    let names = || config.processes.iter().map(|process| process.name.as_str());
+    let mut problems = Vec::new();
+    for process in &config.processes {
+        let values = process.values(&config.processes);
+        for template in process.templates() {
+            problems.extend(template.variables().filter(|name| !values.contains_key(*name)).map(|name| {
+                Problem::new(&template.span, format!("a process has no value `{{{name}}}`"))
+                    .suggest(name, values.keys().map(String::as_str))
+            }));
+        }
+        problems.extend(process.needs.iter().filter(|need| names().all(|name| name != need.value)).map(
+            |need| {
+                Problem::new(&need.span, format!("there is no process `{}`", need.value))
+                    .suggest(need, names())
+            },
+        ));
+    }
+    let mut waiting: Vec<_> = config.processes.iter().collect();
+    while let Some(free) = waiting.iter().position(|process| {
+        process.needs.iter().all(|need| waiting.iter().all(|other| other.name.value != need.value))
+    }) {
+        waiting.remove(free);
+    }
+    problems.extend(waiting.first().map(|process| {
+        Problem::new(&process.name.span, "what this process needs forms a cycle")
+            .help("remove one of the `needs`")
+    }));
+    problems
+}
+
+/// Placeholders in places that are filled in before any operation has run.
+fn valueless(config: &Config) -> Vec<Problem> {
+    let cluster =
+        config.kubernetes.iter().flat_map(|it| [&it.namespace, &it.context, &it.agent_image]).flatten();
+    let commands = config.command_faults.iter().flat_map(|fault| fault.templates());
+    let values = config.values.values().flat_map(|value| value.templates());
+    let problem = |name: &str| {
+        let placeholder = format!("{{{name}}}");
+        let place =
+            config.source.text.find(&placeholder).map_or(0..0, |start| start..start + placeholder.len());
+        Problem::new(&place, format!("`{placeholder}` has no value here"))
+            .help("use `${ENV}`, or write `{{` and `}}` for literal braces")
+    };
+    cluster.chain(commands).chain(values).flat_map(Template::variables).map(problem).collect()
 }
 
 fn url_shape(url: &Located<Template>) -> Option<Problem> {

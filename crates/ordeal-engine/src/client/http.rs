@@ -41,10 +41,10 @@ impl Http {
     /// Connects to a service, or to an allowed host outside the app.
     pub(crate) async fn connect(
         &self,
-        app: &dyn App,
+        app: Option<&dyn App>,
         to: &Destination,
     ) -> Result<Box<dyn Stream>, ConnectError> {
-        if to.service.is_some() {
+        if let Some(app) = app.filter(|_| to.service.is_some()) {
             return app.connect(&to.host, to.port).await;
         }
         match tokio::net::TcpStream::connect((to.host.trim_matches(['[', ']']), to.port)).await {
@@ -56,7 +56,7 @@ impl Http {
     /// Sends a request and reads its answer. `on_sent` is called as the request goes out.
     pub(crate) async fn send(
         &self,
-        app: &dyn App,
+        app: Option<&dyn App>,
         (method, url): (&str, &Url),
         (headers, body): (&[(String, String)], &str),
         timeout: Duration,
@@ -87,7 +87,7 @@ impl Http {
     /// The inner error is the app's doing, and means that nothing was sent.
     async fn open(
         &self,
-        app: &dyn App,
+        app: Option<&dyn App>,
         to: &Destination,
         url: &Url,
     ) -> Fallible<Result<Box<dyn Stream>, String>> {

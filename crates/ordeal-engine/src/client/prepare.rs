@@ -2,7 +2,7 @@
 
 use ordeal_core::config::{Action, Body, Operation};
 use ordeal_core::{Scope, TemplateError};
-use ordeal_trace::Request;
+use ordeal_trace::{Answer, Redactor, Request};
 use url::Url;
 
 /// A request that is ready to be sent.
@@ -57,6 +57,35 @@ impl Prepared {
                 })
             }
         }
+    }
+
+    /// The request that an answer redirects this one to, as a browser would send it.
+    pub(crate) fn redirected(&self, answer: &Answer) -> Option<Self> {
+        let Delivery::Http { method, url: from } = &self.delivery else { return None };
+        let (_, location) = answer.headers.iter().find(|(name, _)| name == "location")?;
+        let mut url = parse_url(from.join(location).ok()?.as_str()).ok()?;
+        // A server that was told another name for itself uses that name.
+        let authority = &url[url::Position::BeforeHost..url::Position::AfterPort];
+        if self.request.headers.iter().any(|(name, value)| name == "host" && value == authority) {
+            url = from.join(&url[url::Position::BeforePath..]).ok()?;
+        }
+        let (mut method, Request { mut headers, mut body, .. }) = (method.clone(), self.request.clone());
+        match answer.status {
+            301 | 302 if method != "POST" => {}
+            307 | 308 => {}
+            301..=303 => {
+                headers.retain(|(name, _)| !name.starts_with("content-"));
+                (method, body) = (if method == "HEAD" { method } else { "GET".to_owned() }, String::new());
+            }
+            _ => return None,
+        }
+        headers.retain(|(name, _)| {
+            url.origin() == from.origin() || name != "host" && !Redactor::is_credential(name)
+        });
+        Some(Self {
+            request: Request { line: format!("{method} {url}"), headers, body },
+            delivery: Delivery::Http { method, url },
+        })
     }
 
     /// A plain GET, for readiness and tables.

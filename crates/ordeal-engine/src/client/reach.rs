@@ -39,6 +39,11 @@ impl Hosts {
         Self { services, allowed: config.app.allow_hosts.clone() }
     }
 
+    /// One host and no app.
+    pub(crate) fn only(host: &str) -> Self {
+        Self { services: Vec::new(), allowed: vec![host.to_ascii_lowercase()] }
+    }
+
     pub(crate) fn service_names(&self) -> impl Iterator<Item = &str> {
         self.services.iter().map(|service| service.name.as_str())
     }

@@ -1,21 +1,46 @@
 //! Keeps one finding for each defect, however many points expose it.
 
-use ordeal_core::{Config, Failure, Finding, Signature};
+use ordeal_core::{Config, Failure, Finding, Replay, Signature, Trial, TrialSummary};
 use tokio::time::Instant;
 
 use crate::Progress;
 use crate::confirm::{Investigation, investigate};
 use crate::coverage::Coverage;
 use crate::error::Fallible;
-use crate::finding::{Witness, point};
+use crate::finding::{Witness, point, summary};
 use crate::judge::Judged;
 use crate::session::Session;
 
 /// Looking into a failure that never comes back is slow, so it is done only so often.
 const MOST_VAIN_INVESTIGATIONS: usize = 3;
 
-#[derive(Default)]
+/// A trial with failures that no finding accounts for, and all that was known when it ended.
+pub(super) struct Setback {
+    pub(super) judged: Judged,
+    summary: TrialSummary,
+    witnesses: Vec<Witness>,
+    /// The trials since its copy was fresh.
+    history: Vec<Trial>,
+}
+
+impl Setback {
+    pub(super) async fn take(
+        session: &Session<'_>,
+        judged: &Judged,
+        failures: Vec<&Failure>,
+    ) -> Fallible<Self> {
+        let mut witnesses = Vec::new();
+        for failure in failures {
+            witnesses.push(Witness::take(session, judged, failure).await?);
+        }
+        let summary = summary(session.journal().trial(judged.number), judged);
+        Ok(Self { judged: judged.clone(), summary, witnesses, history: session.history().to_vec() })
+    }
+}
+
 pub(super) struct Findings {
+    /// How often a finding is replayed.
+    attempts: u32,
     known: Vec<Known>,
     unconfirmed: Vec<Finding>,
 }
@@ -58,6 +83,14 @@ fn is_akin(first: &Failure, second: &Failure) -> bool {
 }
 
 impl Findings {
+    pub(super) fn new(attempts: u32) -> Self {
+        Self { attempts, known: Vec::new(), unconfirmed: Vec::new() }
+    }
+
+    pub(super) fn count(&self) -> usize {
+        self.known.len()
+    }
+
     pub(super) fn fail_the_run(&self) -> bool {
         self.known.iter().any(|known| known.finding.accepted.is_none())
     }
@@ -67,29 +100,24 @@ impl Findings {
         config.accepts(signature).is_some() || accepted.any(|known| known.covers(config, failure, signature))
     }
 
-    /// Takes in the session's latest trial, and investigates each failure that is new.
+    /// Investigates each failure of a setback that is still new.
     pub(super) async fn consider(
         &mut self,
-        session: &mut Session<'_>,
-        judged: &Judged,
+        crew: &mut [Session<'_>],
+        setback: Setback,
         coverage: &mut Coverage,
         budget_ends: Instant,
     ) -> Fallible {
-        let config = session.config();
-        let mut novel = Vec::new();
-        for failure in judged.failures() {
-            if !self.add_point(config, judged, failure) {
-                novel.push(Witness::take(session, judged, failure).await?);
-            }
-        }
+        let (engine, config) = (crew[0].engine, crew[0].config());
+        let Setback { judged, summary, witnesses: mut novel, history } = setback;
+        novel.retain(|witness| !self.add_point(config, &judged, &witness.failure));
         let is_explained = |findings: &Self| {
             let unaccepted = findings.known.iter().filter(|known| known.finding.accepted.is_none());
             unaccepted
                 .flat_map(|known| &known.failures)
                 .any(|own| judged.failures().any(|it| is_akin(own, it)))
         };
-        let history = session.history().to_vec();
-        let mut stands = judged.clone();
+        let mut stands = None;
         for witness in novel {
             let in_vain = self.unconfirmed.iter().filter(|it| is_akin(&it.failure, &witness.failure)).count();
             let place = point(std::slice::from_ref(&judged.trial), &witness.failure);
@@ -98,25 +126,48 @@ impl Findings {
             if is_explained(self) && !is_accepted || in_vain >= MOST_VAIN_INVESTIGATIONS {
                 continue;
             }
-            let Investigation { finding, failures, acquitted } =
-                investigate(session, witness, &history, budget_ends).await?;
-            stands = acquitted.unwrap_or(stands);
+            let investigated = investigate(crew, witness.clone(), &history, self.attempts, budget_ends).await;
+            let Investigation { finding, failures, acquitted } = match investigated {
+                Ok(investigation) => investigation,
+                Err(trouble) => {
+                    let setback = Setback { judged, summary, witnesses: vec![witness], history };
+                    self.leave_unconfirmed(&crew[0], setback, coverage);
+                    return Err(trouble);
+                }
+            };
+            stands = acquitted.or(stands);
             if finding.replay.reproduced == 0 {
                 self.unconfirmed.push(finding);
                 continue;
             }
             coverage.fail(&finding.operation, &finding.fault, &finding.failure.property);
             if self.known.iter().all(|known| known.finding.id != finding.id) {
-                session.engine.tell(&Progress::Found(finding.headline.clone()));
+                engine.tell(&Progress::Found(finding.headline.clone()));
                 self.known.push(Known { finding, failures });
             }
         }
-        coverage.add(config, &stands);
+        let (judged, summary) = stands.unwrap_or((judged, summary));
+        coverage.add_summarised(config, &judged, summary);
         Ok(())
     }
 
+    /// Keeps a failure in sight although trouble has kept it from being looked into.
+    pub(super) fn leave_unconfirmed(
+        &mut self,
+        session: &Session<'_>,
+        setback: Setback,
+        coverage: &mut Coverage,
+    ) {
+        let Setback { judged, summary, witnesses, .. } = setback;
+        let finding = |witness: Witness| {
+            witness.into_finding(session, judged.trial.clone().into(), Replay::default(), None).ok()
+        };
+        self.unconfirmed.extend(witnesses.into_iter().next().and_then(finding));
+        coverage.add_summarised(session.config(), &judged, summary);
+    }
+
     /// Files a failure under the finding that it is another point of, if there is one.
-    fn add_point(&mut self, config: &Config, judged: &Judged, failure: &Failure) -> bool {
+    pub(super) fn add_point(&mut self, config: &Config, judged: &Judged, failure: &Failure) -> bool {
         let place = point(std::slice::from_ref(&judged.trial), failure);
         let signature = Signature::new(failure, &place.operation, &place.fault);
         let Some(Known { finding, .. }) =
@@ -142,7 +193,10 @@ impl Findings {
 
     /// Why the run cannot pass, although nothing is confirmed.
     pub(super) fn doubts(&self) -> Vec<String> {
-        let doubt = |lone: &Finding| format!("{} broke once and not in any replay", lone.failure.property);
+        let doubt = |lone: &Finding| match lone.replay.attempted {
+            0 => format!("{} broke once, and could not be replayed", lone.failure.property),
+            _ => format!("{} broke once and not in any replay", lone.failure.property),
+        };
         let doubts = self.unexplained().filter(|lone| lone.accepted.is_none()).map(doubt);
         doubts.collect::<indexmap::IndexSet<_>>().into_iter().collect()
     }

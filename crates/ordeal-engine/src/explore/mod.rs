@@ -1,30 +1,29 @@
 //! `explore`: record, plan, order, run, and look into whatever breaks.
 
+mod agenda;
+mod board;
 mod findings;
 
-use std::collections::VecDeque;
+use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
+use agenda::{Agenda, Sequel};
+use board::Board;
 use findings::Findings;
+use futures_util::future::join_all;
 use ordeal_core::config::ConfigError;
-use ordeal_core::{Failure, Placement, Random, RunResult, Signature, Target, Trial};
-use ordeal_trace::Purpose;
+use ordeal_core::{Cell, Config, Edge, RunResult, Shard, Status, Trial};
+use sha2::{Digest, Sha256};
 use tokio::time::Instant;
 
 use crate::coverage::Coverage;
 use crate::error::Fallible;
-use crate::finding::point;
-use crate::judge::Judged;
-use crate::session::{Manner, Session};
+use crate::session::Session;
 use crate::strength::{self, Control, Depth};
-use crate::sweep::{self, Candidate, Survey, Tier};
-use crate::{Engine, Progress};
+use crate::sweep::{self, Candidate, Tier};
+use crate::{Engine, crew, lock};
 
 const DEFAULT_BUDGET: Duration = Duration::from_secs(600);
-/// The evidence grows with every trial, and with it the cost of each check.
-const MOST_TRIALS_PER_APP: usize = 200;
-/// After so many trials in a row with unreadable evidence, more of them would show nothing.
-const MOST_UNREADABLE: usize = 3;
 
 /// How far to explore.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -37,6 +36,25 @@ pub struct Exploration {
     pub max_time: Option<Duration>,
     /// Stop at the first finding that is not accepted.
     pub fail_fast: bool,
+    /// How many copies of the app run trials side by side. 0 counts as 1.
+    pub jobs: usize,
+    /// Try only this share of the faults.
+    pub shard: Option<Shard>,
+    /// How often a finding is replayed, in place of what the configuration says.
+    pub replay_attempts: Option<u32>,
+}
+
+impl From<&Config> for Exploration {
+    /// What `[explore]` says.
+    fn from(config: &Config) -> Self {
+        let explore = &config.explore;
+        Self {
+            seed: explore.seed,
+            max_time: explore.max_time,
+            fail_fast: explore.fail_fast,
+            ..Self::default()
+        }
+    }
 }
 
 impl Engine {
@@ -64,291 +82,210 @@ impl Engine {
         depth: Depth,
     ) -> Result<RunResult, ConfigError> {
         let mut result = RunResult::default();
-        result.effort.seed = options.seed;
         let (run, session) = self.open().await;
         let ended = match session {
             Ok(session) => Explorer::new(session, options, &mut result).run(depth).await,
             Err(trouble) => Err(trouble),
         };
+        let config = self.workload.config();
+        result.effort.seed = options.seed;
+        result.effort.shard = options.shard.clone().map(|mut shard| {
+            let lines: Vec<&str> = config.source.text.lines().collect();
+            shard.config = hex::encode(&Sha256::digest(self.workload.mask(&lines.join("\n")))[..8]);
+            shard.invariants =
+                config.invariants.iter().map(|invariant| invariant.name.value.clone()).collect();
+            shard
+        });
         let mut result = run.close(self, result, ended)?;
         if depth == Depth::Live && result.strength.is_none() {
-            result.strength = Some(strength::unmeasured(&result));
+            result.strength = Some(strength::unmeasured(&result, self.runtime.is_fresh()));
         }
         Ok(result)
     }
 }
 
 struct Explorer<'a> {
-    session: Session<'a>,
+    engine: &'a Engine,
+    /// The first is the one that records.
+    crew: Vec<Session<'a>>,
     options: &'a Exploration,
     result: &'a mut RunResult,
-    deadline: Instant,
-    random: Random,
-    coverage: Coverage,
-    findings: Findings,
-    surveys: Vec<Survey>,
+    board: Mutex<Board<'a>>,
     control: Option<Control>,
-    /// Trials with a second fault, which the first tier's trials suggest as they pass.
-    pairs: VecDeque<Trial>,
-    unreadable_in_a_row: usize,
 }
 
 impl<'a> Explorer<'a> {
     fn new(session: Session<'a>, options: &'a Exploration, result: &'a mut RunResult) -> Self {
-        let budget = options.max_time.unwrap_or(DEFAULT_BUDGET);
-        Self {
-            session,
-            options,
-            result,
-            deadline: Instant::now() + budget.min(Duration::from_secs(u32::MAX.into())),
-            random: Random::new(options.seed, "explore"),
+        let (engine, config) = (session.engine, session.config());
+        let budget = options.max_time.unwrap_or(DEFAULT_BUDGET).min(Duration::from_secs(u32::MAX.into()));
+        let sequel = match (config.explore.steps, options.max_time) {
+            (Some(steps), _) => Sequel::Walk(steps as usize),
+            (None, Some(_)) => Sequel::Fill,
+            (None, None) => Sequel::Nothing,
+        };
+        let board = Board {
+            agenda: Agenda::new(config, options.seed, sequel, Instant::now() + budget),
             coverage: Coverage::default(),
-            findings: Findings::default(),
+            findings: Findings::new(options.replay_attempts.unwrap_or(config.explore.replay_attempts).max(1)),
             surveys: Vec::new(),
-            control: None,
-            pairs: VecDeque::new(),
+            reasons: Vec::new(),
+            notes: Vec::new(),
+            setbacks: Vec::new(),
+            postponed: Vec::new(),
             unreadable_in_a_row: 0,
-        }
+            in_trouble: false,
+        };
+        Self { engine, crew: vec![session], options, result, board: board.into(), control: None }
+    }
+
+    fn board(&mut self) -> &mut Board<'a> {
+        self.board.get_mut().unwrap_or_else(PoisonError::into_inner)
     }
 
     async fn run(mut self, depth: Depth) -> Fallible {
         let mut ended = self.explore().await;
-        let config = self.session.config();
-        if ended.is_ok() && !self.findings.fail_the_run() {
-            self.result.reasons.extend(self.coverage.gaps(config));
+        let Self { engine, mut crew, options, result, board, control } = self;
+        let mut board = board.into_inner().unwrap_or_else(PoisonError::into_inner);
+        let config = engine.workload.config();
+        for setback in std::mem::take(&mut board.setbacks) {
+            board.findings.leave_unconfirmed(&crew[0], setback, &mut board.coverage);
         }
-        self.result.reasons.extend(self.findings.doubts());
-        let is_clean = ended.is_ok() && !self.findings.fail_the_run() && self.result.reasons.is_empty();
-        if let Some(control) = self.control.take().filter(|_| is_clean) {
-            let under_faults = self.session.journal().stored_evidence();
-            let live = (&mut self.session, &self.surveys[..], depth);
-            match strength::measure(&control, &under_faults, &self.coverage, live).await {
-                Ok(strength) => self.result.strength = Some(strength),
+        let Board { agenda, coverage, findings, surveys, reasons, notes, .. } = board;
+        (result.effort, result.reasons, result.notes) = (agenda.effort, reasons, notes);
+        let says_something =
+            |cell: &&Cell| !cell.trials.is_empty() || cell.status == Status::Fail || result.effort.swept == 0;
+        let cells: Vec<Cell> = coverage.cells().filter(says_something).cloned().collect();
+        match &options.shard {
+            _ if ended.is_err() || findings.fail_the_run() => {}
+            None => result.reasons.extend(Coverage::gaps(config, &cells)),
+            // Whether each invariant was exercised shows only in the whole.
+            Some(_) if result.effort.planned > 0 => result.reasons.extend(Cell::gaps(&cells, &[])),
+            Some(shard) => result.notes.push(format!("shard {shard} has no fault to try")),
+        }
+        result.reasons.extend(findings.doubts());
+        let is_clean = ended.is_ok() && !findings.fail_the_run() && result.reasons.is_empty();
+        let is_whole = options.shard.is_none() && engine.runtime.is_fresh();
+        if let Some(control) = control.filter(|_| is_clean && is_whole) {
+            let under_faults = crew[0].journal().stored_evidence();
+            match strength::measure(&control, &under_faults, &coverage, (&mut crew[0], &surveys, depth)).await
+            {
+                Ok(strength) => result.strength = Some(strength),
                 Err(trouble) => ended = Err(trouble),
             }
         }
-        self.result.coverage = self.coverage.cells().cloned().collect();
-        (self.result.findings, self.result.unconfirmed) = self.findings.into_lists();
-        self.session.stop(ended).await
+        (result.coverage, result.trials) = coverage.into_parts();
+        (result.findings, result.unconfirmed) = findings.into_lists();
+        crew.remove(0).stop(crew, ended).await
     }
 
     async fn explore(&mut self) -> Fallible {
-        if !self.record().await? {
-            return Ok(());
+        let others = if self.engine.runtime.is_fresh() { self.options.jobs.saturating_sub(1) } else { 0 };
+        let (engine, journals) = (self.engine, crew::journals(&self.crew[0], others)?);
+        // Recording is mostly waiting, so the other copies start meanwhile.
+        let (recorded, (mut others, note)) = tokio::join!(self.record(), crew::start(engine, journals));
+        others.iter_mut().for_each(|other| other.learn_from(&self.crew[0]));
+        self.crew.extend(others);
+        self.board().notes.extend(note);
+        if !recorded? {
+            return self.look_into_setbacks().await;
         }
-        let (first, later) = self.plan();
-        self.result.effort.planned = first.len();
-        let mut queue = VecDeque::from(first.clone());
-        while self.goes_on()
-            && let Some(candidate) = queue.pop_front()
-        {
-            self.result.effort.swept += 1;
-            if self.try_candidate(&candidate).await? {
-                // Its neighbours most likely show the same defect, and each takes a deadline to do so.
-                queue.make_contiguous().sort_by_key(|other| are_neighbours(other, &candidate));
+        self.plan();
+        loop {
+            let worked =
+                join_all(self.crew.iter_mut().map(|session| board::work(&self.board, session))).await;
+            let is_over = self.board().setbacks.is_empty();
+            worked.into_iter().collect::<Fallible>()?;
+            self.look_into_setbacks().await?;
+            if self.options.fail_fast && self.board().findings.fail_the_run() {
+                return Ok(());
+            }
+            if is_over {
+                break;
             }
         }
-        if !queue.is_empty() && Instant::now() >= self.deadline {
-            let (left, planned) = (queue.len(), first.len());
-            self.result
-                .notes
-                .push(format!("time ran out with {left} of {planned} trials untried; raise --max-time"));
+        let Board { agenda, notes, .. } = self.board();
+        if agenda.untried() > 0 && Instant::now() >= agenda.deadline {
+            let (left, planned) = (agenda.untried(), agenda.effort.planned);
+            notes.push(format!("time ran out with {left} of {planned} trials untried; raise --max-time"));
         }
-        if self.options.max_time.is_some() {
-            self.fill_the_time(later.into(), &first).await?;
-        }
-        self.watch_for_late_damage().await
+        let watched = self.crew.iter_mut().map(|session| board::watch_for_late_damage(&self.board, session));
+        join_all(watched).await.into_iter().collect::<Fallible>()?;
+        self.look_into_setbacks().await
     }
 
-    fn goes_on(&self) -> bool {
-        Instant::now() < self.deadline
-            && !(self.options.fail_fast && self.findings.fail_the_run())
-            && self.unreadable_in_a_row < MOST_UNREADABLE
+    /// No trial runs meanwhile, so what failed under contention has to fail again on a quiet machine.
+    async fn look_into_setbacks(&mut self) -> Fallible {
+        let Board { findings, coverage, setbacks, agenda, .. } =
+            self.board.get_mut().unwrap_or_else(PoisonError::into_inner);
+        setbacks.sort_by_key(|setback| std::cmp::Reverse(setback.judged.number));
+        while let Some(setback) = setbacks.pop() {
+            findings.consider(&mut self.crew, setback, coverage, agenda.deadline).await?;
+        }
+        Ok(())
     }
 
     /// Runs each scenario without faults, and says whether all of them kept their promises.
     async fn record(&mut self) -> Fallible<bool> {
-        let config = self.session.config();
-        self.session.engine.stage("recording the calls of each scenario");
+        let (config, session) = (self.engine.workload.config(), &mut self.crew[0]);
+        self.engine.stage("recording the calls of each scenario");
         let bases: Vec<Trial> =
             config.scenarios.iter().map(|scenario| Trial::of(config, scenario, 0)).collect();
-        bases.iter().for_each(|base| self.coverage.expect(config, base, "the run ended first", true));
+        bases
+            .iter()
+            .for_each(|base| lock(&self.board).coverage.expect(config, base, "the run ended first", true));
+        let mut seeds = lock(&self.board).agenda.random.clone();
         for (index, base) in bases.iter().enumerate() {
-            let recorded =
-                sweep::record(&mut self.session, base, &mut self.random, index == 0, &|_| true).await?;
+            let recorded = sweep::record(session, base, &mut seeds, index == 0, &|_| true).await?;
             for judged in &recorded.judged {
-                self.consider(judged).await?;
+                board::report(&self.board, session, judged).await?;
             }
             let Some(survey) = recorded.survey else { return Ok(false) };
-            self.result.notes.extend(survey.warnings());
-            self.surveys.push(survey);
+            let mut board = lock(&self.board);
+            board.notes.extend(survey.warnings());
+            board.surveys.push(survey);
         }
-        let journal = self.session.journal();
-        let control = Control::new(&journal.header(), &journal.entries, &self.session.engine.workload.rules);
+        lock(&self.board).agenda.random = seeds;
+        let journal = session.journal();
+        let control = Control::new(&journal.header(), &journal.entries, &self.engine.workload.rules);
         self.result.graph = sweep::graph(&control.evidence().calls);
         self.control = Some(control);
         Ok(true)
     }
 
-    /// The first tier and the later one, each in order.
-    fn plan(&mut self) -> (Vec<Candidate>, Vec<Candidate>) {
-        let (config, instances) = (self.session.config(), self.session.instances());
-        let mut all = Vec::new();
-        for (index, survey) in self.surveys.iter().enumerate() {
-            // Links that no step uses are tried once, with the first scenario.
-            let is_used = |edge: &&ordeal_core::Edge| {
-                let mut calls = self.surveys.iter().flat_map(|survey| &survey.calls);
-                calls.any(|seen| (&seen.target.caller, &seen.target.callee) == (&edge.caller, &edge.callee))
-            };
-            let idle: Vec<_> =
-                self.result.graph.iter().filter(|edge| index == 0 && !is_used(edge)).cloned().collect();
-            all.extend(sweep::candidates(config, survey, &instances, &idle));
-        }
+    /// Gives the agenda the first tier and the later one, each in order.
+    fn plan(&mut self) {
+        let Board { surveys, coverage, agenda, .. } =
+            self.board.get_mut().unwrap_or_else(PoisonError::into_inner);
+        let (config, session) = (self.engine.workload.config(), &self.crew[0]);
+        let (instances, offers) = (session.instances(), self.engine.runtime.offers());
+        // Links that no step uses are tried once, with the first scenario.
+        let is_used = |edge: &&Edge| {
+            let mut calls = surveys.iter().flat_map(|survey| &survey.calls);
+            calls.any(|seen| (&seen.target.caller, &seen.target.callee) == (&edge.caller, &edge.callee))
+        };
+        let mut idle: Vec<Edge> = self.result.graph.iter().filter(|edge| !is_used(edge)).cloned().collect();
+        let of_survey =
+            |survey| sweep::candidates(config, survey, (&instances, &offers), &std::mem::take(&mut idle));
+        let mut all: Vec<Candidate> = surveys.iter().flat_map(of_survey).collect();
         all.retain(|candidate| config.faults.wants(candidate.kind()));
         all.retain(|candidate| {
-            let obstacle = candidate.fault().and_then(|planned| self.session.cannot_inject(&planned.fault));
+            let Some(planned) = candidate.fault() else { return false };
+            let elsewhere = self.options.shard.as_ref().and_then(|shard| {
+                let owner = shard.owner(candidate.operation(), &planned.fault);
+                (owner != shard.index).then(|| format!("it is left to shard {owner}/{}", shard.count))
+            });
+            let obstacle = elsewhere.or_else(|| session.cannot_inject(&planned.fault));
             let reason = match (&obstacle, candidate.tier) {
                 (Some(obstacle), _) => obstacle,
                 (None, Tier::First) => "the run ended first",
                 (None, Tier::Later) => "it is in a later tier, which runs as far as --max-time allows",
             };
             let is_expected = obstacle.is_none() && candidate.tier == Tier::First && candidate.should_fire;
-            self.coverage.expect(config, &candidate.trial, reason, is_expected);
+            coverage.expect(config, &candidate.trial, reason, is_expected);
             obstacle.is_none()
         });
-        sweep::order(&mut all, &mut self.random);
-        all.into_iter().partition(|candidate| candidate.tier == Tier::First)
+        sweep::order(&mut all, &mut agenda.random);
+        let (first, later) = all.into_iter().partition(|candidate| candidate.tier == Tier::First);
+        agenda.set_tiers(first, later);
     }
-
-    /// Says whether it broke a promise.
-    async fn try_candidate(&mut self, candidate: &Candidate) -> Fallible<bool> {
-        let mut judged = self.run_trial(&candidate.trial).await?;
-        let is_void = |judged: &Judged| {
-            judged.unreadable().is_some() || candidate.should_fire && judged.missed().is_some()
-        };
-        if is_void(&judged) && !judged.failed() {
-            let note = judged
-                .unreadable()
-                .map(|reason| format!("a trial was run again on a fresh app, since {reason}"));
-            self.result.notes.extend(note.filter(|note| !self.result.notes.contains(note)));
-            // An earlier fault may have left a service down or on another path.
-            self.session.refresh().await?;
-            let seed = self.random.seed();
-            judged = self.run_quietly(&Trial { seed, ..candidate.trial.clone() }).await?;
-        }
-        if self.options.max_time.is_some() && !judged.failed() && judged.missed().is_none() {
-            self.suggest_pairs(&judged.trial);
-        }
-        self.consider(&judged).await?;
-        Ok(judged.failed())
-    }
-
-    fn suggest_pairs(&mut self, trial: &Trial) {
-        let Some(survey) = self.surveys.iter().find(|survey| survey.base.scenario == trial.scenario) else {
-            return;
-        };
-        let known = (&self.session.background, &self.session.instances()[..]);
-        for pair in
-            sweep::pairs(self.session.config(), survey, trial, self.session.journal().latest_trial(), known)
-        {
-            let second = pair.faults.iter().find(|fault| fault.placement == Placement::InRecovery);
-            if second.is_some_and(|second| self.session.cannot_inject(&second.fault).is_none()) {
-                self.pairs.push_back(Trial { seed: self.random.seed(), ..pair });
-            }
-        }
-    }
-
-    /// Takes turns, so that a short budget gives each sort of trial its share.
-    async fn fill_the_time(&mut self, mut later: VecDeque<Candidate>, pool: &[Candidate]) -> Fallible {
-        let is_on_call =
-            |pair: &Trial| pair.faults.last().is_some_and(|it| matches!(it.fault.target, Target::Call(_)));
-        self.pairs.make_contiguous().sort_by_key(|pair| !is_on_call(pair));
-        let mut turns = [Turn::Pair, Turn::Later, Turn::Pair, Turn::Random].into_iter().cycle();
-        while self.goes_on() && !(pool.is_empty() && later.is_empty()) {
-            let trial = match turns.next() {
-                Some(Turn::Pair) => self.pairs.pop_front().inspect(|_| self.result.effort.pairs += 1),
-                Some(Turn::Random) => {
-                    sweep::random_trial(pool, &mut self.random).inspect(|_| self.result.effort.random += 1)
-                }
-                Some(Turn::Later) | None => {
-                    if let Some(candidate) = later.pop_front() {
-                        self.result.effort.later += 1;
-                        self.try_candidate(&Candidate { should_fire: false, ..candidate }).await?;
-                    }
-                    None
-                }
-            };
-            if let Some(trial) = trial {
-                let judged = self.run_trial(&trial).await?;
-                self.consider(&judged).await?;
-            }
-        }
-        Ok(())
-    }
-
-    /// The last trials have no successor that would notice what they left to happen later.
-    async fn watch_for_late_damage(&mut self) -> Fallible {
-        let config = self.session.config();
-        let last = self
-            .session
-            .history()
-            .last()
-            .filter(|_| !self.session.is_spoilt() && !config.invariants.is_empty());
-        let Some(last) = last.filter(|last| !last.faults.is_empty()) else { return Ok(()) };
-        let steps = ordeal_core::steps_of(config, &last.recovery);
-        let trial = Trial { seed: self.random.seed(), steps, faults: Vec::new(), ..last.clone() };
-        let manner = Manner { watch: config.faults.hold, ..Manner::new(Purpose::Test, &|_| true) };
-        let judged = self.session.run(&trial, manner).await?;
-        self.consider(&judged).await
-    }
-
-    async fn run_trial(&mut self, trial: &Trial) -> Fallible<Judged> {
-        let place = point(std::slice::from_ref(trial), &Failure::default());
-        let effort = &self.result.effort;
-        self.session.engine.tell(&Progress::Trial {
-            number: effort.swept + effort.later + effort.pairs + effort.random,
-            planned: effort.planned,
-            description: format!("{}: {}", place.operation, place.description),
-        });
-        if self.session.history().len() >= MOST_TRIALS_PER_APP {
-            self.watch_for_late_damage().await?;
-            self.session.refresh().await?;
-        }
-        self.run_quietly(trial).await
-    }
-
-    async fn run_quietly(&mut self, trial: &Trial) -> Fallible<Judged> {
-        let (config, findings) = (self.session.config(), &self.findings);
-        // An accepted failure must not keep the other promises from being judged.
-        let enough = |failure: &Failure| {
-            let place = point(std::slice::from_ref(trial), failure);
-            !findings.tolerates(config, failure, &Signature::new(failure, &place.operation, &place.fault))
-        };
-        self.session.run(trial, Manner::new(Purpose::Test, &enough)).await
-    }
-
-    /// Takes what the session's latest trial showed into the coverage and the findings.
-    async fn consider(&mut self, judged: &Judged) -> Fallible {
-        let unreadable = judged.unreadable();
-        self.unreadable_in_a_row =
-            if unreadable.is_some() && !judged.failed() { self.unreadable_in_a_row + 1 } else { 0 };
-        if let Some(reason) = unreadable.filter(|reason| !self.result.reasons.contains(reason)) {
-            self.result.reasons.push(reason);
-        }
-        self.findings.consider(&mut self.session, judged, &mut self.coverage, self.deadline).await
-    }
-}
-
-#[derive(Clone, Copy)]
-enum Turn {
-    Later,
-    Pair,
-    Random,
-}
-
-fn are_neighbours(first: &Candidate, second: &Candidate) -> bool {
-    let services = |candidate: &'_ Candidate| -> Vec<String> {
-        candidate.fault().iter().flat_map(|it| it.fault.target.services()).map(str::to_owned).collect()
-    };
-    first.operation() == second.operation() && services(first).iter().all(|it| services(second).contains(it))
 }

@@ -49,12 +49,7 @@ impl FakeRuntime {
 #[async_trait]
 impl Runtime for FakeRuntime {
     fn services(&self) -> Vec<Service> {
-        let service = |name: &String| Service {
-            name: name.clone(),
-            aliases: Vec::new(),
-            instances: vec![name.clone()],
-        };
-        self.services.keys().map(service).collect()
+        self.services.keys().map(Service::new).collect()
     }
 
     async fn start(&self) -> Result<Arc<dyn App>, RuntimeError> {

@@ -123,10 +123,16 @@ impl World {
 #[async_trait]
 impl App for World {
     fn cannot_inject(&self, fault: &Fault) -> Option<String> {
-        matches!(fault.target, Target::Link(_)).then(|| "a fake app has no links".to_owned())
+        let is_known = matches!(fault.target, Target::Service { .. } | Target::Call(_))
+            && !matches!(fault.kind, FaultKind::Custom(_));
+        (!is_known).then(|| "a fake app has no links, and only the built-in faults".to_owned())
     }
 
-    async fn inject(&self, fault: &Fault, _: &Injection) -> Result<Box<dyn ActiveFault>, RuntimeError> {
+    async fn inject(
+        &self,
+        fault: &Fault,
+        settings: &Injection,
+    ) -> Result<Box<dyn ActiveFault>, RuntimeError> {
         let active =
             Active { world: self.clone(), fault: fault.clone(), fired: Cue::new(), healed: Cue::new() };
         let (fired, healed) = (active.fired.clone(), active.healed.clone());
@@ -150,6 +156,12 @@ impl App for World {
             }
             _ => return Err(RuntimeError::Invalid(format!("a fake app cannot take {}", fault.kind))),
         }
+        let (expiring, expires, era) = (active.clone(), settings.expires, lock(&self.state).era.clone());
+        tokio::spawn(era.run_until_cancelled_owned(async move {
+            if tokio::time::timeout(expires, expiring.healed.cancelled()).await.is_err() {
+                let _ = expiring.heal().await;
+            }
+        }));
         Ok(Box::new(active))
     }
 
@@ -202,6 +214,7 @@ impl App for World {
     }
 }
 
+#[derive(Clone)]
 struct Active {
     world: World,
     fault: Fault,

@@ -12,7 +12,7 @@ use invariants::Invariants;
 pub(crate) use invariants::{NO_SUBJECTS, WatchState};
 use ordeal_core::{Config, Evidence, Failure, FaultRecord, Firing, Phase, RECOVERS, StepId, Trial};
 use ordeal_oracle::Oracle;
-use ordeal_trace::{Entry, Event, Position, Purpose, Recovery};
+use ordeal_trace::{Entry, Event, Lifecycle, Position, Purpose, Recovery};
 pub(crate) use steps::Asked;
 use steps::Steps;
 pub(crate) use truth::Ruling;
@@ -116,6 +116,8 @@ pub(crate) struct Judge {
     steps: Steps,
     invariants: Invariants,
     disturbed: bool,
+    /// For an app that was not made fresh: the oracle that knows what was untrue before the first pass.
+    lenient: Option<Oracle>,
     recovery: Option<Recovery>,
     current: Option<Judged>,
 }
@@ -128,6 +130,7 @@ impl Judge {
             steps: Steps::default(),
             invariants: Invariants::default(),
             disturbed: false,
+            lenient: None,
             recovery: None,
             current: None,
         }
@@ -138,6 +141,12 @@ impl Judge {
         let Rules { config, oracle, environment } = &*self.rules;
         match &entry.event {
             Event::Lifecycle(action) if action.is_fresh() => *self = Self::new(self.rules.clone()),
+            Event::Lifecycle(Lifecycle::Kept) => {
+                self.lenient = Some(oracle.clone());
+            }
+            Event::Read { reading: None, .. } if self.lenient.is_some() => {
+                self.lenient = Some(oracle.excusing(&self.evidence));
+            }
             Event::TrialBegan { number, purpose, trial } => {
                 self.steps.begin_trial(*number);
                 // A stale pooled connection can fail one request long after its fault.
@@ -169,7 +178,11 @@ impl Judge {
             Event::Performed(row) if row.phase == Phase::Setup => self.steps.remember_setup(&row.values),
             Event::Recovered(recovery) => self.recovery = Some(recovery.clone()),
             Event::Read { reading: Some(reading), .. } if !config.invariants.is_empty() => {
-                self.invariants.read(config, oracle.check(&self.evidence), *reading);
+                self.invariants.read(
+                    config,
+                    self.lenient.as_ref().unwrap_or(oracle).check(&self.evidence),
+                    *reading,
+                );
             }
             _ => {}
         }
@@ -193,6 +206,11 @@ impl Judge {
         self.invariants.in_doubt()
     }
 
+    /// Whether any answer of the current trial has looked wrong. If none has, no check has broken.
+    pub(crate) fn has_doubted(&self) -> bool {
+        self.steps.has_doubted
+    }
+
     /// The write to leave out of a control pass, and the last step that the pass needs.
     pub(crate) fn control_wanted(&self) -> Option<(StepId, StepId)> {
         self.steps.control_wanted()
@@ -210,14 +228,18 @@ impl Judge {
     }
 
     fn recovers(&self) -> Assessment {
-        let limit = self.rules.config.app.recover_within;
+        let app = &self.rules.config.app;
+        let when = match app.ready_means_working {
+            true => "once the app was ready again".to_owned(),
+            false => format!("within {:?} of the heal", app.recover_within),
+        };
         match &self.recovery {
             Some(Recovery::InTime(_)) => Assessment::Held,
             Some(Recovery::Never(obstacle)) => Assessment::Broken(Box::new(Failure {
                 property: RECOVERS.to_owned(),
                 mismatch: "no_successful_pass".to_owned(),
-                summary: format!("no pass succeeded within {limit:?} of the heal: {obstacle}"),
-                expected: format!("a wholly successful pass within {limit:?} of the heal"),
+                summary: format!("no pass succeeded {when}: {obstacle}"),
+                expected: format!("a wholly successful pass {when}"),
                 actual: obstacle.clone(),
                 ..Failure::default()
             })),

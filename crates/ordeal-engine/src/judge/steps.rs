@@ -21,6 +21,7 @@ const SHORTEST_UNIQUE: usize = 8;
 pub(super) struct Steps {
     pub(super) errors_allowed: bool,
     pub(super) concurrent: bool,
+    pub(super) has_doubted: bool,
     trial: u32,
     setup: Bindings,
     /// The names whose values the server gives.
@@ -55,6 +56,7 @@ pub(crate) struct Asked {
 impl Steps {
     pub(super) fn begin_trial(&mut self, number: u32) {
         self.trial = number;
+        self.has_doubted = false;
         self.asked.clear();
         self.values_in_doubt.clear();
     }
@@ -79,6 +81,8 @@ impl Steps {
         let now = self.circumstances(operation, exchange);
         self.captured.extend(operation.captures.keys().cloned());
         let mut rulings = truth::rule(operation, exchange, environment, &now);
+        let is_doubtful = |ruling: &Ruling| matches!(ruling, Ruling::Wrong(_) | Ruling::NeedsControl(_));
+        self.has_doubted |= operation.within.is_none() && rulings.iter().any(is_doubtful);
         let earlier = self.asked.get(&exchange.position);
         // Without `within`, an answer that was wrong once stays wrong.
         let wrong_before = earlier
@@ -153,10 +157,15 @@ impl Steps {
 
     /// The steps that the same client took before this one in the same pass.
     fn earlier<'a>(&'a self, position: &'a Position) -> impl Iterator<Item = (&'a Position, &'a Asked)> {
-        let same_pass = |(other, _): &(&Position, &Asked)| {
-            (other.phase, other.pass, other.client) == (position.phase, position.pass, position.client)
-        };
-        self.asked.iter().take_while(move |(other, _)| *other != position).filter(same_pass)
+        let before =
+            self.asked.as_slice().split_at(self.asked.get_index_of(position).unwrap_or(self.asked.len())).0;
+        // Only the clients of one pass take turns, so the search need not go back further.
+        let start =
+            before.keys().rposition(|other| (other.phase, other.pass) != (position.phase, position.pass));
+        before
+            .iter()
+            .skip(start.map_or(0, |index| index + 1))
+            .filter(|(other, _)| other.client == position.client)
     }
 
     /// The write to leave out of a control pass, and the last step that needs one.

@@ -17,7 +17,7 @@ impl Access for Session<'_> {
     async fn connect(&self, host: &str, port: u16) -> Result<Box<dyn Stream>, String> {
         let http = &self.engine.workload.http;
         let to = http.hosts.destination(host, port).map_err(|refusal| refusal.to_string())?;
-        Ok(Box::new(http.connect(&*self.app, &to).await.map_err(|error| error.to_string())?))
+        Ok(Box::new(http.connect(Some(&*self.app), &to).await.map_err(|error| error.to_string())?))
     }
 
     async fn exec(&self, service: &str, argv: &[String]) -> Result<CommandOutput, String> {

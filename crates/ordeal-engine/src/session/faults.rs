@@ -3,6 +3,7 @@
 use std::sync::Mutex;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use ordeal_core::{FaultKind, FaultRecord, Firing, Placement, PlannedFault, StepId, Target, Trial};
 use ordeal_faults::{ActiveFault, Injection};
 use ordeal_trace::Event;
@@ -15,6 +16,9 @@ use crate::lock;
 
 /// How long a service stays down, or a link slow, for the sake of work that goes on after the reply.
 const SHORT_LINGER: Duration = Duration::from_secs(1);
+
+/// Under `ready_means_working`, the time to start for a service that no `ready` URL asks.
+const UNASKED_START: Duration = Duration::from_secs(1);
 
 /// The faults of one trial.
 pub(super) struct Schedule<'t> {
@@ -66,6 +70,22 @@ impl<'t> Schedule<'t> {
 
     pub(super) fn healing(&self) -> Healing {
         lock(&self.healing).clone()
+    }
+
+    /// Whether every fault that has come due is over.
+    pub(super) fn is_calm(&self) -> bool {
+        self.faults.iter().all(|fault| {
+            fault.over.is_cancelled()
+                || !fault.due.is_cancelled() && fault.placement() != Placement::InRecovery
+        })
+    }
+
+    pub(super) fn note_heal(&self) {
+        lock(&self.healing).healed_at = Some(Instant::now());
+    }
+
+    pub(super) fn give_up(&self, obstacle: String) {
+        lock(&self.healing).never_ready.get_or_insert(obstacle);
     }
 
     /// When a time that runs from the last heal, and from `since` at the earliest, is up.
@@ -130,7 +150,14 @@ impl Session<'_> {
         let record =
             FaultRecord { trial: self.trials, operation, fault: fault.clone(), firing, started, ended };
         self.record(Event::Healed(record))?;
-        if took_down { self.await_return(schedule).await } else { Ok(()) }
+        if !took_down {
+            return Ok(());
+        }
+        let is_unasked = fault.target.services().iter().any(|service| !self.is_asked_if_ready(service));
+        if self.config().app.ready_means_working && is_unasked {
+            sleep(UNASKED_START).await;
+        }
+        self.await_return(schedule).await
     }
 
     /// Injects a fault, leaves it in force for its time, and heals it.
@@ -153,14 +180,12 @@ impl Session<'_> {
         // Plans are stored, so they name calls with any secret masked.
         let mut real = fault.clone();
         if let Target::Call(target) = &mut real.target {
-            target.call = self.journal().redactor.reveal(&target.call);
+            target.call = self.journal().redactor().reveal(&target.call);
         }
         let active = self.app.inject(&real, &settings).await?;
-        if matches!(fault.target, Target::Service { .. }) {
-            // The client must know of a kill before it decides what became of its request.
-            if timeout(Duration::ZERO, active.fired()).await.is_ok() {
-                this.fired.cancel();
-            }
+        // The client must know of a kill before it decides what became of its request.
+        if matches!(fault.target, Target::Service { .. }) && active.fired().now_or_never().is_some() {
+            this.fired.cancel();
         }
         this.injected.cancel();
         if this.is_on_call() {
@@ -206,12 +231,11 @@ impl Session<'_> {
     }
 
     /// Waits until what a fault took down is ready, so that a retry has a chance.
-    async fn await_return(&self, schedule: &Schedule<'_>) -> Fallible {
+    pub(super) async fn await_return(&self, schedule: &Schedule<'_>) -> Fallible {
         let since = Instant::now();
         while let Some(unready) = self.unready().await? {
             if Instant::now() >= schedule.deadline(since, self.config().app.recover_within) {
-                lock(&schedule.healing).never_ready =
-                    Some(format!("{} {}", unready.service, unready.problem));
+                schedule.give_up(format!("{} {}", unready.service, unready.problem));
                 return Ok(());
             }
             pause(since).await;

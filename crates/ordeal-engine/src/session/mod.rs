@@ -3,6 +3,7 @@
 mod access;
 mod faults;
 mod observe;
+mod outside;
 mod pass;
 mod ready;
 mod send;
@@ -10,9 +11,11 @@ mod settle;
 mod trial;
 
 use std::collections::{HashMap, HashSet};
+use std::hash::{BuildHasher, RandomState};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
+use futures_util::future::join_all;
 pub(crate) use observe::Shape;
 use ordeal_core::config::FaultsConfig;
 use ordeal_core::{Config, Failure, Fault, Phase, Plan, Random, Step, StepId, Trial, steps_of};
@@ -26,6 +29,7 @@ use tokio::time::{Instant, sleep};
 use crate::error::{Fallible, Trouble};
 use crate::journal::Journal;
 use crate::judge::Judged;
+use crate::values::Values;
 use crate::{Engine, lock};
 
 /// The longest that a ready app may go on answering its first requests with errors.
@@ -75,7 +79,12 @@ pub(crate) struct Session<'a> {
     latencies: Mutex<HashMap<String, Duration>>,
     /// `[faults]`, with the times of the plan that is running where those are longer.
     faults: FaultsConfig,
+    /// The number of the current trial.
     trials: u32,
+    /// For an app that is never fresh: what keeps its values from repeating those of any earlier pass.
+    salt: Option<u64>,
+    /// Some fault has been injected, before a reset or since.
+    has_suffered: bool,
     life: Life,
 }
 
@@ -92,7 +101,6 @@ struct Life {
 
 impl<'a> Session<'a> {
     pub(crate) async fn start(engine: &'a Engine, journal: Arc<Mutex<Journal>>) -> Fallible<Self> {
-        engine.stage("starting the app");
         lock(&journal).record(Event::Lifecycle(Lifecycle::Starting))?;
         let app = engine.runtime.start().await?;
         let receiver = Receiver::new();
@@ -109,16 +117,36 @@ impl<'a> Session<'a> {
             latencies: Mutex::default(),
             faults: engine.workload.config().faults.clone(),
             trials: 0,
+            salt: (!engine.runtime.is_fresh()).then(|| RandomState::new().hash_one(())),
+            has_suffered: false,
             life: Life::default(),
         })
     }
 
-    /// Removes the app, and passes on how the work with it ended.
-    pub(crate) async fn stop(self, ended: Fallible) -> Fallible {
-        let stopped = self.app.stop().await;
+    /// Removes the app and its other copies, and passes on how the work with them ended.
+    pub(crate) async fn stop(self, others: Vec<Self>, ended: Fallible) -> Fallible {
+        let stopped = join_all(others.iter().chain([&self]).map(|session| session.app.stop())).await;
+        let absorbed = others.iter().try_for_each(|other| self.journal().absorb(&mut other.journal()));
         ended?;
-        stopped?;
+        absorbed?;
+        stopped.into_iter().collect::<Result<(), _>>()?;
         self.record(Event::Lifecycle(Lifecycle::Stopped))
+    }
+
+    /// Takes over what another copy has shown of the app's habits.
+    pub(crate) fn learn_from(&mut self, other: &Self) {
+        (self.background, self.poll_interval) = (other.background.clone(), other.poll_interval);
+        self.latencies = lock(&other.latencies).clone().into();
+    }
+
+    /// Makes a trial quicker where a reset does, as it does before a kubelet's back-off.
+    pub(crate) fn prefers_reset(&self, trial: &Trial) -> bool {
+        trial.faults.iter().any(|planned| self.app.prefers_reset(&planned.fault))
+    }
+
+    /// Starts the app, for a look at it.
+    pub(crate) async fn get_ready(&mut self) -> Fallible {
+        if self.life.set_up.is_none() { self.set_up().await } else { Ok(()) }
     }
 
     pub(crate) fn config(&self) -> &'a Config {
@@ -195,11 +223,17 @@ impl<'a> Session<'a> {
         if self.life.spoilt {
             self.refresh().await?;
         }
-        if self.life.set_up.is_none() {
-            self.set_up().await?;
-        }
+        self.get_ready().await?;
         if self.life.warmed.insert(trial.recovery.clone()) && !trial.recovery.is_empty() {
             let warm_up = self.warm_up(trial, manner.enough).await?;
+            if let Some(failure) =
+                warm_up.failures().next().filter(|_| self.salt.is_some() && self.has_suffered)
+            {
+                let Failure { property, summary, .. } = failure;
+                return Err(Trouble::Workload(format!(
+                    "since an earlier fault {property} breaks by itself ({summary}), and this app cannot be reset"
+                )));
+            }
             if warm_up.failures().any(manner.enough) {
                 self.life.history.push(warm_up.trial.clone());
                 return Ok(warm_up);
@@ -209,9 +243,21 @@ impl<'a> Session<'a> {
         Ok(self.numbered(trial, manner).await?.0)
     }
 
+    /// Gives a trial its number, and the seed that it has on this app.
+    fn begin(&mut self, trial: &Trial) -> Trial {
+        let number = self.journal().next_trial();
+        self.trials = number;
+        self.has_suffered |= !trial.faults.is_empty();
+        Trial { seed: self.salted(trial.seed), ..trial.clone() }
+    }
+
+    fn salted(&self, seed: u64) -> u64 {
+        self.salt.map_or(seed, |salt| Random::new(seed ^ salt, &self.trials.to_string()).seed())
+    }
+
     async fn numbered(&mut self, trial: &Trial, manner: Manner<'_>) -> Fallible<(Judged, Option<String>)> {
-        self.trials += 1;
-        let (judged, obstacle) = self.trial(trial, manner).await?;
+        let trial = self.begin(trial);
+        let (judged, obstacle) = self.trial(&trial, manner).await?;
         self.life.spoilt |= judged.failed() || judged.unreadable().is_some();
         Ok((judged, obstacle))
     }
@@ -219,12 +265,20 @@ impl<'a> Session<'a> {
     async fn set_up(&mut self) -> Fallible {
         self.life.set_up = Some(Client::default());
         self.await_start().await?;
-        self.record(Event::Lifecycle(Lifecycle::Ready))?;
+        self.record(Event::Lifecycle(if self.salt.is_some() { Lifecycle::Kept } else { Lifecycle::Ready }))?;
         let config = self.config();
         let names = config.operations.iter().filter(|it| it.setup).map(|it| it.name.value.clone());
         let steps: Vec<Step> = steps_of(config, &names.collect::<Vec<_>>());
         let mut client = Client::default();
-        let pass = Pass::plain(Phase::Setup, 0, 0);
+        for (name, value) in &config.values {
+            let (environment, random) =
+                (&self.engine.workload.rules.environment, Random::new(self.salted(0), name));
+            let value = value.render(&mut Values::new(&client.bindings, environment, random));
+            client
+                .bindings
+                .insert(name.clone(), value.map_err(|error| Trouble::Workload(error.to_string()))?);
+        }
+        let pass = Pass::plain(Phase::Setup, 0, self.salted(0));
         if let Some(obstacle) = self.pass(&pass, &mut client, &steps).await?.obstacle {
             return Err(Trouble::Workload(format!("setup failed: {obstacle}")));
         }

@@ -128,7 +128,7 @@ impl Session<'_> {
         };
         // Live calls have their true names, and recordings the masked ones.
         let masked =
-            |shape: &Shape| Shape { name: self.journal().redactor.mask(&shape.name), ..shape.clone() };
+            |shape: &Shape| Shape { name: self.journal().redactor().mask(&shape.name), ..shape.clone() };
         let habits = calls.iter().filter(is_habit).map(Shape::from);
         self.background = habits.flat_map(|shape| [masked(&shape), shape]).collect();
         Ok(())

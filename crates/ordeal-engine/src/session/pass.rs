@@ -72,6 +72,7 @@ pub(super) struct Passed<'a> {
     pub(super) abandoned: Option<Abandoned<'a>>,
 }
 
+#[derive(Clone)]
 pub(super) struct Abandoned<'a> {
     pub(super) ask: Ask<'a>,
     pub(super) client: Client,
@@ -178,11 +179,19 @@ impl<'a> Session<'a> {
         let (mut attempts, mut all) = (0, Outcome::Fail);
         let (reply, standing, ended) = loop {
             let striking = if attempts == 0 { &faults[..] } else { &[] };
+            let calm = pass.schedule.filter(|it| self.config().app.ready_means_working && it.is_calm());
             let reply = self.attempt(pass, client, &ask, striking).await?;
             let ended = self.journal().now();
             let latest = outcome(operation, &reply);
             (attempts, all) = (attempts + 1, combine(all, latest));
             let standing = self.standing(&ask.position);
+            if let (Some(schedule), Standing::Erred(error)) = (calm.filter(|it| it.is_calm()), &standing)
+                && pass.manner.is_some_and(|manner| manner.purpose != Purpose::WarmUp)
+                && operation.within.is_none()
+                && (attempts > 1 || faults.is_empty())
+            {
+                schedule.give_up(format!("{} {error}", step.operation));
+            }
             if attempts == 1 || !operation.read_only {
                 self.await_faults(&faults, attempts == 1 && latest != Outcome::Ok).await;
             }
@@ -298,7 +307,8 @@ impl<'a> Session<'a> {
             let operation = failure.request.as_ref().and_then(|it| self.config().operation(&it.operation));
             operation.is_some_and(|operation| operation.within.is_none())
         };
-        let judged = self.journal().judge.judged();
+        let journal = self.journal();
+        let judged = journal.judge.has_doubted().then(|| journal.judge.judged()).flatten();
         judged.is_some_and(|judged| judged.failures().filter(is_final).any(enough))
     }
 }

@@ -61,12 +61,22 @@ impl Session<'_> {
         let request = request.map_err(Trouble::Workload)?;
         let reply = self.deliver(&request.delivery, &request.request, PROBE_TIMEOUT, &|| {}).await?;
         let said = match reply.answer() {
-            Some(answer) if (200..300).contains(&answer.status) => return Ok(None),
+            Some(answer) if (200..self.config().app.ready_below).contains(&answer.status) => return Ok(None),
             Some(answer) => format!("{} {}", answer.status, excerpt(&answer.body, 120)),
             None => reply.to_string(),
         };
         let problem = format!("fails {}: {}", request.request.line, said.trim_end());
         Ok(Some(Unready { service: self.service_of(&request.delivery), problem }))
+    }
+
+    /// Whether a `ready` URL asks this service.
+    pub(super) fn is_asked_if_ready(&self, service: &str) -> bool {
+        let (workload, none) = (&self.engine.workload, Bindings::new());
+        let urls = self.config().app.ready.iter();
+        let urls = urls
+            .filter_map(|url| url.render_url(&mut Values::fixed(&none, &workload.rules.environment)).ok());
+        urls.filter_map(|url| Prepared::get(&url, &[]).ok())
+            .any(|it| self.service_of(&it.delivery) == service)
     }
 
     async fn probe_port(&self, to: &Destination) -> Fallible<Option<Unready>> {
@@ -77,8 +87,8 @@ impl Session<'_> {
             Err(_) => "timed out".to_owned(),
         };
         let problem = format!(
-            "accepts no connection on port {} ({cause}); operations need the port inside the container, \
-             and the service must listen on more than 127.0.0.1",
+            "accepts no connection on port {} ({cause}); operations need the service's own port, \
+             and in a container it must listen on more than 127.0.0.1",
             to.port
         );
         Ok(Some(Unready { service: to.service.clone().unwrap_or_default(), problem }))

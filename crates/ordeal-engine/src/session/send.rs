@@ -14,6 +14,8 @@ use crate::client::{Delivery, Prepared, run_command};
 use crate::error::Fallible;
 use crate::lock;
 
+const MOST_REDIRECTS: usize = 10;
+
 /// A step whose request has been made.
 #[derive(Clone)]
 pub(super) struct Ask<'a> {
@@ -33,7 +35,7 @@ impl Session<'_> {
         match delivery {
             Delivery::Http { method, url } => {
                 let content = (&request.headers[..], request.body.as_str());
-                self.engine.workload.http.send(&*self.app, (method, url), content, limit, on_sent).await
+                self.engine.workload.http.send(Some(&*self.app), (method, url), content, limit, on_sent).await
             }
             Delivery::Command { service, words } => {
                 on_sent();
@@ -69,6 +71,9 @@ impl Session<'_> {
         let began = Instant::now();
         let on_sent = || placed(Placement::InFlight).for_each(|fault| fault.due.cancel());
         let mut reply = self.deliver(delivery, &request, operation.timeout, &on_sent).await?;
+        if operation.follow_redirects {
+            reply = self.follow(client, ask.prepared.clone(), reply, operation.timeout).await?;
+        }
         if reply.answer().is_some() && faults.is_empty() {
             let latency = began.elapsed();
             let mut latencies = lock(&self.latencies);
@@ -100,13 +105,40 @@ impl Session<'_> {
         Ok(reply)
     }
 
+    /// The answer at the end of a chain of redirects.
+    async fn follow(
+        &self,
+        client: &mut Client,
+        mut sent: Prepared,
+        mut reply: Reply,
+        limit: Duration,
+    ) -> Fallible<Reply> {
+        for _ in 0..MOST_REDIRECTS {
+            let Some(next) = reply.answer().and_then(|answer| sent.redirected(answer)) else { break };
+            client.keep_cookies(&sent.delivery, &reply);
+            let mut request = next.request.clone();
+            client.add_cookies(&next.delivery, &mut request);
+            reply = match self.deliver(&next.delivery, &request, limit, &|| {}).await? {
+                // The first request did arrive.
+                Reply::Refused(reason) => Reply::Lost(reason),
+                reply => reply,
+            };
+            sent = next;
+        }
+        Ok(reply)
+    }
+
     /// Why an answer does not reach the client, if it does not.
     fn loss(&self, delivery: &Delivery, faults: &[&Scheduled<'_>]) -> Option<&'static str> {
         faults.iter().find_map(|scheduled| {
             let fault = &scheduled.planned.fault;
             if fault.target == Target::Client {
                 scheduled.fired.cancel();
-                return Some("the reply was lost");
+                return Some(match fault.kind {
+                    FaultKind::DelayResponse => "the reply came too late",
+                    FaultKind::CorruptResponse => "the reply was garbled",
+                    _ => "the reply was lost",
+                });
             }
             let dies_with_it = scheduled.placement() == Placement::InFlight
                 && matches!(fault.kind, FaultKind::Kill | FaultKind::Replace)

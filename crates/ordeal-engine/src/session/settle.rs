@@ -20,7 +20,11 @@ impl Session<'_> {
     pub(super) async fn read_before(&self) -> Fallible {
         let (config, oracle) = (self.config(), &self.engine.workload.rules.oracle);
         let is_needed = |table: &str| {
-            config.invariants.iter().any(|it| oracle.tables(&it.name).contains(&format!("{table}_before")))
+            self.salt.is_some()
+                || config
+                    .invariants
+                    .iter()
+                    .any(|it| oracle.tables(&it.name).contains(&format!("{table}_before")))
         };
         let deadline = Instant::now() + config.app.recover_within;
         loop {
@@ -60,6 +64,10 @@ impl Session<'_> {
     /// Judges the invariants. Their `within` deadlines start now, when the app is known to work.
     pub(super) async fn settle(&self, manner: Manner<'_>, awaits_subjects: bool) -> Fallible {
         let config = self.config();
+        // There is nothing to judge, and no other service that could still be at work.
+        if config.tables.is_empty() && config.invariants.is_empty() && self.instances().len() < 2 {
+            return Ok(());
+        }
         let longest_within = config.invariants.iter().filter_map(|it| it.within).max().unwrap_or_default();
         let limit = longest_within.max(config.app.recover_within).max(manner.watch) + GRACE;
         self.observe().await?;

@@ -61,17 +61,21 @@ impl<'a> Session<'a> {
         if works && !is_cold && !self.judged()?.failures().any(manner.enough) {
             self.settle(manner, trial.faults.is_empty()).await?;
         }
+        Ok((self.end_trial().await?, obstacle))
+    }
+
+    pub(super) async fn end_trial(&self) -> Fallible<Judged> {
         self.observe().await?;
         let judged = self.judged()?;
         self.record(Event::TrialEnded { failures: judged.failures().cloned().collect() })?;
-        Ok((judged, obstacle))
+        Ok(judged)
     }
 
-    fn judged(&self) -> Fallible<Judged> {
+    pub(super) fn judged(&self) -> Fallible<Judged> {
         self.journal().judge.judged().ok_or_else(|| Trouble::Workload("no trial has begun".to_owned()))
     }
 
-    fn new_client(&self) -> Client {
+    pub(super) fn new_client(&self) -> Client {
         self.life.set_up.clone().unwrap_or_default()
     }
 
@@ -81,7 +85,7 @@ impl<'a> Session<'a> {
     }
 
     /// Judges the property `recovers`, and says whether new passes work.
-    async fn recover(
+    pub(super) async fn recover(
         &self,
         trial: &Trial,
         manner: Manner<'_>,
@@ -96,7 +100,7 @@ impl<'a> Session<'a> {
         // The time that the main pass took after the heal was Ordeal's choice, and is not counted.
         let down =
             healing.ready_at.zip(healing.healed_at).map_or(Duration::ZERO, |(ready, healed)| ready - healed);
-        let has_waited = abandoned.iter().any(|read| read.erred);
+        let has_waited = abandoned.iter().any(|read| read.erred) || self.config().app.ready_means_working;
         let began = Instant::now();
         let time = self.config().app.recover_within.saturating_sub(down);
         let obstacle = self.passes_until_success(trial, manner, began + time, has_waited).await?;
@@ -149,7 +153,7 @@ impl<'a> Session<'a> {
     }
 
     /// Gives a read of the main pass another chance, now that the app is known to work.
-    async fn ask_again(
+    pub(super) async fn ask_again(
         &self,
         trial: &Trial,
         Abandoned { ask, mut client, .. }: Abandoned<'_>,

@@ -77,9 +77,12 @@ pub(crate) fn measure_offline(control: &Control, under_faults: &Evidence, covera
 }
 
 /// The strength of a run that gave no control to measure against.
-pub(crate) fn unmeasured(result: &RunResult) -> Strength {
+pub(crate) fn unmeasured(result: &RunResult, is_fresh: bool) -> Strength {
     let (verdict, reason) = match result.verdict {
         Verdict::Fail => (StrengthVerdict::Weak, "a promise breaks in the unchanged app; mend that first"),
+        _ if !is_fresh => {
+            (StrengthVerdict::Inconclusive, "writes are not falsified in an app that cannot be reset")
+        }
         _ => (StrengthVerdict::Inconclusive, "the unchanged app was not seen to pass"),
     };
     Strength {

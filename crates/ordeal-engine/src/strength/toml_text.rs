@@ -57,7 +57,7 @@ impl Expect {
     }
 
     pub(super) fn require_text(&mut self, text: &str) {
-        self.0.insert("text".to_owned(), text.replace('{', "{{").replace('}', "}}").into());
+        self.0.insert("text".to_owned(), Template::escape(text).into());
     }
 }
 

@@ -99,3 +99,37 @@ pub(crate) fn random_trial(pool: &[Candidate], random: &mut Random) -> Option<Tr
     }
     Some(trial)
 }
+
+/// One client that sends up to `length` operations in any order in which their inputs are bound. Some get a
+/// fault that the pool has for them.
+pub(crate) fn walk(
+    config: &Config,
+    base: &Trial,
+    pool: &[Candidate],
+    length: usize,
+    random: &mut Random,
+) -> Trial {
+    let given = config.operations.iter().filter(|it| it.setup).flat_map(|it| it.outputs());
+    let mut bound: HashSet<&str> = given.chain(config.values.keys().map(String::as_str)).collect();
+    let mut trial = Trial { seed: random.seed(), steps: Vec::new(), ..base.clone() };
+    for id in (1..).map(StepId).take(length) {
+        let operations = config.operations.iter().filter(|it| !it.setup);
+        let eligible: Vec<_> =
+            operations.filter(|it| it.inputs().iter().all(|name| bound.contains(name))).collect();
+        let Some(operation) = eligible.get(random.below(eligible.len())) else { break };
+        bound.extend(operation.outputs());
+        trial.steps.push(Step {
+            id,
+            client: 0,
+            operation: operation.name.value.clone(),
+            retry: operation.retry,
+        });
+        if (random.below(1_000_000) as f64) < config.explore.fault_probability * 1e6 {
+            let own = pool.iter().filter(|candidate| candidate.operation() == *operation.name);
+            let faults: Vec<&PlannedFault> = own.filter_map(Candidate::fault).collect();
+            let chosen = faults.get(random.below(faults.len()));
+            trial.faults.extend(chosen.map(|fault| PlannedFault { step: id, ..(*fault).clone() }));
+        }
+    }
+    trial
+}

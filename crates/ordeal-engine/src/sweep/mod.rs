@@ -5,7 +5,7 @@ mod plan;
 mod record;
 mod survey;
 
-pub(crate) use later::{pairs, random_trial};
+pub(crate) use later::{pairs, random_trial, walk};
 pub(crate) use plan::{Candidate, Tier, candidates, order};
 pub(crate) use record::record;
 pub(crate) use survey::{Seen, Survey, graph};

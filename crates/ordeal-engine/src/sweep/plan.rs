@@ -38,21 +38,36 @@ impl Candidate {
     }
 }
 
-/// The candidates of every kind, wanted or not, that touch no spared service.
+/// The candidates of every kind, wanted or not, that touch no spared service. `offers` are tried at
+/// every step.
 pub(crate) fn candidates(
     config: &Config,
     survey: &Survey,
-    instances: &[String],
+    (instances, offers): (&[String], &[Fault]),
     graph: &[Edge],
 ) -> Vec<Candidate> {
     let is_write = |step: &&Step| config.operation(&step.operation).is_some_and(|it| !it.read_only);
     let steps = &survey.base.steps;
+    let is_patient =
+        steps.iter().any(|step| config.operation(&step.operation).is_some_and(|it| it.within.is_some()));
     let mut planner = Planner { survey, all: Vec::new() };
-    for step in steps {
+    let is_faultable = |step: &&Step| config.operation(&step.operation).is_some_and(|it| it.faultable);
+    for step in steps.iter().filter(is_faultable) {
         let calls: Vec<&Seen> = survey.calls.iter().filter(|seen| seen.step == step.id).collect();
         calls.iter().for_each(|seen| planner.at_call(step, seen));
         if is_write(&step) && step.retry > 0 {
             planner.add(step, FaultKind::LoseReply, Target::Client, Placement::Before, false);
+        }
+        if step.retry > 0 || !is_write(&step) {
+            for kind in [FaultKind::DelayResponse, FaultKind::CorruptResponse] {
+                planner.add(step, kind, Target::Client, Placement::Before, false);
+            }
+        }
+        for Fault { kind, target } in offers.iter().cloned() {
+            // Where calls are not seen, only a later `within` says that work goes on after the reply.
+            let lingers =
+                calls.iter().any(|it| it.lingers) || survey.calls.is_empty() && is_write(&step) && is_patient;
+            planner.add(step, kind, target, Placement::Before, lingers);
         }
         let is_last_write = is_write(&step) && steps.last() == Some(step);
         for instance in instances {
@@ -75,14 +90,16 @@ pub(crate) fn candidates(
             .iter()
             .all(|seen| (&seen.target.caller, &seen.target.callee) != (&edge.caller, &edge.callee))
     };
-    if let Some(step) = steps.iter().find(is_write).or(steps.first()) {
+    if let Some(step) = steps.iter().filter(is_faultable).min_by_key(|step| !is_write(step)) {
         graph
             .iter()
             .filter(is_idle)
             .for_each(|edge| planner.at_link(step, (&edge.caller, &edge.callee), true, false));
     }
-    let is_spared =
-        |planned: &PlannedFault| planned.fault.target.services().iter().any(|it| config.faults.spares(it));
+    let is_spared = |planned: &PlannedFault| {
+        planned.fault.target.services().iter().any(|it| config.faults.spares(it))
+            || !config.faults.placements.contains(&planned.placement)
+    };
     planner.all.retain(|candidate| !candidate.trial.faults.iter().any(is_spared));
     planner.all
 }
@@ -162,8 +179,9 @@ impl Planner<'_> {
 /// Puts the kinds that find defects soonest first. The seed orders each kind, and gives each trial its own.
 pub(crate) fn order(candidates: &mut [Candidate], random: &mut Random) {
     random.shuffle(candidates);
-    candidates.sort_by_key(|candidate| {
+    candidates.sort_by_cached_key(|candidate| {
         let is_on_client = candidate.fault().is_some_and(|it| it.fault.target == Target::Client);
+        // A kind of the user's own has no place in the list, and comes first.
         (FaultKind::BUILT_IN.iter().position(|kind| kind == candidate.kind()), is_on_client)
     });
     candidates.iter_mut().for_each(|candidate| candidate.trial.seed = random.seed());

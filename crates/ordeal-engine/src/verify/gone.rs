@@ -41,7 +41,7 @@ impl Verifier<'_> {
             return Ok((Verdict::Inconclusive, missed));
         }
 
-        let mut candidates = sweep::candidates(config, &survey, &self.session.instances(), &[]);
+        let mut candidates = sweep::candidates(config, &survey, (&self.session.instances(), &[]), &[]);
         candidates.retain(|it| {
             it.operation() == operation
                 && it.kind() == kind

@@ -93,8 +93,8 @@ impl Verifier<'_> {
             Task::Replay { plan, sought, attempts } => self.replay(plan, sought, attempts).await,
             Task::Verify(regressions) => self.verify_all(regressions).await,
         };
-        self.result.coverage = self.coverage.cells().cloned().collect();
-        self.session.stop(ended).await
+        (self.result.coverage, self.result.trials) = self.coverage.into_parts();
+        self.session.stop(Vec::new(), ended).await
     }
 
     async fn replay(&mut self, plan: &Plan, sought: Option<&Signature>, attempts: u32) -> Fallible {
@@ -182,7 +182,7 @@ impl Verifier<'_> {
         };
         let enough = |failure: &Failure| is_sought(failure) && is_unaccepted(failure);
         let judged = self.session.execute(plan, Manner::new(Purpose::Test, &enough)).await?;
-        judged.iter().for_each(|trial| self.coverage.add(config, trial));
+        judged.iter().for_each(|trial| self.coverage.add_run(&self.session, trial));
         let failures =
             || judged.iter().flat_map(|trial| trial.failures().map(move |failure| (trial, failure)));
         tally.replay.attempted += 1;

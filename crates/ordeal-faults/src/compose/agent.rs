@@ -1,4 +1,4 @@
-//! Starts containers that run the agent, and translates what it says.
+//! Starts containers that run the agent.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::net::{Ipv4Addr, SocketAddr};
@@ -13,15 +13,12 @@ use bollard::query_parameters::LogsOptions;
 use futures_util::{StreamExt, TryStreamExt};
 use ordeal_agent::launch::GATEWAY_PORT;
 use ordeal_agent::{Gateway, Launch};
-use ordeal_core::{Call, Effect, Timestamp};
 
 use super::engine::failed;
 use super::runtime::Prepared;
 use super::scope::Scope;
 use crate::RuntimeError;
-
-/// The name under which services reach the gateway.
-pub(super) const GATEWAY_HOST: &str = "ordeal-gateway";
+use crate::agent::GATEWAY_HOST;
 
 const UP_WITHIN: Duration = Duration::from_secs(30);
 
@@ -120,36 +117,4 @@ pub(super) async fn last_words(scope: &Scope, id: &str) -> String {
     let lines = scope.docker.logs(id, Some(options)).map_ok(|line| line.to_string());
     let printed: String = lines.filter_map(async |line| line.ok()).collect().await;
     if printed.is_empty() { printed } else { format!("\nThe agent said: {}", printed.trim()) }
-}
-
-pub(super) fn trouble(error: ordeal_agent::Error) -> RuntimeError {
-    match error {
-        ordeal_agent::Error::Failed { action, cause } => RuntimeError::Failed { action, cause },
-        other => RuntimeError::failed("use the agent", other),
-    }
-}
-
-pub(super) fn call(seen: ordeal_agent::Call) -> Call {
-    Call {
-        caller: seen.caller,
-        callee: seen.callee,
-        protocol: seen.protocol,
-        name: seen.name,
-        detail: seen.detail,
-        effect: match seen.effect {
-            ordeal_agent::Effect::Write => Effect::Write,
-            ordeal_agent::Effect::Read => Effect::Read,
-            ordeal_agent::Effect::InTransaction => Effect::InTransaction,
-            ordeal_agent::Effect::Handshake => Effect::Handshake,
-        },
-        has_request: seen.has_request,
-        has_reply: seen.has_reply,
-        blocking: seen.blocking,
-        empty: seen.empty,
-        status: seen.status,
-        fault: seen.fault,
-        trace_id: seen.trace_id,
-        started: Timestamp(seen.started),
-        ended: Timestamp(seen.ended),
-    }
 }

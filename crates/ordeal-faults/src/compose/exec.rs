@@ -9,10 +9,11 @@ use bollard::models::ExecConfig;
 use futures_util::StreamExt;
 
 use super::engine::{self, failed};
-use super::instance::{Instance, KILLED};
+use super::instance::Instance;
+use crate::damage::KILLED;
+use crate::output::MAX_OUTPUT_BYTES;
 use crate::{CommandOutput, ConnectError};
 
-const MAX_OUTPUT_BYTES: usize = 256 << 20;
 /// How long after a program was killed the engine may report that its container died.
 const DEATH_SHOWS_WITHIN: Duration = Duration::from_secs(2);
 
@@ -49,7 +50,7 @@ pub(super) async fn run(instance: &Instance, command: &[String]) -> Result<Comma
                 LogOutput::StdErr { message } => result.stderr.extend_from_slice(&message),
                 other => result.stdout.extend_from_slice(other.as_ref()),
             }
-            if result.stdout.len() + result.stderr.len() > MAX_OUTPUT_BYTES {
+            if result.stdout.len() + result.stderr.len() > MAX_OUTPUT_BYTES as usize {
                 return Ok(result);
             }
         }

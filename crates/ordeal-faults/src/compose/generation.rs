@@ -11,13 +11,13 @@ use tokio_util::sync::CancellationToken;
 use super::health::Check;
 use super::holders::{self, Holders};
 use super::instance::Instance;
-use super::logs::Logs;
 use super::model::{Attachment, InlineFile};
 use super::runtime::Prepared;
 use super::scope::{GENERATION_LABEL, Scope};
-use super::telemetry;
 use super::volumes::{self, Volumes};
-use crate::RuntimeError;
+use crate::agent::GATEWAY_HOST;
+use crate::logs::Logs;
+use crate::{RuntimeError, telemetry};
 
 pub(super) struct Generation {
     pub(super) number: u32,
@@ -138,7 +138,7 @@ impl Generation {
         let mut environment: BTreeMap<_, _> = inherited.map(|(n, v)| (n.to_owned(), v.to_owned())).collect();
         environment.extend(spec.environment.clone());
         if self.prepared.run.project.options.opentelemetry {
-            telemetry::redirect(&spec.name, &mut environment);
+            telemetry::redirect(&spec.name, &mut environment, GATEWAY_HOST, telemetry::USUAL_PORTS);
         }
         let mut body = spec.container.clone();
         body.image = Some(image.id.clone());
@@ -172,7 +172,7 @@ impl Generation {
 fn archive(files: &[InlineFile]) -> std::io::Result<Vec<u8>> {
     let mut archive = tar::Builder::new(Vec::new());
     for file in files {
-        let mut header = volumes::header(file.content.len(), file.mode);
+        let mut header = crate::agent_image::header(file.content.len(), file.mode);
         header.set_uid(file.owner.0);
         header.set_gid(file.owner.1);
         archive.append_data(&mut header, file.target.trim_start_matches('/'), file.content.as_bytes())?;

@@ -12,11 +12,11 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 
 use super::clean::built_image;
 use super::engine::{self, failed};
-use super::logs::{LineSplitter, Tail};
 use super::model::{Model, ServiceSpec};
 use super::runtime::Run;
 use super::tool::project_directory;
 use crate::RuntimeError;
+use crate::logs::{LineSplitter, Tail};
 
 /// What an image contributes to its containers.
 #[derive(Clone, Debug, Default)]

@@ -6,21 +6,21 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use bollard::container::LogOutput;
 use bollard::errors::Error;
 use bollard::query_parameters::{AttachContainerOptions, KillContainerOptions, StopContainerOptions};
 use futures_util::future::BoxFuture;
-use futures_util::{FutureExt, StreamExt};
+use futures_util::{FutureExt, StreamExt, TryStreamExt};
 use tokio::sync::{Mutex, watch};
 use tokio::time::Instant;
 
 use super::engine::{self, failed};
 use super::health::Check;
-use super::logs::Logs;
 use super::model::{Restart, ServiceSpec};
 use super::scope::Scope;
 use crate::RuntimeError;
-
-pub(super) const KILLED: i64 = 137;
+use crate::damage::Stop;
+use crate::logs::{Channel, Logs};
 
 /// Docker's pauses before a restart: the first, the longest, and the uptime after which it starts over.
 const FIRST_BACKOFF: Duration = Duration::from_millis(100);
@@ -89,13 +89,6 @@ impl State {
     }
 }
 
-/// How a container is taken down.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Stop {
-    Kill,
-    Graceful,
-}
-
 impl Instance {
     pub(super) fn new(
         name: String,
@@ -142,6 +135,19 @@ impl Instance {
         self.begin_life(None).await
     }
 
+    /// Takes it up again if another tool has started it since it exited.
+    pub(super) async fn rejoin(self: &Arc<Self>) -> Result<(), RuntimeError> {
+        let is_left = |state: &State| matches!(state.phase, Phase::Exited { .. }) && !state.held_down;
+        if !is_left(&self.state()) {
+            return Ok(());
+        }
+        let _turn = self.turn.lock().await;
+        let found = self.scope.docker.inspect_container(&self.state().id, None).await;
+        let is_running = found.is_ok_and(|found| found.state.is_some_and(|it| it.running == Some(true)));
+        // Starting a container that runs changes nothing.
+        if is_running && is_left(&self.state()) { self.begin_life(None).await } else { Ok(()) }
+    }
+
     fn begin_life(self: &Arc<Self>, after_exit: Option<i64>) -> BoxFuture<'_, Result<(), RuntimeError>> {
         let begun = async move {
             let id = self.state().id;
@@ -157,7 +163,12 @@ impl Instance {
             });
             let instance = self.clone();
             tokio::spawn(async move {
-                instance.logs.follow(&instance.spec.name, attached.output).await;
+                let channel = |chunk: &LogOutput| match chunk {
+                    LogOutput::StdErr { .. } => Channel::Stderr,
+                    _ => Channel::Stdout,
+                };
+                let output = attached.output.map_ok(|chunk| (channel(&chunk), chunk));
+                instance.logs.follow(&instance.spec.name, output).await;
                 instance.end_life(&id, since).await;
             });
             Ok(())

@@ -20,6 +20,7 @@
 mod agent;
 mod agent_image;
 mod clean;
+mod deferred;
 mod engine;
 mod exec;
 mod faults;
@@ -32,34 +33,18 @@ mod instance;
 mod keeper;
 mod layout;
 mod legacy;
-mod logs;
 mod model;
 mod project;
 mod runtime;
 mod scope;
 mod stack;
 mod startup;
-mod telemetry;
 mod tool;
 mod volumes;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
 pub use clean::clean;
-pub use project::{ComposeOptions, Project};
+pub(crate) use deferred::Deferred;
+pub use project::{ComposeOptions, Project, ServiceDetails};
 pub use runtime::ComposeRuntime;
 
-use crate::RuntimeError;
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-/// Runs work that must not stop half way, even if the caller's future is dropped.
-async fn to_the_end<T, E>(work: impl Future<Output = Result<T, E>> + Send + 'static) -> Result<T, E>
-where
-    T: Send + 'static,
-    E: From<RuntimeError> + Send + 'static,
-{
-    tokio::spawn(work).await.unwrap_or_else(|cause| Err(RuntimeError::failed("finish a task", cause).into()))
-}
+use crate::{lock, to_the_end};

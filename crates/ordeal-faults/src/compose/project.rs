@@ -1,10 +1,11 @@
 //! The user's Compose project, resolved and not yet running.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::model::Model;
+use super::model::{Model, ServiceSpec, Source};
 use super::tool::Compose;
 use crate::{RuntimeError, Service};
 
@@ -35,6 +36,28 @@ impl ComposeOptions {
             opentelemetry: false,
         }
     }
+}
+
+/// What the Compose files say of one service.
+#[derive(Clone, Default)]
+#[non_exhaustive]
+pub struct ServiceDetails {
+    /// Its name.
+    pub name: String,
+    /// Its image, unless it is only built.
+    pub image: Option<String>,
+    /// Its command, if the file sets one.
+    pub command: Vec<String>,
+    /// Its variables, without those of its image.
+    pub environment: BTreeMap<String, String>,
+    /// The TCP ports that it publishes or exposes.
+    pub ports: Vec<u16>,
+    /// Its own port behind each port of the host.
+    pub published: BTreeMap<u16, u16>,
+    /// The `test` of its health check.
+    pub health_check: Vec<String>,
+    /// Where it has writable mounts.
+    pub writable: Vec<String>,
 }
 
 /// A Compose project as Compose itself understands it.
@@ -82,6 +105,36 @@ impl Project {
     /// in URLs and connection strings, and Compose secrets.
     pub fn secrets(&self) -> Vec<String> {
         self.model.secrets.clone()
+    }
+
+    /// What a service is given for a variable, directly or in the file that `NAME_FILE` names.
+    pub(crate) fn variable(&self, service: &str, name: &str) -> Option<String> {
+        let spec = self.model.service(service)?;
+        let from_file = || {
+            let path = spec.environment.get(&format!("{name}_FILE"))?;
+            let inline = spec.files.iter().find(|file| file.target == *path).map(|file| file.content.clone());
+            let mounted = || match &spec.mounts.iter().find(|mount| mount.target == *path)?.source {
+                Source::Host { path, .. } => std::fs::read_to_string(path).ok(),
+                _ => None,
+            };
+            Some(inline.or_else(mounted)?.trim_end_matches(['\r', '\n']).to_owned())
+        };
+        spec.environment.get(name).cloned().or_else(from_file)
+    }
+
+    /// What the Compose files say of each service. It includes secrets.
+    pub fn details(&self) -> Vec<ServiceDetails> {
+        let details = |spec: &ServiceSpec| ServiceDetails {
+            name: spec.name.clone(),
+            image: spec.image.clone(),
+            command: spec.container.cmd.clone().unwrap_or_default(),
+            environment: spec.environment.clone(),
+            ports: spec.ports.iter().copied().collect(),
+            published: spec.published.clone(),
+            health_check: spec.health.test.clone().unwrap_or_default(),
+            writable: spec.mounts.iter().filter(|it| !it.read_only).map(|it| it.target.clone()).collect(),
+        };
+        self.model.services.iter().map(details).collect()
     }
 }
 

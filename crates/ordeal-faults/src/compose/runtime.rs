@@ -20,7 +20,7 @@ use super::stack::Stack;
 use super::startup::Habits;
 use super::volumes::Archive;
 use super::{Project, agent_image, engine, lock};
-use crate::{App, Runtime, RuntimeError, Service};
+use crate::{App, Runtime, RuntimeError, Service, random_hex};
 
 /// Starts private copies of a Compose project on a Docker engine.
 ///
@@ -105,12 +105,6 @@ async fn prepare(run: &Arc<Run>) -> Result<Arc<Prepared>, RuntimeError> {
     Ok(Arc::new(Prepared { run: run.clone(), agent_image, images, layout, seeds, _keeper: keeper }))
 }
 
-fn random_hex(digits: usize) -> Result<String, RuntimeError> {
-    let mut bytes = vec![0; digits / 2];
-    getrandom::fill(&mut bytes).map_err(|cause| RuntimeError::failed("draw random numbers", cause))?;
-    Ok(hex::encode(bytes))
-}
-
 #[async_trait]
 impl Runtime for ComposeRuntime {
     fn services(&self) -> Vec<Service> {
@@ -119,6 +113,14 @@ impl Runtime for ComposeRuntime {
 
     fn notes(&self) -> Vec<String> {
         self.run.project.notes().into_iter().chain(lock(&self.run.notes).iter().cloned()).collect()
+    }
+
+    fn secrets(&self) -> Vec<String> {
+        self.run.project.secrets()
+    }
+
+    fn variable(&self, service: &str, name: &str) -> Option<String> {
+        self.run.project.variable(service, name)
     }
 
     async fn start(&self) -> Result<Arc<dyn App>, RuntimeError> {

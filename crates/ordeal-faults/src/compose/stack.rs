@@ -7,9 +7,9 @@ use async_trait::async_trait;
 use futures_util::future::try_join_all;
 use ordeal_agent::Gateway;
 use ordeal_agent::launch::VOLUMES;
-use ordeal_core::{Fault, Unreadable};
+use ordeal_core::Fault;
 
-use super::agent::{self, trouble};
+use super::agent;
 use super::engine::failed;
 use super::generation::Generation;
 use super::holders::{self, Holders};
@@ -19,6 +19,8 @@ use super::runtime::Prepared;
 use super::scope::{Scope, remove_container};
 use super::volumes::{self, Volumes};
 use super::{exec, faults, files, health, lock, startup, to_the_end};
+use crate::agent::{add_observed, trouble};
+use crate::environment::variable_for;
 use crate::{
     ActiveFault, App, CommandOutput, ConnectError, Injection, Observations, RuntimeError, Stream, Unready,
 };
@@ -95,13 +97,7 @@ impl Ground {
     /// Moves what the holders have seen to `unobserved`. Dropped half way, it would lose calls.
     async fn collect(self: Arc<Self>) -> Result<(), RuntimeError> {
         let mut unobserved = self.unobserved.lock().await;
-        let seen = self.gateway.observe().await.map_err(trouble)?;
-        unobserved.calls.extend(seen.calls.into_iter().map(agent::call));
-        (unobserved.held, unobserved.in_flight) = (seen.held, seen.in_flight);
-        if seen.dropped > 0 {
-            let reason = format!("{} calls came faster than they were collected", seen.dropped);
-            unobserved.dropped.push(Unreadable { table: "calls".to_owned(), reason, misconfigured: false });
-        }
+        add_observed(&mut unobserved, self.gateway.observe().await.map_err(trouble)?);
         Ok(())
     }
 
@@ -163,6 +159,14 @@ impl App for Stack {
         faults::Aimed::at(&self.generation(), fault).err()
     }
 
+    fn whereabouts(&self) -> Vec<(String, String)> {
+        let generation = self.generation();
+        let container =
+            |one: &Arc<Instance>| (variable_for("CONTAINER", &one.name), generation.scope.name_of(&one.name));
+        let network = |(name, real): (&String, &String)| (variable_for("NETWORK", name), real.clone());
+        generation.instances.iter().map(container).chain(self.ground.networks.iter().map(network)).collect()
+    }
+
     async fn inject(
         &self,
         fault: &Fault,
@@ -173,6 +177,7 @@ impl App for Stack {
 
     async fn unready(&self) -> Result<Vec<Unready>, RuntimeError> {
         let generation = self.generation();
+        try_join_all(generation.instances.iter().map(Instance::rejoin)).await?;
         let problems =
             try_join_all(generation.instances.iter().map(|instance| health::problem(instance))).await?;
         let unfinished =
@@ -195,11 +200,7 @@ impl App for Stack {
         if service.is_some_and(|service| service.attachment == Attachment::Isolated) {
             return Err(ConnectError::Unreachable(format!("{host} has network_mode: none")));
         }
-        match self.ground.gateway.connect(host, port).await {
-            Ok(tunnel) => Ok(Box::new(tunnel)),
-            Err(error) if error.is_unreachable() => Err(ConnectError::Unreachable(error.to_string())),
-            Err(error) => Err(trouble(error).into()),
-        }
+        crate::agent::connect(&self.ground.gateway, host, port).await
     }
 
     async fn exec(&self, service: &str, command: &[String]) -> Result<CommandOutput, ConnectError> {

@@ -19,6 +19,7 @@ use super::layout::{Backing, Layout, Mounted, seed_volume};
 use super::runtime::Prepared;
 use super::scope::Scope;
 use crate::RuntimeError;
+use crate::agent_image::header;
 
 const MAX_SEED_BYTES: u64 = 4 << 30;
 
@@ -133,17 +134,6 @@ fn directories(paths: &[PathBuf]) -> io::Result<Vec<u8>> {
         archive.append_data(&mut header, path, io::empty())?;
     }
     archive.into_inner()
-}
-
-/// The header of a file that root owns.
-pub(super) fn header(size: usize, mode: u32) -> tar::Header {
-    let mut header = tar::Header::new_gnu();
-    header.set_entry_type(tar::EntryType::Regular);
-    header.set_size(size as u64);
-    header.set_mode(mode);
-    header.set_uid(0);
-    header.set_gid(0);
-    header
 }
 
 /// A tar archive in a file without a name, so that no copy of the user's data outlives the process.

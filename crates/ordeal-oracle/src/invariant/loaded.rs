@@ -8,7 +8,7 @@ use ordeal_core::{Evidence, Value};
 use rusqlite::types::ValueRef;
 
 use super::judgement::{Checked, Judgement};
-use super::offenders::Offenders;
+use super::offenders::{Excused, Offenders};
 use super::oracle::Oracle;
 use super::{place, wording};
 use crate::sql::{Catalog, Cause, Database, Kinds, Plan, SqlError, from_sqlite, quote_name, with_sqlite};
@@ -164,7 +164,8 @@ impl<'a> Loaded<'a> {
             }
         }
         let rule = &self.oracle.config.invariants[index].rule;
-        let judgement = self.tally(rule, plan, &plan.sql, most)?;
+        let excused = || self.oracle.excused.get(index).cloned().unwrap_or_default();
+        let judgement = self.tally(rule, plan, &plan.sql, most, excused())?;
         let held = matches!(judgement, Judgement::Held { .. });
         // A row that is missing from an empty table is missing whatever the columns are called.
         if held || plan.doubtful {
@@ -172,7 +173,7 @@ impl<'a> Loaded<'a> {
         }
         if held && plan.tables.contains("spans") {
             let without_spans = format!("with spans as (select * from main.spans where 0) {}", plan.sql);
-            if matches!(self.tally(rule, plan, &without_spans, 1)?, Judgement::Held { .. }) {
+            if matches!(self.tally(rule, plan, &without_spans, 1, excused())?, Judgement::Held { .. }) {
                 return Err(SqlError::evidence(
                     "it would also hold if no span had arrived, and spans can be lost",
                 )
@@ -182,18 +183,38 @@ impl<'a> Loaded<'a> {
         Ok(judgement)
     }
 
-    fn tally(&self, rule: &Rule, plan: &Plan, sql: &str, mut most: u64) -> Result<Judgement, SqlError> {
+    /// The rows that break an invariant now. None, if it cannot be judged.
+    pub(super) fn offending(&self, index: usize) -> Excused {
+        let mut excused = Excused::default();
+        if let (Ok(plan), Ok(database)) = (&self.plans[index], &self.database) {
+            // What is not listed is held against the app later, which errs on the safe side.
+            let _ = database.each_row(&plan.sql, |row| {
+                offence(row)?.into_iter().for_each(|(cells, _)| excused.add(&cells));
+                Ok(ControlFlow::Continue(()))
+            });
+        }
+        excused
+    }
+
+    fn tally(
+        &self,
+        rule: &Rule,
+        plan: &Plan,
+        sql: &str,
+        mut most: u64,
+        mut excused: Excused,
+    ) -> Result<Judgement, SqlError> {
         let (mut subjects, mut offenders) = (0, Offenders::default());
         self.database.as_ref().map_err(Clone::clone)?.each_row(sql, |row| {
-            subjects += 1;
-            let width = row.as_ref().column_count().saturating_sub(1);
-            let verdict = row.get_ref(width)?;
-            if verdict != ValueRef::Integer(1) {
-                let cells = (0..width).map(|index| row.get_ref(index).map(from_sqlite));
-                let cells = cells.collect::<Result<Vec<_>, _>>()?;
-                offenders.add(wording::offence(rule, plan, &cells, &from_sqlite(verdict)));
-                most -= 1;
+            match offence(row)? {
+                Some((cells, _)) if excused.take(&cells) => return Ok(ControlFlow::Continue(())),
+                Some((cells, verdict)) => {
+                    offenders.add(wording::offence(rule, plan, &cells, &verdict));
+                    most -= 1;
+                }
+                None => {}
             }
+            subjects += 1;
             Ok(if most == 0 { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
         })?;
         Ok(match offenders.into_breach(subjects) {
@@ -212,4 +233,15 @@ impl<'a> Loaded<'a> {
         });
         Checked { invariant: invariant.name.value.clone(), judgement }
     }
+}
+
+/// A row's cells and what `must`, its last column, made of them, unless that was true.
+fn offence(row: &rusqlite::Row<'_>) -> rusqlite::Result<Option<(Vec<Value>, Value)>> {
+    let width = row.as_ref().column_count().saturating_sub(1);
+    let verdict = row.get_ref(width)?;
+    if verdict == ValueRef::Integer(1) {
+        return Ok(None);
+    }
+    let cells = (0..width).map(|index| row.get_ref(index).map(from_sqlite));
+    Ok(Some((cells.collect::<Result<_, _>>()?, from_sqlite(verdict))))
 }

@@ -1,6 +1,6 @@
 //! Gathers the subjects that break an invariant, in bounded memory.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 
 use ordeal_core::Value;
 
@@ -41,6 +41,21 @@ impl Offenders {
             keys: first.keys.clone(),
             identities: (self.identities.len() <= MOST_IDENTITIES).then_some(self.identities),
         })
+    }
+}
+
+/// Offending rows that were there before Ordeal was. Each excuses one row that is exactly like it.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Excused(HashMap<String, usize>);
+
+impl Excused {
+    pub(super) fn add(&mut self, row: &[Value]) {
+        *self.0.entry(format!("{row:?}")).or_default() += 1;
+    }
+
+    pub(super) fn take(&mut self, row: &[Value]) -> bool {
+        let left = if self.0.is_empty() { None } else { self.0.get_mut(&format!("{row:?}")) };
+        left.filter(|left| **left > 0).map(|left| *left -= 1).is_some()
     }
 }
 

@@ -9,6 +9,7 @@ use ordeal_core::{Config, Evidence};
 
 use super::judgement::Checked;
 use super::loaded::Loaded;
+use super::offenders::Excused;
 use super::{place, template};
 use crate::sql::{Catalog, Cause, Plan, Statement, TIME_LIMIT};
 
@@ -46,6 +47,8 @@ pub struct Oracle {
     /// One for each of the configuration's invariants, with its plan before any table was read.
     pub(super) compiled: Arc<[(Statement, Plan)]>,
     pub(super) time_limit: Duration,
+    /// One for each invariant, or none at all.
+    pub(super) excused: Arc<[Excused]>,
 }
 
 impl Oracle {
@@ -72,7 +75,12 @@ impl Oracle {
         if !problems.is_empty() {
             return Err(config.source.error(problems));
         }
-        Ok(Self { config: Arc::new(config.clone()), compiled: compiled.into(), time_limit: TIME_LIMIT })
+        Ok(Self {
+            config: Arc::new(config.clone()),
+            compiled: compiled.into(),
+            time_limit: TIME_LIMIT,
+            excused: Arc::default(),
+        })
     }
 
     /// Sets how long one invariant may run before it is left unjudged; 10 seconds by default.
@@ -119,6 +127,17 @@ impl Oracle {
     /// Judges every invariant, in the configuration's order.
     pub fn check(&self, evidence: &Evidence) -> Vec<Checked> {
         self.load(evidence).check()
+    }
+
+    /// An oracle that does not count the subjects that are untrue in this evidence, for as long as they
+    /// stay as they are. It is for an app that cannot be made fresh.
+    #[must_use]
+    pub fn excusing(&self, evidence: &Evidence) -> Self {
+        let loaded = self.load(evidence);
+        Self {
+            excused: (0..self.compiled.len()).map(|index| loaded.offending(index)).collect(),
+            ..self.clone()
+        }
     }
 
     /// Loads the evidence once, to judge it many times.

@@ -1,15 +1,14 @@
 //! Reads `[[invariant]]`.
 
 use super::reader::{Node, Read};
-use crate::config::{Column, Invariant, Located, Rule};
+use crate::config::{Column, Invariant, Located, Rule, file};
 
 const RULES: [&str; 6] = ["each", "unique", "agree", "conserved", "included", "acknowledged"];
 /// Keys that belong to one rule only.
 const OPTIONS: [(&str, &str); 3] = [("must", "each"), ("by", "agree"), ("total", "conserved")];
 
 pub(super) fn invariant(node: Node<'_>) -> Read<Invariant> {
-    let keys = [&["name", "promise", "within"][..], &RULES, &OPTIONS.map(|(option, _)| option)].concat();
-    let section = node.section("[[invariant]]", &keys)?;
+    let section = node.section::<file::Invariant>("[[invariant]]")?;
     let form = section.exactly_one(&RULES)?;
     for (option, _) in OPTIONS.iter().filter(|(_, rule)| *rule != form.key()) {
         section.refuse(&[option], form.key())?;

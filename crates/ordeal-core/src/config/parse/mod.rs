@@ -3,6 +3,7 @@
 mod invariant;
 mod operation;
 mod reader;
+mod runner;
 mod table;
 
 use std::time::Duration;
@@ -12,13 +13,13 @@ use reader::{Node, Read, Section};
 use toml::de::DeTable;
 
 use super::{
-    Acceptance, AppConfig, Config, ConfigError, FaultsConfig, Located, MutantExclusion, Operation, Problem,
-    Scenario, Source, validate,
+    Acceptance, AppConfig, CommandFault, Config, ConfigError, ExploreConfig, FaultsConfig, Located,
+    MutantExclusion, Operation, Problem, Scenario, Source, file, validate,
 };
-use crate::FaultKind;
+use crate::{FaultKind, Placement, Replay};
 
-const SECTIONS: [&str; 8] =
-    ["app", "operation", "scenario", "table", "invariant", "faults", "accept", "exclude_mutant"];
+const PLACEMENTS: [(&str, Placement); 3] =
+    [("before", Placement::Before), ("in_flight", Placement::InFlight), ("after", Placement::After)];
 
 impl Config {
     /// Reads a configuration. `name` is what errors call the file.
@@ -47,7 +48,7 @@ fn read(source: &Source, problems: &mut Vec<Problem>) -> Read<Config> {
     let document = DeTable::parse(&source.text).map_err(|error| {
         Problem::new(&error.span().unwrap_or(0..0), format!("invalid TOML: {}", error.message()))
     })?;
-    let root = Section::new("this file", 0..0, document.get_ref(), &SECTIONS)?;
+    let root = Section::new::<file::File>("this file", 0..0, document.get_ref())?;
     let operations = each(&root, "operation", operation::operation, problems);
     let mut scenarios = each(&root, "scenario", scenario, problems);
     if scenarios.is_empty() {
@@ -56,11 +57,16 @@ fn read(source: &Source, problems: &mut Vec<Problem>) -> Read<Config> {
     Ok(Config {
         source: source.clone(),
         app: single(&root, "app", app, problems),
+        processes: each(&root, "process", runner::process, problems),
+        kubernetes: single(&root, "kubernetes", |node| runner::kubernetes(node).map(Some), problems),
+        values: single(&root, "values", |node| operation::values(node, Node::json_template), problems),
         operations,
         scenarios,
         tables: each(&root, "table", table::table, problems),
         invariants: each(&root, "invariant", invariant::invariant, problems),
         faults: single(&root, "faults", faults, problems),
+        command_faults: each(&root, "fault", command_fault, problems),
+        explore: single(&root, "explore", explore, problems),
         accepted: each(&root, "accept", acceptance, problems),
         excluded_mutants: each(&root, "exclude_mutant", exclusion, problems),
     })
@@ -88,9 +94,12 @@ fn single<T: Default>(
 impl Default for AppConfig {
     fn default() -> Self {
         Self {
+            runner: None,
             compose: Vec::new(),
             profiles: Vec::new(),
             ready: Vec::new(),
+            ready_below: 300,
+            ready_means_working: false,
             start_within: Duration::from_secs(60),
             recover_within: Duration::from_secs(30),
             settle: Duration::from_millis(150),
@@ -103,24 +112,18 @@ impl Default for AppConfig {
 }
 
 fn app(node: Node<'_>) -> Read<AppConfig> {
-    let keys = [
-        "compose",
-        "profiles",
-        "ready",
-        "start_within",
-        "recover_within",
-        "settle",
-        "allow_hosts",
-        "tls_ca",
-        "tls_verify",
-        "opentelemetry",
-    ];
-    let section = node.section("[app]", &keys)?;
+    let section = node.section::<file::App>("[app]")?;
     let default = AppConfig::default();
     Ok(AppConfig {
+        runner: section
+            .optional("runner", |node| node.text()?.parse().map_err(|it: String| node.problem(it)))?,
         compose: section.or_default("compose", |node| node.list(Node::located_text))?,
         profiles: section.or_default("profiles", |node| node.list(Node::text))?,
         ready: section.or_default("ready", |node| node.list(Node::located_template))?,
+        ready_below: section
+            .optional("ready_below", |node| node.integer_in(201, 600))?
+            .unwrap_or(default.ready_below),
+        ready_means_working: section.or_default("ready_means_working", Node::flag)?,
         start_within: section.optional("start_within", Node::duration)?.unwrap_or(default.start_within),
         recover_within: section.optional("recover_within", Node::duration)?.unwrap_or(default.recover_within),
         settle: section.optional("settle", Node::duration)?.unwrap_or(default.settle),
@@ -140,7 +143,7 @@ fn allowed_host(node: Node<'_>) -> Read<String> {
 }
 
 fn scenario(node: Node<'_>) -> Read<Scenario> {
-    let section = node.section("[[scenario]]", &["name", "steps"])?;
+    let section = node.section::<file::Scenario>("[[scenario]]")?;
     let steps = section.required("steps", |node| node.list(Node::located_text))?;
     if steps.is_empty() {
         return Err(section.problem("this [[scenario]] has no steps"));
@@ -158,6 +161,7 @@ impl Default for FaultsConfig {
     fn default() -> Self {
         Self {
             kinds: None,
+            placements: PLACEMENTS.map(|(_, placement)| placement).into(),
             spare: Vec::new(),
             hold: Duration::from_secs(3),
             latency: Duration::from_millis(300),
@@ -166,24 +170,70 @@ impl Default for FaultsConfig {
 }
 
 fn faults(node: Node<'_>) -> Read<FaultsConfig> {
-    let section = node.section("[faults]", &["kinds", "spare", "hold", "latency"])?;
+    let section = node.section::<file::Faults>("[faults]")?;
     let default = FaultsConfig::default();
     Ok(FaultsConfig {
         kinds: section.optional("kinds", |node| node.list(fault_kind))?,
+        placements: section
+            .optional("placements", |node| node.list(placement))?
+            .unwrap_or(default.placements),
         spare: section.or_default("spare", |node| node.list(Node::located_text))?,
         hold: section.optional("hold", Node::duration)?.unwrap_or(default.hold),
         latency: section.optional("latency", Node::duration)?.unwrap_or(default.latency),
     })
 }
 
+fn placement(node: Node<'_>) -> Read<Placement> {
+    let name = node.text()?;
+    let found = PLACEMENTS.into_iter().find(|(known, _)| *known == name).map(|(_, placement)| placement);
+    found.ok_or_else(|| {
+        node.problem(format!("unknown placement `{name}`")).suggest(&name, PLACEMENTS.map(|it| it.0))
+    })
+}
+
+/// Which kinds an adapter adds is known only later, so other names pass for now.
 fn fault_kind(node: Node<'_>) -> Read<Located<FaultKind>> {
-    let kind = FaultKind::from(node.text()?);
-    if FaultKind::BUILT_IN.contains(&kind) {
-        return Ok(node.locate(kind));
+    Ok(node.locate(FaultKind::from(node.text()?)))
+}
+
+fn command_fault(node: Node<'_>) -> Read<CommandFault> {
+    let section = node.section::<file::Fault>("[[fault]]")?;
+    Ok(CommandFault {
+        name: section.required("name", Node::name)?,
+        service: section.optional("service", Node::located_text)?,
+        inject: section.required("inject", Node::command)?,
+        heal: section.required("heal", Node::command)?,
+        proof: section.optional("proof", Node::command)?,
+    })
+}
+
+impl Default for ExploreConfig {
+    fn default() -> Self {
+        Self {
+            seed: 0,
+            max_time: None,
+            fail_fast: false,
+            replay_attempts: Replay::USUAL_ATTEMPTS,
+            steps: None,
+            fault_probability: 0.3,
+        }
     }
-    Err(node
-        .problem(format!("unknown kind of fault `{kind}`"))
-        .suggest(kind.name(), FaultKind::BUILT_IN.iter().map(FaultKind::name)))
+}
+
+fn explore(node: Node<'_>) -> Read<ExploreConfig> {
+    let section = node.section::<file::Explore>("[explore]")?;
+    let default = ExploreConfig::default();
+    let count = |most| move |node: Node<'_>| node.integer_in(1, most).map(|count| count as u32);
+    Ok(ExploreConfig {
+        seed: section.or_default("seed", |node| node.integer_in(0, i64::MAX))?.unsigned_abs(),
+        max_time: section.optional("max_time", Node::duration)?,
+        fail_fast: section.or_default("fail_fast", Node::flag)?,
+        replay_attempts: section.optional("replay_attempts", count(1000))?.unwrap_or(default.replay_attempts),
+        steps: section.optional("steps", count(100_000_000))?,
+        fault_probability: section
+            .optional("fault_probability", Node::fraction)?
+            .unwrap_or(default.fault_probability),
+    })
 }
 
 fn reason(node: Node<'_>) -> Read<String> {
@@ -191,7 +241,7 @@ fn reason(node: Node<'_>) -> Read<String> {
 }
 
 fn acceptance(node: Node<'_>) -> Read<Acceptance> {
-    let section = node.section("[[accept]]", &["finding", "property", "operation", "fault", "reason"])?;
+    let section = node.section::<file::Accept>("[[accept]]")?;
     if section.exactly_one(&["finding", "property"])?.key() == "finding" {
         section.refuse(&["operation", "fault"], "finding")?;
     }
@@ -205,7 +255,7 @@ fn acceptance(node: Node<'_>) -> Read<Acceptance> {
 }
 
 fn exclusion(node: Node<'_>) -> Read<MutantExclusion> {
-    let section = node.section("[[exclude_mutant]]", &["id", "reason"])?;
+    let section = node.section::<file::ExcludeMutant>("[[exclude_mutant]]")?;
     Ok(MutantExclusion {
         id: section.required("id", Node::located_text)?,
         reason: section.required("reason", reason)?,

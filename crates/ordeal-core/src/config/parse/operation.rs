@@ -5,36 +5,17 @@ use std::time::Duration;
 use indexmap::IndexMap;
 
 use super::reader::{Node, Read, Section};
-use crate::config::{Action, Body, Check, Operation, Selector};
+use crate::config::{Action, Body, Check, Operation, Selector, file};
 use crate::template::is_name;
 use crate::{Generator, Step};
 
-const KEYS: [&str; 15] = [
-    "name",
-    "request",
-    "service",
-    "run",
-    "let",
-    "headers",
-    "json",
-    "form",
-    "text",
-    "expect",
-    "capture",
-    "retry",
-    "timeout",
-    "setup",
-    "read_only",
-];
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(super) fn operation(node: Node<'_>) -> Read<Operation> {
-    let section = node.section("[[operation]]", &KEYS)?;
+    let section = node.section::<file::Operation>("[[operation]]")?;
     let action = action(&section)?;
     let is_safe = matches!(&action, Action::Http { method, .. } if ["GET", "HEAD", "OPTIONS"].contains(&method.as_str()));
-    let expect = section.optional("expect", |node| {
-        node.section("`expect`", &["status", "exit", "json", "headers", "text", "contains", "within"])
-    })?;
+    let expect = section.optional("expect", |node| node.section::<file::Expect>("`expect`"))?;
     let within =
         expect.as_ref().map(|expect| expect.optional("within", Node::duration)).transpose()?.flatten();
     // A command has no method to go by; polling it with `within` says that it is safe to repeat.
@@ -55,6 +36,8 @@ pub(super) fn operation(node: Node<'_>) -> Read<Operation> {
         timeout: section.optional("timeout", Node::duration)?.unwrap_or(DEFAULT_TIMEOUT),
         setup: section.or_default("setup", Node::flag)?,
         read_only,
+        faultable: section.optional("faultable", Node::flag)?.unwrap_or(true),
+        follow_redirects: section.or_default("follow_redirects", Node::flag)?,
         action,
     })
 }
@@ -62,7 +45,7 @@ pub(super) fn operation(node: Node<'_>) -> Read<Operation> {
 fn action(section: &Section<'_>) -> Read<Action> {
     let node = section.exactly_one(&["request", "run"])?;
     if node.key() == "run" {
-        section.refuse(&["headers", "json", "form", "text"], "run")?;
+        section.refuse(&["headers", "json", "form", "text", "follow_redirects"], "run")?;
         return Ok(Action::Command {
             service: section.required("service", Node::located_text)?,
             run: node.command()?,
@@ -91,7 +74,7 @@ fn action(section: &Section<'_>) -> Read<Action> {
     })
 }
 
-fn values<'a, T>(node: Node<'a>, read: impl Fn(Node<'a>) -> Read<T>) -> Read<IndexMap<String, T>> {
+pub(super) fn values<'a, T>(node: Node<'a>, read: impl Fn(Node<'a>) -> Read<T>) -> Read<IndexMap<String, T>> {
     node.map(|entry| {
         let name = entry.key();
         if is_name(name) && matches!(Generator::parse(name), Ok(None)) {

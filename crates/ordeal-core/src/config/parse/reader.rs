@@ -4,11 +4,12 @@ use std::ops::Range;
 use std::time::Duration;
 
 use indexmap::IndexMap;
+use schemars::JsonSchema;
 use serde_json::Value as Json;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use crate::config::{JsonPath, Located, Problem};
+use crate::config::{JsonPath, Located, Problem, file};
 use crate::template::is_name;
 use crate::{JsonTemplate, Template};
 
@@ -46,16 +47,17 @@ pub(super) struct Section<'a> {
 }
 
 impl<'a> Section<'a> {
-    pub(super) fn new(
+    /// `Shape` has a field for each key that is allowed.
+    pub(super) fn new<Shape: JsonSchema>(
         title: &'a str,
         span: Range<usize>,
         table: &'a DeTable<'a>,
-        keys: &[&str],
     ) -> Read<Self> {
-        match table.keys().find(|key| !keys.contains(&key.get_ref().as_ref())) {
+        let keys = file::keys::<Shape>();
+        match table.keys().find(|key| keys.iter().all(|known| known != key.get_ref())) {
             Some(key) => {
                 Err(Problem::new(&key.span(), format!("unknown key `{}` in {title}", key.get_ref()))
-                    .suggest(key.get_ref(), keys.iter().copied()))
+                    .suggest(key.get_ref(), keys.iter().map(String::as_str)))
             }
             None => Ok(Self { title, span, table }),
         }
@@ -185,6 +187,11 @@ impl<'a> Node<'a> {
         Err(self.problem(format!("`{}` must be from {low} to {high}", self.key)))
     }
 
+    pub(super) fn fraction(self) -> Read<f64> {
+        let number = self.scalar_text()?.parse().ok().filter(|number| (0.0..=1.0).contains(number));
+        number.ok_or_else(|| self.problem(format!("`{}` must be a number from 0 to 1", self.key)))
+    }
+
     pub(super) fn duration(self) -> Read<Duration> {
         let duration = parse_duration(&self.scalar_text()?).map_err(|message| self.problem(message))?;
         if duration.is_zero() {
@@ -279,9 +286,9 @@ impl<'a> Node<'a> {
         })
     }
 
-    pub(super) fn section(self, title: &'a str, keys: &[&str]) -> Read<Section<'a>> {
+    pub(super) fn section<Shape: JsonSchema>(self, title: &'a str) -> Read<Section<'a>> {
         let table = self.value.get_ref().as_table().ok_or_else(|| self.expected("a table"))?;
-        Section::new(title, self.value.span(), table, keys)
+        Section::new::<Shape>(title, self.value.span(), table)
     }
 }
 
@@ -290,7 +297,7 @@ fn rejoin_generators(words: Vec<String>) -> Vec<String> {
     let mut joined: Vec<String> = Vec::new();
     for word in words {
         match joined.last_mut() {
-            Some(last) if ["{int", "{string", "{choice"].iter().any(|open| last.ends_with(open)) => {
+            Some(last) if ["{int", "{string", "{choice", "{text"].iter().any(|open| last.ends_with(open)) => {
                 last.push(' ');
                 last.push_str(&word);
             }

@@ -1,13 +1,13 @@
 //! Reads `[[table]]`.
 
 use super::reader::{Node, Read};
-use crate::config::{Located, OutputFormat, Paging, TableSource, TableSpec};
+use crate::config::{Located, OutputFormat, Paging, TableSource, TableSpec, file};
 
 const SOURCES: [&str; 7] = ["postgres", "mysql", "sqlite", "redis", "http", "run", "collector"];
 const OPTIONS: [&str; 7] = ["query", "keys", "headers", "rows", "paging", "service", "format"];
 
 pub(super) fn table(node: Node<'_>) -> Read<TableSpec> {
-    let section = node.section("[[table]]", &[&["name", "columns"][..], &SOURCES, &OPTIONS].concat())?;
+    let section = node.section::<file::Table>("[[table]]")?;
     let name = section.required("name", Node::name)?;
     let from = section.exactly_one(&SOURCES)?;
     let takes: &[&str] = match from.key() {
@@ -60,7 +60,7 @@ pub(super) fn table(node: Node<'_>) -> Read<TableSpec> {
 }
 
 fn paging(node: Node<'_>) -> Read<Paging> {
-    let section = node.section("`paging`", &["next", "param", "page", "offset"])?;
+    let section = node.section::<file::Paging>("`paging`")?;
     let style = section.exactly_one(&["next", "page", "offset"])?;
     if style.key() != "next" {
         section.refuse(&["param"], style.key())?;

@@ -35,6 +35,8 @@ pub(in crate::compose) struct ServiceSpec {
     pub health: HealthConfig,
     /// The TCP ports that it says it listens on.
     pub ports: BTreeSet<u16>,
+    /// Its own port behind each port of the host. A copy publishes none.
+    pub published: BTreeMap<u16, u16>,
     pub mounts: Vec<MountSpec>,
     /// Services whose mounts it also has, and whether only to read.
     pub volumes_from: Vec<(String, bool)>,
@@ -93,6 +95,7 @@ impl ServiceSpec {
         let (pid_of, ipc_of) = (shared(&mut fields, "pid", notes)?, shared(&mut fields, "ipc", notes)?);
         let holder = settings::holder(&mut fields);
         let (mounts, files) = mounts::read(&mut fields, declared, notes)?;
+        let ports = ports(&mut fields);
         let mut spec = Self {
             image,
             build,
@@ -105,7 +108,8 @@ impl ServiceSpec {
             needs: needs(&mut fields),
             restart: restart(&mut fields, &mut deploy, notes)?,
             health: health(fields.section("healthcheck"))?,
-            ports: ports(&mut fields),
+            published: ports.iter().filter_map(|(own, host)| Some(((*host)?, *own))).collect(),
+            ports: ports.into_iter().map(|(own, _)| own).collect(),
             mounts,
             volumes_from: mounts::inherited(&mut fields)?,
             files,
@@ -217,11 +221,17 @@ fn health(mut check: Fields) -> Result<HealthConfig, RuntimeError> {
     Ok(HealthConfig { test, interval, timeout, ..HealthConfig::default() })
 }
 
-fn ports(fields: &mut Fields) -> BTreeSet<u16> {
+/// Each TCP port, and the host's port that leads to it.
+fn ports(fields: &mut Fields) -> Vec<(u16, Option<u16>)> {
+    let number = |value: &Value| fields::text(value)?.parse().ok();
     let port = |entry: &Value| match entry.get("target") {
         Some(_) if entry["protocol"] == "udp" => None,
-        Some(target) => fields::text(target)?.parse().ok(),
-        None => fields::text(entry)?.rsplit(':').next()?.trim_end_matches("/tcp").parse().ok(),
+        Some(target) => Some((number(target)?, number(&entry["published"]))),
+        None => {
+            let short = fields::text(entry)?;
+            let mut parts = short.trim_end_matches("/tcp").rsplit(':').map(|part| part.parse().ok());
+            Some((parts.next()??, parts.next().flatten()))
+        }
     };
     [fields.items("ports"), fields.items("expose")].iter().flatten().filter_map(port).collect()
 }

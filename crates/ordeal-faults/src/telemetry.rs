@@ -1,10 +1,9 @@
-//! Points a service's OpenTelemetry SDK at the gateway.
+//! Points a service's OpenTelemetry SDK at Ordeal.
 
 use std::collections::BTreeMap;
 
-use ordeal_agent::launch::{OTLP_GRPC_PORT, OTLP_HTTP_PORT};
-
-use super::agent::GATEWAY_HOST;
+/// For gRPC and for HTTP.
+pub(crate) const USUAL_PORTS: [u16; 2] = [4317, 4318];
 
 /// Evidence must be whole and come soon. Ordeal has no use for metrics.
 const ALWAYS: [(&str, &str); 8] = [
@@ -20,10 +19,14 @@ const ALWAYS: [(&str, &str); 8] = [
 
 /// Changes a service's whole environment, its image's included. The protocol stays the service's choice;
 /// where that is made in code, the port does not matter, since both accept either protocol.
-pub(super) fn redirect(service: &str, environment: &mut BTreeMap<String, String>) {
+pub(crate) fn redirect(
+    service: &str,
+    environment: &mut BTreeMap<String, String>,
+    host: &str,
+    ports: [u16; 2],
+) {
     let protocol = environment.get("OTEL_EXPORTER_OTLP_PROTOCOL").cloned();
-    let endpoint =
-        |grpc| format!("http://{GATEWAY_HOST}:{}", if grpc { OTLP_GRPC_PORT } else { OTLP_HTTP_PORT });
+    let endpoint = |grpc: bool| format!("http://{host}:{}", ports[usize::from(!grpc)]);
     for signal in ["traces", "logs", "metrics"] {
         let variable = |setting| format!("OTEL_EXPORTER_OTLP_{}_{setting}", signal.to_uppercase());
         let chosen = environment.get(&variable("PROTOCOL")).or(protocol.as_ref()).cloned();
@@ -55,7 +58,7 @@ mod tests {
             ("OTEL_SERVICE_NAME", "mine"),
         ];
         let mut environment = given.map(|(name, value)| (name.to_owned(), value.to_owned())).into();
-        super::redirect("orders", &mut environment);
+        super::redirect("orders", &mut environment, "ordeal-gateway", super::USUAL_PORTS);
         assert_eq!(environment["OTEL_EXPORTER_OTLP_PROTOCOL"], "grpc");
         assert_eq!(environment["OTEL_EXPORTER_OTLP_ENDPOINT"], "http://ordeal-gateway:4317");
         assert_eq!(environment["OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"], "http://ordeal-gateway:4317");

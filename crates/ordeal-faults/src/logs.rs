@@ -4,11 +4,10 @@ use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Mutex;
 use std::time::SystemTime;
 
-use bollard::container::LogOutput;
 use futures_util::{Stream, StreamExt};
 use ordeal_core::{LogLine, Unreadable};
 
-use super::lock;
+use crate::lock;
 
 const MAX_LINE_BYTES: usize = 1 << 20;
 /// The most that waits to be observed, in lines and in bytes.
@@ -16,9 +15,15 @@ const MAX_WAITING: (usize, usize) = (100_000, 32 << 20);
 const TAIL_LINES: usize = 20;
 const TAIL_LINE_CHARS: usize = 500;
 
+#[derive(Clone, Copy)]
+pub(crate) enum Channel {
+    Stdout,
+    Stderr,
+}
+
 /// The output of all services between two resets.
 #[derive(Default)]
-pub(super) struct Logs(Mutex<Kept>);
+pub(crate) struct Logs(Mutex<Kept>);
 
 #[derive(Default)]
 struct Kept {
@@ -30,20 +35,21 @@ struct Kept {
 }
 
 impl Logs {
-    /// Reads a container's output until it ends.
-    pub(super) async fn follow<E>(
+    /// Reads a service's output until it ends.
+    pub(crate) async fn follow<B: AsRef<[u8]>, E>(
         &self,
         service: &str,
-        mut output: impl Stream<Item = Result<LogOutput, E>> + Unpin,
+        output: impl Stream<Item = Result<(Channel, B), E>>,
     ) {
+        let mut output = std::pin::pin!(output);
         let mut streams = [("stdout", LineSplitter::default()), ("stderr", LineSplitter::default())];
         while let Some(chunk) = output.next().await {
             let mut kept = lock(&self.0);
-            let Ok(chunk) = chunk else {
+            let Ok((channel, chunk)) = chunk else {
                 kept.lose(service);
                 break;
             };
-            let (stream, lines) = &mut streams[usize::from(matches!(chunk, LogOutput::StdErr { .. }))];
+            let (stream, lines) = &mut streams[channel as usize];
             lines.feed(chunk.as_ref(), |line| kept.push(service, stream, line));
         }
         for (stream, lines) in streams {
@@ -52,7 +58,7 @@ impl Logs {
     }
 
     /// Takes the lines that came since the last time, and says which were lost.
-    pub(super) fn take(&self) -> (Vec<LogLine>, Vec<Unreadable>) {
+    pub(crate) fn take(&self) -> (Vec<LogLine>, Vec<Unreadable>) {
         let mut kept = lock(&self.0);
         kept.bytes = 0;
         let lost = std::mem::take(&mut kept.lost).into_iter().map(|(service, count)| Unreadable {
@@ -69,7 +75,12 @@ impl Logs {
         (std::mem::take(&mut kept.waiting), lost.collect())
     }
 
-    pub(super) fn last(&self, service: &str) -> Vec<String> {
+    /// Says that some of a service's output could not be read.
+    pub(crate) fn miss(&self, service: &str) {
+        lock(&self.0).lose(service);
+    }
+
+    pub(crate) fn last(&self, service: &str) -> Vec<String> {
         lock(&self.0).tails.get(service).map(Tail::lines).unwrap_or_default()
     }
 }
@@ -95,10 +106,10 @@ impl Kept {
 
 /// The last few lines of something, for an error message.
 #[derive(Default)]
-pub(super) struct Tail(VecDeque<String>);
+pub(crate) struct Tail(VecDeque<String>);
 
 impl Tail {
-    pub(super) fn push(&mut self, line: &str) {
+    pub(crate) fn push(&mut self, line: &str) {
         if self.0.len() == TAIL_LINES {
             self.0.pop_front();
         }
@@ -106,25 +117,25 @@ impl Tail {
         self.0.push_back(line[..end].to_owned());
     }
 
-    pub(super) fn lines(&self) -> Vec<String> {
+    pub(crate) fn lines(&self) -> Vec<String> {
         self.0.iter().cloned().collect()
     }
 }
 
-pub(super) struct Line {
-    pub(super) text: String,
+pub(crate) struct Line {
+    pub(crate) text: String,
     cut: bool,
 }
 
 /// Finds the lines in bytes that arrive in any pieces.
 #[derive(Default)]
-pub(super) struct LineSplitter {
+pub(crate) struct LineSplitter {
     unfinished: Vec<u8>,
     cut: bool,
 }
 
 impl LineSplitter {
-    pub(super) fn feed(&mut self, bytes: &[u8], mut found: impl FnMut(Line)) {
+    pub(crate) fn feed(&mut self, bytes: &[u8], mut found: impl FnMut(Line)) {
         for piece in bytes.split_inclusive(|byte| *byte == b'\n') {
             let content = piece.strip_suffix(b"\n").unwrap_or(piece);
             let room = MAX_LINE_BYTES - self.unfinished.len();
@@ -136,7 +147,7 @@ impl LineSplitter {
         }
     }
 
-    pub(super) fn finish(mut self, found: impl FnOnce(Line)) {
+    pub(crate) fn finish(mut self, found: impl FnOnce(Line)) {
         if !self.unfinished.is_empty() {
             found(self.take());
         }
@@ -156,7 +167,7 @@ mod tests {
     use super::*;
 
     async fn logs_of(chunks: Vec<Vec<u8>>) -> Logs {
-        let chunks = chunks.into_iter().map(|bytes| Ok::<_, ()>(LogOutput::StdOut { message: bytes.into() }));
+        let chunks = chunks.into_iter().map(|bytes| Ok::<_, ()>((Channel::Stdout, bytes)));
         let logs = Logs::default();
         logs.follow("app", futures_util::stream::iter(chunks)).await;
         logs

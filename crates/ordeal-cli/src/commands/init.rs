@@ -1,0 +1,113 @@
+//! `init`.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use ordeal_core::Config;
+use ordeal_faults::compose::{self, ComposeOptions};
+use ordeal_init::Draft;
+use ordeal_oracle::collect::Access;
+use serde_json::json;
+
+use crate::arguments::Init;
+use crate::console::Console;
+use crate::error::{Error, Result};
+use crate::project::{Project, directory_of};
+use crate::supervise;
+
+pub(super) async fn init(path: &Path, console: Console, options: &Init) -> Result {
+    let name = path.display().to_string();
+    let is_taken =
+        || Error::Usage(format!("{name} exists, and is left as it is; draft another with -c FILE"));
+    if path.symlink_metadata().is_ok() {
+        return Err(is_taken());
+    }
+    let mut compose = ComposeOptions::new(Path::new(".").join(directory_of(path)));
+    compose.files =
+        options.file.iter().map(|file| seen_from(&compose.directory, file)).collect::<Result<_>>()?;
+    let files = compose.files.iter().map(|file| file.display().to_string()).collect();
+    let services = compose::Project::resolve(compose).await?.details();
+    let mut draft = Draft::new(files, &services);
+
+    let source = options.openapi.as_deref();
+    let url = source.filter(|source| source.starts_with("http://") || source.starts_with("https://"));
+    let in_app =
+        url.filter(|url| services.iter().any(|service| url.split(['/', ':']).nth(3) == Some(&service.name)));
+    let mut document = match (source, url) {
+        (Some(file), None) => Some(read(file)?),
+        (_, Some(url)) if in_app.is_none() => {
+            Some(ordeal_engine::fetch(url).await.map_err(|it| Error::Usage(it.to_string()))?)
+        }
+        _ => None,
+    };
+    let add = |draft: &mut Draft, document: Option<String>| {
+        let added = document.map_or(Ok(()), |document| draft.add_openapi(&document, url));
+        added.map_err(|error| Error::Usage(format!("{}: {error}", source.unwrap_or_default())))
+    };
+    add(&mut draft, document.take())?;
+    if options.probe || in_app.is_some() {
+        let engine = Project::new(Config::parse(&name, &draft.probing_config())?, directory_of(path), path)
+            .engine()
+            .await?;
+        let engine = engine.with_progress(move |progress| console.progress(progress));
+        let look = async |access: &dyn Access| {
+            console.progress(&ordeal_engine::Progress::Stage("looking for ports and tables".to_owned()));
+            draft.probe(access).await;
+            match in_app {
+                Some(url) => download(url, access).await.map(Some),
+                None => Ok(None),
+            }
+        };
+        document = supervise::run(&engine, console, engine.inspect(look), async {})
+            .await?
+            .map_err(Error::Trouble)??;
+        add(&mut draft, document)?;
+    }
+
+    let project = Project::new(Config::parse(&name, &draft.to_string())?, directory_of(path), path);
+    project.engine().await?;
+    let written =
+        std::fs::File::create_new(path).and_then(|mut file| file.write_all(draft.to_string().as_bytes()));
+    written.map_err(|error| match error.kind() {
+        std::io::ErrorKind::AlreadyExists => is_taken(),
+        _ => Error::Trouble(format!("could not write {name}: {error}")),
+    })?;
+    let (operations, tables) = (project.config().operations.len(), project.config().tables.len());
+    let text = || {
+        let doubts: String = draft.doubts().iter().map(|doubt| format!("  - {doubt}\n")).collect();
+        format!(
+            "wrote {name} (operations: {operations}, tables: {tables})\n{doubts}\nNext\n  \
+             edit {name}: say what a client writes, and what must stay true\n  {}\n",
+            project.command("explore --fail-fast")
+        )
+    };
+    Ok(console.answer(text, || json!({ "path": name, "notes": draft.doubts() })))
+}
+
+fn read(file: &str) -> Result<String> {
+    let text = std::fs::read(file)
+        .map_err(|error| error.to_string())
+        .and_then(|bytes| ordeal_core::decode_text(&bytes));
+    text.map_err(|problem| Error::Usage(format!("could not read {file}: {problem}")))
+}
+
+async fn download(url: &str, access: &dyn Access) -> Result<String> {
+    let failed = |problem| Error::Usage(format!("could not fetch {url}: {problem}"));
+    match access.get(url, &[]).await.map_err(failed)? {
+        answer if answer.status / 100 == 2 => ordeal_core::decode_text(&answer.body).map_err(failed),
+        answer => Err(failed(format!("the answer was {}", answer.status))),
+    }
+}
+
+/// A path of the command line as a configuration in `folder` has to spell it.
+fn seen_from(folder: &Path, file: &Path) -> Result<PathBuf> {
+    let real = |path: &Path| {
+        path.canonicalize()
+            .map_err(|error| Error::Usage(format!("could not open {}: {error}", path.display())))
+    };
+    let (folder, file) = (real(folder)?, real(file)?);
+    let common =
+        folder.components().zip(file.components()).take_while(|(first, second)| first == second).count();
+    let up = folder.components().skip(common).map(|_| std::path::Component::ParentDir);
+    Ok(up.chain(file.components().skip(common)).collect())
+}

@@ -1,0 +1,99 @@
+//! The commands that run no trial and read no trace.
+
+use std::path::Path;
+
+use clap::CommandFactory;
+use ordeal_core::config::Runner;
+use ordeal_python::Settings;
+use serde_json::json;
+
+use crate::arguments::Arguments;
+use crate::console::Console;
+use crate::error::{Error, Exit, Result};
+use crate::imported;
+use crate::project::{Project, directory_of};
+
+pub(super) async fn check(project: &Project, console: Console) -> Result {
+    let (engine, config) = (project.engine().await?, project.config());
+    let counts = [
+        ("services", engine.runtime().services().len()),
+        ("operations", config.operations.len()),
+        ("scenarios", config.scenarios.len()),
+        ("tables", config.tables.len()),
+        ("invariants", config.invariants.len()),
+        ("regressions", super::verify::select(project, &project.regressions()?)?.len()),
+    ];
+    let notes = engine.runtime().notes().into_iter().chain(project.notes.clone());
+    let notes: Vec<String> = notes.map(|note| engine.workload().mask(&note)).collect();
+    let text = || {
+        let counts = counts.map(|(what, count)| format!("{what}: {count}")).join(", ");
+        let notes: String = notes.iter().map(|note| format!("  - {note}\n")).collect();
+        format!(
+            "{} is valid ({counts})\n{notes}\nNext\n  {}\n",
+            project.path.display(),
+            project.command("explore")
+        )
+    };
+    let counted: serde_json::Map<_, _> =
+        counts.iter().map(|(what, count)| ((*what).to_owned(), json!(count))).collect();
+    Ok(console.answer(text, || json!({ "counts": counted, "notes": notes })))
+}
+
+/// Needs no configuration, except to know which cluster to look in.
+pub(super) async fn clean(arguments: &Arguments, console: Console) -> Result {
+    let project = ordeal_engine::Project::read(&arguments.config);
+    let removed = match arguments.runner.or(project.as_ref().ok().map(ordeal_engine::Project::runner)) {
+        Some(Runner::Kubernetes) => {
+            let cluster = project?.config().kubernetes.clone();
+            let cluster = cluster
+                .ok_or_else(|| Error::Usage(format!("{} has no [kubernetes]", arguments.config.display())))?;
+            ordeal_faults::kubernetes::clean(&cluster).await?
+        }
+        // Their keepers remove them, however Ordeal ends.
+        Some(Runner::Process) => Vec::new(),
+        _ => ordeal_faults::compose::clean().await?,
+    };
+    let text = || match removed.is_empty() {
+        true => "nothing was left behind\n".to_owned(),
+        false => removed.iter().map(|thing| format!("removed {thing}\n")).collect(),
+    };
+    Ok(console.answer(text, || json!({ "removed": removed })))
+}
+
+pub(super) async fn convert(path: &Path, console: Console) -> Result {
+    let settings = Settings::parse(&ordeal_engine::Project::read_text(path)?);
+    let settings = settings.ok_or_else(|| {
+        Error::Usage(format!("{} is not TOML with a [compose] table to convert", path.display()))
+    })?;
+    let text = imported::native_text(&imported::named(path, settings)?, directory_of(path), path).await?;
+    Ok(console.answer(|| text.clone(), || json!({ "config": text })))
+}
+
+pub(super) fn schema(console: Console) -> Exit {
+    let schema = ordeal_core::config::json_schema();
+    console.answer(|| format!("{schema:#}\n"), || json!({ "json_schema": schema }))
+}
+
+pub(super) fn completions(console: Console, shell: clap_complete::Shell) -> Exit {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Arguments::command(), "ordeal", &mut script);
+    let script = String::from_utf8_lossy(&script);
+    console.answer(|| script.to_string(), || json!({ "script": script }))
+}
+
+pub(super) fn agent_image(console: Console, file: &Path, tag: &str) -> Result {
+    let tag = if tag.rsplit('/').next().is_some_and(|name| name.contains(':')) {
+        tag.to_owned()
+    } else {
+        format!("{tag}:latest")
+    };
+    ordeal_trace::write_atomically(file, &ordeal_faults::agent_image_archive(&tag)?)?;
+    let text = || {
+        format!(
+            "wrote {tag} to {0}\n\nNext, load it into the cluster or push it, and name it under [kubernetes]\n  \
+             kind load image-archive {0}\n  agent_image = \"{tag}\"\n",
+            file.display()
+        )
+    };
+    Ok(console.answer(text, || json!({ "image": tag })))
+}

@@ -1,0 +1,71 @@
+//! What becomes of a result: regressions, the run's folder, and the reports that were asked for.
+
+use std::path::Path;
+
+use ordeal_core::{RunResult, Verdict};
+use ordeal_engine::Workload;
+use ordeal_trace::{Regression, write_atomically};
+
+use crate::arguments::Reports;
+use crate::error::{Error, Result};
+use crate::project::Project;
+use crate::runs::RESULT;
+
+/// Trouble with any of it is added to the result, which is printed all the same.
+pub(crate) fn publish(result: &mut RunResult, folder: Option<&Path>, reports: &Reports) {
+    let own = folder.map(|folder| folder.join("report.html"));
+    result.report = reports.html.as_ref().or(own.as_ref()).map(|path| path.display().to_string());
+    let written = write_reports(result, reports);
+    note_trouble(result, written);
+    if let (Some(folder), Some(own)) = (folder, own) {
+        let json = serde_json::to_string(result).unwrap_or_default() + "\n";
+        let kept =
+            write(&folder.join(RESULT), &json).and_then(|()| write(&own, &ordeal_report::html(result)));
+        note_trouble(result, kept);
+    }
+}
+
+pub(crate) fn write_reports(result: &RunResult, reports: &Reports) -> Result<()> {
+    let forms: [(_, fn(&RunResult) -> String); 3] = [
+        (&reports.html, ordeal_report::html),
+        (&reports.junit, ordeal_report::junit),
+        (&reports.markdown, ordeal_report::markdown),
+    ];
+    let written: Vec<_> =
+        forms.iter().filter_map(|(path, render)| Some(write(path.as_ref()?, &render(result)))).collect();
+    written.into_iter().collect()
+}
+
+pub(crate) fn write(path: &Path, text: &str) -> Result<()> {
+    let failed = |error| Error::Trouble(format!("could not write {}: {error}", path.display()));
+    path.parent().map_or(Ok(()), std::fs::create_dir_all).map_err(failed)?;
+    match path.symlink_metadata() {
+        // Replacing /dev/stdout, a pipe or a link would not write to it.
+        Ok(found) if !found.is_file() => std::fs::write(path, text).map_err(failed),
+        _ => Ok(write_atomically(path, text.as_bytes())?),
+    }
+}
+
+pub(crate) fn note_trouble(result: &mut RunResult, outcome: Result<()>) {
+    if let Err(error) = outcome {
+        result.reasons.push(error.to_string());
+        result.verdict = result.verdict.max(Verdict::Inconclusive);
+    }
+}
+
+pub(crate) fn save(project: &Project, workload: &Workload, result: &mut RunResult) -> Result<()> {
+    let mut store = project.regressions()?;
+    for finding in result.findings.iter_mut().filter(|finding| finding.accepted.is_none()) {
+        let definition = workload.definition(&finding.failure.property).unwrap_or_default();
+        let Some(regression) = Regression::of(finding, definition) else { continue };
+        // Finding the same defect again should leave the repository as it is.
+        let listed = store.entries().iter().find(|entry| entry.id == regression.id);
+        let is_current = |saved: &Regression| saved.definition == regression.definition;
+        let kept =
+            listed.and_then(|entry| Some((store.load(entry).ok().filter(is_current)?, entry.proof.clone())));
+        let (regression, proof) = kept.unwrap_or((regression, None));
+        finding.regression =
+            Some(store.save(&regression, &project.file_name(), proof)?.display().to_string());
+    }
+    Ok(())
+}

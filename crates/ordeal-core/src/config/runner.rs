@@ -1,0 +1,144 @@
+//! Where the app runs: `[[process]]` and `[kubernetes]`.
+
+use std::fmt;
+use std::str::FromStr;
+
+use indexmap::IndexMap;
+
+use super::{Config, Located};
+use crate::Template;
+
+/// A way to run the app.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Runner {
+    /// A private copy of a Compose project.
+    Compose,
+    /// Plain processes on this machine.
+    Process,
+    /// A namespace of a cluster.
+    Kubernetes,
+}
+
+impl FromStr for Runner {
+    type Err = String;
+
+    fn from_str(name: &str) -> Result<Self, String> {
+        match name.to_ascii_lowercase().as_str() {
+            "compose" => Ok(Self::Compose),
+            "process" | "processes" => Ok(Self::Process),
+            "kubernetes" => Ok(Self::Kubernetes),
+            _ => Err(format!("there is no runner `{name}`; use compose, process or kubernetes")),
+        }
+    }
+}
+
+impl fmt::Display for Runner {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Compose => "compose",
+            Self::Process => "process",
+            Self::Kubernetes => "kubernetes",
+        })
+    }
+}
+
+/// `[[process]]`: a service that runs as a plain process.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct ProcessConfig {
+    /// The host name that operations and tables use.
+    pub name: Located<String>,
+    /// The program and its arguments.
+    pub run: Located<Vec<Template>>,
+    /// Further environment variables.
+    pub env: IndexMap<String, Located<Template>>,
+    /// Where it runs, relative to the configuration.
+    pub directory: Option<String>,
+    /// The ports that URLs name. Without any it has one, to which every port leads.
+    pub ports: Vec<u16>,
+    /// The path under which tables and commands name its data folder.
+    pub data: String,
+    /// The processes that come first.
+    pub needs: Vec<Located<String>>,
+    /// A command that exits 0 once it is ready.
+    pub health: Option<Located<Vec<Template>>>,
+    /// Whether it is started again when it fails by itself.
+    pub restart: bool,
+}
+
+/// What a placeholder of a `[[process]]` stands for.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ProcessValue {
+    /// Its data folder.
+    Data,
+    /// The number of a port.
+    Port {
+        /// The process that listens on it.
+        process: String,
+        /// Its place among that process's ports.
+        index: usize,
+    },
+    /// The host and first port of this process.
+    Address(String),
+}
+
+impl ProcessConfig {
+    /// Every template in it, with its place.
+    pub fn templates(&self) -> impl Iterator<Item = Located<&Template>> {
+        let commands = self.health.iter().chain([&self.run]);
+        let words = commands.flat_map(|it| it.iter().map(|value| Located { value, span: it.span.clone() }));
+        words.chain(self.env.values().map(|it| Located { value: &it.value, span: it.span.clone() }))
+    }
+
+    /// The placeholders that it can use, among these processes.
+    pub fn values(&self, all: &[Self]) -> IndexMap<String, ProcessValue> {
+        let ports = |prefix: &str, of: &Self| {
+            let port = |index| ProcessValue::Port { process: of.name.value.clone(), index };
+            let numbered = of.ports.iter().enumerate();
+            let numbered = numbered.map(|(index, number)| (format!("{prefix}port_{number}"), port(index)));
+            [(format!("{prefix}port"), port(0))].into_iter().chain(numbered).collect::<Vec<_>>()
+        };
+        let mut values = IndexMap::new();
+        for peer in all {
+            let name = peer.name.replace('-', "_");
+            values.extend(ports(&format!("{name}_"), peer));
+            values.insert(name, ProcessValue::Address(peer.name.value.clone()));
+        }
+        values.extend(ports("", self));
+        values.insert("data".to_owned(), ProcessValue::Data);
+        values
+    }
+}
+
+/// `[kubernetes]`.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct KubernetesConfig {
+    /// Files and folders to apply into a throwaway namespace. Empty when attaching.
+    pub manifests: Vec<Located<String>>,
+    /// The running namespace to attach to.
+    pub namespace: Option<Template>,
+    /// The kubeconfig context. Attaching always has one.
+    pub context: Option<Template>,
+    /// The agent's image, as the cluster names it.
+    pub agent_image: Option<Template>,
+    /// Whether Chaos Mesh injects the faults that it can.
+    pub chaos_mesh: bool,
+    /// Callers and their callees, for when no agent sees the calls.
+    pub links: Vec<Located<(String, String)>>,
+}
+
+impl Config {
+    /// The runner that `[app]` names, or else the first that is described.
+    pub fn runner(&self) -> Runner {
+        match self.app.runner {
+            Some(runner) => runner,
+            None if !self.app.compose.is_empty() => Runner::Compose,
+            None if !self.processes.is_empty() => Runner::Process,
+            None if self.kubernetes.is_some() => Runner::Kubernetes,
+            None => Runner::Compose,
+        }
+    }
+}

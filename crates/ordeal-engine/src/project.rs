@@ -1,0 +1,159 @@
+//! From an `ordeal.toml` to an engine.
+
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use ordeal_core::config::{ConfigError, Located, Problem, Runner, closest};
+use ordeal_core::{Config, decode_text};
+use ordeal_faults::{FaultAdapter, RuntimeError, runtime_for, with_adapter};
+
+use crate::{Engine, Workload};
+
+/// A configuration, the folder that its paths start at, and how its app is to be run.
+#[derive(Clone)]
+pub struct Project {
+    config: Config,
+    directory: PathBuf,
+    app_directory: PathBuf,
+    runner: Runner,
+    adapters: Vec<Arc<dyn FaultAdapter>>,
+}
+
+/// Why a project gives no engine.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum ProjectError {
+    /// The file cannot be read.
+    #[error("{0}")]
+    File(String),
+    /// The configuration has mistakes.
+    #[error(transparent)]
+    Config(#[from] ConfigError),
+    /// The app that it describes cannot be made out.
+    #[error(transparent)]
+    Runtime(#[from] RuntimeError),
+}
+
+impl Project {
+    /// Reads a configuration.
+    pub fn read(path: impl AsRef<Path>) -> Result<Self, ProjectError> {
+        let path = path.as_ref();
+        let config = Config::parse(&path.display().to_string(), &Self::read_text(path)?)?;
+        Ok(Self::new(config, path.parent().unwrap_or(Path::new(""))))
+    }
+
+    /// The text of a configuration, in whichever encoding it was saved.
+    pub fn read_text(path: &Path) -> Result<String, ProjectError> {
+        let name = path.display();
+        let bytes = std::fs::read(path).map_err(|error| match error.kind() {
+            ErrorKind::NotFound => {
+                format!("there is no {name}; `ordeal init` drafts one, and -c names another file")
+            }
+            ErrorKind::IsADirectory => {
+                format!(
+                    "{name} is a folder; -c takes the file, such as {}",
+                    path.join("ordeal.toml").display()
+                )
+            }
+            _ => format!("could not read {name}: {error}"),
+        });
+        bytes
+            .and_then(|bytes| decode_text(&bytes).map_err(|it| format!("{name}: {it}")))
+            .map_err(ProjectError::File)
+    }
+
+    /// A project whose paths start at `directory`.
+    pub fn new(config: Config, directory: impl Into<PathBuf>) -> Self {
+        let directory =
+            Some(directory.into()).filter(|it| !it.as_os_str().is_empty()).unwrap_or_else(|| ".".into());
+        Self {
+            runner: config.runner(),
+            config,
+            app_directory: directory.clone(),
+            directory,
+            adapters: Vec::new(),
+        }
+    }
+
+    /// Runs the app this way, whatever the configuration prefers.
+    #[must_use]
+    pub fn with_runner(self, runner: Runner) -> Self {
+        Self { runner, ..self }
+    }
+
+    /// Adds faults of your own.
+    #[must_use]
+    pub fn with_adapter(mut self, adapter: impl FaultAdapter + 'static) -> Self {
+        self.adapters.push(Arc::new(adapter));
+        self
+    }
+
+    /// Takes the app from another folder, such as a checkout of an older version.
+    #[must_use]
+    pub fn with_app_in(self, directory: impl Into<PathBuf>) -> Self {
+        Self { app_directory: directory.into(), ..self }
+    }
+
+    /// The configuration.
+    pub fn config(&self) -> &Config {
+        &self.config
+    }
+
+    /// The folder that its paths start at.
+    pub fn directory(&self) -> &Path {
+        &self.directory
+    }
+
+    /// How its app is run.
+    pub fn runner(&self) -> Runner {
+        self.runner
+    }
+
+    /// Checks the configuration against the app, which starts nothing.
+    pub async fn engine(&self) -> Result<Engine, ProjectError> {
+        let Self { config, directory, app_directory, .. } = self;
+        let files = match (self.runner, &config.kubernetes) {
+            (Runner::Compose, _) => &config.app.compose[..],
+            (Runner::Kubernetes, Some(cluster)) => &cluster.manifests,
+            _ => &[],
+        };
+        let missing = files.iter().filter(|file| !app_directory.join(&file.value).exists());
+        let problems: Vec<Problem> = missing.map(|file| no_such_file(file, app_directory)).collect();
+        if !problems.is_empty() {
+            return Err(config.source.error(problems).into());
+        }
+        let runtime = runtime_for(config, app_directory, self.runner).await?;
+        let runtime = self.adapters.iter().cloned().fold(runtime, with_adapter);
+
+        let variable = |name: &str| match name.rsplit_once('.') {
+            Some((service, name)) => runtime.variable(service, name),
+            None => std::env::var(name).ok(),
+        };
+        let mut workload = Workload::new(config.clone(), runtime.services(), variable)?;
+        if let Some(file) = &config.app.tls_ca {
+            let pem = std::fs::read(directory.join(&file.value));
+            workload.trust(&pem.map_err(|_| config.source.error(vec![no_such_file(file, directory)]))?)?;
+        }
+        let engine = Engine::new(workload, runtime);
+        engine.check_kinds()?;
+        Ok(engine)
+    }
+}
+
+impl std::fmt::Debug for Project {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Project").field("config", &self.config.source.name).finish_non_exhaustive()
+    }
+}
+
+fn no_such_file(file: &Located<String>, directory: &Path) -> Problem {
+    let entries = std::fs::read_dir(directory).into_iter().flatten().flatten();
+    let names: Vec<String> = entries.map(|entry| entry.file_name().to_string_lossy().into_owned()).collect();
+    let problem =
+        Problem::new(&file.span, format!("there is no file {}", directory.join(&file.value).display()));
+    match closest(file, names.iter().map(String::as_str)) {
+        Some(meant) => problem.help(format!("did you mean `{meant}`?")),
+        None => problem.help("the path starts at the folder of this file"),
+    }
+}

@@ -1,0 +1,62 @@
+//! Translates what the agent says.
+
+use ordeal_agent::{Gateway, Observed};
+use ordeal_core::{Call, Effect, Timestamp, Unreadable};
+
+use crate::{ConnectError, Observations, RuntimeError, Stream};
+
+/// The name under which services reach the gateway.
+pub(crate) const GATEWAY_HOST: &str = "ordeal-gateway";
+
+pub(crate) async fn connect(
+    gateway: &Gateway,
+    host: &str,
+    port: u16,
+) -> Result<Box<dyn Stream>, ConnectError> {
+    match gateway.connect(host, port).await {
+        Ok(tunnel) => Ok(Box::new(tunnel)),
+        Err(error) if error.is_unreachable() => Err(ConnectError::Unreachable(error.to_string())),
+        Err(error) => Err(trouble(error).into()),
+    }
+}
+
+pub(crate) fn add_observed(observations: &mut Observations, seen: Observed) {
+    observations.calls.extend(seen.calls.into_iter().map(call));
+    (observations.held, observations.in_flight) = (seen.held, seen.in_flight);
+    if seen.dropped > 0 {
+        let reason = format!("{} calls came faster than they were collected", seen.dropped);
+        observations.dropped.push(Unreadable { table: "calls".to_owned(), reason, misconfigured: false });
+    }
+}
+
+pub(crate) fn trouble(error: ordeal_agent::Error) -> RuntimeError {
+    match error {
+        ordeal_agent::Error::Failed { action, cause } => RuntimeError::Failed { action, cause },
+        other => RuntimeError::failed("use the agent", other),
+    }
+}
+
+fn call(seen: ordeal_agent::Call) -> Call {
+    Call {
+        caller: seen.caller,
+        callee: seen.callee,
+        protocol: seen.protocol,
+        name: seen.name,
+        detail: seen.detail,
+        effect: match seen.effect {
+            ordeal_agent::Effect::Write => Effect::Write,
+            ordeal_agent::Effect::Read => Effect::Read,
+            ordeal_agent::Effect::InTransaction => Effect::InTransaction,
+            ordeal_agent::Effect::Handshake => Effect::Handshake,
+        },
+        has_request: seen.has_request,
+        has_reply: seen.has_reply,
+        blocking: seen.blocking,
+        empty: seen.empty,
+        status: seen.status,
+        fault: seen.fault,
+        trace_id: seen.trace_id,
+        started: Timestamp(seen.started),
+        ended: Timestamp(seen.ended),
+    }
+}

@@ -1,0 +1,218 @@
+//! Damage that other programs do: a `[[fault]]`, and the command of `ordeal observe`.
+
+use std::io::{Read, Seek};
+use std::path::PathBuf;
+use std::process::Stdio;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use ordeal_core::config::CommandFault;
+use ordeal_core::{Fault, Firing, Template, excerpt};
+use rustix::process::Signal;
+use tokio::process::{Child, Command};
+
+use crate::group::{self, Group};
+use crate::{
+    ActiveFault, App, ConnectError, FaultAdapter, Injection, RuntimeError, Service, damage, environment, lock,
+};
+
+const COMMAND_WITHIN: Duration = Duration::from_secs(120);
+const OUTSIDER_ENDS_WITHIN: Duration = Duration::from_secs(10);
+
+/// Another tool's command, which damages an app as it sees fit.
+pub struct Outsider {
+    words: Vec<String>,
+    running: tokio::sync::Mutex<Option<(Group, Child)>>,
+}
+
+impl Outsider {
+    /// A program and its arguments.
+    pub fn new(words: Vec<String>) -> Self {
+        Self { words, running: Default::default() }
+    }
+
+    /// Runs it to its end, with the app's whereabouts in its environment and all its output on this
+    /// process's standard error. Returns its exit code.
+    pub async fn run(&self, app: &dyn App) -> Result<i64, RuntimeError> {
+        let mut command = group::command(&self.words);
+        command.envs(app.whereabouts()).stdout(std::io::stderr());
+        let cannot =
+            |cause| RuntimeError::failed(format!("run `{}`", self.words.first().map_or("", |it| it)), cause);
+        let mut running = self.running.lock().await;
+        let (_, child) = running.insert(Group::start(&mut command).map_err(cannot)?);
+        child.wait().await.map(group::exit_code).map_err(cannot)
+    }
+
+    /// Ends what is left of it: SIGTERM, so that it can undo its damage, and SIGKILL ten seconds later.
+    pub async fn end(&self) {
+        if let Some((group, mut child)) = self.running.lock().await.take() {
+            group.signal(Signal::TERM);
+            let _ = tokio::time::timeout(OUTSIDER_ENDS_WITHIN, child.wait()).await;
+        }
+    }
+}
+
+/// The adapter of every `[[fault]]`.
+pub(crate) struct CommandFaults {
+    pub(crate) faults: Vec<CommandFault>,
+    pub(crate) directory: PathBuf,
+}
+
+#[async_trait]
+impl FaultAdapter for CommandFaults {
+    fn faults(&self, _: &[Service]) -> Vec<Fault> {
+        self.faults.iter().map(CommandFault::fault).collect()
+    }
+
+    async fn inject(
+        &self,
+        app: Arc<dyn App>,
+        fault: &Fault,
+        _: &Injection,
+    ) -> Result<Box<dyn ActiveFault>, RuntimeError> {
+        let config = self.faults.iter().find(|config| config.fault() == *fault);
+        let config = config.ok_or_else(|| damage::refused(fault, "there is no such [[fault]]"))?.clone();
+        let place = Place { app, config, directory: self.directory.clone(), leftovers: Mutex::default() };
+        // The heal comes first, so that nothing is injected that could not be undone.
+        let heal = place.words(&place.config.heal)?;
+        let net = place.config.service.is_none().then(|| place.heal_if_ordeal_dies(&heal)).transpose()?;
+        let firing = place.inject().await.unwrap_or_else(|error| Firing::Missed(error.to_string()));
+        Ok(Box::new(Active { place, heal, firing, net: Mutex::new(net) }))
+    }
+}
+
+/// Where the commands of one fault run.
+struct Place {
+    app: Arc<dyn App>,
+    config: CommandFault,
+    directory: PathBuf,
+    /// What `inject` left running, such as a load generator. It ends with the fault.
+    leftovers: Mutex<Vec<Group>>,
+}
+
+impl Place {
+    fn words(&self, command: &[Template]) -> Result<Vec<String>, RuntimeError> {
+        let whereabouts = self.app.whereabouts();
+        let value = |name: &str| {
+            whereabouts
+                .iter()
+                .find(|(known, _)| name.strip_prefix('$') == Some(known))
+                .map(|(_, it)| it.clone())
+        };
+        command.iter().map(|word| environment::render_with(word, &value)).collect()
+    }
+
+    fn here(&self, mut command: Command) -> Command {
+        command.current_dir(&self.directory).envs(self.app.whereabouts());
+        command
+    }
+
+    fn heal_if_ordeal_dies(&self, heal: &[String]) -> Result<Child, RuntimeError> {
+        let mut net = self.here(group::when_ordeal_ends("trap - HUP INT QUIT TERM; exec \"$@\""));
+        net.args(heal).spawn().map_err(|cause| RuntimeError::failed("start a shell", cause))
+    }
+
+    async fn inject(&self) -> Result<Firing, RuntimeError> {
+        let proof = self.config.proof.as_ref().map(|proof| self.words(proof)).transpose()?;
+        if let Err(problem) = self.run(&self.words(&self.config.inject)?, Stays::UntilHealed).await? {
+            return Ok(Firing::Missed(format!("its inject command {problem}")));
+        }
+        let Some(proof) = proof else {
+            return Ok(Firing::Fired("its inject command exited with 0".to_owned()));
+        };
+        Ok(match self.run(&proof, Stays::UntilHealed).await? {
+            Ok(()) => Firing::Fired("its proof command exited with 0".to_owned()),
+            Err(problem) => Firing::Missed(format!("its proof command {problem}")),
+        })
+    }
+
+    /// The inner error is a clause that says how the command failed.
+    async fn run(&self, words: &[String], stays: Stays) -> Result<Result<(), String>, RuntimeError> {
+        let run = async {
+            match &self.config.service {
+                Some(service) => self
+                    .app
+                    .exec(service, words)
+                    .await
+                    .map(|it| (it.exit_code, [it.stdout, it.stderr].concat())),
+                None => self
+                    .run_here(words, stays)
+                    .await
+                    .map_err(|cause| ConnectError::Unreachable(cause.to_string())),
+            }
+        };
+        Ok(match tokio::time::timeout(COMMAND_WITHIN, run).await {
+            Ok(Ok((Some(0), _))) => Ok(()),
+            Ok(Ok((Some(code), printed))) => {
+                let printed = String::from_utf8_lossy(&printed);
+                let last = printed.trim().lines().last().map(|line| format!(": {}", excerpt(line, 200)));
+                Err(format!("exited with {code}{}", last.unwrap_or_default()))
+            }
+            Ok(Ok((None, _))) => Err("was cut short".to_owned()),
+            Ok(Err(ConnectError::Unreachable(cause))) => Err(format!("could not be run: {cause}")),
+            Ok(Err(ConnectError::Runtime(error))) => return Err(error),
+            Err(_) => Err(format!("did not end within {COMMAND_WITHIN:?}")),
+        })
+    }
+
+    async fn run_here(&self, words: &[String], stays: Stays) -> std::io::Result<(Option<i64>, Vec<u8>)> {
+        // A file, since what the command leaves running would keep a pipe open.
+        let mut output = tempfile::tempfile()?;
+        let mut command = self.here(group::command(words));
+        command.stdout(output.try_clone()?).stderr(output.try_clone()?);
+        let mut child = match stays {
+            Stays::ForGood => command.process_group(0).stdin(Stdio::null()).kill_on_drop(true).spawn()?,
+            Stays::UntilHealed => {
+                let (group, child) = Group::start(&mut command)?;
+                lock(&self.leftovers).push(group);
+                child
+            }
+        };
+        let code = group::exit_code(child.wait().await?);
+        let mut printed = Vec::new();
+        output.seek(std::io::SeekFrom::Start(output.metadata()?.len().saturating_sub(4096)))?;
+        output.take(4096).read_to_end(&mut printed)?;
+        Ok((Some(code), printed))
+    }
+}
+
+/// How long what a command starts may live. A heal may well start a server again.
+#[derive(Clone, Copy)]
+enum Stays {
+    UntilHealed,
+    ForGood,
+}
+
+struct Active {
+    place: Place,
+    heal: Vec<String>,
+    firing: Firing,
+    net: Mutex<Option<Child>>,
+}
+
+#[async_trait]
+impl ActiveFault for Active {
+    async fn fired(&self) {
+        if !self.firing.took_effect() {
+            std::future::pending::<()>().await;
+        }
+    }
+
+    async fn heal(&self) -> Result<Firing, RuntimeError> {
+        // A failed inject may have done half its work, so the heal runs in any case.
+        let healed = self.place.run(&self.heal, Stays::ForGood).await;
+        lock(&self.place.leftovers).clear();
+        let net = lock(&self.net).take();
+        if let Some(mut net) = net {
+            let _ = net.kill().await;
+        }
+        match healed? {
+            Err(problem) if self.firing.took_effect() => Err(RuntimeError::failed(
+                format!("heal {}", *self.place.config.name),
+                format!("its heal command {problem}, so the fault may remain"),
+            )),
+            _ => Ok(self.firing.clone()),
+        }
+    }
+}

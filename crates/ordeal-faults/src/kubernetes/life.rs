@@ -1,0 +1,212 @@
+//! One namespace that the app runs in, from a reset to the next.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use serde_json::Value as Json;
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+use super::api::{self, Cluster, text};
+use super::exec::{FileServer, PodApi};
+use super::pods::{self, Pod, Pods};
+use super::sidecar::Agents;
+use super::{Run, Source, chaos, logs, namespace, private};
+use crate::agent::GATEWAY_HOST;
+use crate::damage::Outstanding;
+use crate::logs::Logs;
+use crate::{RuntimeError, Unready, lock};
+
+const ACCOUNT_WITHIN: Duration = Duration::from_secs(30);
+
+pub(super) struct Life {
+    pub(super) run: Arc<Run>,
+    pub(super) cluster: Cluster,
+    pub(super) api: PodApi,
+    pub(super) namespace: String,
+    pub(super) pods: watch::Sender<Pods>,
+    /// The Service objects, with their addresses.
+    pub(super) fronts: Mutex<Vec<Json>>,
+    pub(super) logs: Arc<Logs>,
+    pub(super) agents: Option<Agents>,
+    /// Those that are idle, by container.
+    pub(super) file_servers: Mutex<HashMap<String, FileServer>>,
+    pub(super) chaos: Outstanding,
+    pub(super) retired: CancellationToken,
+}
+
+impl Life {
+    /// Makes the namespace, or attaches to it, and begins to watch it.
+    pub(super) async fn open(run: &Arc<Run>) -> Result<Arc<Self>, RuntimeError> {
+        let cluster = run.cluster().await?.clone();
+        let (namespace, is_attached) = match &run.source {
+            Source::Attached(namespace) => (namespace.clone(), true),
+            Source::Manifests(_) => (namespace::create(run, &cluster).await?, false),
+        };
+        let life = Arc::new(Self {
+            run: run.clone(),
+            api: PodApi::namespaced(cluster.client.clone(), &namespace),
+            pods: watch::Sender::default(),
+            fronts: Mutex::default(),
+            logs: Arc::default(),
+            agents: run.agent_image.as_ref().map(|_| Agents::new()).transpose()?,
+            file_servers: Mutex::default(),
+            chaos: Outstanding::default(),
+            retired: run.ended.child_token(),
+            cluster: cluster.clone(),
+            namespace: namespace.clone(),
+        });
+        life.spawn(pods::follow(run.clone(), cluster.clone(), namespace.clone(), life.pods.clone()));
+        life.spawn(logs::follow(
+            cluster.clone(),
+            namespace.clone(),
+            life.pods.subscribe(),
+            life.logs.clone(),
+            is_attached,
+        ));
+        if !is_attached {
+            life.spawn(namespace::keep_alive(run.clone(), cluster, namespace));
+        }
+        Ok(life)
+    }
+
+    fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) {
+        tokio::spawn(self.retired.clone().run_until_cancelled_owned(work));
+    }
+
+    /// Applies the manifests, if there are any, and waits until the app is ready.
+    pub(super) async fn begin(self: &Arc<Self>) -> Result<(), RuntimeError> {
+        if self.run.chaos_mesh {
+            chaos::require(self).await?;
+        }
+        if let Source::Manifests(objects) = &self.run.source {
+            self.apply(objects).await?;
+        }
+        let fronts = self.cluster.list(&self.path("services")).await;
+        *lock(&self.fronts) = fronts.map_err(|refusal| refusal.during("list the services"))?;
+        let life = self.clone();
+        self.spawn(async move {
+            let Some(agents) = &life.agents else { return };
+            let introduce = async {
+                let error = agents.keep_introducing(&life).await;
+                life.pods.send_modify(|pods| pods.lost = Some(error));
+            };
+            tokio::join!(agents.forward(&life), introduce);
+        });
+        self.await_ready().await
+    }
+
+    async fn apply(&self, objects: &[Json]) -> Result<(), RuntimeError> {
+        let mut objects = private::moved(objects, &self.namespace);
+        if let (Some(agents), Some(image)) = (&self.agents, &self.run.agent_image) {
+            agents.add_to(&mut objects, &self.run, image);
+        }
+        // No pod is admitted until a controller has made this account.
+        let account = async {
+            while self
+                .cluster
+                .get(&self.path("serviceaccounts/default"))
+                .await
+                .is_err_and(|it| it.is_absent())
+            {
+                tokio::time::sleep(Duration::from_millis(20)).await;
+            }
+        };
+        let _ = tokio::time::timeout(ACCOUNT_WITHIN, account).await;
+        for object in &objects {
+            let (kind, name) = (text(&object["kind"]), api::name(object));
+            let path =
+                api::path(text(&object["apiVersion"]), &self.namespace, &format!("{}s", kind.to_lowercase()));
+            match self.cluster.create(&path, object).await {
+                Ok(_) => {}
+                Err(refusal)
+                    if refusal.code == Some(409) && (kind, name) == ("ServiceAccount", "default") => {}
+                Err(refusal) if matches!(refusal.code, Some(400 | 409 | 422)) => {
+                    return Err(RuntimeError::Invalid(format!(
+                        "the cluster rejects {kind} {name}: {}",
+                        refusal.message
+                    )));
+                }
+                Err(refusal) => return Err(refusal.during(&format!("create {kind} {name}"))),
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) async fn await_ready(&self) -> Result<(), RuntimeError> {
+        let within = self.run.start_within;
+        let hopeless = |pods: &Pods| {
+            let own = pods.all.values().filter(|pod| {
+                pod.name() == GATEWAY_HOST || self.run.layout.workload(pod.owner().1).is_some()
+            });
+            own.filter(|pod| pod.is_present())
+                .find_map(|pod| Some((pod.owner().1.to_owned(), pod.hopeless()?)))
+        };
+        let is_decided =
+            |pods: &Pods| pods.listed && (hopeless(pods).is_some() || self.unready_in(pods).is_empty());
+        self.until(within, |pods| is_decided(pods).then_some(())).await?;
+        let pods = self.pods.borrow().clone();
+        let late = self.unready_in(&pods).into_iter().next();
+        let late = late.map(|it| (it.service, format!("was not ready within {within:?}: it {}", it.problem)));
+        let Some((service, mut problem)) = hopeless(&pods).or(late) else { return Ok(()) };
+        let name = ordeal_core::service_of(&service);
+        let events =
+            self.cluster.list(&self.path("events?fieldSelector=type=Warning")).await.unwrap_or_default();
+        if let Some(event) =
+            events.iter().rfind(|event| text(&event["involvedObject"]["name"]).starts_with(name))
+        {
+            problem = format!("{problem}; its last warning is: {}", text(&event["message"]));
+        }
+        Err(RuntimeError::Service { logs: self.logs.last(name), service, problem })
+    }
+
+    pub(super) fn unready_in(&self, pods: &Pods) -> Vec<Unready> {
+        let instances = self.run.layout.workloads.iter().flat_map(|workload| workload.instances());
+        let unready = |service: String| {
+            let problem = pods.of(&service).map_or(Some("has no pod".to_owned()), Pod::problem)?;
+            Some(Unready { service, problem })
+        };
+        instances.filter_map(unready).collect()
+    }
+
+    /// The pods, unless Ordeal has lost track of them.
+    pub(super) fn known<T>(&self, read: impl FnOnce(&Pods) -> T) -> Result<T, RuntimeError> {
+        let pods = self.pods.borrow();
+        pods.lost.clone().map_or_else(|| Ok(read(&pods)), Err)
+    }
+
+    /// Waits until something is found in the pods; `None` if time runs out first.
+    pub(super) async fn until<T>(
+        &self,
+        within: Duration,
+        find: impl Fn(&Pods) -> Option<T>,
+    ) -> Result<Option<T>, RuntimeError> {
+        let mut changes = self.pods.subscribe();
+        let found = async {
+            loop {
+                if let Some(found) = self.known(&find)? {
+                    return Ok(found);
+                }
+                // The sender is in `self`, so this cannot fail.
+                let _ = changes.changed().await;
+            }
+        };
+        tokio::time::timeout(within, found).await.ok().transpose()
+    }
+
+    pub(super) fn path(&self, resource: &str) -> String {
+        api::path("v1", &self.namespace, resource)
+    }
+
+    /// Lifts its faults, and begins to remove it if it is Ordeal's own.
+    pub(super) async fn end(&self) -> Result<(), RuntimeError> {
+        let healed = self.chaos.heal_all().await;
+        self.retired.cancel();
+        lock(&self.file_servers).clear();
+        match self.run.source {
+            Source::Manifests(_) => healed.and(namespace::discard(&self.cluster, &self.namespace).await),
+            Source::Attached(_) => healed,
+        }
+    }
+}

@@ -1,0 +1,219 @@
+//! Runs the app in a namespace of a Kubernetes cluster. `docs/kubernetes.md` is the manual.
+//!
+//! [`runtime_for`](crate::runtime_for) gives the runtime. As with any user of `kube`, your own program
+//! turns on one of the version features of `k8s-openapi`.
+
+mod api;
+mod chaos;
+mod copy;
+mod exec;
+mod faults;
+mod forward;
+mod layout;
+mod life;
+mod logs;
+mod manifests;
+mod namespace;
+mod pods;
+mod private;
+mod sidecar;
+
+use std::path::Path;
+use std::sync::atomic::AtomicU32;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use ordeal_core::config::KubernetesConfig;
+use ordeal_core::{Config, Fault, FaultKind, Template};
+use serde_json::Value as Json;
+use tokio::sync::OnceCell;
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use self::api::Cluster;
+use self::copy::Copy;
+use self::layout::Layout;
+use self::namespace::Namespaces;
+use crate::damage::Outstanding;
+use crate::environment::render;
+use crate::{App, Runtime, RuntimeError, Service, random_hex};
+
+/// Removes the namespaces and Chaos Mesh objects of runs that have not been heard of for two minutes,
+/// and returns one line for each. It looks only where this configuration would run.
+pub async fn clean(config: &KubernetesConfig) -> Result<Vec<String>, RuntimeError> {
+    let cluster = Cluster::connect(optional(&config.context)?).await?;
+    match optional(&config.namespace)? {
+        Some(attached) => chaos::remove_dead(&cluster, &attached).await,
+        None => namespace::remove_dead(&cluster).await,
+    }
+}
+
+pub(crate) struct KubernetesRuntime {
+    run: Arc<Run>,
+    _end_on_drop: DropGuard,
+}
+
+/// What every copy is made from.
+struct Run {
+    id: String,
+    source: Source,
+    layout: Layout,
+    context: Option<String>,
+    agent_image: Option<String>,
+    chaos_mesh: bool,
+    links: Vec<(String, String)>,
+    start_within: Duration,
+    opentelemetry: bool,
+    notes: Mutex<Vec<String>>,
+    cluster: OnceCell<Cluster>,
+    namespaces: Namespaces,
+    /// Numbers the namespaces and the Chaos Mesh objects.
+    made: AtomicU32,
+    chaos: Outstanding,
+    /// Kinds of fault that Chaos Mesh failed to inject, each with its reason.
+    beyond_chaos_mesh: Mutex<Vec<(FaultKind, String)>>,
+    ended: CancellationToken,
+}
+
+enum Source {
+    /// To apply into a throwaway namespace.
+    Manifests(Vec<Json>),
+    Attached(String),
+}
+
+/// A value that is set and blank must not pass for one that is absent.
+fn optional(template: &Option<Template>) -> Result<Option<String>, RuntimeError> {
+    let Some(template) = template else { return Ok(None) };
+    match render(template)?.trim() {
+        "" => {
+            Err(RuntimeError::Invalid(format!("`{template}` under [kubernetes] is empty; give it a value")))
+        }
+        text => Ok(Some(text.to_owned())),
+    }
+}
+
+impl KubernetesRuntime {
+    /// Reads the manifests, or the namespace to attach to. It changes nothing.
+    pub(crate) async fn resolve(config: &Config, directory: &Path) -> Result<Self, RuntimeError> {
+        let own = config.kubernetes.as_ref().ok_or_else(|| {
+            let file = &config.source.name;
+            RuntimeError::Invalid(format!(
+                "{file} has no [kubernetes]; add it, with `manifests` or `namespace`"
+            ))
+        })?;
+        let (context, agent_image) = (optional(&own.context)?, optional(&own.agent_image)?);
+        let mut notes = Vec::new();
+        let (source, layout, cluster) = match optional(&own.namespace)? {
+            Some(namespace) => {
+                let cluster = Cluster::connect(context.clone()).await?;
+                let layout = Layout::of_namespace(&cluster, &namespace).await?;
+                notes.push(format!(
+                    "Ordeal is attached to the namespace {namespace}, so state is not reset between attempts. \
+                     Each pass has new values, and rows that were already untrue are not counted."
+                ));
+                (Source::Attached(namespace), layout, Some(cluster))
+            }
+            None => {
+                let objects = manifests::read(directory, own.manifests.iter().map(|path| path.as_str()))?;
+                let layout = Layout::of_manifests(&objects)?;
+                (Source::Manifests(private::keep(objects, &mut notes)), layout, None)
+            }
+        };
+        notes.push(match agent_image {
+            Some(_) => "Each pod has Ordeal's agent as a sidecar, and its containers share their processes."
+                .to_owned(),
+            None => "No agent rides along, so calls and spans are not seen, and no fault strikes a call."
+                .to_owned(),
+        });
+        let links = match &own.links[..] {
+            [] => layout.likely_links(),
+            named => named.iter().map(|link| layout.require_link(link)).collect::<Result<_, _>>()?,
+        };
+        if own.chaos_mesh && agent_image.is_none() && links.is_empty() {
+            notes.push(
+                "No link between services is known, so none is damaged; list them as `links`.".to_owned(),
+            );
+        }
+        let run = Run {
+            id: random_hex(namespace::RUN_DIGITS)?,
+            chaos_mesh: own.chaos_mesh,
+            start_within: config.app.start_within,
+            opentelemetry: config.app.opentelemetry,
+            notes: notes.into(),
+            cluster: OnceCell::new_with(cluster),
+            namespaces: Namespaces::default(),
+            made: AtomicU32::new(0),
+            chaos: Outstanding::default(),
+            beyond_chaos_mesh: Mutex::default(),
+            ended: CancellationToken::new(),
+            source,
+            layout,
+            context,
+            agent_image,
+            links,
+        };
+        Ok(Self { _end_on_drop: run.ended.clone().drop_guard(), run: Arc::new(run) })
+    }
+}
+
+impl Run {
+    async fn cluster(&self) -> Result<&Cluster, RuntimeError> {
+        let connect = async || {
+            let cluster = Cluster::connect(self.context.clone()).await?;
+            // Failing to remove what other runs left is not this run's failure.
+            let _ = namespace::remove_dead(&cluster).await;
+            Ok(cluster)
+        };
+        self.cluster.get_or_try_init(connect).await
+    }
+
+    fn new_name(&self) -> String {
+        format!("ordeal-{}-{}", self.id, self.made.fetch_add(1, std::sync::atomic::Ordering::Relaxed) + 1)
+    }
+}
+
+#[async_trait]
+impl Runtime for KubernetesRuntime {
+    fn services(&self) -> Vec<Service> {
+        self.run.layout.services()
+    }
+
+    fn notes(&self) -> Vec<String> {
+        crate::lock(&self.run.notes).clone()
+    }
+
+    fn secrets(&self) -> Vec<String> {
+        self.run.layout.secrets()
+    }
+
+    fn variable(&self, service: &str, name: &str) -> Option<String> {
+        self.run.layout.workload(service)?.environment.get(name).cloned()
+    }
+
+    /// Where the agent rides along, the sweep finds the links by itself.
+    fn offers(&self) -> Vec<Fault> {
+        let links = self.run.links.iter().filter(|_| self.run.agent_image.is_none());
+        let faults = |(caller, callee): &(String, String)| {
+            [FaultKind::Partition, FaultKind::Latency].map(|kind| Fault::on_link(kind, caller, callee))
+        };
+        links.flat_map(faults).collect()
+    }
+
+    fn is_fresh(&self) -> bool {
+        matches!(self.run.source, Source::Manifests(_))
+    }
+
+    async fn start(&self) -> Result<Arc<dyn App>, RuntimeError> {
+        Ok(Arc::new(Copy::start(self.run.clone()).await?))
+    }
+
+    async fn shutdown(&self) -> Result<(), RuntimeError> {
+        // A Chaos Mesh object goes before its namespace, or it could never recover.
+        let healed = self.run.chaos.heal_all().await;
+        self.run.ended.cancel();
+        match self.run.cluster.get() {
+            Some(cluster) => healed.and(self.run.namespaces.remove_all(cluster).await),
+            None => healed,
+        }
+    }
+}

@@ -1,0 +1,226 @@
+//! One private copy of the app.
+
+use std::io::ErrorKind;
+use std::sync::{Arc, Mutex};
+
+use async_trait::async_trait;
+use futures_util::future::join_all;
+use ordeal_core::{Fault, FaultKind, Target};
+use tokio::net::{TcpListener, TcpStream};
+
+use super::Recipe;
+use super::life::Life;
+use super::supervised::Process;
+use crate::agent::add_observed;
+use crate::damage::{self, Cues, Injected, Outcome, ServiceFault, Traffic};
+use crate::environment::variable_for;
+use crate::{
+    ActiveFault, App, CommandOutput, ConnectError, Injection, Observations, RuntimeError, Stream, Unready,
+    lock, loopback,
+};
+
+const MAX_FILE_BYTES: u64 = 1 << 30;
+
+pub(super) struct Copy {
+    recipe: Arc<Recipe>,
+    life: Mutex<Arc<Life>>,
+    telemetry: Option<TcpListener>,
+}
+
+impl Copy {
+    pub(super) async fn start(recipe: Arc<Recipe>) -> Result<Self, RuntimeError> {
+        let telemetry = recipe.opentelemetry.then(loopback::listen).transpose();
+        let telemetry = telemetry.map_err(|cause| RuntimeError::failed("listen for telemetry", cause))?;
+        let life = Life::new(&recipe, port_of(telemetry.as_ref()))?;
+        if let Err(error) = life.begin(recipe.start_within).await {
+            // The first error is the one to tell.
+            let _ = life.end().await;
+            return Err(error);
+        }
+        Ok(Self { recipe, life: life.into(), telemetry })
+    }
+
+    fn life(&self) -> Arc<Life> {
+        lock(&self.life).clone()
+    }
+}
+
+fn port_of(listener: Option<&TcpListener>) -> Option<u16> {
+    Some(listener?.local_addr().ok()?.port())
+}
+
+fn named(life: &Life, name: &str) -> Result<Arc<Process>, RuntimeError> {
+    life.process(name).cloned().ok_or_else(|| RuntimeError::Invalid(format!("there is no process {name}")))
+}
+
+enum Aimed {
+    Service(Arc<Process>, ServiceFault),
+    Traffic(Traffic),
+}
+
+impl Aimed {
+    fn at(life: &Life, fault: &Fault) -> Result<Self, String> {
+        let Target::Service { service } = &fault.target else {
+            let traffic = Traffic::of(fault)?;
+            let Traffic { caller, callee, .. } = &traffic;
+            return match life.edges.contains(&(caller.clone(), callee.clone())) {
+                true => Ok(Self::Traffic(traffic)),
+                false => Err(format!("{caller} is not given the address of {callee}")),
+            };
+        };
+        let process = named(life, service).map_err(|error| error.to_string())?;
+        match &fault.kind {
+            _ if process.state().finished => Err(format!("{service} ran once and finished")),
+            FaultKind::Replace => Err("a plain process has no address of its own to change".to_owned()),
+            kind => Ok(Self::Service(process, ServiceFault::of(kind)?)),
+        }
+    }
+
+    async fn run(self, life: &Life, cues: &Cues, settings: &Injection) -> Outcome {
+        match self {
+            Self::Service(process, fault) => fault.run(&process, cues, settings.expires).await,
+            Self::Traffic(traffic) => {
+                traffic.run(&life.relay, |name| named(life, name), cues, settings).await
+            }
+        }
+    }
+}
+
+#[async_trait]
+impl App for Copy {
+    fn finished(&self) -> Vec<String> {
+        let life = self.life();
+        life.processes
+            .iter()
+            .filter(|it| it.state().finished)
+            .map(|it| it.config.name.value.clone())
+            .collect()
+    }
+
+    fn cannot_inject(&self, fault: &Fault) -> Option<String> {
+        Aimed::at(&self.life(), fault).err()
+    }
+
+    fn whereabouts(&self) -> Vec<(String, String)> {
+        let of = |process: &Arc<Process>| {
+            let id = process.state().running.map(|(_, id)| ("PID", id.to_string()));
+            let places = [
+                ("ADDRESS", process.ports[0].address().to_string()),
+                ("DATA", process.data.display().to_string()),
+            ];
+            let named = places
+                .into_iter()
+                .chain(id)
+                .map(|(what, value)| (variable_for(what, &process.config.name), value));
+            named.collect::<Vec<_>>()
+        };
+        self.life().processes.iter().flat_map(of).collect()
+    }
+
+    async fn inject(
+        &self,
+        fault: &Fault,
+        settings: &Injection,
+    ) -> Result<Box<dyn ActiveFault>, RuntimeError> {
+        let (life, settings) = (self.life(), settings.clone());
+        let aimed = Aimed::at(&life, fault).map_err(|reason| damage::refused(fault, &reason))?;
+        // From now on, a service that exits with 0 is no job: it has given up.
+        life.processes.iter().for_each(|process| process.state.send_modify(|state| state.disturbed = true));
+        let work = async move |cues: Cues| {
+            cues.unless_retired(&life.retired, aimed.run(&life, &cues, &settings)).await
+        };
+        Injected::spawn(work).in_place().await
+    }
+
+    async fn unready(&self) -> Result<Vec<Unready>, RuntimeError> {
+        let life = self.life();
+        let problems = join_all(life.processes.iter().map(|process| process.problem())).await;
+        let named = life.processes.iter().map(|process| process.config.name.value.clone()).zip(problems);
+        Ok(named.filter_map(|(service, problem)| Some(Unready { service, problem: problem? })).collect())
+    }
+
+    async fn last_logs(&self, service: &str) -> Vec<String> {
+        self.life().logs.last(service)
+    }
+
+    async fn connect(&self, host: &str, port: u16) -> Result<Box<dyn Stream>, ConnectError> {
+        let process =
+            named(&self.life(), host).map_err(|error| ConnectError::Unreachable(error.to_string()))?;
+        let listed = &process.config.ports;
+        let index = listed.iter().position(|listed| *listed == port).or(listed.is_empty().then_some(0));
+        let index = index
+            .ok_or_else(|| ConnectError::Unreachable(format!("{port} is not among the `ports` of {host}")))?;
+        match TcpStream::connect(process.ports[index].address()).await {
+            Ok(stream) => Ok(Box::new(
+                stream
+                    .set_nodelay(true)
+                    .map(|()| stream)
+                    .map_err(|cause| ConnectError::Unreachable(cause.to_string()))?,
+            )),
+            Err(cause)
+                if matches!(
+                    cause.kind(),
+                    ErrorKind::ConnectionRefused | ErrorKind::ConnectionReset | ErrorKind::TimedOut
+                ) =>
+            {
+                Err(ConnectError::Unreachable(format!(
+                    "{host} does not listen on the port that it was given as $PORT"
+                )))
+            }
+            Err(cause) => Err(RuntimeError::failed(format!("connect to {host}"), cause).into()),
+        }
+    }
+
+    async fn exec(&self, service: &str, command: &[String]) -> Result<CommandOutput, ConnectError> {
+        named(&self.life(), service)?.exec(command).await
+    }
+
+    async fn read_files(
+        &self,
+        service: &str,
+        paths: &[String],
+    ) -> Result<Vec<Option<Vec<u8>>>, ConnectError> {
+        let process = named(&self.life(), service)?;
+        let mut files = Vec::new();
+        for path in paths {
+            let real = process.real_path(path).ok_or_else(|| {
+                let data = &process.config.data;
+                RuntimeError::Invalid(format!(
+                    "{path} is not under {data}; set `data` of the process {service} to its folder"
+                ))
+            })?;
+            let failed = |cause: &dyn std::fmt::Display| RuntimeError::failed(format!("read {path}"), cause);
+            if tokio::fs::metadata(&real).await.is_ok_and(|file| file.len() > MAX_FILE_BYTES) {
+                return Err(failed(&"it is larger than 1 GiB").into());
+            }
+            files.push(match tokio::fs::read(real).await {
+                Err(cause) if cause.kind() == ErrorKind::NotFound => None,
+                read => Some(read.map_err(|cause| failed(&cause))?),
+            });
+        }
+        Ok(files)
+    }
+
+    async fn observe(&self) -> Result<Observations, RuntimeError> {
+        let life = self.life();
+        let (logs, dropped) = life.logs.take();
+        let mut observations = Observations { logs, dropped, ..Observations::default() };
+        add_observed(&mut observations, life.relay.observe());
+        Ok(observations)
+    }
+
+    async fn accept_telemetry(&self) -> Option<Box<dyn Stream>> {
+        Some(Box::new(loopback::accept(self.telemetry.as_ref()?).await))
+    }
+
+    async fn reset(&self) -> Result<(), RuntimeError> {
+        self.life().end().await?;
+        let life = Life::new(&self.recipe, port_of(self.telemetry.as_ref()))?;
+        *lock(&self.life) = life.clone();
+        life.begin(self.recipe.start_within).await
+    }
+
+    async fn stop(&self) -> Result<(), RuntimeError> {
+        self.life().end().await
+    }
+}

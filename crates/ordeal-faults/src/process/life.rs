@@ -1,0 +1,236 @@
+//! The processes, proxies and folders of one copy, from a reset to the next.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::io;
+use std::net::SocketAddr;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::{join_all, try_join_all};
+use ordeal_agent::{Edge, Relay};
+use ordeal_core::Template;
+use ordeal_core::config::{ProcessConfig, ProcessValue};
+use tempfile::TempDir;
+use tokio::net::TcpStream;
+use tokio::process::Child;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use super::Recipe;
+use super::ports::Port;
+use super::supervised::{Launch, Process};
+use crate::environment::render_with;
+use crate::logs::Logs;
+use crate::loopback::{accept, listen};
+use crate::{RuntimeError, group, lock, telemetry};
+
+const LOOK_EVERY: Duration = Duration::from_millis(10);
+
+pub(super) struct Life {
+    pub(super) processes: Vec<Arc<Process>>,
+    pub(super) relay: Relay,
+    pub(super) logs: Arc<Logs>,
+    /// Callers, and the callees whose addresses they were given.
+    pub(super) edges: BTreeSet<(String, String)>,
+    pub(super) retired: CancellationToken,
+    folder: TempDir,
+    /// Removes the folder if Ordeal is killed.
+    _sweeper: Child,
+}
+
+impl Life {
+    /// Makes all but the processes themselves. Telemetry goes to `telemetry_port`.
+    pub(super) fn new(recipe: &Recipe, telemetry_port: Option<u16>) -> Result<Arc<Self>, RuntimeError> {
+        let failed = |cause| RuntimeError::failed("prepare the processes", cause);
+        let folder = tempfile::Builder::new().prefix("ordeal-").tempdir().map_err(failed)?;
+        // The pause lets the processes die first.
+        let mut sweeper = group::when_ordeal_ends("sleep 1; rm -rf -- \"$1\"");
+        let _sweeper = sweeper.arg(folder.path()).kill_on_drop(true).spawn().map_err(failed)?;
+        let reserve =
+            |config: &ProcessConfig| (0..config.ports.len().max(1)).map(|_| Port::reserve()).collect();
+        let ports: Vec<Vec<Port>> =
+            recipe.processes.iter().map(reserve).collect::<io::Result<_>>().map_err(failed)?;
+        let names = recipe.processes.iter().map(|config| config.name.value.clone());
+        let addresses = names
+            .zip(&ports)
+            .map(|(name, ports)| (name, ports.iter().map(Port::address).collect()))
+            .collect();
+
+        let mut life = Self {
+            processes: Vec::new(),
+            relay: Relay::new(),
+            logs: Arc::default(),
+            edges: BTreeSet::new(),
+            retired: CancellationToken::new(),
+            folder,
+            _sweeper,
+        };
+        for (config, ports) in recipe.processes.iter().zip(ports) {
+            let data = life.folder.path().join(&config.name.value);
+            std::fs::create_dir(&data).map_err(failed)?;
+            let values = life.values(recipe, config, &data, &addresses).map_err(failed)?;
+            let launch = launch(recipe, config, &values, telemetry_port)?;
+            let (config, logs) = (config.clone(), life.logs.clone());
+            life.processes.push(Arc::new(Process {
+                config,
+                launch,
+                ports,
+                data,
+                logs,
+                state: Default::default(),
+            }));
+        }
+        let life = Arc::new(life);
+        let mut lives = lock(&recipe.lives);
+        lives.retain(|life| life.strong_count() > 0);
+        lives.push(Arc::downgrade(&life));
+        Ok(life)
+    }
+
+    /// The placeholders that a process uses. Each peer's address is that of a proxy of its own.
+    fn values(
+        &mut self,
+        recipe: &Recipe,
+        config: &ProcessConfig,
+        data: &Path,
+        addresses: &HashMap<String, Vec<SocketAddr>>,
+    ) -> io::Result<HashMap<String, String>> {
+        let used: BTreeSet<&str> =
+            config.templates().flat_map(|it| it.value.variables()).chain(["port", "data"]).collect();
+        let mut proxies = HashMap::new();
+        let mut address = |peer: &str, index: usize| -> io::Result<SocketAddr> {
+            let real = addresses[peer][index];
+            if peer == *config.name {
+                return Ok(real);
+            }
+            if let Some(proxy) = proxies.get(&real) {
+                return Ok(*proxy);
+            }
+            self.edges.insert((config.name.value.clone(), peer.to_owned()));
+            let proxy = self.open_proxy(Edge::new(&config.name.value, peer), real)?;
+            Ok(*proxies.entry(real).or_insert(proxy))
+        };
+        let mut values = HashMap::new();
+        for (name, value) in
+            config.values(&recipe.processes).into_iter().filter(|(name, _)| used.contains(&**name))
+        {
+            let text = match value {
+                ProcessValue::Port { process, index } => address(&process, index)?.port().to_string(),
+                ProcessValue::Address(process) => address(&process, 0)?.to_string(),
+                _ => data.display().to_string(),
+            };
+            values.insert(name, text);
+        }
+        Ok(values)
+    }
+
+    fn open_proxy(&self, edge: Edge, callee: SocketAddr) -> io::Result<SocketAddr> {
+        let listener = listen()?;
+        let (address, relay, retired) = (listener.local_addr()?, self.relay.clone(), self.retired.clone());
+        tokio::spawn(self.retired.clone().run_until_cancelled_owned(async move {
+            loop {
+                let (accepted, relay, edge) = (accept(&listener).await, relay.clone(), edge.clone());
+                tokio::spawn(retired.clone().run_until_cancelled_owned(async move {
+                    match TcpStream::connect(callee).await {
+                        Ok(upstream) => relay.serve(accepted, upstream, edge).await,
+                        // It is too late to refuse, and a reset is the nearest thing.
+                        Err(_) => drop(accepted.set_zero_linger()),
+                    }
+                }));
+            }
+        }));
+        Ok(address)
+    }
+
+    pub(super) fn process(&self, name: &str) -> Option<&Arc<Process>> {
+        self.processes.iter().find(|process| process.config.name.eq_ignore_ascii_case(name))
+    }
+
+    /// Starts each process once those that it needs are ready, and waits for the health checks.
+    pub(super) async fn begin(&self, within: Duration) -> Result<(), RuntimeError> {
+        let deadline = Instant::now() + within;
+        let bring_up = async |process: &Arc<Process>| {
+            for needed in process.config.needs.iter().filter_map(|name| self.process(name)) {
+                await_ready(needed, needed.launch.health.is_none(), deadline, within).await?;
+            }
+            process.start()?;
+            await_ready(process, false, deadline, within).await
+        };
+        try_join_all(self.processes.iter().map(|process| bring_up(process))).await.map(drop)
+    }
+
+    pub(super) async fn end(&self) -> Result<(), RuntimeError> {
+        self.retire();
+        join_all(self.processes.iter().map(|process| process.ended())).await;
+        match std::fs::remove_dir_all(self.folder.path()) {
+            Err(cause) if cause.kind() != io::ErrorKind::NotFound => {
+                Err(RuntimeError::failed(format!("remove {}", self.folder.path().display()), cause))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn retire(&self) {
+        self.retired.cancel();
+        self.processes.iter().for_each(|process| process.retire());
+    }
+}
+
+impl Drop for Life {
+    fn drop(&mut self) {
+        self.retire();
+    }
+}
+
+async fn await_ready(
+    process: &Process,
+    must_listen: bool,
+    deadline: Instant,
+    within: Duration,
+) -> Result<(), RuntimeError> {
+    let began = Instant::now();
+    loop {
+        let state = process.state();
+        let problem = match process.problem().await {
+            Some(problem) if state.exit_code.is_some() && !process.config.restart => return Err(process.failure(problem)),
+            Some(problem) => problem,
+            None if state.finished || !must_listen || process.listens().await => return Ok(()),
+            None => "neither listens on `{port}` nor has finished, and another needs it; give it a `health` command".to_owned(),
+        };
+        if Instant::now() >= deadline {
+            return Err(process.failure(format!("was not ready within {within:?}: it {problem}")));
+        }
+        tokio::time::sleep((began.elapsed() / 8).clamp(LOOK_EVERY, 25 * LOOK_EVERY)).await;
+    }
+}
+
+fn launch(
+    recipe: &Recipe,
+    config: &ProcessConfig,
+    values: &HashMap<String, String>,
+    telemetry_port: Option<u16>,
+) -> Result<Launch, RuntimeError> {
+    let render = |template: &Template| render_with(template, &|name| values.get(name).cloned());
+    let words = |command: &[Template]| command.iter().map(render).collect::<Result<Vec<_>, _>>();
+    let inherited = std::env::vars_os()
+        .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
+    let mut environment: BTreeMap<String, String> =
+        inherited.filter(|(name, _)| name != "OTEL_SERVICE_NAME").collect();
+    environment.extend(
+        [("PORT", "port"), ("DATA_DIR", "data")]
+            .map(|(name, value)| (name.to_owned(), values[value].clone())),
+    );
+    for (name, value) in &config.env {
+        environment.insert(name.clone(), render(value)?);
+    }
+    if let Some(port) = telemetry_port {
+        telemetry::redirect(&config.name, &mut environment, "127.0.0.1", [port; 2]);
+    }
+    Ok(Launch {
+        run: words(&config.run)?,
+        health: config.health.as_ref().map(|health| words(health)).transpose()?,
+        environment,
+        directory: config.directory.as_ref().map_or(recipe.directory.clone(), |it| recipe.directory.join(it)),
+    })
+}

@@ -1,0 +1,98 @@
+//! Runs the app as plain processes. It needs no Docker and no root. `docs/processes.md` is the manual.
+
+mod copy;
+mod life;
+mod ports;
+mod supervised;
+
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use futures_util::future::join_all;
+use ordeal_core::Config;
+use ordeal_core::config::ProcessConfig;
+
+use self::copy::Copy;
+use self::life::Life;
+use crate::environment::render_with;
+use crate::secrets::Secrets;
+use crate::{App, Runtime, RuntimeError, Service, lock};
+
+pub(crate) struct ProcessRuntime(Arc<Recipe>);
+
+/// What every copy is made from.
+struct Recipe {
+    processes: Vec<ProcessConfig>,
+    directory: PathBuf,
+    start_within: Duration,
+    opentelemetry: bool,
+    secrets: Vec<String>,
+    lives: Mutex<Vec<Weak<Life>>>,
+}
+
+impl ProcessRuntime {
+    pub(crate) fn new(config: &Config, directory: &Path) -> Result<Self, RuntimeError> {
+        if config.processes.is_empty() {
+            return Err(RuntimeError::Invalid(format!(
+                "{} has no [[process]]; give each service one, with its `name` and what to `run`",
+                config.source.name
+            )));
+        }
+        // The processes inherit all of Ordeal's environment.
+        let mut secrets = Secrets::default();
+        for (name, value) in std::env::vars_os() {
+            secrets.add_variable(&name.to_string_lossy(), &value.to_string_lossy());
+        }
+        for process in &config.processes {
+            let words = process.run.iter().map(roughly).collect::<Result<Vec<_>, _>>()?;
+            secrets.look_in(&words.join(" "));
+            for (name, value) in &process.env {
+                secrets.add_variable(name, &roughly(value)?);
+            }
+        }
+        Ok(Self(Arc::new(Recipe {
+            processes: config.processes.clone(),
+            directory: directory.to_owned(),
+            start_within: config.app.start_within,
+            opentelemetry: config.app.opentelemetry,
+            secrets: secrets.longest_first(),
+            lives: Mutex::default(),
+        })))
+    }
+}
+
+/// A template with a stand-in for each address and folder, which only a running copy has.
+fn roughly(template: &ordeal_core::Template) -> Result<String, RuntimeError> {
+    render_with(template, &|name| (!name.starts_with('$')).then(|| "0".to_owned()))
+}
+
+#[async_trait]
+impl Runtime for ProcessRuntime {
+    fn services(&self) -> Vec<Service> {
+        self.0.processes.iter().map(|process| Service::new(&process.name.value)).collect()
+    }
+
+    fn notes(&self) -> Vec<String> {
+        vec!["The services run as plain processes, so only what they keep in their data folders is private and reset.".to_owned()]
+    }
+
+    fn secrets(&self) -> Vec<String> {
+        self.0.secrets.clone()
+    }
+
+    fn variable(&self, service: &str, name: &str) -> Option<String> {
+        let value = self.0.processes.iter().find(|process| *process.name == service)?.env.get(name)?;
+        crate::environment::render(value).ok()
+    }
+
+    async fn start(&self) -> Result<Arc<dyn App>, RuntimeError> {
+        Ok(Arc::new(Copy::start(self.0.clone()).await?))
+    }
+
+    async fn shutdown(&self) -> Result<(), RuntimeError> {
+        let lives: Vec<Arc<Life>> = lock(&self.0.lives).iter().filter_map(Weak::upgrade).collect();
+        join_all(lives.iter().map(|life| life.end())).await.into_iter().collect()
+    }
+}

@@ -1,0 +1,83 @@
+//! Promises that the names of tables and columns suggest. Only the user knows which are true.
+
+use crate::openapi::Operation;
+use crate::probe::Found;
+use crate::text::identifier;
+
+const MOST_OF_A_KIND: usize = 3;
+const AMOUNTS: [&str; 6] = ["balance", "stock", "on_hand", "quantity_available", "credits", "seats"];
+
+/// Each as the text of an `[[invariant]]`.
+pub(crate) fn propose(tables: &[Found], operations: &[&Operation]) -> Vec<String> {
+    let columns = || {
+        tables
+            .iter()
+            .flat_map(|table| table.columns.iter().map(move |column| (table.name.as_str(), column.as_str())))
+    };
+    let columns = || columns().filter(|(_, column)| identifier(column) == *column);
+    let keys = || {
+        columns().filter(|(_, column)| {
+            ["ref", "key", "reference"].contains(column)
+                || ["_id", "_key", "_ref"].iter().any(|it| column.ends_with(it))
+        })
+    };
+    let invariant = |name: String, rule: String| format!("[[invariant]]\nname = \"{name}\"\n{rule}");
+
+    let acknowledged = operations.iter().flat_map(|operation| {
+        let stored = columns().filter(|(table, column)| {
+            operation.unique_fields.iter().any(|(field, _)| field == column)
+                && operation.name.contains(table.trim_end_matches('s'))
+        });
+        stored.filter_map(|(table, column)| {
+            let (_, value) = operation.unique_fields.iter().find(|(field, _)| field == column)?;
+            Some(invariant(
+                format!("{table}_are_kept"),
+                format!("acknowledged = [\"{}.{value}\", \"{table}.{column}\"]", operation.name),
+            ))
+        })
+    });
+    let unique = keys().map(|(table, column)| {
+        invariant(format!("{table}_once_per_{column}"), format!("unique = \"{table}.{column}\""))
+    });
+    let included = keys().flat_map(|(table, column)| {
+        let is_parent = move |other: &str| {
+            column.strip_suffix("_id").is_some_and(|stem| other.trim_end_matches('s') == stem)
+        };
+        let partners = columns().filter(move |(other, key)| {
+            *other != table && (*key == column || *key == "id" && is_parent(other))
+        });
+        partners.map(move |(other, key)| {
+            invariant(
+                format!("{table}_have_{other}"),
+                format!("included = [\"{table}.{column}\", \"{other}.{key}\"]\nwithin = \"5s\""),
+            )
+        })
+    });
+    let conserved = columns().filter(|(_, column)| AMOUNTS.contains(column));
+    let conserved = conserved.map(|(table, column)| {
+        invariant(format!("{table}_{column}_is_conserved"), format!("conserved = \"{table}.{column}\""))
+    });
+    let finished =
+        columns().filter(|(_, column)| ["status", "state"].contains(column)).map(|(table, column)| {
+            invariant(
+                format!("{table}_finish"),
+                format!(
+                    "each = \"select * from {table}\"\nmust = \"{column} <> 'pending'\"\nwithin = \"10s\""
+                ),
+            )
+        });
+    let mut proposals: Vec<String> = Vec::new();
+    let kinds: [Vec<String>; 5] = [
+        acknowledged.collect(),
+        unique.collect(),
+        included.collect(),
+        conserved.collect(),
+        finished.collect(),
+    ];
+    for proposal in kinds.into_iter().flat_map(|kind| kind.into_iter().take(MOST_OF_A_KIND)) {
+        if proposals.iter().all(|known| known.lines().nth(1) != proposal.lines().nth(1)) {
+            proposals.push(proposal);
+        }
+    }
+    proposals
+}

@@ -1,0 +1,129 @@
+//! Values that fit a schema.
+
+use ordeal_core::Template;
+use serde_json::{Map, Value as Json};
+use toml::Value as Toml;
+
+/// Schemas can refer to themselves.
+const DEEPEST: usize = 4;
+const MOST_FIELDS: usize = 24;
+
+#[derive(Clone, Copy)]
+pub(super) struct Document<'a>(pub(super) &'a Json);
+
+impl<'a> Document<'a> {
+    /// Follows references within the document. Any other leads to null.
+    pub(super) fn resolve(self, mut node: &'a Json) -> &'a Json {
+        for _ in 0..16 {
+            let Some(reference) = node["$ref"].as_str() else { return node };
+            node = reference
+                .strip_prefix('#')
+                .and_then(|pointer| self.0.pointer(pointer))
+                .unwrap_or(&Json::Null);
+        }
+        &Json::Null
+    }
+
+    /// The schema of the JSON or form that a request body or a response holds, and whether it is a form.
+    pub(super) fn content(self, message: &'a Json) -> Option<(Json, bool)> {
+        let content = self.resolve(message)["content"].as_object()?;
+        let (kind, media) = ["json", "x-www-form-urlencoded"]
+            .iter()
+            .find_map(|it| content.iter().find(|(kind, _)| kind.contains(it)))?;
+        Some((self.flat(&media["schema"], 0), !kind.contains("json")))
+    }
+
+    /// One schema that says what `allOf` and the first choice of `oneOf` or `anyOf` say.
+    pub(super) fn flat(self, schema: &Json, depth: usize) -> Json {
+        let schema = Document(self.0).resolve(schema);
+        let mut flat = schema.as_object().cloned().unwrap_or_default();
+        let choice = ["oneOf", "anyOf"]
+            .iter()
+            .filter_map(|key| schema[key].as_array())
+            .flatten()
+            .find(|it| it["type"] != "null");
+        for part in
+            schema["allOf"].as_array().into_iter().flatten().take(8).chain(choice).filter(|_| depth < DEEPEST)
+        {
+            for (key, value) in self.flat(part, depth + 1).as_object().cloned().unwrap_or_default() {
+                match (flat.entry(key).or_insert(value.clone()), value) {
+                    (Json::Object(all), Json::Object(more)) => all.extend(more),
+                    (Json::Array(all), Json::Array(more)) if *all != more => all.extend(more),
+                    _ => {}
+                }
+            }
+        }
+        flat.into()
+    }
+
+    /// What a client has to send: the required fields, or all if none is.
+    pub(super) fn fields(self, schema: &Json) -> Vec<(String, Json)> {
+        let required = schema["required"].as_array().filter(|required| !required.is_empty());
+        let all = schema["properties"].as_object().cloned().unwrap_or_else(Map::new).into_iter();
+        let wanted = all.filter(|(name, _)| {
+            required.map_or(name != "id", |required| required.iter().any(|it| it == name))
+        });
+        wanted
+            .map(|(name, field)| (name, self.flat(&field, 0)))
+            .filter(|(_, field)| field["readOnly"] != true)
+            .take(MOST_FIELDS)
+            .collect()
+    }
+
+    /// A value or a template for a flat schema.
+    pub(super) fn example(self, schema: &Json, depth: usize) -> Toml {
+        let given = [&schema["example"], &schema["examples"][0], &schema["default"]]
+            .into_iter()
+            .find(|it| !it.is_null());
+        let fixed = [&schema["const"], &schema["enum"][0]].into_iter().find(|it| !it.is_null());
+        let kind = schema["type"]
+            .as_str()
+            .or_else(|| schema["type"].as_array()?.iter().filter_map(Json::as_str).find(|it| *it != "null"));
+        let bound = |key: &str| schema[key].as_f64().map(|it| it.clamp(-1e15, 1e15));
+        if let Some(value) = fixed.or(given.filter(|_| schema["pattern"].is_string())) {
+            return constant(value);
+        }
+        match (kind, schema["format"].as_str()) {
+            (Some("boolean"), _) => given.map_or(true.into(), constant),
+            (Some("integer" | "number"), _) => {
+                // In 3.0 an exclusive bound is a flag, and in 3.1 a number.
+                let step = |key: &str| f64::from(u8::from(schema[key] == true));
+                let least = bound("exclusiveMinimum")
+                    .map(|it| it.floor() + 1.0)
+                    .or(bound("minimum").map(|it| it.ceil() + step("exclusiveMinimum")));
+                let most = bound("exclusiveMaximum")
+                    .map(|it| it.ceil() - 1.0)
+                    .or(bound("maximum").map(|it| it.floor() - step("exclusiveMaximum")));
+                let low = least.unwrap_or(1.0).max(1.0).min(most.unwrap_or(f64::MAX));
+                format!("{{int {low}..{}}}", most.unwrap_or(f64::MAX).min(low + 4.0)).into()
+            }
+            (Some("array"), _) if depth >= DEEPEST => Toml::Array(Vec::new()),
+            (Some("array"), _) => {
+                let count = bound("minItems").unwrap_or(1.0).clamp(1.0, 4.0) as usize;
+                Toml::Array(vec![self.example(&self.flat(&schema["items"], 0), depth + 1); count])
+            }
+            (Some("object") | None, _) if kind.is_some() || schema["properties"].is_object() => {
+                let fields = self.fields(schema).into_iter().take(MOST_FIELDS >> (2 * depth).min(8));
+                Toml::Table(fields.map(|(name, field)| (name, self.example(&field, depth + 1))).collect())
+            }
+            (_, Some("uuid")) => "{uuid}".into(),
+            (_, Some("email")) => "{string 12}@example.com".into(),
+            (_, Some("date")) => "2040-01-01".into(),
+            (_, Some("date-time")) => "2040-01-01T12:00:00Z".into(),
+            (_, Some("uri" | "url")) => "https://example.com/{string 12}".into(),
+            _ => {
+                let length =
+                    bound("minLength").unwrap_or(0.0).max(12.0).min(bound("maxLength").unwrap_or(1024.0));
+                format!("{{string {}}}", length.clamp(1.0, 1024.0)).into()
+            }
+        }
+    }
+}
+
+fn constant(value: &Json) -> Toml {
+    match value {
+        Json::String(text) => Template::escape(text).into(),
+        Json::Bool(_) | Json::Number(_) => Toml::try_from(value).unwrap_or_else(|_| value.to_string().into()),
+        _ => "{null}".into(),
+    }
+}

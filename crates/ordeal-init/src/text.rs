@@ -1,0 +1,225 @@
+//! The draft as TOML.
+
+use std::fmt::{self, Write};
+
+use ordeal_core::Template;
+use ordeal_core::config::BUILT_IN_TABLES;
+use toml::Value as Toml;
+
+use crate::openapi::Operation;
+use crate::probe::Found;
+use crate::services::Web;
+use crate::{Draft, invariants};
+
+const MOST_TABLES: usize = 12;
+
+/// `orderId` and `order-id` as `order_id`.
+pub(crate) fn identifier(text: &str) -> String {
+    let mut name = String::new();
+    for (before, c) in [' '].into_iter().chain(text.chars()).zip(text.chars()) {
+        let starts_word = c.is_uppercase() && before.is_lowercase() || !before.is_ascii_alphanumeric();
+        if c.is_ascii_alphanumeric() {
+            name.extend((starts_word && !name.is_empty()).then_some('_'));
+            name.push(c.to_ascii_lowercase());
+        }
+    }
+    if name.starts_with(|c: char| c.is_ascii_alphabetic()) && !["uuid", "null"].contains(&name.as_str()) {
+        name
+    } else {
+        format!("_{name}")
+    }
+}
+
+/// Whatever a name holds, no line of it escapes the comment.
+fn comment(text: &str) -> String {
+    text.lines()
+        .map(|line| format!("# {}", line.replace(char::is_control, " ")).trim_end().to_owned() + "\n")
+        .collect()
+}
+
+impl fmt::Display for Draft {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("# What a client does, and what must stay true after any fault.\n")?;
+        f.write_str(
+            "# `ordeal check` validates this file, and `ordeal explore` puts it to the test.\n\n[app]\n",
+        )?;
+        if !self.files.is_empty() {
+            writeln!(f, "compose = {}", Toml::from(self.files.clone()))?;
+        }
+        let ready: Vec<String> =
+            self.webs.iter().filter_map(|web| Some(web.origin() + web.health.as_ref()?)).collect();
+        match (&ready[..], self.webs.first()) {
+            ([], Some(web)) => writeln!(
+                f,
+                "# ready = [\"{}/health\"]    # URLs that answer 2xx once the app works",
+                web.origin()
+            )?,
+            _ => writeln!(
+                f,
+                "ready = {}",
+                Toml::from(ready.iter().map(|url| Template::escape(url)).collect::<Vec<_>>())
+            )?,
+        }
+        f.write_str("recover_within = \"15s\"    # after a fault, the time for the app to work again\n")?;
+        if !self.spare.is_empty() {
+            writeln!(
+                f,
+                "\n[faults]\nspare = {}    # tools that no fault needs to touch",
+                Toml::from(self.spare.clone())
+            )?;
+        }
+        match (&self.api, self.webs.first()) {
+            (Some(api), _) => api.write(f, &self.webs)?,
+            (None, Some(web)) => first_operations(f, web)?,
+            (None, None) => {}
+        }
+        self.evidence(f)
+    }
+}
+
+fn first_operations(f: &mut impl Write, web: &Web) -> fmt::Result {
+    let origin = web.origin();
+    f.write_str(
+        "\n# Services are called by their names and their own ports. Nothing has to be published.\n",
+    )?;
+    if web.port_is_guessed {
+        writeln!(f, "# The port of {} is a guess. `ordeal init --probe` finds it out.", web.name)?;
+    }
+    let request =
+        Toml::from(format!("GET {origin}{}", Template::escape(web.health.as_deref().unwrap_or("/"))));
+    writeln!(f, "[[operation]]\nname = \"ping\"\nrequest = {request}")?;
+    if web.health.is_none() {
+        f.write_str(
+            "expect = { status = [200, 204, 301, 302, 401, 403, 404, 405] }    # any sign of life\n",
+        )?;
+    }
+    f.write_str("\n# Defects hide in writes. Put one of yours in place of `ping`, with a key that is new in each pass:\n")?;
+    f.write_str(&comment(&format!(
+        "[[operation]]\nname = \"place_order\"\nrequest = \"POST {origin}/orders\"\nlet = {{ ref = \"{{uuid}}\" }}\n\
+         json = {{ ref = \"{{ref}}\" }}\nexpect = {{ status = 201 }}"
+    )))
+}
+
+impl Draft {
+    fn evidence(&self, f: &mut impl Write) -> fmt::Result {
+        let operations: Vec<&Operation> = self.api.iter().flat_map(|api| &api.operations).collect();
+        let tables = self.named_tables(&operations);
+        for Found { store, name, spelling, columns } in &tables {
+            let columns = comment(&ordeal_core::excerpt(&columns.join(", "), 90));
+            write!(
+                f,
+                "\n[[table]]    {columns}name = \"{name}\"\n{} = {}\n",
+                store.kind,
+                Toml::from(&*store.address)
+            )?;
+            if spelling.trim_matches('`') != name {
+                let spelling = if store.kind == "sqlite" {
+                    format!("\"{}\"", spelling.replace('"', "\"\""))
+                } else {
+                    spelling.clone()
+                };
+                writeln!(f, "query = {}", Toml::from(format!("select * from {spelling}")))?;
+            }
+        }
+        let rest: Vec<&str> = self.tables.iter().skip(MOST_TABLES).map(|table| table.name.as_str()).collect();
+        if !rest.is_empty() {
+            write!(
+                f,
+                "\n{}",
+                comment(&format!("The app also has: {}", ordeal_core::excerpt(&rest.join(", "), 400)))
+            )?;
+        }
+        for store in self.stores.iter().filter(|store| tables.iter().all(|table| table.store != **store)) {
+            let (name, more) = match store.kind {
+                "redis" => (identifier(&store.service) + "_keys", "\nkeys = \"*\""),
+                _ => ("orders".to_owned(), ""),
+            };
+            let hint = if self.was_probed || store.kind == "redis" {
+                ""
+            } else {
+                " `ordeal init --probe` lists them."
+            };
+            let table = format!(
+                "[[table]]\nname = \"{name}\"\n{} = {}{more}",
+                store.kind,
+                Toml::from(&*store.address)
+            );
+            write!(
+                f,
+                "\n{}",
+                comment(&format!(
+                    "Invariants are judged on tables, such as those of {}.{hint}\n{table}",
+                    store.service
+                ))
+            )?;
+        }
+        let proposals = invariants::propose(&tables, &operations);
+        if proposals.is_empty() {
+            let example = "[[invariant]]\nname = \"orders_are_kept\"\npromise = \"An acknowledged order is stored, once\"\n\
+                           acknowledged = [\"place_order.ref\", \"orders.ref\"]";
+            return write!(f, "\n{}", comment(&format!("A promise that no fault may break:\n{example}")));
+        }
+        write!(
+            f,
+            "\n{}",
+            comment(&format!(
+                "The names suggest these promises. Uncomment those that are true.\n{}",
+                proposals.join("\n\n")
+            ))
+        )
+    }
+
+    /// With names that are fit for SQL, and that nothing else has.
+    fn named_tables(&self, operations: &[&Operation]) -> Vec<Found> {
+        let mut taken: Vec<String> =
+            BUILT_IN_TABLES.iter().chain(&["ping"]).map(|name| (*name).to_owned()).collect();
+        taken.extend(operations.iter().map(|operation| operation.name.clone()));
+        let name = |table: &Found| {
+            let mut name = identifier(&table.name);
+            while taken.contains(&name) {
+                name = identifier(&format!("{} {name}", table.store.service));
+            }
+            taken.extend([name.clone(), format!("{name}_before")]);
+            Found { name, ..table.clone() }
+        };
+        self.tables.iter().take(MOST_TABLES).map(name).collect()
+    }
+}
+
+impl crate::openapi::Api {
+    fn write(&self, f: &mut impl Write, webs: &[Web]) -> fmt::Result {
+        let web = webs.iter().find(|web| Some(&web.name) == self.service.as_ref()).or(webs.first());
+        let origin = web
+            .map(|web| format!("http://{}:{}", web.name, self.port.unwrap_or(web.port)))
+            .unwrap_or_default();
+        if let Some(web) = web.filter(|web| web.port_is_guessed && self.port.is_none()) {
+            writeln!(f, "\n# The port of {} is a guess. `ordeal init --probe` finds it out.", web.name)?;
+        }
+        for operation in &self.operations {
+            let request = Toml::from(format!(
+                "{} {origin}{}{}",
+                operation.method,
+                Template::escape(&self.prefix),
+                operation.path
+            ));
+            writeln!(f, "\n[[operation]]\nname = \"{}\"\nrequest = {request}", operation.name)?;
+            operation.keys.iter().try_for_each(|(key, value)| writeln!(f, "{key} = {value}"))?;
+            f.write_str(&comment(&operation.advice.join("\n")))?;
+        }
+        for steps in self.scenarios.iter().filter(|_| self.scenarios.len() > 1) {
+            let name = steps
+                .iter()
+                .rfind(|step| self.operations.iter().any(|it| it.name == **step && it.method != "GET"));
+            let name = name.or(steps.first()).map_or("", String::as_str);
+            writeln!(f, "\n[[scenario]]\nname = \"{name}\"\nsteps = {}", Toml::from(steps.clone()))?;
+        }
+        if !self.left_out.is_empty() {
+            write!(
+                f,
+                "\n{}",
+                comment(&format!("Not drafted: {}", ordeal_core::excerpt(&self.left_out.join(", "), 400)))
+            )?;
+        }
+        Ok(())
+    }
+}
