@@ -1,5 +1,6 @@
 //! Builds `ordeal` and the fixtures' programs.
 
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
@@ -35,6 +36,11 @@ impl Binaries {
         let ordeal = artifacts.find(|it| it["target"]["name"] == "ordeal" && it["profile"]["test"] == false);
         let folder = ordeal.and_then(|it| Some(Path::new(it["executable"].as_str()?).parent()?.to_owned()));
         folder.map(Self).context("cargo built no `ordeal`")
+    }
+
+    /// `PATH` with these in front, which is how the fixtures run as processes.
+    pub(crate) fn on_path(&self) -> Result<OsString> {
+        shell::path_with(&self.0)
     }
 
     pub(crate) fn path(&self, name: &str) -> Result<PathBuf> {

@@ -8,21 +8,22 @@ use anyhow::{Context, Result, ensure};
 
 use crate::binaries::{Binaries, ordeal};
 use crate::images::{self, Image};
-use crate::{scratch, workspace};
+use crate::{scratch, shell, workspace};
 
 const REPRODUCED: &str = "attempted 3 / reproduced 3";
 
 pub(crate) fn run() -> Result<()> {
     let binaries = Binaries::build()?;
-    let binary = binaries.path("ordeal")?;
-    images::build(&[Image::Shop, Image::ComposeE2e], &binaries)?;
     let folder = scratch("demo")?;
+    let runner = choose_runner(&binaries)?;
+    let binary = binaries.path("ordeal")?;
+    let copy = |fixture| App::copy(&binary, &binaries, runner, fixture, &folder);
 
-    let shop = App::copy(&binary, "shop", &folder)?;
+    let shop = copy("shop")?;
     heading("A shop that is green on every health check. Its configuration says nothing about faults.");
     shop.find_and_fix("double_charge", "correct", "charged_once broke: 2 charges")?;
 
-    let worker = App::copy(&binary, "compose_e2e", &folder)?;
+    let worker = copy("compose_e2e")?;
     heading("A worker that comes back from a kill healthy, and degraded.");
     worker.find_and_fix("buggy", "fixed", "expected \"ok\", got \"degraded\"")?;
 
@@ -32,26 +33,43 @@ pub(crate) fn run() -> Result<()> {
     Ok(())
 }
 
-fn heading(text: &str) {
+/// Compose where there is an engine, with the images that it needs.
+pub(crate) fn choose_runner(binaries: &Binaries) -> Result<&'static str> {
+    if !shell::has_docker() {
+        heading("No Docker engine answers, so the fixtures run as plain processes.");
+        return Ok("process");
+    }
+    images::build(&[Image::Shop, Image::ComposeE2e], binaries).map(|()| "compose")
+}
+
+pub(crate) fn heading(text: &str) {
     println!("\n=== {text}");
 }
 
-struct App<'a> {
+pub(crate) struct App<'a> {
     binary: &'a Path,
+    fixtures: &'a Binaries,
+    runner: &'a str,
     folder: PathBuf,
 }
 
 impl<'a> App<'a> {
-    fn copy(binary: &'a Path, fixture: &str, parent: &Path) -> Result<Self> {
+    pub(crate) fn copy(
+        binary: &'a Path,
+        fixtures: &'a Binaries,
+        runner: &'a str,
+        fixture: &str,
+        parent: &Path,
+    ) -> Result<Self> {
         let folder = parent.join(fixture);
         fs::create_dir(&folder)?;
         for file in ["compose.yaml", "ordeal.toml"] {
             fs::copy(workspace().join("fixtures").join(fixture).join(file), folder.join(file))?;
         }
-        Ok(Self { binary, folder })
+        Ok(Self { binary, fixtures, runner, folder })
     }
 
-    fn find_and_fix(&self, buggy: &str, fixed: &str, symptom: &str) -> Result<()> {
+    pub(crate) fn find_and_fix(&self, buggy: &str, fixed: &str, symptom: &str) -> Result<()> {
         self.run(buggy, &["explore", "--fail-fast", "--save"], 1, &[symptom, REPRODUCED])?;
         let manifest = fs::read_to_string(self.folder.join("ordeal-regressions/manifest.json"));
         heading("The regression is saved, ready to be committed. CI is red until the defect is fixed.");
@@ -61,9 +79,10 @@ impl<'a> App<'a> {
         self.run(fixed, &["verify", "--ci"], 0, &["1 of 1 regression green"])
     }
 
-    fn run(&self, variant: &str, arguments: &[&str], exit_code: i32, says: &[&str]) -> Result<()> {
+    pub(crate) fn run(&self, variant: &str, arguments: &[&str], exit_code: i32, says: &[&str]) -> Result<()> {
         println!("\n$ VARIANT={variant} ordeal {}", arguments.join(" "));
         let mut command = ordeal(self.binary, &self.folder, variant);
+        command.env("PATH", self.fixtures.on_path()?).args(["--runner", self.runner]);
         let output = command.args(arguments).stderr(Stdio::inherit()).output()?;
         let report = String::from_utf8_lossy(&output.stdout);
         print!("{report}");

@@ -2,10 +2,13 @@
 #![allow(clippy::print_stderr, clippy::print_stdout, reason = "this is a command-line program")]
 
 mod binaries;
+mod cluster;
 mod defects;
 mod demo;
 mod images;
+mod install;
 mod shell;
+mod test;
 
 use std::path::{Path, PathBuf};
 
@@ -18,12 +21,16 @@ use clap::Parser;
 enum Task {
     /// Build everything and show the whole loop on two fixtures
     Demo,
-    /// Build the fixtures' images and run every test
-    Test {
-        /// Further arguments for `cargo test`
-        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
-        arguments: Vec<String>,
+    /// Build the fixtures' images and run the tests
+    Test(test::Options),
+    /// Run a command beside a one-node Kubernetes that has the fixtures' images
+    Cluster {
+        /// The program and its arguments
+        #[arg(last = true, required = true)]
+        command: Vec<String>,
     },
+    /// Install `ordeal` from Git and from the packaged crates, and run the whole loop with each
+    Install(install::Options),
     /// Explore each defect of the corpus and its fix, and print the table for the docs
     Defects(defects::Options),
     /// Build the fixtures' container images, without a registry
@@ -36,17 +43,19 @@ enum Task {
 fn main() -> anyhow::Result<()> {
     match Task::parse() {
         Task::Demo => demo::run(),
-        Task::Test { arguments } => test(&arguments),
+        Task::Test(options) => test::run(&options),
+        Task::Cluster { command } => {
+            let cluster = cluster::Cluster::start(&Binaries::build()?)?;
+            anyhow::ensure!(
+                cluster.command(&command[0])?.args(&command[1..]).status()?.success(),
+                "the command failed"
+            );
+            Ok(())
+        }
+        Task::Install(options) => install::run(&options),
         Task::Defects(options) => defects::run(&options),
         Task::Images { names } => images::build(&names, &Binaries::build()?),
     }
-}
-
-fn test(arguments: &[String]) -> anyhow::Result<()> {
-    images::build(&[], &Binaries::build_with_tests()?)?;
-    let status = shell::cargo().args(["test", "--locked", "--workspace"]).args(arguments).status()?;
-    anyhow::ensure!(status.success(), "the tests failed");
-    Ok(())
 }
 
 /// An empty folder under `target`, which stays for a look afterwards.

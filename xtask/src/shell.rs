@@ -1,6 +1,9 @@
 //! Runs other programs.
 
+use std::env;
+use std::ffi::OsString;
 use std::io::ErrorKind;
+use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -22,9 +25,23 @@ pub(crate) fn output(command: &mut Command) -> Result<String> {
 
 /// The cargo that runs this task, at the top of the repository.
 pub(crate) fn cargo() -> Command {
-    let mut cargo = Command::new(std::env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
+    let mut cargo = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
     cargo.current_dir(crate::workspace());
     cargo
+}
+
+pub(crate) fn has(program: &str) -> bool {
+    env::split_paths(&env::var_os("PATH").unwrap_or_default()).any(|folder| folder.join(program).is_file())
+}
+
+pub(crate) fn has_docker() -> bool {
+    output(Command::new("docker").arg("version")).is_ok()
+}
+
+/// `PATH` with a folder in front.
+pub(crate) fn path_with(folder: &Path) -> Result<OsString> {
+    let rest = env::var_os("PATH").unwrap_or_default();
+    Ok(env::join_paths([folder.to_owned()].into_iter().chain(env::split_paths(&rest)))?)
 }
 
 fn how_to_get(program: &str) -> &'static str {
