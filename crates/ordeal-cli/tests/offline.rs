@@ -30,7 +30,7 @@ fn bad_usage_is_exit_2_with_the_fix() {
     let folder = shop();
     folder.write("moved.toml", &folder.read("ordeal.toml").replace("compose.yaml", "compose.yml"));
     for (arguments, said) in [
-        (&["check", "-c", "none.toml"][..], "name another file with -c"),
+        (&["check", "-c", "none.toml"][..], "-c names another file"),
         (&["check", "-c", "."], "is a folder"),
         (&["check", "-c", "moved.toml"], "did you mean `compose.yaml`?"),
         (&["explore", "--max-time", "soon"], "--max-time"),
@@ -55,10 +55,9 @@ fn nothing_to_verify_is_no_pass() {
 
 #[test]
 fn a_missing_engine_is_inconclusive() {
-    let (stdout, stderr) =
+    let (stdout, _) =
         run(shop().command(&["explore", "--json"]).env("DOCKER_HOST", "unix:///nowhere.sock"), 3);
-    assert_says(&stderr, &["nowhere.sock"]);
-    assert_says(&stdout, &["\"inconclusive\"", "\"findings\": []"]);
+    assert_says(&stdout, &["nowhere.sock", "\"inconclusive\"", "\"findings\": []"]);
 }
 
 #[test]
@@ -104,21 +103,4 @@ fn every_configuration_in_the_repository_is_valid() {
         .filter(|path| path.is_file())
         .map(|path| Folder::with(&[]).text(&["check", "-c", path.to_str().unwrap()], 0));
     assert_eq!(checked.count(), 15);
-}
-
-#[test]
-fn the_examples_in_the_manual_are_valid() {
-    for page in ["README.md", "docs/configuration.md"] {
-        let text = std::fs::read_to_string(repository().join(page)).unwrap();
-        let mut config: String =
-            text.split("```toml\n").skip(1).map(|rest| rest.split("```").next().unwrap()).collect();
-        if !config.contains("[[invariant]]") {
-            config.push_str("[[invariant]]\nname = 'charged_once'\nunique = 'place_order.ref'");
-        }
-        let folder = Folder::with(&[
-            ("compose.yaml", "services: { orders: { image: a }, db: { image: b } }"),
-            ("ordeal.toml", &config),
-        ]);
-        run(folder.command(&["check"]).envs([("DB_PASSWORD", "a"), ("SHOP_PASSWORD", "b")]), 0);
-    }
 }

@@ -2,7 +2,10 @@
 #![allow(clippy::unwrap_used, reason = "a test may panic")]
 
 mod defects;
+mod embedding;
 mod regressions;
+#[path = "../support/runners.rs"]
+mod runners;
 mod shop;
 #[path = "../support/mod.rs"]
 mod support;

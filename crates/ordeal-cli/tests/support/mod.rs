@@ -18,6 +18,11 @@ pub(crate) fn repository() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")
 }
 
+/// Where `ordeal` and the fixtures' programs were built.
+pub(crate) fn programs() -> &'static Path {
+    Path::new(env!("CARGO_BIN_EXE_ordeal")).parent().unwrap()
+}
+
 pub(crate) fn copy(from: &Path, to: &Path) {
     fs::create_dir_all(to).unwrap();
     for entry in fs::read_dir(from).unwrap().map(Result::unwrap) {
@@ -66,6 +71,12 @@ impl Folder {
     pub(crate) fn command(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_ordeal"));
         command.args(arguments).current_dir(&self.path).env("VARIANT", self.variant);
+        let rest = std::env::var_os("PATH").unwrap();
+        command.env(
+            "PATH",
+            std::env::join_paths([programs().to_owned()].into_iter().chain(std::env::split_paths(&rest)))
+                .unwrap(),
+        );
         command
     }
 

@@ -23,6 +23,8 @@ pub(super) struct Agenda<'a> {
     pool: Vec<Candidate>,
     /// What comes after the first tier.
     sequel: Sequel,
+    /// Every trial of the first tier has ended.
+    is_swept: bool,
     turn: usize,
     began: Instant,
     pub(super) deadline: Instant,
@@ -57,6 +59,7 @@ impl<'a> Agenda<'a> {
             pairs: VecDeque::new(),
             pool: Vec::new(),
             sequel,
+            is_swept: false,
             turn: 0,
             began: Instant::now(),
             deadline,
@@ -83,6 +86,11 @@ impl<'a> Agenda<'a> {
         self.pairs.insert(place, Trial { seed: self.random.seed(), ..pair });
     }
 
+    /// Says that no trial is running, and whether anything follows the first tier.
+    pub(super) fn begin_sequel(&mut self) -> bool {
+        !std::mem::replace(&mut self.is_swept, true) && self.sequel != Sequel::Nothing
+    }
+
     pub(super) fn untried(&self) -> usize {
         self.first.len()
     }
@@ -97,6 +105,7 @@ impl<'a> Agenda<'a> {
                 (candidate.trial, candidate.should_fire, true)
             }
             (None, Sequel::Nothing) => return None,
+            (None, _) if !self.is_swept => return None,
             (None, Sequel::Fill) => self.take_turns().map(|(trial, is_single)| (trial, false, is_single))?,
             (None, Sequel::Walk(steps)) => (self.walk(steps)?, false, false),
         };

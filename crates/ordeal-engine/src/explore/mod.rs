@@ -199,7 +199,7 @@ impl<'a> Explorer<'a> {
             if self.options.fail_fast && self.board().findings.fail_the_run() {
                 return Ok(());
             }
-            if is_over {
+            if is_over && !self.board().agenda.begin_sequel() {
                 break;
             }
         }

@@ -58,7 +58,7 @@ async fn every_operation_meets_every_service_fault_before_and_in_flight() {
     let partition = result.coverage.iter().find(|cell| cell.fault.kind == FaultKind::Partition).unwrap();
     assert_eq!(
         (partition.status, partition.reason.as_deref()),
-        (Status::NotExercised, Some("a fake app has no links"))
+        (Status::NotExercised, Some("a fake app has no links, and only the built-in faults"))
     );
 }
 

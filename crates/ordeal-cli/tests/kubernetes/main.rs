@@ -1,0 +1,12 @@
+//! The binary on a real cluster. `cargo xtask test --kubernetes` starts one and runs these.
+#![allow(clippy::unwrap_used, reason = "a test may panic")]
+
+mod attached;
+mod chaos_mesh;
+mod cluster;
+#[path = "../support/runners.rs"]
+mod runners;
+mod stand_in;
+#[path = "../support/mod.rs"]
+mod support;
+mod throwaway;

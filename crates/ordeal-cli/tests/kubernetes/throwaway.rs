@@ -1,0 +1,88 @@
+//! Manifests in a namespace of Ordeal's own.
+
+use ordeal_core::config::Runner::Kubernetes;
+
+use crate::cluster::{AGENT, app, is_our_own, kubectl};
+use crate::runners::{cells, conforms, signal, started, whole_loop};
+use crate::support::assert_says;
+
+fn shop(variant: &'static str, kind: &str, property: &str) {
+    assert!(is_our_own());
+    whole_loop(Kubernetes, variant, kind, property);
+}
+
+#[test]
+fn the_double_charge_goes_through_the_whole_loop() {
+    shop("double_charge", "lose_reply", "charged_once");
+}
+
+#[test]
+fn the_lost_stock_goes_through_the_whole_loop() {
+    shop("lost_stock", "crash_caller", "stock_is_reserved");
+}
+
+#[test]
+fn the_disagreement_goes_through_the_whole_loop() {
+    shop("disagree", "lose_reply", "payments_agree");
+}
+
+#[tokio::test]
+async fn the_runtime_conforms() {
+    assert_eq!(conforms(&app("compose_e2e", "fixed")).await, [""; 0]);
+}
+
+#[test]
+fn without_the_agent_what_cannot_be_injected_says_why() {
+    let folder = app("compose_e2e", "fixed");
+    folder.edit("ordeal.toml", AGENT, "");
+    folder.edit("ordeal.toml", "\"3s\"", "'20s'");
+    let result = folder.json(&["explore"], 0);
+    assert_eq!(
+        cells(&result, "replace"),
+        "not_exercised its emptyDir `data` would be lost with the pod; pass"
+    );
+    assert_says(&cells(&result, "pause"), &["not_exercised it takes the agent"]);
+    assert_says(&cells(&result, "partition"), &["or `chaos_mesh = true`"]);
+}
+
+#[test]
+fn an_app_that_does_not_start_says_why() {
+    for (from, to, exit_code, said) in [
+        ("ordeal-fixture/compose-e2e", "ordeal-fixture/none", 3, "ErrImageNeverPull"),
+        ("imagePullPolicy", "imagePullPolcy", 3, "unknown field"),
+    ] {
+        let folder = app("compose_e2e", "fixed");
+        folder.edit("kubernetes.yaml", from, to);
+        assert_says(&folder.text(&["explore"], exit_code), &[said]);
+    }
+}
+
+#[test]
+fn no_namespace_outlives_an_interrupt() {
+    let folder = app("compose_e2e", "fixed");
+    let script = "echo $ORDEAL_NAMESPACE > namespace; echo it began; exec sleep 600";
+    let ordeal = started(&folder, &["observe", "--", "sh", "-c", script], "it began");
+    let exists =
+        || kubectl(&["get", "namespaces", "--output=name"]).contains(folder.read("namespace").trim());
+    assert!(exists() && folder.text(&["clean"], 0).contains("nothing was left behind") && exists());
+    assert_eq!(signal(ordeal, "-INT"), Some(130));
+    assert!(!exists());
+}
+
+#[test]
+fn clean_removes_only_namespaces_whose_lease_is_over() {
+    let (folder, run) = (app("compose_e2e", "fixed"), "0123456789ab");
+    let (dead, foreign) = (format!("ordeal-{run}-1"), "someone-elses");
+    for name in [&dead, foreign] {
+        kubectl(&["create", "namespace", name]);
+        kubectl(&["label", "namespace", name, &format!("dev.ordeal.run={run}")]);
+        kubectl(&["annotate", "namespace", name, "dev.ordeal.alive-until=2020-01-01T00:00:00Z"]);
+    }
+    // Any other test's run may get to it first.
+    assert!(!folder.text(&["clean"], 0).contains(foreign));
+    let phase = |name| {
+        kubectl(&["get", "namespace", name, "--ignore-not-found", "--output=jsonpath={.status.phase}"])
+    };
+    assert!(phase(&dead) != "Active" && phase(foreign) == "Active");
+    kubectl(&["delete", "--wait=false", "namespace", foreign]);
+}

@@ -1,0 +1,96 @@
+//! Damage that commands do: `observe`, and `[[fault]]`.
+
+use ordeal_core::config::Runner::Process;
+
+use crate::runners::{app, cells, eventually, signal, started};
+use crate::support::{Folder, assert_says};
+
+/// Kills the worker, which is started again, and ends once it has been.
+const KILL: [&str; 3] = [
+    "sh",
+    "-c",
+    "kill -KILL $ORDEAL_PID_WORKER; until test $(wc -l < $ORDEAL_DATA_WORKER/lives) = 2; do sleep 0.05; done",
+];
+
+fn restarting(variant: &'static str) -> Folder {
+    let folder = app("compose_e2e", Process, variant);
+    let run = "['sh', '-c', 'test -f {data}/lives && sleep 0.5; echo >> {data}/lives; exec fixture-compose-e2e worker']\nrestart = true";
+    folder.edit("ordeal.toml", "\"fixture-compose-e2e worker\"", run);
+    folder
+}
+
+fn observe(folder: &Folder, flags: &[&str], command: &[&str], exit_code: i32) -> serde_json::Value {
+    let (stdout, _) = crate::support::run(
+        &mut folder.command(&[&["observe", "--json"], flags, &["--"], command].concat()),
+        exit_code,
+    );
+    serde_json::from_str(&stdout).unwrap()
+}
+
+#[test]
+fn another_tools_kill_is_judged() {
+    let result = observe(&restarting("buggy"), &["--attempts=2"], &KILL, 1);
+    assert_says(result["findings"][0]["headline"].as_str().unwrap(), &["degraded"]);
+    assert_eq!(result["findings"][0]["replay"]["reproduced"], 2);
+    assert_eq!(cells(&observe(&restarting("fixed"), &[], &KILL, 0), "command"), "pass");
+}
+
+#[test]
+fn a_command_that_did_nothing_or_failed_is_no_pass() {
+    let folder = restarting("fixed");
+    let reason = |flags, command| observe(&folder, flags, command, 3)["reasons"][0].to_string();
+    assert_says(&reason(&[], &["echo", "to stderr"]), &["no sign", "--trust-command"]);
+    assert_says(&reason(&["--trust-command"], &["false"]), &["exited with 1"]);
+    assert_says(&reason(&[], &["no-such-program"]), &["could not run `no-such-program`"]);
+    observe(&folder, &["--trust-command"], &["true"], 0);
+}
+
+#[test]
+fn an_interrupted_command_gets_to_undo_its_damage() {
+    let folder = restarting("fixed");
+    let script = "trap 'touch undone; exit' TERM; echo damage done; while true; do sleep 0.05; done";
+    assert_eq!(
+        signal(started(&folder, &["observe", "--", "sh", "-c", script], "damage done"), "-INT"),
+        Some(130)
+    );
+    assert!(folder.path.join("undone").exists());
+}
+
+fn with_fault(keys: &str) -> Folder {
+    let folder = app("compose_e2e", Process, "fixed");
+    folder
+        .append("ordeal.toml", &format!("[faults]\nkinds = ['freeze']\n[[fault]]\nname = 'freeze'\n{keys}"));
+    folder
+}
+
+#[test]
+fn a_fault_of_commands_counts_only_if_they_succeed() {
+    let freeze = "inject = ['sh', '-c', 'kill -STOP ${ORDEAL_PID_WORKER}']\nheal = ['sh', '-c', 'kill -CONT $ORDEAL_PID_WORKER']\n";
+    assert_eq!(cells(&with_fault(freeze).json(&["explore"], 0), "freeze"), "pass");
+    for (keys, said) in [
+        ("inject = 'false'\nheal = 'true'", "its inject command exited with 1"),
+        ("inject = 'true'\nheal = 'true'\nproof = 'false'", "its proof command exited with 1"),
+        ("inject = 'true'\nheal = 'false'", "so the fault may remain"),
+    ] {
+        assert_says(&with_fault(keys).text(&["explore"], 3), &[said]);
+    }
+    let folder = with_fault(freeze);
+    folder.edit("ordeal.toml", "['freeze']", "['freez']");
+    assert_says(&folder.text(&["check"], 2), &["did you mean `freeze`?"]);
+}
+
+#[test]
+fn a_fault_of_commands_is_healed_however_ordeal_ends() {
+    for name in ["-INT", "-KILL"] {
+        let folder = with_fault(
+            "inject = ['sh', '-c', 'touch damage; kill -STOP $ORDEAL_PID_API']\nheal = 'rm damage'",
+        );
+        folder.edit("ordeal.toml", "[faults]", "[faults]\nhold = '5m'");
+        folder.edit("ordeal.toml", "name = \"read_status\"", "name = \"read_status\"\ntimeout = '5m'");
+        let ordeal = started(&folder, &["explore"], "freeze");
+        eventually("it is injected", || folder.path.join("damage").exists());
+        signal(ordeal, name);
+        assert!(name == "-KILL" || !folder.path.join("damage").exists());
+        eventually("it is healed", || !folder.path.join("damage").exists());
+    }
+}
