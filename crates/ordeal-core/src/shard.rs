@@ -103,6 +103,12 @@ pub fn merge(results: Vec<RunResult>) -> Result<RunResult, MergeError> {
     let mut cells = IndexMap::new();
     for (index, mut part) in shards {
         renumber(&mut part, whole.trials.last().map_or(0, |trial| trial.number));
+        if part.verdict == Verdict::Inconclusive && part.reasons.is_empty() {
+            part.reasons.push("it has no verdict".to_owned());
+        }
+        // Whether any fault was exercised is asked again, of the whole.
+        let gaps = Cell::gaps(&part.coverage, &[]);
+        part.reasons.retain(|reason| !gaps.contains(reason));
         for mut cell in std::mem::take(&mut part.coverage) {
             let owner =
                 if cell.fault == Fault::NONE { index } else { plan.owner(&cell.operation, &cell.fault) };
@@ -112,9 +118,6 @@ pub fn merge(results: Vec<RunResult>) -> Result<RunResult, MergeError> {
                 cell.reason = lost.or(Some(Shard::UNSEEN.to_owned()));
             }
             add_cell(&mut cells, cell, owner == index);
-        }
-        if part.verdict == Verdict::Inconclusive && part.reasons.is_empty() {
-            part.reasons.push("it has no verdict".to_owned());
         }
         whole
             .reasons

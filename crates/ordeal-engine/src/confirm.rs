@@ -89,6 +89,11 @@ pub(crate) async fn investigate(
     engine.stage("shrinking");
     let (smallest, is_minimal) =
         inquiry.shrink(&whole, budget_ends.max(Instant::now()) + SHRINK_GRACE).await?;
+    // Smaller plans were tried side by side, and `verify` will run this one alone.
+    if inquiry.crew.len() > 1 && smallest != whole && !inquiry.fails_alone(&smallest).await? {
+        let of_whole = inquiry.count(&whole).await?;
+        return inquiry.conclude(whole, of_whole, None, first_sight, acquitted);
+    }
     let mut chosen = inquiry.count(&smallest).await?;
     if chosen.reproduced < chosen.attempted && smallest != whole {
         let of_whole = inquiry.count(&whole).await?;
@@ -154,6 +159,16 @@ impl Inquiry<'_, '_> {
             }
         }
         Ok((shrinker.best().clone(), true))
+    }
+
+    /// Counts as a replay if one is still lacking.
+    async fn fails_alone(&mut self, plan: &Plan) -> Fallible<bool> {
+        if self.lacking(plan) == 0 {
+            return Ok(attempt(&mut self.crew[0], plan, self.sought).await?.0.is_some());
+        }
+        let before = self.entry(plan).replay.reproduced;
+        self.attempt(std::slice::from_ref(plan)).await?;
+        Ok(self.entry(plan).replay.reproduced > before)
     }
 
     fn lacking(&mut self, plan: &Plan) -> usize {

@@ -38,7 +38,8 @@ impl Workload {
         services: Vec<Service>,
         variable: impl Fn(&str) -> Option<String>,
     ) -> Result<Self, ConfigError> {
-        let names: BTreeSet<&str> = templates(&config).flat_map(Template::environment).collect();
+        let in_templates = templates(&config).flat_map(Template::environment);
+        let names: BTreeSet<&str> = in_templates.chain(variables_of_faults(&config)).collect();
         let environment: Environment =
             names.iter().filter_map(|name| Some(((*name).to_owned(), variable(name)?))).collect();
         let redactor = secrets::redactor(&config, &services, &environment);
@@ -147,6 +148,13 @@ fn templates(config: &Config) -> impl Iterator<Item = &Template> {
     let tables = config.tables.iter().flat_map(|table| table.templates());
     let values = config.values.values().flat_map(|value| value.templates());
     operations.chain(tables).chain(values).chain(config.app.ready.iter().map(|url| &url.value))
+}
+
+/// Without those that Ordeal sets itself.
+fn variables_of_faults(config: &Config) -> impl Iterator<Item = &str> {
+    let faults = config.command_faults.iter();
+    let words = faults.flat_map(|it| it.inject.iter().chain(&it.heal).chain(it.proof.iter().flatten()));
+    words.flat_map(Template::environment).filter(|name| !name.starts_with("ORDEAL_"))
 }
 
 fn unset_variable(config: &Config, name: &str) -> Problem {

@@ -120,6 +120,10 @@ impl App for AdaptedApp {
         self.inner.finished()
     }
 
+    fn expect_damage(&self) {
+        self.inner.expect_damage();
+    }
+
     fn cannot_inject(&self, fault: &Fault) -> Option<String> {
         if self.added.faults.contains(fault) { None } else { self.inner.cannot_inject(fault) }
     }
@@ -140,6 +144,7 @@ impl App for AdaptedApp {
         if !self.added.faults.contains(fault) {
             return self.inner.inject(fault, settings).await;
         }
+        self.expect_damage();
         let work = |cues| run(self.added.clone(), self.inner.clone(), fault.clone(), settings.clone(), cues);
         self.added.outstanding.keep(self.outstanding.keep(Injected::spawn(work))).in_place().await
     }

@@ -74,6 +74,10 @@ pub trait App: Send + Sync {
         Vec::new()
     }
 
+    /// Tells it that something other than [`App::inject`] is about to do damage. Until the next reset, an
+    /// instance that exits with 0 has then given up, and is not [finished](App::finished).
+    fn expect_damage(&self) {}
+
     /// Why this fault cannot be injected here, if it cannot.
     fn cannot_inject(&self, fault: &Fault) -> Option<String>;
 

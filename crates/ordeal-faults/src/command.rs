@@ -48,7 +48,9 @@ impl Outsider {
     pub async fn end(&self) {
         if let Some((group, mut child)) = self.running.lock().await.take() {
             group.signal(Signal::TERM);
-            let _ = tokio::time::timeout(OUTSIDER_ENDS_WITHIN, child.wait()).await;
+            // A wrapper may end at once, while the tool inside it still cleans up.
+            let ended = async { tokio::join!(child.wait(), group.emptied()) };
+            let _ = tokio::time::timeout(OUTSIDER_ENDS_WITHIN, ended).await;
         }
     }
 }
@@ -57,6 +59,7 @@ impl Outsider {
 pub(crate) struct CommandFaults {
     pub(crate) faults: Vec<CommandFault>,
     pub(crate) directory: PathBuf,
+    pub(crate) services: Vec<Service>,
 }
 
 #[async_trait]
@@ -73,12 +76,19 @@ impl FaultAdapter for CommandFaults {
     ) -> Result<Box<dyn ActiveFault>, RuntimeError> {
         let config = self.faults.iter().find(|config| config.fault() == *fault);
         let config = config.ok_or_else(|| damage::refused(fault, "there is no such [[fault]]"))?.clone();
-        let place = Place { app, config, directory: self.directory.clone(), leftovers: Mutex::default() };
-        // The heal comes first, so that nothing is injected that could not be undone.
-        let heal = place.words(&place.config.heal)?;
-        let net = place.config.service.is_none().then(|| place.heal_if_ordeal_dies(&heal)).transpose()?;
-        let firing = place.inject().await.unwrap_or_else(|error| Firing::Missed(error.to_string()));
-        Ok(Box::new(Active { place, heal, firing, net: Mutex::new(net) }))
+        // All its commands must run in the same replica.
+        let instance = config.service.as_ref().map(|name| {
+            let service = self.services.iter().find(|service| service.name == name.value);
+            service.and_then(|service| service.instances.first()).unwrap_or(&name.value).clone()
+        });
+        let (directory, leftovers) = (self.directory.clone(), Mutex::default());
+        let place = Place { app, config, instance, directory, leftovers };
+        // These come first, so that nothing is injected that could not be proved and undone.
+        let (inject, heal) = (place.words(&place.config.inject)?, place.words(&place.config.heal)?);
+        let proof = place.config.proof.as_ref().map(|proof| place.words(proof)).transpose()?;
+        let net = place.instance.is_none().then(|| place.heal_if_ordeal_dies(&heal)).transpose()?;
+        let (was_injected, firing) = place.inject(&inject, proof.as_deref()).await;
+        Ok(Box::new(Active { place, heal, was_injected, firing, net: Mutex::new(net) }))
     }
 }
 
@@ -86,6 +96,8 @@ impl FaultAdapter for CommandFaults {
 struct Place {
     app: Arc<dyn App>,
     config: CommandFault,
+    /// `None` for this machine.
+    instance: Option<String>,
     directory: PathBuf,
     /// What `inject` left running, such as a load generator. It ends with the fault.
     leftovers: Mutex<Vec<Group>>,
@@ -113,27 +125,28 @@ impl Place {
         net.args(heal).spawn().map_err(|cause| RuntimeError::failed("start a shell", cause))
     }
 
-    async fn inject(&self) -> Result<Firing, RuntimeError> {
-        let proof = self.config.proof.as_ref().map(|proof| self.words(proof)).transpose()?;
-        if let Err(problem) = self.run(&self.words(&self.config.inject)?, Stays::UntilHealed).await? {
-            return Ok(Firing::Missed(format!("its inject command {problem}")));
-        }
-        let Some(proof) = proof else {
-            return Ok(Firing::Fired("its inject command exited with 0".to_owned()));
+    /// Also says whether the inject command succeeded.
+    async fn inject(&self, inject: &[String], proof: Option<&[String]>) -> (bool, Firing) {
+        let missed = async |which: &str, words: &[String]| match self.run(words, Stays::UntilHealed).await {
+            Ok(Ok(())) => None,
+            Ok(Err(problem)) => Some(Firing::Missed(format!("its {which} command {problem}"))),
+            Err(error) => Some(Firing::Missed(error.to_string())),
         };
-        Ok(match self.run(&proof, Stays::UntilHealed).await? {
-            Ok(()) => Firing::Fired("its proof command exited with 0".to_owned()),
-            Err(problem) => Firing::Missed(format!("its proof command {problem}")),
-        })
+        if let Some(missed) = missed("inject", inject).await {
+            return (false, missed);
+        }
+        let fired = |which: &str| Firing::Fired(format!("its {which} command exited with 0"));
+        let Some(proof) = proof else { return (true, fired("inject")) };
+        (true, missed("proof", proof).await.unwrap_or_else(|| fired("proof")))
     }
 
     /// The inner error is a clause that says how the command failed.
     async fn run(&self, words: &[String], stays: Stays) -> Result<Result<(), String>, RuntimeError> {
         let run = async {
-            match &self.config.service {
-                Some(service) => self
+            match &self.instance {
+                Some(instance) => self
                     .app
-                    .exec(service, words)
+                    .exec(instance, words)
                     .await
                     .map(|it| (it.exit_code, [it.stdout, it.stderr].concat())),
                 None => self
@@ -187,6 +200,7 @@ enum Stays {
 struct Active {
     place: Place,
     heal: Vec<String>,
+    was_injected: bool,
     firing: Firing,
     net: Mutex<Option<Child>>,
 }
@@ -208,7 +222,7 @@ impl ActiveFault for Active {
             let _ = net.kill().await;
         }
         match healed? {
-            Err(problem) if self.firing.took_effect() => Err(RuntimeError::failed(
+            Err(problem) if self.was_injected => Err(RuntimeError::failed(
                 format!("heal {}", *self.place.config.name),
                 format!("its heal command {problem}, so the fault may remain"),
             )),

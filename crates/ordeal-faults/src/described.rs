@@ -36,8 +36,9 @@ pub async fn runtime_for(
     }
     #[cfg(unix)]
     {
-        let commands = crate::command::CommandFaults { faults: config.command_faults.clone(), directory };
-        Ok(crate::with_adapter(runtime?, Arc::new(commands)))
+        let (runtime, faults) = (runtime?, config.command_faults.clone());
+        let commands = crate::command::CommandFaults { faults, directory, services: runtime.services() };
+        Ok(crate::with_adapter(runtime, Arc::new(commands)))
     }
     #[cfg(not(unix))]
     Err(RuntimeError::Unavailable("a [[fault]] needs Linux or macOS".to_owned()))

@@ -46,3 +46,22 @@ async fn the_runtime_conforms() {
     staging.folder.edit("ordeal.toml", "chaos_mesh = true", "");
     assert_eq!(conforms(&staging.folder).await, ["pause", "kill", "restart", "partition", "latency"]);
 }
+
+#[test]
+fn no_container_is_ended_unasked_and_no_secret_is_told() {
+    let (_crds, staging) = (with_crds(), Staging::new("guarded", "compose_e2e", "fixed", "spare = ['api']"));
+    staging.kubectl(&["create", "secret", "generic", "keys", "--from-literal=HARMLESS=planted-secret"]);
+    let container = serde_json::json!({ "name": "worker", "envFrom": [{ "secretRef": { "name": "keys" } }] });
+    let patch = serde_json::json!({ "spec": { "template": { "spec": { "containers": [container] } } } });
+    staging.kubectl(&["patch", "deployment", "worker", "--patch", &patch.to_string()]);
+    staging.kubectl(&["rollout", "status", "deployment/worker"]);
+    assert_says(
+        &cells(&staging.folder.json(&["explore"], 3), "kill"),
+        &["not_exercised", "name the fault in `kinds`"],
+    );
+
+    let print = "kubectl --context $ORDEAL_CONTEXT -n $ORDEAL_NAMESPACE exec $ORDEAL_POD_WORKER -- \
+        sh -c 'echo leaked $HARMLESS > /proc/1/fd/1'";
+    run(&mut staging.folder.command(&["observe", "--trust-command", "--", "sh", "-c", print]), 0);
+    assert_says(&staging.folder.text(&["show", "--all"], 0), &["leaked REDACTED_"]);
+}

@@ -48,7 +48,8 @@ fn a_command_that_did_nothing_or_failed_is_no_pass() {
 #[test]
 fn an_interrupted_command_gets_to_undo_its_damage() {
     let folder = restarting("fixed");
-    let script = "trap 'touch undone; exit' TERM; echo damage done; while true; do sleep 0.05; done";
+    // The wrapper ends at once, and the tool inside it takes a while.
+    let script = r#"sh -c 'trap "sleep 0.3; touch undone; exit" TERM; echo damage done; while true; do sleep 0.05; done'; true"#;
     assert_eq!(
         signal(started(&folder, &["observe", "--", "sh", "-c", script], "damage done"), "-INT"),
         Some(130)
@@ -71,6 +72,7 @@ fn a_fault_of_commands_counts_only_if_they_succeed() {
         ("inject = 'false'\nheal = 'true'", "its inject command exited with 1"),
         ("inject = 'true'\nheal = 'true'\nproof = 'false'", "its proof command exited with 1"),
         ("inject = 'true'\nheal = 'false'", "so the fault may remain"),
+        ("inject = 'true'\nheal = 'false'\nproof = 'false'", "so the fault may remain"),
     ] {
         assert_says(&with_fault(keys).text(&["explore"], 3), &[said]);
     }
@@ -93,4 +95,57 @@ fn a_fault_of_commands_is_healed_however_ordeal_ends() {
         assert!(name == "-KILL" || !folder.path.join("damage").exists());
         eventually("it is healed", || !folder.path.join("damage").exists());
     }
+}
+
+#[test]
+fn a_variable_in_a_fault_is_checked_and_masked() {
+    let folder = with_fault("inject = ['sh', '-c', 'echo ${CHAOS_TOKEN}; false']\nheal = 'true'");
+    assert_says(&folder.text(&["check"], 2), &["CHAOS_TOKEN is not set"]);
+    let (stdout, _) =
+        crate::support::run(folder.command(&["explore"]).env("CHAOS_TOKEN", "planted-secret"), 3);
+    assert!(stdout.contains("exited with 1") && !stdout.contains("planted"), "{stdout}");
+}
+
+/// The worker has no part in the workload, and exits with 0 when asked to.
+fn with_bystander(more: &str) -> Folder {
+    let config = format!(
+        r#"
+        app.recover_within = '1s'
+        [[process]]
+        name = 'web'
+        run = 'fixture-compose-e2e notes'
+        [[process]]
+        name = 'worker'
+        run = ['sh', '-c', 'trap "exit 0" TERM; touch {{data}}/up; while true; do sleep 0.05; done']
+        health = 'test -f {{data}}/up'
+        [[operation]]
+        name = 'read'
+        request = 'GET http://web/health'
+        {more}"#
+    );
+    Folder { variant: "fixed", ..Folder::with(&[("ordeal.toml", &config)]) }
+}
+
+const END_WORKER: [&str; 3] =
+    ["sh", "-c", "kill $ORDEAL_PID_WORKER; while kill -0 $ORDEAL_PID_WORKER; do sleep 0.05; done"];
+
+#[test]
+fn a_service_that_a_command_ends_politely_is_no_finished_job() {
+    let result = observe(&with_bystander(""), &["--trust-command"], &END_WORKER, 1);
+    assert_eq!(result["findings"][0]["failure"]["property"], "recovers");
+    let fault =
+        format!("[faults]\nkinds = ['end']\n[[fault]]\nname = 'end'\ninject = {END_WORKER:?}\nheal = 'true'");
+    let result = with_bystander(&fault).json(&["explore", "--fail-fast"], 1);
+    assert_eq!(result["findings"][0]["failure"]["property"], "recovers");
+}
+
+#[test]
+fn an_accepted_wrong_answer_does_not_hide_that_the_app_stays_down() {
+    let folder = with_bystander(
+        "[[operation]]\nname = 'flag'\nservice = 'web'\nrun = ['sh', '-c', 'cat flag || printf lowered']\n\
+         expect.text = 'lowered'\n[[accept]]\nproperty = 'flag_text'\nreason = 'Known'",
+    );
+    let command = format!("echo raised > flag; {}; sleep 1", END_WORKER[2]);
+    let result = observe(&folder, &[], &["sh", "-c", &command], 1);
+    assert_says(&result["findings"].to_string(), &["\"recovers\""]);
 }

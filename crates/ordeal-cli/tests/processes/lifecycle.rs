@@ -90,3 +90,20 @@ fn a_secret_that_a_process_inherits_and_prints_is_masked() {
         crate::support::run(folder.command(&["explore"]).env("DEPLOY_TOKEN", "planted-secret"), 3);
     assert!(stdout.contains("REDACTED_") && !stdout.contains("planted"), "{stdout}");
 }
+
+#[test]
+fn a_pause_reaches_a_child_that_left_the_group() {
+    let config = r#"
+        faults.kinds = ['pause']
+        [[process]]
+        name = 'web'
+        run = ['sh', '-c', 'setsid fixture-compose-e2e notes & wait']
+    "#;
+    let folder = Folder {
+        variant: "fixed",
+        ..Folder::with(&[("ordeal.toml", &format!("{config}{READ}timeout = '500ms'"))])
+    };
+    folder.json(&["explore"], 0);
+    assert_says(&folder.text(&["show", "--all"], 0), &["no answer"]);
+    eventually("the child has ended", || running_in(&folder.path).is_empty());
+}

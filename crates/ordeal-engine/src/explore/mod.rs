@@ -158,6 +158,9 @@ impl<'a> Explorer<'a> {
         match &options.shard {
             _ if ended.is_err() || findings.fail_the_run() => {}
             None => result.reasons.extend(Coverage::gaps(config, &cells)),
+            Some(_) if control.is_none() => {
+                result.reasons.push("it tried no fault, since a scenario failed without one".to_owned());
+            }
             // Whether each invariant was exercised shows only in the whole.
             Some(_) if result.effort.planned > 0 => result.reasons.extend(Cell::gaps(&cells, &[])),
             Some(shard) => result.notes.push(format!("shard {shard} has no fault to try")),
@@ -195,6 +198,11 @@ impl<'a> Explorer<'a> {
                 join_all(self.crew.iter_mut().map(|session| board::work(&self.board, session))).await;
             let is_over = self.board().setbacks.is_empty();
             worked.into_iter().collect::<Fallible>()?;
+            // Looking into a failure resets every copy. If the run may go on, what they hold counts first.
+            let is_last = self.options.fail_fast && self.engine.workload.config().accepted.is_empty();
+            if !is_over && !is_last {
+                self.watch_for_late_damage().await?;
+            }
             self.look_into_setbacks().await?;
             if self.options.fail_fast && self.board().findings.fail_the_run() {
                 return Ok(());
@@ -208,9 +216,13 @@ impl<'a> Explorer<'a> {
             let (left, planned) = (agenda.untried(), agenda.effort.planned);
             notes.push(format!("time ran out with {left} of {planned} trials untried; raise --max-time"));
         }
-        let watched = self.crew.iter_mut().map(|session| board::watch_for_late_damage(&self.board, session));
-        join_all(watched).await.into_iter().collect::<Fallible>()?;
+        self.watch_for_late_damage().await?;
         self.look_into_setbacks().await
+    }
+
+    async fn watch_for_late_damage(&mut self) -> Fallible {
+        let watched = self.crew.iter_mut().map(|session| board::watch_for_late_damage(&self.board, session));
+        join_all(watched).await.into_iter().collect()
     }
 
     /// No trial runs meanwhile, so what failed under contention has to fail again on a quiet machine.

@@ -18,7 +18,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 pub(crate) use observe::Shape;
 use ordeal_core::config::FaultsConfig;
-use ordeal_core::{Config, Failure, Fault, Phase, Plan, Random, Step, StepId, Trial, steps_of};
+use ordeal_core::{Config, Failure, Fault, FaultKind, Phase, Plan, Random, Step, StepId, Trial, steps_of};
 use ordeal_faults::App;
 use ordeal_oracle::otlp::Receiver;
 use ordeal_trace::{Answer, Event, Lifecycle, Purpose};
@@ -182,8 +182,18 @@ impl<'a> Session<'a> {
         match fault.target.services().into_iter().find(|service| self.config().faults.spares(service)) {
             Some(service) => Some(format!("{service} is spared under [faults]")),
             None if fault.target == ordeal_core::Target::Client => None,
+            None if self.could_lose_real_data(&fault.kind) => Some(
+                "the app is no private copy and would lose its files outside volumes; to allow that, name \
+                 the fault in `kinds` under [faults]"
+                    .to_owned(),
+            ),
             None => self.app.cannot_inject(fault),
         }
+    }
+
+    fn could_lose_real_data(&self, kind: &FaultKind) -> bool {
+        let ends_a_container = matches!(kind, FaultKind::Kill | FaultKind::Restart | FaultKind::Replace);
+        ends_a_container && !self.engine.runtime.is_fresh() && self.config().faults.kinds.is_none()
     }
 
     /// Makes the app as it was when it first started.

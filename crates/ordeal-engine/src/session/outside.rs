@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ordeal_core::{FaultRecord, Firing, Phase, Trial};
+use ordeal_core::{Failure, FaultRecord, Firing, Phase, Trial};
 use ordeal_faults::{App, RuntimeError};
 use ordeal_trace::{Event, Purpose, Recovery};
 use tokio::time::{Instant, sleep};
@@ -34,7 +34,10 @@ impl<'a> Session<'a> {
         damage: impl AsyncFnOnce(&dyn App) -> Result<i64, RuntimeError>,
         is_trusted: bool,
     ) -> Fallible<Judged> {
-        let (trial, manner) = (&self.begin(trial), Manner::new(Purpose::Test, &|_| true));
+        // A failure that may be accepted must not keep the other promises from being judged.
+        let any_is_enough = self.config().accepted.is_empty();
+        let enough = |_: &Failure| any_is_enough;
+        let (trial, manner) = (&self.begin(trial), Manner::new(Purpose::Test, &enough));
         self.life.spoilt = true;
         self.record(Event::TrialBegan {
             number: self.trials,
@@ -46,6 +49,7 @@ impl<'a> Session<'a> {
         let usual = usual + 5 * crate::lock(&self.latencies).values().sum::<Duration>() + NOTICEABLE;
         trial.faults.iter().try_for_each(|planned| self.record(Event::Injecting(planned.clone())))?;
 
+        self.app.expect_damage();
         let (started, ended) = (self.journal().now(), Cue::new());
         let damage = async {
             let _ended = ended.clone().drop_guard();
@@ -87,7 +91,7 @@ impl<'a> Session<'a> {
             works = self.recover(trial, manner, &schedule, Vec::new()).await?;
         }
         self.ask_all_again(trial, endured.abandoned, works).await?;
-        if works && !self.judged()?.failed() {
+        if works && !(any_is_enough && self.judged()?.failed()) {
             self.settle(manner, false).await?;
         }
         self.end_trial().await

@@ -155,6 +155,10 @@ impl App for Stack {
         finished.map(|instance| instance.name.clone()).collect()
     }
 
+    fn expect_damage(&self) {
+        self.generation().disturbed.get_or_init(Instant::now);
+    }
+
     fn cannot_inject(&self, fault: &Fault) -> Option<String> {
         faults::Aimed::at(&self.generation(), fault).err()
     }

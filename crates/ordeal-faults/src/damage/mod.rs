@@ -14,6 +14,8 @@ use futures_util::future::{BoxFuture, Shared, join_all};
 use ordeal_core::{Fault, Firing};
 use tokio_util::sync::CancellationToken;
 
+#[cfg(feature = "kubernetes")]
+pub(crate) use self::service::UNTOLD;
 pub(crate) use self::service::{KILLED, ServiceFault, Stop, Unit, not_running};
 #[cfg(feature = "agent")]
 pub(crate) use self::traffic::Traffic;

@@ -11,6 +11,8 @@ use crate::RuntimeError;
 
 /// The exit code after SIGKILL.
 pub(crate) const KILLED: i64 = 137;
+/// Stands for an exit code that is not known.
+pub(crate) const UNTOLD: i64 = -1;
 
 /// A container, a process or a pod.
 #[async_trait]
@@ -69,10 +71,13 @@ async fn stop(unit: &impl Unit, how: Stop, cues: &Cues, expires: Duration) -> Ou
     let Some(code) = unit.take_down(how).await? else { return Ok(not_running(unit.name())) };
     let firing = match how {
         Stop::Kill => killed(unit.name(), code),
-        Stop::Graceful if code == KILLED && asked.elapsed() >= unit.grace() => Firing::Fired(format!(
-            "killed after it ignored its stop signal for {}",
-            humantime::format_duration(unit.grace())
-        )),
+        Stop::Graceful if [KILLED, UNTOLD].contains(&code) && asked.elapsed() >= unit.grace() => {
+            Firing::Fired(format!(
+                "killed after it ignored its stop signal for {}",
+                humantime::format_duration(unit.grace())
+            ))
+        }
+        Stop::Graceful if code == UNTOLD => Firing::Fired("stopped when asked to".to_owned()),
         Stop::Graceful => Firing::Fired(format!("stopped with exit code {code}")),
     };
     cues.fired.cancel();

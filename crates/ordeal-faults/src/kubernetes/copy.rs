@@ -47,6 +47,10 @@ impl Copy {
         };
         *lock(&self.unseen) =
             ["calls", "spans"].into_iter().filter(|_| life.agents.is_none()).map(unseen).collect();
+        if !life.run.layout.unknown_secrets.is_empty() {
+            let reason = "they could hold the values of Secrets that Ordeal may not read".to_owned();
+            lock(&self.unseen).push(Unreadable { reason, ..unseen("logs") });
+        }
         life.begin().await
     }
 

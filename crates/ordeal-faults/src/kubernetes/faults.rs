@@ -12,7 +12,7 @@ use super::chaos::Chaos;
 use super::life::Life;
 use super::pods::Pod;
 use crate::agent::trouble;
-use crate::damage::{self, Cues, Injected, KILLED, Outcome, ServiceFault, Stop, Traffic, Unit};
+use crate::damage::{self, Cues, Injected, KILLED, Outcome, ServiceFault, Stop, Traffic, UNTOLD, Unit};
 use crate::{ActiveFault, Injection, RuntimeError, lock};
 
 /// Past the kubelet's longest back-off, which is five minutes.
@@ -219,16 +219,9 @@ impl Unit for Slot {
     async fn take_down(&self, how: Stop) -> Result<Option<i64>, RuntimeError> {
         let signal = if how == Stop::Kill { Signal::Kill } else { Signal::Terminate(self.grace()) };
         let Some(old) = self.signal(signal).await? else { return Ok(None) };
-        *lock(&self.taken) = Some(old.clone());
-        // By the time the kubelet tells of the end it has started the container again, so a kill does not wait.
-        if how == Stop::Kill {
-            return Ok(Some(KILLED));
-        }
-        let code =
-            self.life.until(RETURNS_WITHIN, |pods| pods.all.get(old.uid())?.exit_code_since(&old)).await?;
-        code.map(Some).ok_or_else(|| {
-            RuntimeError::failed(format!("stop {}", self.instance), "its end was never reported")
-        })
+        *lock(&self.taken) = Some(old);
+        // By the time the kubelet tells of the end it has started the container again, so this does not wait.
+        Ok(Some(if how == Stop::Kill { KILLED } else { UNTOLD }))
     }
 
     async fn bring_up(&self) -> Result<(), RuntimeError> {

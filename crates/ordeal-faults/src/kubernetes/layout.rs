@@ -1,12 +1,12 @@
 //! The app's workloads, which are Ordeal's services, and the Service objects in front of them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde_json::Value as Json;
 
-use super::api::{self, Cluster, items, name, text};
+use super::api::{self, Cluster, Refusal, items, name, text};
 use super::manifests::template_of;
 use super::pods::Pod;
 use super::private::is_applied;
@@ -20,6 +20,8 @@ pub(super) struct Layout {
     fronts: Vec<Json>,
     /// The values of the Secret objects that are known.
     hidden: Vec<String>,
+    /// The Secret objects that pods use and that could not be read, so their values cannot be masked.
+    pub(super) unknown_secrets: Vec<String>,
 }
 
 pub(super) struct Workload {
@@ -96,6 +98,14 @@ impl Layout {
         }
         let pods = cluster.list(&api::path("v1", namespace, "pods")).await;
         let pods = pods.map_err(|refusal| refusal.during(&format!("list the pods of {namespace}")))?;
+        let mut unknown_secrets = Vec::new();
+        for name in pods.iter().flat_map(secrets_of).collect::<BTreeSet<_>>() {
+            match cluster.get(&api::path("v1", namespace, &format!("secrets/{name}"))).await {
+                Ok(secret) => objects.push(secret),
+                Err(Refusal { code: Some(404), .. }) => {}
+                Err(_) => unknown_secrets.push(name.to_owned()),
+            }
+        }
         let mut workloads: Vec<Workload> = Vec::new();
         for pod in pods.into_iter().map(Pod).filter(|pod| pod.is_present() && !pod.has_ended()) {
             let (kind, owner) = pod.owner();
@@ -105,7 +115,8 @@ impl Layout {
                 None => workloads.push(Workload::new(owner, kind, 1, &pod.0, &objects)),
             }
         }
-        Self::new(workloads, &objects, &format!("the namespace {namespace} does not exist, or runs no pod"))
+        let if_empty = format!("the namespace {namespace} does not exist, or runs no pod");
+        Ok(Self { unknown_secrets, ..Self::new(workloads, &objects, &if_empty)? })
     }
 
     fn new(workloads: Vec<Workload>, objects: &[Json], if_empty: &str) -> Result<Self, RuntimeError> {
@@ -114,7 +125,12 @@ impl Layout {
         }
         let of_kind = |kind| objects.iter().filter(move |object| object["kind"] == kind);
         let hidden = of_kind("Secret").flat_map(entries).map(|(_, value)| value).collect();
-        Ok(Self { workloads, fronts: of_kind("Service").cloned().collect(), hidden })
+        Ok(Self {
+            workloads,
+            fronts: of_kind("Service").cloned().collect(),
+            hidden,
+            unknown_secrets: Vec::new(),
+        })
     }
 
     pub(super) fn workload(&self, name: &str) -> Option<&Workload> {
@@ -202,6 +218,20 @@ impl Layout {
 pub(super) fn selects(front: &Json, labels: &Json) -> bool {
     let selector = front["spec"]["selector"].as_object().filter(|selector| !selector.is_empty());
     selector.is_some_and(|selector| selector.iter().all(|(label, value)| labels[label] == *value))
+}
+
+/// The names of the Secret objects in a pod's variables and volumes.
+fn secrets_of(pod: &Json) -> impl Iterator<Item = &str> {
+    let all = |list: &str| items(&pod["spec"][list]).iter();
+    let in_variables = all("containers").chain(all("initContainers")).flat_map(|container| {
+        let whole = items(&container["envFrom"]).iter().map(|from| &from["secretRef"]["name"]);
+        whole.chain(items(&container["env"]).iter().map(|it| &it["valueFrom"]["secretKeyRef"]["name"]))
+    });
+    let in_volumes = all("volumes").flat_map(|volume| {
+        let projected = items(&volume["projected"]["sources"]).iter().map(|it| &it["secret"]["name"]);
+        projected.chain([&volume["secret"]["secretName"]])
+    });
+    in_variables.chain(in_volumes).filter_map(Json::as_str)
 }
 
 /// The keys and values of a ConfigMap or a Secret.

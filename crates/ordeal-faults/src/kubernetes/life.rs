@@ -58,13 +58,10 @@ impl Life {
             namespace: namespace.clone(),
         });
         life.spawn(pods::follow(run.clone(), cluster.clone(), namespace.clone(), life.pods.clone()));
-        life.spawn(logs::follow(
-            cluster.clone(),
-            namespace.clone(),
-            life.pods.subscribe(),
-            life.logs.clone(),
-            is_attached,
-        ));
+        if run.layout.unknown_secrets.is_empty() {
+            let (pods, logs) = (life.pods.subscribe(), life.logs.clone());
+            life.spawn(logs::follow(cluster.clone(), namespace.clone(), pods, logs, is_attached));
+        }
         if !is_attached {
             life.spawn(namespace::keep_alive(run.clone(), cluster, namespace));
         }

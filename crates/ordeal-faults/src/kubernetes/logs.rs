@@ -26,24 +26,30 @@ pub(super) async fn follow(
         {
             let now = pods.borrow_and_update();
             for (instance, pod) in now.placed() {
-                let has_run = |status: &&serde_json::Value| {
-                    status["state"]["waiting"].is_null() && status["containerID"].is_string()
-                };
-                for status in
-                    pod.all_statuses().filter(has_run).filter(|status| status["name"] != sidecar::CONTAINER)
-                {
-                    if !followed.insert(text(&status["containerID"]).to_owned()) {
-                        continue;
+                for status in pod.all_statuses().filter(|status| status["name"] != sidecar::CONTAINER) {
+                    let current =
+                        Some(&status["containerID"]).filter(|_| status["state"]["waiting"].is_null());
+                    // One may have started and ended between two looks at the pod.
+                    let previous = Some(&status["lastState"]["terminated"]["containerID"]);
+                    for (id, which) in [(previous, "previous"), (current, "follow")] {
+                        let is_new =
+                            id.is_some_and(|id| id.is_string() && followed.insert(text(id).to_owned()));
+                        if !is_new || is_old && which == "previous" {
+                            continue;
+                        }
+                        let resource = format!(
+                            "pods/{}/log?{which}=true&container={}",
+                            pod.name(),
+                            text(&status["name"])
+                        );
+                        let path =
+                            api::path("v1", &namespace, &resource) + if is_old { "&tailLines=0" } else { "" };
+                        let (cluster, logs, service) =
+                            (cluster.clone(), logs.clone(), ordeal_core::service_of(instance).to_owned());
+                        readers.spawn(async move {
+                            read(&cluster, &path, &service, &logs).await.map_err(|_| logs.miss(&service))
+                        });
                     }
-                    let resource =
-                        format!("pods/{}/log?follow=true&container={}", pod.name(), text(&status["name"]));
-                    let path =
-                        api::path("v1", &namespace, &resource) + if is_old { "&tailLines=0" } else { "" };
-                    let (cluster, logs, service) =
-                        (cluster.clone(), logs.clone(), ordeal_core::service_of(instance).to_owned());
-                    readers.spawn(async move {
-                        read(&cluster, &path, &service, &logs).await.map_err(|_| logs.miss(&service))
-                    });
                 }
             }
             is_old &= !now.listed;

@@ -111,6 +111,13 @@ impl KubernetesRuntime {
                     "Ordeal is attached to the namespace {namespace}, so state is not reset between attempts. \
                      Each pass has new values, and rows that were already untrue are not counted."
                 ));
+                if !layout.unknown_secrets.is_empty() {
+                    notes.push(format!(
+                        "No logs are collected, since the values of these Secrets could not be masked: {}. \
+                         Grant `get` on them.",
+                        layout.unknown_secrets.join(", ")
+                    ));
+                }
                 (Source::Attached(namespace), layout, Some(cluster))
             }
             None => {

@@ -49,6 +49,13 @@ pub(super) fn keep(objects: Vec<Json>, notes: &mut Vec<String>) -> Vec<Json> {
         let subject = format!("{} {}", text(&object["kind"]), name(object));
         notes.extend(changes.into_iter().map(|change| format!("{subject} {change}.")));
     }
+    let hosts = outside_hosts(&kept);
+    notes.extend(hosts.iter().map(|host| {
+        format!(
+            "{host} is outside the copy, and what the app does there is real. If it is meant to be the copy's \
+             own, give its Service in the manifests, with `metadata.namespace`."
+        )
+    }));
     kept.sort_by_key(|object| APPLIED.iter().position(|kind| object["kind"] == *kind));
     kept
 }
@@ -128,13 +135,22 @@ fn confine_claim(spec: &mut Json) -> Option<String> {
 
 /// The objects as they are applied to one namespace. Addresses of the app's own services follow them there.
 pub(super) fn moved(objects: &[Json], namespace: &str) -> Vec<Json> {
+    move_all(objects, namespace).0
+}
+
+/// Names that look like a Service in another namespace, and stay as they are.
+fn outside_hosts(objects: &[Json]) -> BTreeSet<String> {
+    move_all(objects, "ordeal-copy").1
+}
+
+fn move_all(objects: &[Json], namespace: &str) -> (Vec<Json>, BTreeSet<String>) {
     let services = objects.iter().filter(|object| object["kind"] == "Service").map(name).collect();
     let homes = objects
         .iter()
         .filter_map(|object| object["metadata"]["namespace"].as_str())
         .chain(["default"])
         .collect();
-    let addresses = Addresses { services, homes, namespace };
+    let mut addresses = Addresses { services, homes, namespace, outside: BTreeSet::new() };
     let mut objects = objects.to_vec();
     for object in &mut objects {
         object["metadata"]["namespace"] = namespace.into();
@@ -149,7 +165,7 @@ pub(super) fn moved(objects: &[Json], namespace: &str) -> Vec<Json> {
             addresses.follow(value, is_secret && field == "data");
         }
     }
-    objects
+    (objects, addresses.outside)
 }
 
 struct Addresses<'a> {
@@ -157,10 +173,11 @@ struct Addresses<'a> {
     /// The namespaces that the manifests were written for.
     homes: BTreeSet<&'a str>,
     namespace: &'a str,
+    outside: BTreeSet<String>,
 }
 
 impl Addresses<'_> {
-    fn follow(&self, value: &mut Json, is_encoded: bool) {
+    fn follow(&mut self, value: &mut Json, is_encoded: bool) {
         match value {
             Json::String(text) if is_encoded => {
                 let decoded =
@@ -176,8 +193,9 @@ impl Addresses<'_> {
     }
 
     /// `db.shop` and `db.anywhere.svc...` would reach the real database.
-    fn rewrite(&self, text: &str) -> String {
+    fn rewrite(&mut self, text: &str) -> String {
         let is_in_host = |c: char| c.is_ascii_alphanumeric() || c == '-' || c == '.';
+        let mut is_after_authority = false;
         let rewrite = |piece: &str| {
             let (host, after) = piece.split_at(piece.trim_end_matches(|c| !is_in_host(c)).len());
             let mut labels: Vec<&str> = host.split('.').collect();
@@ -188,7 +206,13 @@ impl Addresses<'_> {
             };
             if let Some(at) = (0..labels.len() - 1).find(is_ours) {
                 labels[at + 1] = self.namespace;
+            } else if labels.iter().skip(2).any(|label| *label == "svc")
+                || matches!(labels[..], [first, _] if self.services.contains(first))
+                    && (is_after_authority || after == ":" || host == text)
+            {
+                self.outside.insert(host.to_owned());
             }
+            is_after_authority = after == "@" || piece == "/";
             labels.join(".") + after
         };
         text.split_inclusive(|c| !is_in_host(c)).map(rewrite).collect()
@@ -203,6 +227,19 @@ mod tests {
         let mut notes = Vec::new();
         let kept = keep(serde_saphyr::from_multiple(yaml).unwrap(), &mut notes);
         (json!(moved(&kept, "copy")).to_string(), notes)
+    }
+
+    #[test]
+    fn an_address_that_stays_outside_gets_a_note() {
+        let (_, notes) = applied(
+            "
+{ apiVersion: v1, kind: Service, metadata: { name: db } }
+---
+{ apiVersion: v1, kind: ConfigMap, metadata: { name: c }, data: { a: 'postgres://u@db.shop/x',
+  b: 'cache.shop.svc:6379', c: 'db.default:5432', d: 'python db.py --now' } }",
+        );
+        let hosts: Vec<_> = notes.iter().filter_map(|note| note.split(' ').next()).collect();
+        assert_eq!(hosts, ["cache.shop.svc", "db.shop"]);
     }
 
     #[test]

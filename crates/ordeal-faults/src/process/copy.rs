@@ -97,6 +97,10 @@ impl App for Copy {
             .collect()
     }
 
+    fn expect_damage(&self) {
+        self.life().processes.iter().for_each(|it| it.state.send_modify(|state| state.disturbed = true));
+    }
+
     fn cannot_inject(&self, fault: &Fault) -> Option<String> {
         Aimed::at(&self.life(), fault).err()
     }
@@ -124,8 +128,7 @@ impl App for Copy {
     ) -> Result<Box<dyn ActiveFault>, RuntimeError> {
         let (life, settings) = (self.life(), settings.clone());
         let aimed = Aimed::at(&life, fault).map_err(|reason| damage::refused(fault, &reason))?;
-        // From now on, a service that exits with 0 is no job: it has given up.
-        life.processes.iter().for_each(|process| process.state.send_modify(|state| state.disturbed = true));
+        self.expect_damage();
         let work = async move |cues: Cues| {
             cues.unless_retired(&life.retired, aimed.run(&life, &cues, &settings)).await
         };

@@ -157,7 +157,7 @@ impl Life {
             process.start()?;
             await_ready(process, false, deadline, within).await
         };
-        try_join_all(self.processes.iter().map(|process| bring_up(process))).await.map(drop)
+        try_join_all(self.processes.iter().map(bring_up)).await.map(drop)
     }
 
     pub(super) async fn end(&self) -> Result<(), RuntimeError> {

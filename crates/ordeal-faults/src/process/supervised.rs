@@ -145,7 +145,7 @@ impl Process {
     pub(super) fn retire(&self) {
         self.state.send_modify(|state| {
             state.retired = true;
-            state.running.iter().for_each(|(group, _)| group.signal(Signal::KILL));
+            state.running.iter().for_each(|(group, _)| group.signal_family(Signal::KILL));
         });
     }
 
@@ -227,13 +227,13 @@ impl Unit for Arc<Process> {
         });
         let Some((group, _)) = running else { return Ok(None) };
         if how == Stop::Graceful {
+            group.signal_family(Signal::CONT);
             group.signal(Signal::TERM);
-            group.signal(Signal::CONT);
             if let Some(code) = self.ended_within(GRACE).await {
                 return Ok(Some(code));
             }
         }
-        group.signal(Signal::KILL);
+        group.signal_family(Signal::KILL);
         let code = self.ended_within(DIES_WITHIN).await;
         code.map(Some)
             .ok_or_else(|| RuntimeError::failed(format!("stop {}", self.name()), "it is still running"))
@@ -247,7 +247,7 @@ impl Unit for Arc<Process> {
         let mut life = None;
         self.state.send_modify(|state| {
             if let Some((group, _)) = &state.running {
-                group.signal(Signal::STOP);
+                group.signal_family(Signal::STOP);
                 state.frozen += 1;
                 life = Some(state.lives);
             }
@@ -260,7 +260,7 @@ impl Unit for Arc<Process> {
             if let Some((group, _)) = state.running.as_ref().filter(|_| state.lives == life) {
                 state.frozen = state.frozen.saturating_sub(1);
                 if state.frozen == 0 {
-                    group.signal(Signal::CONT);
+                    group.signal_family(Signal::CONT);
                 }
             }
         });

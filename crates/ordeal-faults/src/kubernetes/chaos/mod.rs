@@ -77,16 +77,20 @@ impl Chaos {
             if let Some(missed) = self.await_records(&object, &[&old], cues).await? {
                 return Ok(missed);
             }
+            // By the time the kubelet tells of the end it has started the container again.
+            if is_kill {
+                cues.fired.cancel();
+            }
             let code = |pods: &super::pods::Pods| pods.all.get(old.uid())?.exit_code_since(&old);
             Ok(match is_kill {
                 true => match life.until(EFFECT_WITHIN, code).await? {
                     Some(code) => {
                         Firing::Fired(format!("Chaos Mesh killed its containers, with exit code {code}"))
                     }
-                    None => unconfirmed("no container ended"),
+                    None => refuted("no container ended"),
                 },
                 false if await_removal(life, instance, &old).await? => Firing::Fired(String::new()),
-                false => unconfirmed("the pod stayed"),
+                false => refuted("the pod stayed"),
             })
         };
         let firing = hold(effect.await, cues, settings).await;
@@ -138,15 +142,11 @@ impl Chaos {
             if let Some(missed) = self.await_records(&object, &all, cues).await? {
                 return Ok(missed);
             }
-            let seen = match (&probe, self) {
-                (Err(obstacle), _) => Err(obstacle.clone()),
-                (Ok(probe), Self::Latency(_)) => probe.is_slowed(settings.latency).await?,
-                (Ok(probe), _) => probe.is_cut_off().await?,
-            };
-            Ok(seen.map_or_else(
-                |it| unconfirmed(&it),
-                |it| Firing::Fired(format!("Chaos Mesh injected it, and {it}")),
-            ))
+            match (&probe, self) {
+                (Err(obstacle), _) => Ok(unconfirmed(obstacle)),
+                (Ok(probe), Self::Latency(_)) => probe.is_slowed(settings.latency).await,
+                (Ok(probe), _) => probe.is_cut_off().await,
+            }
         };
         let firing = hold(effect.await, cues, settings).await;
         // Pods are selected once, so a successor escapes the fault.
@@ -190,6 +190,14 @@ async fn hold(firing: Outcome, cues: &Cues, settings: &Injection) -> Outcome {
         cues.until_lifted(settings.expires).await;
     }
     firing
+}
+
+fn confirmed(effect: &str) -> Firing {
+    Firing::Fired(format!("Chaos Mesh injected it, and {effect}"))
+}
+
+fn refuted(how: &str) -> Firing {
+    Firing::Missed(format!("the records of Chaos Mesh say injected, but {how}"))
 }
 
 fn unconfirmed(why: &str) -> Firing {

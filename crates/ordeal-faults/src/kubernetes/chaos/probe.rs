@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::{confirmed, refuted, unconfirmed};
+use crate::damage::Outcome;
 use crate::kubernetes::api::{items, text};
 use crate::kubernetes::exec;
 use crate::kubernetes::layout::selects;
@@ -18,9 +20,6 @@ if has bash && has timeout; then timeout "$3" bash -c 'exec 3<>"/dev/tcp/$0/$1"'
 elif has python3; then python3 -c 'import socket, sys; socket.create_connection(sys.argv[1:3], int(sys.argv[3]))' "$@"
 elif has nc; then nc -w "$3" "$1" "$2" </dev/null >/dev/null
 else exit 127; fi"#;
-
-/// What was seen, or else why nothing was.
-type Seen = Result<Result<String, String>, RuntimeError>;
 
 pub(super) struct Probe<'a> {
     life: &'a Life,
@@ -74,27 +73,27 @@ impl<'a> Probe<'a> {
         }
     }
 
-    pub(super) async fn is_cut_off(&self) -> Seen {
+    pub(super) async fn is_cut_off(&self) -> Outcome {
         Ok(match self.connect(1).await? {
-            (Some(0), _) => Err("a connection still got through".to_owned()),
+            (Some(0), _) => refuted("a connection still got through"),
             (Some(_), took) if took >= Duration::from_secs(1) => {
-                Ok("a connection along the link timed out".to_owned())
+                confirmed("a connection along the link timed out")
             }
-            _ => Err("the probe failed in another way than by a time-out".to_owned()),
+            _ => unconfirmed("the probe failed in another way than by a time-out"),
         })
     }
 
-    pub(super) async fn is_slowed(&self, latency: Duration) -> Seen {
+    pub(super) async fn is_slowed(&self, latency: Duration) -> Outcome {
         let mut least = Duration::MAX;
         for _ in 0..2 {
             let (Some(0), took) = self.connect(5 + 4 * latency.as_secs()).await? else {
-                return Ok(Err("the probe failed".to_owned()));
+                return Ok(unconfirmed("the probe failed"));
             };
             least = least.min(took.saturating_sub(self.usual));
         }
         Ok(match least >= latency * 3 / 4 {
-            true => Ok(format!("a connection along the link took {} ms longer", least.as_millis())),
-            false => Err("connections were no slower".to_owned()),
+            true => confirmed(&format!("a connection along the link took {} ms longer", least.as_millis())),
+            false => refuted("connections were no slower"),
         })
     }
 }

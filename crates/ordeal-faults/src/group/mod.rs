@@ -1,5 +1,7 @@
 //! Process groups that end when Ordeal does, however it ends.
 
+mod family;
+
 use std::io;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{ExitStatus, Stdio};
@@ -29,6 +31,23 @@ impl Group {
         let _ = kill_process_group(self.id, signal);
         if signal == Signal::STOP {
             let _ = kill_process(self.id, Signal::CONT);
+        }
+    }
+
+    /// Sends SIGSTOP, SIGCONT or SIGKILL to the descendants that have left the group too.
+    pub(crate) fn signal_family(&self, signal: Signal) {
+        // A stopped parent reaps no child, so no stranger gets a child's id meanwhile.
+        self.signal(Signal::STOP);
+        for stray in family::strays(self.id).into_iter().rev() {
+            let _ = kill_process(stray, signal);
+        }
+        self.signal(signal);
+    }
+
+    /// Waits until only the keeper is left.
+    pub(crate) async fn emptied(&self) {
+        while family::has_members(self.id) {
+            tokio::time::sleep(std::time::Duration::from_millis(20)).await;
         }
     }
 }
