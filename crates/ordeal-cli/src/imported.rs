@@ -70,9 +70,8 @@ pub(crate) fn regressions(config: &Path, imports: &Imports) -> Result<Vec<Import
     let mut all = Vec::new();
     for record in named(&manifest, ordeal_python::records(&read_text(&manifest)?))? {
         let path = inside(&workspace, &record.trace_file, &manifest)?;
-        let found =
-            trace(&path)?.ok_or_else(|| Error::Usage(format!("{} is no Compose trace", path.display())))?;
-        all.push(Imported { id: record.id, workspace: workspace.clone(), ..found });
+        let trace = named(&path, record.trace(&read_text(&path)?))?;
+        all.push(Imported { id: record.id, path, trace, workspace: workspace.clone() });
     }
     Ok(all)
 }

@@ -129,10 +129,13 @@ impl Draft {
                 comment(&format!("The app also has: {}", ordeal_core::excerpt(&rest.join(", "), 400)))
             )?;
         }
+        let mut examples = ["orders"].into_iter().filter(|name| tables.iter().all(|it| it.name != *name));
         for store in self.stores.iter().filter(|store| tables.iter().all(|table| table.store != **store)) {
             let (name, more) = match store.kind {
                 "redis" => (identifier(&store.service) + "_keys", "\nkeys = \"*\""),
-                _ => ("orders".to_owned(), ""),
+                _ => {
+                    (examples.next().map_or_else(|| identifier(&store.service) + "_rows", str::to_owned), "")
+                }
             };
             let hint = if self.was_probed || store.kind == "redis" {
                 ""

@@ -4,6 +4,7 @@
 //!
 //! Nothing here reads a file.
 
+mod digest;
 mod lower;
 mod saved;
 mod settings;

@@ -6,6 +6,7 @@ use ordeal_core::{
 use ordeal_trace::Regression;
 use serde_json::Value as Json;
 
+use crate::digest::digest;
 use crate::settings::Settings;
 use crate::template::json_path;
 use crate::{ImportError, Result, refuse};
@@ -20,6 +21,20 @@ pub struct Record {
     pub id: String,
     /// Its trace, relative to the workspace.
     pub trace_file: String,
+    trace_digest: Option<String>,
+}
+
+impl Record {
+    /// Reads the text of its trace. One that was edited might pass without the fix, and is refused.
+    pub fn trace(&self, text: &str) -> Result<SavedTrace> {
+        let trace = SavedTrace::parse(text).unwrap_or_else(|| refuse("it is no Compose trace"))?;
+        match digest(text) == self.trace_digest {
+            true => Ok(trace),
+            false => {
+                refuse("it does not match `binding.trace_sha256` in the manifest; restore the two from Git")
+            }
+        }
+    }
 }
 
 /// The Compose regressions in the text of a manifest. Its other records are tests for pytest.
@@ -36,7 +51,8 @@ pub fn records(manifest: &str) -> Result<Vec<Record>> {
             ["finding_id", "trace_file"].map(|key| record[key].as_str().map(str::to_owned));
         let id = id
             .filter(|id| !id.is_empty() && id.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c)));
-        let record = id.zip(trace_file).map(|(id, trace_file)| Record { id, trace_file });
+        let trace_digest = record["binding"]["trace_sha256"].as_str().map(str::to_owned);
+        let record = id.zip(trace_file).map(|(id, trace_file)| Record { id, trace_file, trace_digest });
         record.ok_or_else(|| ImportError("a record lacks a usable `finding_id` or `trace_file`".to_owned()))
     };
     listed.iter().filter(|record| record["runner"] == "compose").map(record).collect()

@@ -142,7 +142,13 @@ impl Settings {
         {
             return refuse(format!("two of compose.requests are named `{}`; rename one", twice.name));
         }
-        let is_set = |key: &&str| table.get(key).is_some_and(|value| *value != false && *value != "");
+        let set = [
+            ("project_name", table.text("project_name")?.is_some_and(|name| !name.is_empty())),
+            ("trace_dir", table.text("trace_dir")?.is_some_and(|folder| folder != ".ordeal/traces")),
+            ("keep_running", table.typed("keep_running", "true or false", Json::as_bool)? == Some(true)),
+            ("delay_seconds", table.number("delay_seconds", 0.5, 0.0..=1e6)? != 0.5),
+            ("workload_mutations", table.number("workload_mutations", 0.0, 0.0..=1e8)? >= 1.0),
+        ];
         let base_url =
             table.text("base_url")?.ok_or_else(|| ImportError("[compose] needs `base_url`".to_owned()))?;
         Ok(Self {
@@ -160,7 +166,7 @@ impl Settings {
             request_timeout: table.number("request_timeout", 5.0, 0.001..=1e6)?,
             startup_timeout: table.number("startup_timeout", 30.0, 0.001..=1e6)?,
             replay_attempts: table.number("replay_attempts", 3.0, 1.0..=1000.0)? as i64,
-            ignored: ["project_name", "trace_dir", "keep_running"].into_iter().filter(is_set).collect(),
+            ignored: set.into_iter().filter_map(|(key, is_set)| is_set.then_some(key)).collect(),
             services,
             faults,
             requests,

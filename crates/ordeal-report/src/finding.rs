@@ -2,13 +2,13 @@
 
 use ordeal_core::{Finding, LinkedBy, PlanSize, StoryEntry, StoryKind, excerpt, text_of};
 
+use crate::evidence;
 use crate::page::{Page, aligned, counted};
 
 // These keep a finding on one screen. The HTML report has the rest.
 const MOST_POINTS: usize = 2;
 const MOST_ROWS: usize = 2;
 const MOST_STEPS: usize = 7;
-const MOST_EVENTS_OF_A_KIND: usize = 2;
 
 pub(crate) fn finding(page: &mut Page, label: &str, finding: &Finding) {
     let Finding { failure, story, other_points, .. } = finding;
@@ -39,15 +39,8 @@ pub(crate) fn finding(page: &mut Page, label: &str, finding: &Finding) {
     );
     page.field("also broke", (!finding.also_broke.is_empty()).then(|| finding.also_broke.join(", ")));
     page.field("sequence", sequence(&finding.sequence));
-    // Operations and faults would only repeat the sequence.
-    let is_shown = |(index, entry): &(usize, &StoryEntry)| {
-        let later = story.entries[index + 1..].iter().filter(|other| other.kind == entry.kind);
-        entry.kind > StoryKind::Fault && later.count() < MOST_EVENTS_OF_A_KIND
-    };
-    let events: Vec<_> =
-        story.entries.iter().enumerate().filter(is_shown).map(|(_, entry)| event(entry, 80)).collect();
-    let more = story.omitted + story.entries.iter().filter(|entry| entry.kind > StoryKind::Fault).count()
-        - events.len();
+    let events: Vec<_> = evidence::telling(finding).into_iter().map(|entry| event(entry, 80)).collect();
+    let more = story.omitted + evidence::all(finding).count() - events.len();
     let more = (more > 0 && !events.is_empty()).then(|| format!("and {more} more in the report"));
     page.field("evidence", aligned(&events).into_iter().chain(more));
     let points =
@@ -108,5 +101,15 @@ pub(crate) fn event(entry: &StoryEntry, width: usize) -> Vec<String> {
         Some(peer) if entry.kind == StoryKind::Call => format!("{} -> {peer}", entry.source),
         _ => entry.source.clone(),
     };
-    vec![time, link.to_owned(), kind.to_owned(), place, excerpt(&entry.text, width)]
+    vec![time, link.to_owned(), kind.to_owned(), place, ends(&entry.text, width)]
+}
+
+/// A call's answer and its fault come last, so a long text loses its middle.
+fn ends(text: &str, width: usize) -> String {
+    let whole: Vec<char> = excerpt(text, text.len()).chars().collect();
+    if whole.len() <= width {
+        return whole.into_iter().collect();
+    }
+    let (start, end) = (&whole[..width * 2 / 3], &whole[whole.len() - width / 3..]);
+    format!("{}...{}", String::from_iter(start), String::from_iter(end))
 }

@@ -4,6 +4,7 @@
 //! Text that came from the application stays text in each of them.
 
 mod coverage;
+mod evidence;
 mod finding;
 mod html;
 mod junit;

@@ -2,6 +2,8 @@
 #![allow(clippy::unwrap_used, reason = "a test may panic")]
 
 mod defects;
+mod init;
+mod python;
 mod regressions;
 mod shop;
 #[path = "../support/mod.rs"]

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use ordeal_core::Template;
 use serde_json::Value as Json;
 use toml::{Table, Value as Toml};
 
 use super::schema::Document;
+use super::spelling::{json_path, literal, parameter_text, query_text};
 use super::{Api, Operation};
 use crate::text::identifier;
 
@@ -162,7 +162,8 @@ impl<'a> Drafter<'a> {
             .map(|(before, name)| (shape(before), *name));
         if let Some((place, parameter)) = &own_key {
             let described = write.parameters.iter().find(|it| it["in"] == "path" && it["name"] == *parameter);
-            let schema = described.map(|it| self.document.flat(&it["schema"], 0)).unwrap_or_default();
+            let schema =
+                described.map(|it| self.document.named(parameter, &it["schema"])).unwrap_or_default();
             let value = if schema["type"] == "integer" {
                 "{int 1..999999999}".into()
             } else {
@@ -202,6 +203,8 @@ impl<'a> Drafter<'a> {
                 steps.push(self.add(read, operation));
             }
         }
+        // A scenario that this one starts with would only repeat its trials.
+        self.api.scenarios.retain(|earlier| !steps.starts_with(earlier));
         self.api.scenarios.push(steps);
     }
 
@@ -230,7 +233,11 @@ impl<'a> Drafter<'a> {
             let source = [parameter.to_owned(), format!("path.{parameter}")]
                 .iter()
                 .find_map(|name| link["parameters"][name].as_str())?;
-            Some((read, json_path(&source.strip_prefix("$response.body#/")?.split('/').collect::<Vec<_>>())))
+            let keys = source.strip_prefix("$response.body#/")?.split('/');
+            Some((
+                read,
+                json_path(&keys.map(|key| key.replace("~1", "/").replace("~0", "~")).collect::<Vec<_>>()),
+            ))
         });
         let read = declared
             .as_ref()
@@ -246,7 +253,8 @@ impl<'a> Drafter<'a> {
         let returned =
             answer["properties"].as_object().into_iter().flat_map(|fields| fields.keys()).filter(is_id);
         let returned = returned.min_by_key(|field| *field != parameter).map(|field| json_path(&[field]));
-        let chosen = sent.iter().find(|(field, _)| identifier(field) == identifier(parameter));
+        let chosen =
+            sent.iter().find(|(field, _)| [&identifier(parameter), &name].contains(&&identifier(field)));
         match (declared.map(|(_, path)| path), chosen, returned) {
             (None, Some((_, value)), _) => Some((read, place, value.clone())),
             (declared, _, returned) => {
@@ -277,19 +285,19 @@ impl<'a> Drafter<'a> {
         let mut operation = Operation { method: route.method.to_uppercase(), ..Operation::default() };
         let mut end = 0;
         for (before, name) in route.placeholders() {
-            operation.path += &Template::escape(route.path.get(end..before.len()).unwrap_or_default());
+            operation.path += &literal(route.path.get(end..before.len()));
             operation.path += &self.ids.get(&shape(before)).map(&mut refer).unwrap_or_default();
             end = before.len() + name.len() + 2;
         }
-        operation.path += &Template::escape(route.path.get(end..).unwrap_or_default());
+        operation.path += &literal(route.path.get(end..));
 
         let (mut headers, mut is_repeatable) = (Table::new(), route.method == "put");
         for parameter in &route.parameters {
-            let name = parameter["name"]
-                .as_str()
-                .filter(|name| name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c)));
-            let value = self.document.example(&self.document.flat(&parameter["schema"], 0), 0);
-            let value = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+            let name = parameter["name"].as_str().filter(|name| {
+                !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+            });
+            let schema = self.document.named(name.unwrap_or_default(), &parameter["schema"]);
+            let value = parameter_text(&self.document.example(&schema, 0));
             match (name, parameter["in"].as_str(), parameter["required"] == true) {
                 (Some(name), Some("header"), _) if name.to_lowercase().contains("idempotency") => {
                     headers.insert(name.to_owned(), "{uuid}".into());
@@ -297,6 +305,7 @@ impl<'a> Drafter<'a> {
                 }
                 (Some(name), Some("header"), true) => drop(headers.insert(name.to_owned(), value.into())),
                 (Some(name), Some("query"), true) => {
+                    let value = query_text(&value);
                     operation.path +=
                         &format!("{}{name}={value}", if operation.path.contains('?') { '&' } else { '?' });
                 }
@@ -310,7 +319,10 @@ impl<'a> Drafter<'a> {
             }
             let mut fields = Table::new();
             for (field, schema) in self.document.fields(&schema) {
-                let (name, example) = (identifier(&field), self.document.example(&schema, 1));
+                let (mut name, example) = (identifier(&field), self.document.example(&schema, 1));
+                while sent.iter().any(|(_, taken)| *taken == name) {
+                    name.push_str("_2");
+                }
                 let value = match self.ids.values().find(|bound| bound.name == name) {
                     Some(bound) => refer(bound).into(),
                     None if example.is_table() || example.is_array() => {
@@ -395,13 +407,4 @@ impl<'a> Drafter<'a> {
         self.drafted.push((route.method, route.path));
         name
     }
-}
-
-fn json_path(keys: &[impl AsRef<str>]) -> String {
-    let step = |key: &str| match key.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
-        true if key.parse::<u32>().is_ok() => format!("[{key}]"),
-        true if key.starts_with(|c: char| !c.is_ascii_digit()) => format!(".{key}"),
-        _ => format!("[{}]", Json::from(key)),
-    };
-    keys.iter().fold("$".to_owned(), |path, key| path + &step(key.as_ref()))
 }

@@ -2,6 +2,7 @@
 
 mod chain;
 mod schema;
+mod spelling;
 
 use serde_json::Value as Json;
 use toml::Table;

@@ -7,6 +7,7 @@ use toml::Value as Toml;
 /// Schemas can refer to themselves.
 const DEEPEST: usize = 4;
 const MOST_FIELDS: usize = 24;
+const SECRETS: [&str; 6] = ["pass", "secret", "token", "key", "auth", "credential"];
 
 #[derive(Clone, Copy)]
 pub(super) struct Document<'a>(pub(super) &'a Json);
@@ -64,10 +65,20 @@ impl<'a> Document<'a> {
             required.map_or(name != "id", |required| required.iter().any(|it| it == name))
         });
         wanted
-            .map(|(name, field)| (name, self.flat(&field, 0)))
+            .map(|(name, field)| (name.clone(), self.named(&name, &field)))
             .filter(|(_, field)| field["readOnly"] != true)
             .take(MOST_FIELDS)
             .collect()
+    }
+
+    /// The flat schema of a field or parameter. A sample of a credential may be a real one, and is dropped.
+    pub(super) fn named(self, name: &str, schema: &Json) -> Json {
+        let (mut flat, name) = (self.flat(schema, 0), name.to_lowercase());
+        let is_secret = flat["format"] == "password" || SECRETS.iter().any(|word| name.contains(word));
+        if let Some(keys) = flat.as_object_mut().filter(|_| is_secret) {
+            keys.retain(|key, _| !["example", "examples", "default"].contains(&key.as_str()));
+        }
+        flat
     }
 
     /// A value or a template for a flat schema.
@@ -75,7 +86,8 @@ impl<'a> Document<'a> {
         let given = [&schema["example"], &schema["examples"][0], &schema["default"]]
             .into_iter()
             .find(|it| !it.is_null());
-        let fixed = [&schema["const"], &schema["enum"][0]].into_iter().find(|it| !it.is_null());
+        let choices = schema["enum"].as_array().into_iter().flatten();
+        let fixed = [&schema["const"]].into_iter().chain(choices).find(|it| !it.is_null());
         let kind = schema["type"]
             .as_str()
             .or_else(|| schema["type"].as_array()?.iter().filter_map(Json::as_str).find(|it| *it != "null"));
@@ -94,6 +106,12 @@ impl<'a> Document<'a> {
                 let most = bound("exclusiveMaximum")
                     .map(|it| it.ceil() - 1.0)
                     .or(bound("maximum").map(|it| it.floor() - step("exclusiveMaximum")));
+                if let Some((least, most)) = least.zip(most).filter(|(least, most)| least > most) {
+                    // No whole number lies between the bounds.
+                    let lower = bound("exclusiveMinimum").or(bound("minimum")).unwrap_or(least);
+                    let upper = bound("exclusiveMaximum").or(bound("maximum")).unwrap_or(most);
+                    return lower.midpoint(upper).into();
+                }
                 let low = least.unwrap_or(1.0).max(1.0).min(most.unwrap_or(f64::MAX));
                 format!("{{int {low}..{}}}", most.unwrap_or(f64::MAX).min(low + 4.0)).into()
             }

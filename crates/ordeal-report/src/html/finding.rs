@@ -1,9 +1,10 @@
 //! A finding: its sequence diagram beside its evidence.
 
 use maud::{Markup, html};
-use ordeal_core::{Finding, Message, RunResult, StoryKind, text_of};
+use ordeal_core::{Finding, Message, RunResult, StoryEntry, text_of};
 
 use super::{badge, list, table};
+use crate::evidence;
 use crate::finding::{event, replay};
 use crate::page::counted;
 use crate::result::labelled;
@@ -26,12 +27,7 @@ fn finding(label: &str, finding: &Finding) -> Markup {
         ("Replay", Some(replay(finding))),
         ("Saved as", finding.regression.clone()),
     ];
-    let events = html! {
-        @for entry in story.entries.iter().filter(|entry| entry.kind > StoryKind::Fault) {
-            @let cells = event(entry, 2000);
-            tr { td { (cells[0]) } td { (cells[2]) br; span.muted { (cells[1]) } } td { b { (cells[3]) } " " code { (cells[4]) } } }
-        }
-    };
+    let (telling, all): (_, Vec<_>) = (evidence::telling(finding), evidence::all(finding).collect());
     html! {
         article {
             h3 { (badge(if label == "FINDING" { "fail" } else { "open" }, label)) " " code { (finding.id) } }
@@ -41,11 +37,14 @@ fn finding(label: &str, finding: &Finding) -> Markup {
                 div { h4 { "What happened" } (diagram(&finding.messages)) }
                 div {
                     @if !failure.rows.is_empty() { h4 { "Offending rows" } (rows(&failure.rows)) }
-                    @if !events.0.is_empty() {
-                        h4 { "Calls, spans, logs and rows" }
-                        (table("Evidence", &["Time", "Kind", "Event"], events))
-                        @if story.omitted > 0 { p.muted { (story.omitted) " more are in the trace." } }
-                    }
+                    @if !telling.is_empty() { h4 { "Evidence" } (events("Evidence", &telling, 300)) }
+                }
+            }
+            @if !all.is_empty() {
+                details {
+                    summary { "Every call, span, log line and row (" (all.len()) ")" }
+                    (events("All the evidence", &all, 2000))
+                    @if story.omitted > 0 { p.muted { (story.omitted) " more are in the trace." } }
                 }
             }
             details { summary { "The trial, line by line" } pre { (finding.sequence.join("\n")) } }
@@ -57,6 +56,20 @@ fn finding(label: &str, finding: &Finding) -> Markup {
             }
         }
     }
+}
+
+fn events(label: &str, entries: &[&StoryEntry], width: usize) -> Markup {
+    let rows = html! {
+        @for entry in entries {
+            @let cells = event(entry, width);
+            tr {
+                td { (cells[0]) }
+                td.whole { (cells[2]) " " span.muted { (cells[1]) } }
+                td { b { (cells[3]) } " " code { (cells[4]) } }
+            }
+        }
+    };
+    html! { div.events { (table(label, &["Time", "Kind", "Event"], rows)) } }
 }
 
 fn rows(rows: &[serde_json::Map<String, serde_json::Value>]) -> Markup {
@@ -96,7 +109,7 @@ fn diagram(messages: &[Message]) -> Markup {
                 div.arrow.back[end < start].broke[*broke].fault[fault.is_some()] style=(columns) {
                     span.spoken { (from) " to " (to) ": " }
                     (text) " "
-                    span.muted { @match reply.as_deref() { Some("") => {} Some(reply) => { "→ " (reply) } None => "→ no reply" } }
+                    span.reply.muted { @match reply.as_deref() { Some("") => {} Some(reply) => { "→ " (reply) } None => "→ no reply" } }
                     @if let Some(fault) = fault { " " b { "✕ " (fault) } }
                     @if *broke { " " b { "✕ wrong answer" } }
                 }

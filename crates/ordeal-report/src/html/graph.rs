@@ -10,7 +10,7 @@ use crate::matrix::Tally;
 use crate::page::counted;
 
 const NODE: (usize, usize) = (150, 36);
-const STEP: (usize, usize) = (330, 72);
+const STEP: (usize, usize) = (370, 72);
 /// Room for a link that loops back above the first row.
 const MARGIN: usize = 28;
 
@@ -43,7 +43,7 @@ pub(super) fn graph(result: &RunResult) -> Option<Markup> {
         @for (place, tried) in listed {
             tr {
                 th scope="row" { (place.join(" → ")) }
-                td { (calls(place).unwrap_or_default()) }
+                td.calls { (calls(place).unwrap_or_default()) }
                 td { @for (kind, cells) in tried { span.tried { (kind) " " (tally(Tally::of(cells.iter().copied()))) } " " } }
             }
         }
@@ -90,9 +90,9 @@ fn picture(places: &BTreeMap<Place<'_>, Tried<'_>>) -> Markup {
         let lift = if x2 > x1 && x2 - x1 < STEP.0 { 0 } else { NODE.1 };
         let path = format!(
             "M{x1} {y1} C{} {} {} {} {x2} {y2}",
-            x1 + 70,
+            x1 + 50,
             y1 + lift,
-            x2.saturating_sub(110),
+            x2.saturating_sub(170),
             y2 + lift
         );
         let label =
@@ -100,7 +100,7 @@ fn picture(places: &BTreeMap<Place<'_>, Tried<'_>>) -> Markup {
         html! {
             g.link.fail[failed > 0] {
                 path d=(path) marker-end="url(#tip)" {}
-                text x=(x2.saturating_sub(12)) y=(y2 - 7 + lift * 3 / 4) text-anchor="end" { (label) }
+                text x=(x2.saturating_sub(12)) y=(if y2 > y1 { y2 + 20 } else { y2 - 9 } + lift * 3 / 4) text-anchor="end" { (label) }
             }
         }
     };
