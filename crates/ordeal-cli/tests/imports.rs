@@ -26,6 +26,8 @@ fn convert_prints_a_native_file_that_is_valid() {
     assert_says(&folder.read("native.toml"), &["GET http://worker:8000/status", "kinds = [\"kill\"]"]);
     assert_says(&folder.text(&["check", "-c", "native.toml"], 0), &["is valid"]);
     assert_says(&folder.text(&["convert", "-c", "native.toml"], 2), &["[compose] table"]);
+    folder.edit("ordeal.toml", "steps = 10", "steps 10");
+    assert_says(&folder.text(&["convert"], 2), &["ordeal.toml:6:"]);
 }
 
 #[test]

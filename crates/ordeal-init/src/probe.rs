@@ -38,7 +38,8 @@ fn catalogue(store: &Store, number: usize) -> Option<String> {
         "postgres" => {
             "select table_name::text, (quote_ident(table_schema) || '.' || quote_ident(table_name))::regclass::text as spelling, \
              column_name::text from information_schema.columns join information_schema.tables using (table_schema, table_name) \
-             where table_type = 'BASE TABLE' and table_schema not in ('pg_catalog', 'information_schema') order by 2, ordinal_position"
+             where table_type = 'BASE TABLE' and table_schema not in ('pg_catalog', 'information_schema') \
+             order by table_schema <> current_schema(), 2, ordinal_position"
         }
         "mysql" => {
             "select table_name, concat('`', table_name, '`') as spelling, column_name from information_schema.columns \
@@ -161,28 +162,11 @@ async fn listener(web: &Web, access: &dyn Access) -> Option<(u16, Option<String>
 }
 
 async fn sqlite_files(web: &Web, access: &dyn Access) -> Vec<Store> {
-    let options = [
-        "-maxdepth",
-        "3",
-        "-type",
-        "f",
-        "(",
-        "-name",
-        "*.db",
-        "-o",
-        "-name",
-        "*.sqlite",
-        "-o",
-        "-name",
-        "*.sqlite3",
-        ")",
-    ];
-    let find: Vec<String> = ["find"]
-        .into_iter()
-        .chain(web.folders.iter().map(String::as_str))
-        .chain(options)
-        .map(str::to_owned)
-        .collect();
+    // In some small images `find` is only a command of the shell.
+    let script =
+        r#"find "$@" -maxdepth 3 -type f \( -name '*.db' -o -name '*.sqlite' -o -name '*.sqlite3' \)"#;
+    let find: Vec<String> =
+        ["sh", "-c", script, "sh"].map(str::to_owned).into_iter().chain(web.folders.clone()).collect();
     let output = if web.folders.is_empty() { None } else { access.exec(&web.name, &find).await.ok() };
     let listing = String::from_utf8_lossy(&output.unwrap_or_default().stdout).into_owned();
     let store =

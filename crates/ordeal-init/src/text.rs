@@ -12,6 +12,8 @@ use crate::services::Web;
 use crate::{Draft, invariants};
 
 const MOST_TABLES: usize = 12;
+/// Common names of tables that an invariant would have to quote.
+const KEYWORDS: [&str; 6] = ["order", "group", "transaction", "table", "check", "case"];
 
 /// `orderId` and `order-id` as `order_id`.
 pub(crate) fn identifier(text: &str) -> String {
@@ -179,6 +181,7 @@ impl Draft {
         taken.extend(operations.iter().map(|operation| operation.name.clone()));
         let name = |table: &Found| {
             let mut name = identifier(&table.name);
+            name.extend(KEYWORDS.contains(&name.as_str()).then_some('s'));
             while taken.contains(&name) {
                 name = identifier(&format!("{} {name}", table.store.service));
             }

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use clap::CommandFactory;
+use ordeal_core::Config;
 use ordeal_core::config::Runner;
 use ordeal_python::Settings;
 use serde_json::json;
@@ -61,10 +62,14 @@ pub(super) async fn clean(arguments: &Arguments, console: Console) -> Result {
 }
 
 pub(super) async fn convert(path: &Path, console: Console) -> Result {
-    let settings = Settings::parse(&ordeal_engine::Project::read_text(path)?);
-    let settings = settings.ok_or_else(|| {
-        Error::Usage(format!("{} is not TOML with a [compose] table to convert", path.display()))
-    })?;
+    let (name, source) = (path.display().to_string(), ordeal_engine::Project::read_text(path)?);
+    let Some(settings) = Settings::parse(&source) else {
+        if source.contains("[compose") {
+            // This points at what is wrong with the TOML.
+            Config::parse(&name, &source)?;
+        }
+        return Err(Error::Usage(format!("{name} has no [compose] table to convert")));
+    };
     let text = imported::native_text(&imported::named(path, settings)?, directory_of(path), path).await?;
     Ok(console.answer(|| text.clone(), || json!({ "config": text })))
 }

@@ -28,3 +28,35 @@ fn a_probe_and_a_few_written_lines_find_a_dual_write() {
     let finding = &result["findings"][0];
     assert!(finding["property"] == "orders_are_shipped" && finding["fault"]["kind"] != "none", "{finding:#}");
 }
+
+const SERVING_ITS_DOCUMENT: &str = r#"
+services:
+  api:
+    image: ordeal-fixture/python
+    command: [sh, -c, 'python3 -c "$$SETUP" && exec python3 -m http.server -d /www 5000']
+    environment: { SETUP: "import sqlite3; sqlite3.connect('/data/a.db').execute('create table jobs (id, state)')" }
+    volumes: [".:/www:ro", "data:/data"]
+  db:
+    image: ordeal-fixture/postgres
+    environment: { POSTGRES_USER: app, POSTGRES_PASSWORD_FILE: /run/secrets/db }
+    secrets: [db]
+    volumes: ["./schema.sql:/docker-entrypoint-initdb.d/schema.sql:ro"]
+volumes: { data: }
+secrets: { db: { file: password.txt } }
+"#;
+
+#[test]
+fn a_probe_finds_the_port_the_document_and_the_tables_behind_a_secret() {
+    let folder = Folder::with(&[
+        ("compose.yaml", SERVING_ITS_DOCUMENT),
+        ("password.txt", "planted@/:#%41\n"),
+        ("schema.sql", "create table \"order\" (ref text); create table schema_migrations (version int);"),
+        ("openapi.json", include_str!("../openapi/fastapi.json")),
+    ]);
+    folder.text(&["init", "--openapi", "http://api:5000/openapi.json"], 0);
+    let draft = folder.read("ordeal.toml");
+    let proposal = "# acknowledged = [\"create_order.ref\", \"orders.ref\"]";
+    assert_says(&draft, &["POST http://api:5000/orders/", "sqlite = \"api:/data/a.db\"", proposal]);
+    assert!(!draft.contains("planted") && !draft.contains("migrations"), "{draft}");
+    assert_says(&folder.text(&["check"], 0), &["tables: 2"]);
+}
