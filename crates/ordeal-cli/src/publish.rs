@@ -26,7 +26,8 @@ pub(crate) fn publish(result: &mut RunResult, folder: Option<&Path>, reports: &R
 }
 
 pub(crate) fn write_reports(result: &RunResult, reports: &Reports) -> Result<()> {
-    let forms: [(_, fn(&RunResult) -> String); 3] = [
+    type Render = fn(&RunResult) -> String;
+    let forms: [(_, Render); 3] = [
         (&reports.html, ordeal_report::html),
         (&reports.junit, ordeal_report::junit),
         (&reports.markdown, ordeal_report::markdown),

@@ -36,7 +36,8 @@ pub(crate) fn propose(tables: &[Found], operations: &[&Operation]) -> Vec<String
             ))
         })
     });
-    let unique = keys().map(|(table, column)| {
+    // The database itself keeps these unique, and a retry with a new one is the usual defect.
+    let unique = keys().filter(|(_, column)| !column.contains("idempotency")).map(|(table, column)| {
         invariant(format!("{table}_once_per_{column}"), format!("unique = \"{table}.{column}\""))
     });
     let included = keys().flat_map(|(table, column)| {
@@ -80,4 +81,35 @@ pub(crate) fn propose(tables: &[Found], operations: &[&Operation]) -> Vec<String
         }
     }
     proposals
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::services::Store;
+
+    #[test]
+    fn the_names_of_a_shop_suggest_its_promises() {
+        let table = |(name, columns): (&str, &str)| Found {
+            store: Store { service: "db".to_owned(), kind: "postgres", address: String::new() },
+            name: name.to_owned(),
+            spelling: name.to_owned(),
+            columns: columns.split(' ').map(str::to_owned).collect(),
+        };
+        let tables = [
+            ("orders", "id ref status"),
+            ("reservations", "order_id qty"),
+            ("stock", "product on_hand"),
+            ("charges", "idempotency_key order_id amount"),
+        ];
+        let proposals = propose(&tables.map(table), &[]).join("\n");
+        for rule in [
+            r#"unique = "charges.order_id""#,
+            r#"included = ["charges.order_id", "orders.id"]"#,
+            r#"conserved = "stock.on_hand""#,
+            r#"must = "status <> 'pending'""#,
+        ] {
+            assert!(proposals.contains(rule), "`{rule}` is not in:\n{proposals}");
+        }
+    }
 }

@@ -15,7 +15,8 @@ pub fn junit(result: &RunResult) -> String {
     let mut report = Report::new("ordeal");
     report.set_time(Duration::from_millis(result.effort.duration_ms));
     let mut add = |name: &str, cases: Vec<(String, TestCaseStatus)>| {
-        let mut suite = TestSuite::new(name);
+        let name = writable(name);
+        let mut suite = TestSuite::new(name.as_str());
         for (case, status) in cases {
             let mut case = TestCase::new(writable(&case), status);
             case.set_classname(format!("ordeal.{name}"));
