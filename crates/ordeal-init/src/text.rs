@@ -12,6 +12,8 @@ use crate::services::Web;
 use crate::{Draft, invariants};
 
 const MOST_TABLES: usize = 12;
+/// Common names of tables that an invariant would have to quote.
+const KEYWORDS: [&str; 6] = ["order", "group", "transaction", "table", "check", "case"];
 
 /// `orderId` and `order-id` as `order_id`.
 pub(crate) fn identifier(text: &str) -> String {
@@ -129,10 +131,13 @@ impl Draft {
                 comment(&format!("The app also has: {}", ordeal_core::excerpt(&rest.join(", "), 400)))
             )?;
         }
+        let mut examples = ["orders"].into_iter().filter(|name| tables.iter().all(|it| it.name != *name));
         for store in self.stores.iter().filter(|store| tables.iter().all(|table| table.store != **store)) {
             let (name, more) = match store.kind {
                 "redis" => (identifier(&store.service) + "_keys", "\nkeys = \"*\""),
-                _ => ("orders".to_owned(), ""),
+                _ => {
+                    (examples.next().map_or_else(|| identifier(&store.service) + "_rows", str::to_owned), "")
+                }
             };
             let hint = if self.was_probed || store.kind == "redis" {
                 ""
@@ -176,6 +181,7 @@ impl Draft {
         taken.extend(operations.iter().map(|operation| operation.name.clone()));
         let name = |table: &Found| {
             let mut name = identifier(&table.name);
+            name.extend(KEYWORDS.contains(&name.as_str()).then_some('s'));
             while taken.contains(&name) {
                 name = identifier(&format!("{} {name}", table.store.service));
             }

@@ -3,6 +3,8 @@
 
 mod defects;
 mod embedding;
+mod init;
+mod python;
 mod regressions;
 #[path = "../support/runners.rs"]
 mod runners;

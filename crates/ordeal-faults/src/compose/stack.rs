@@ -156,7 +156,7 @@ impl App for Stack {
     }
 
     fn expect_damage(&self) {
-        self.generation().disturbed.get_or_init(Instant::now);
+        self.generation().disturbed.get_or_init(tokio::time::Instant::now);
     }
 
     fn cannot_inject(&self, fault: &Fault) -> Option<String> {
