@@ -113,6 +113,8 @@ impl Run {
     fn explore(&self, binary: &Path, scratch: &Path, options: &Options) -> Result<Json> {
         let mut command = ordeal(binary, &self.folder, self.variant);
         command.args(["explore", "--json", "--seed", &self.seed.to_string()]);
+        // Runs side by side fill the machine already.
+        command.args((options.jobs > 1).then_some("--jobs=1"));
         command.args((options.fail_fast || self.is_fixed).then_some("--fail-fast"));
         let output = command.stderr(fs::File::create(scratch.join(self.name() + ".log"))?).output()?;
         fs::write(scratch.join(self.name() + ".json"), &output.stdout)?;

@@ -26,7 +26,7 @@ pub(crate) fn repository_of(directory: &Path) -> Option<PathBuf> {
 impl Worktree {
     pub(crate) fn check_out(directory: &Path, reference: &str) -> Result<Self> {
         let repository = repository_of(directory).ok_or_else(|| {
-            Error::Usage(format!("--before needs a Git repository, and {} is in none", directory.display()))
+            Error::Usage(format!("--before needs a Git repository, and {} is in none; run `ordeal verify` on each version instead", directory.display()))
         })?;
         let commit = git(
             &repository,

@@ -78,7 +78,7 @@ pub(super) async fn init(path: &Path, console: Console, options: &Init) -> Resul
         format!(
             "wrote {name} (operations: {operations}, tables: {tables})\n{doubts}\nNext\n  \
              edit {name}: say what a client writes, and what must stay true\n  {}\n",
-            project.command("explore --fail-fast")
+            project.command("explore --fail-fast --save")
         )
     };
     Ok(console.answer(text, || json!({ "path": name, "notes": draft.doubts() })))

@@ -32,7 +32,7 @@ pub(super) async fn check(project: &Project, console: Console) -> Result {
         format!(
             "{} is valid ({counts})\n{notes}\nNext\n  {}\n",
             project.path.display(),
-            project.command("explore")
+            project.command("explore --fail-fast --save")
         )
     };
     let counted: serde_json::Map<_, _> =

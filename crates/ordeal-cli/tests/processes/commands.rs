@@ -132,18 +132,18 @@ const END_WORKER: [&str; 3] =
 #[test]
 fn a_service_that_a_command_ends_politely_is_no_finished_job() {
     let result = observe(&with_bystander(""), &["--trust-command"], &END_WORKER, 1);
-    assert_eq!(result["findings"][0]["failure"]["property"], "recovers");
+    assert_eq!(result["findings"][0]["property"], "recovers");
     let fault =
         format!("[faults]\nkinds = ['end']\n[[fault]]\nname = 'end'\ninject = {END_WORKER:?}\nheal = 'true'");
     let result = with_bystander(&fault).json(&["explore", "--fail-fast"], 1);
-    assert_eq!(result["findings"][0]["failure"]["property"], "recovers");
+    assert_eq!(result["findings"][0]["property"], "recovers");
 }
 
 #[test]
 fn an_accepted_wrong_answer_does_not_hide_that_the_app_stays_down() {
     let folder = with_bystander(
         "[[operation]]\nname = 'flag'\nservice = 'web'\nrun = ['sh', '-c', 'cat flag || printf lowered']\n\
-         expect.text = 'lowered'\n[[accept]]\nproperty = 'flag_text'\nreason = 'Known'",
+         expect.text = 'lowered'\n[[accept]]\nproperty = 'flag.text'\nreason = 'Known'",
     );
     let command = format!("echo raised > flag; {}; sleep 1", END_WORKER[2]);
     let result = observe(&folder, &[], &["sh", "-c", &command], 1);

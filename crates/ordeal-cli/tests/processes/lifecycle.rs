@@ -83,12 +83,17 @@ fn a_process_that_does_not_start_is_inconclusive_and_says_why() {
 
 #[test]
 fn a_secret_that_a_process_inherits_and_prints_is_masked() {
-    let config =
-        format!("[[process]]\nname = 'web'\nrun = ['sh', '-c', 'echo $DEPLOY_TOKEN; exit 1']\n{READ}");
+    let config = format!(
+        "[[process]]\nname = 'web'\nrun = ['sh', '-c', 'echo $DEPLOY_TOKEN; sleep 0.2; exit 1']\n{READ}"
+    );
     let folder = Folder::with(&[("ordeal.toml", &config)]);
     let (stdout, _) =
         crate::support::run(folder.command(&["explore"]).env("DEPLOY_TOKEN", "planted-secret"), 3);
     assert!(stdout.contains("REDACTED_") && !stdout.contains("planted"), "{stdout}");
+    assert!(
+        stdout.contains("exited with code 1") && !stdout.contains("not ready"),
+        "it was waited for: {stdout}"
+    );
 }
 
 #[test]

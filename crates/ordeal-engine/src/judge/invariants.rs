@@ -118,7 +118,10 @@ fn failure(invariant: &Invariant, breach: &Breach) -> Failure {
         Rule::Included(_) => "each value in both tables".to_owned(),
         Rule::Acknowledged(_) => "once if acknowledged, at most once if unknown, never if refused".to_owned(),
     };
-    let late = invariant.within.map(|within| format!(", even after {within:?}")).unwrap_or_default();
+    let late = match invariant.within {
+        Some(within) => format!(", even after {within:?}"),
+        None => ", with no `within` to wait for late work".to_owned(),
+    };
     Failure {
         property: invariant.name.value.clone(),
         mismatch: breach.kind.name().to_owned(),

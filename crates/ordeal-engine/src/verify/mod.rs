@@ -165,7 +165,8 @@ impl Verifier<'_> {
         if verdict == Verdict::Pass && definition.as_ref() != Some(&regression.definition) {
             let detail = format!(
                 "{} has been edited since this was saved, so a clean run proves nothing; \
-                 `ordeal verify --before GIT_REF` shows that it still catches the defect, and accepts the edit",
+                 `ordeal verify --before GIT_REF` shows that it still catches the defect, and accepts the edit; \
+                 so does `ordeal explore --save` on the version with the defect",
                 signature.property
             );
             return Ok((Verdict::Inconclusive, detail, replay));

@@ -153,7 +153,14 @@ impl App for Copy {
         let index = listed.iter().position(|listed| *listed == port).or(listed.is_empty().then_some(0));
         let index = index
             .ok_or_else(|| ConnectError::Unreachable(format!("{port} is not among the `ports` of {host}")))?;
-        match TcpStream::connect(process.ports[index].address()).await {
+        if let Some(failure) = process.failure_to_start() {
+            return Err(failure.into());
+        }
+        let connected = TcpStream::connect(process.ports[index].address()).await;
+        process
+            .state
+            .send_if_modified(|state| connected.is_ok() && !std::mem::replace(&mut state.reached, true));
+        match connected {
             Ok(stream) => Ok(Box::new(
                 stream
                     .set_nodelay(true)

@@ -56,6 +56,8 @@ pub(super) struct State {
     /// It exited 0 before any fault.
     pub(super) finished: bool,
     pub(super) disturbed: bool,
+    /// Ordeal has had a connection to it.
+    pub(super) reached: bool,
     /// It is never started again.
     retired: bool,
     held_down: bool,
@@ -73,6 +75,13 @@ impl Process {
     pub(super) fn failure(&self, problem: impl Into<String>) -> RuntimeError {
         let service = self.config.name.value.clone();
         RuntimeError::Service { logs: self.logs.last(&service), service, problem: problem.into() }
+    }
+
+    /// Waiting is of no use if it died before it ever took a connection, and nothing starts it again.
+    pub(super) fn failure_to_start(&self) -> Option<RuntimeError> {
+        let state = self.state();
+        let code = state.exit_code.filter(|_| !(state.reached || state.disturbed || self.config.restart))?;
+        Some(self.failure(format!("exited with code {code}")))
     }
 
     fn command(&self, words: &[String]) -> Command {

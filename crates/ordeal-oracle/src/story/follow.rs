@@ -1,6 +1,7 @@
 //! Decides which events belong to the story: by key, by trace id and, failing those, by time.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
+use std::time::Duration;
 
 use ordeal_core::{HistoryRow, LinkedBy, Phase, Timestamp};
 
@@ -9,6 +10,9 @@ use super::graph::CausalGraph;
 use super::rows::Change;
 use super::term::Term;
 use crate::key::stands_alone;
+
+/// A service may log an error this long after its cause has passed.
+const COMPLAINS_WITHIN: Duration = Duration::from_secs(1);
 
 /// From a reference to its order, and from the order to its charge.
 const HOPS: usize = 2;
@@ -253,8 +257,15 @@ impl<'a> Follower<'_, 'a> {
             let event = &self.graph.events[index];
             let Some((started, ended)) = event.period() else { continue };
             let is_hit = matches!(event, Event::Call(call) if call.fault.is_some());
+            let slack = match event {
+                // A frame of a stack trace says nothing on its own.
+                Event::Log(log, _) if log.line.starts_with("  ") || log.line.starts_with('\t') => continue,
+                Event::Log(..) if event.is_trouble() => COMPLAINS_WITHIN,
+                _ => Duration::ZERO,
+            };
             let meanwhile = |(_, from, until): &&(usize, Timestamp, Timestamp)| {
-                started <= *until && (if is_hit { ended } else { started }) >= *from
+                (started <= *until || started.since(*until) < slack)
+                    && (if is_hit { ended } else { started }) >= *from
             };
             if let Some((source, ..)) = periods.iter().find(meanwhile)
                 && (is_hit || (event.trace_id().is_none() && !others.iter().any(|key| event.holds(key))))

@@ -271,3 +271,23 @@ fn odd_evidence_still_gives_a_story() {
         );
     }
 }
+
+#[test]
+fn a_traceback_just_after_the_fault_is_told_by_its_ends() {
+    let mut shop = shop();
+    let healed = shop.faults[0].ended.since(ms(0)).as_millis() as i64;
+    shop.logs.extend([
+        log("orders", healed, "    ^^^^^^"),
+        log("orders", healed + 600, "Exception in thread relay:"),
+        log("orders", healed + 601, "    raise error"),
+        log("orders", healed + 602, "ConnectionError: closed"),
+    ]);
+    let story = tell(&shop, &["ref-2"], 2);
+    let told = ["Exception in thread relay:", "ConnectionError: closed", "^^^^^^", "raise error"];
+    assert_eq!(
+        told.map(|line| texts(&story).contains(&line)),
+        [true, true, false, false],
+        "{:#?}",
+        lines(&story)
+    );
+}
