@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used, reason = "a test may panic")]
 
 mod answers;
+mod crew;
 mod explore;
 mod requests;
 mod shop;

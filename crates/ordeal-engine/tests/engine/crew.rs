@@ -1,0 +1,97 @@
+//! Several copies, and several shards, come to the verdict that one would.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use ordeal_core::{RunResult, Verdict, merge};
+use ordeal_engine::fake::{FakeRuntime, Response};
+use serde_json::json;
+
+use crate::shop::{self, Variant, shop};
+use crate::support::*;
+
+async fn side_by_side(config: &str, app: FakeRuntime, jobs: usize) -> RunResult {
+    let mut options = options(0, None);
+    options.jobs = jobs;
+    engine(config, app).explore(&options).await.unwrap()
+}
+
+async fn shard(config: &str, app: FakeRuntime, which: &str) -> RunResult {
+    let mut options = options(0, None);
+    options.shard = Some(which.parse().unwrap());
+    engine(config, app).explore(&options).await.unwrap()
+}
+
+#[tokio::test(start_paused = true)]
+async fn copies_find_what_one_finds() {
+    let config = shop::config();
+    let alone = explore(&config, shop(Variant::DoubleCharge)).await;
+    let together = side_by_side(&config, shop(Variant::DoubleCharge), 3).await;
+    assert_eq!(only_finding(&together).failure.property, only_finding(&alone).failure.property);
+    assert_eq!(only_finding(&together).replay, only_finding(&alone).replay);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_plan_that_fails_only_beside_other_copies_is_not_the_one_that_is_kept() {
+    let config = r#"
+        faults.kinds = ["kill"]
+        operation = [
+            { name = "write", request = "POST http://api/" },
+            { name = "read", request = "GET http://api/", expect.json."$.state" = "ok" },
+        ]"#;
+    let busy = Arc::new(AtomicUsize::new(0));
+    let app = FakeRuntime::new().service("api", move |service, request| {
+        let busy = busy.clone();
+        async move {
+            if has_just_restarted(&service) {
+                service.memory(|memory| memory["restarted"] = json!(true));
+            }
+            if request.line == "POST /" {
+                insert(&service, "writes", json!(1));
+            }
+            // Counted by a task that no kill ends.
+            let is_contended = tokio::spawn(async move {
+                let others = busy.fetch_add(1, Ordering::Relaxed);
+                tokio::time::sleep(Duration::from_millis(200)).await;
+                others + busy.fetch_sub(1, Ordering::Relaxed) > 1
+            });
+            let is_strained = is_contended.await.unwrap() || rows(&service, "writes").len() > 1;
+            let fails = is_strained && service.memory(|memory| memory["restarted"] == true);
+            Response::new(200, json!({ "state": if fails { "odd" } else { "ok" } }))
+        }
+    });
+    let result = side_by_side(config, app.clone(), 3).await;
+    let replayed = engine(config, app).replay(&result.findings[0].plan, None, 1).await.unwrap();
+    assert_verdict(&replayed, Verdict::Fail);
+}
+
+const READ: &str =
+    r#"operation = [{ name = "read", request = "GET http://api/", expect.json."$.state" = "ok" }]"#;
+
+fn answering(state: &'static str) -> FakeRuntime {
+    FakeRuntime::new()
+        .service("api", move |_, _| async move { Response::new(200, json!({ "state": state })) })
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_shard_that_never_came_to_plan_is_no_pass() {
+    let config = format!("{READ}\naccept = [{{ property = 'read.$.state', reason = 'known' }}]");
+    assert_verdict(&shard(&config, answering("odd"), "1/2").await, Verdict::Inconclusive);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_shard_whose_faults_need_not_fire_does_not_spoil_the_whole() {
+    let config = format!("{}\n[faults]\nkinds = ['kill', 'delay']", shop::config());
+    let mut parts = Vec::new();
+    for index in 1..=2 {
+        parts.push(shard(&config, shop(Variant::Correct), &format!("{index}/2")).await);
+    }
+    let mut idle = parts[0].clone();
+    idle.effort.shard.as_mut().unwrap().index = 3;
+    idle.coverage.retain(|cell| cell.status == ordeal_core::Status::NotExercised);
+    (idle.reasons, idle.verdict) = (ordeal_core::Cell::gaps(&idle.coverage, &[]), Verdict::Inconclusive);
+    parts.push(idle);
+    parts.iter_mut().for_each(|part| part.effort.shard.as_mut().unwrap().count = 3);
+    assert_verdict(&merge(parts).unwrap(), Verdict::Pass);
+}
