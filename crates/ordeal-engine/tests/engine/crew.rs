@@ -37,27 +37,22 @@ async fn a_plan_that_fails_only_beside_other_copies_is_not_the_one_that_is_kept(
     let config = r#"
         faults.kinds = ["kill"]
         operation = [
-            { name = "write", request = "POST http://api/" },
+            { name = "write", request = "POST http://api/", faultable = false },
             { name = "read", request = "GET http://api/", expect.json."$.state" = "ok" },
         ]"#;
     let busy = Arc::new(AtomicUsize::new(0));
     let app = FakeRuntime::new().service("api", move |service, request| {
         let busy = busy.clone();
         async move {
-            if has_just_restarted(&service) {
-                service.memory(|memory| memory["restarted"] = json!(true));
-            }
-            if request.line == "POST /" {
-                insert(&service, "writes", json!(1));
-            }
+            let is_back = has_just_restarted(&service);
+            let last = service.disk(|disk| std::mem::replace(&mut disk["last"], json!(request.line)));
             // Counted by a task that no kill ends.
             let is_contended = tokio::spawn(async move {
                 let others = busy.fetch_add(1, Ordering::Relaxed);
                 tokio::time::sleep(Duration::from_millis(200)).await;
                 others + busy.fetch_sub(1, Ordering::Relaxed) > 1
             });
-            let is_strained = is_contended.await.unwrap() || rows(&service, "writes").len() > 1;
-            let fails = is_strained && service.memory(|memory| memory["restarted"] == true);
+            let fails = (is_contended.await.unwrap() || last == "POST /") && is_back;
             Response::new(200, json!({ "state": if fails { "odd" } else { "ok" } }))
         }
     });
