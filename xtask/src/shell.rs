@@ -27,7 +27,17 @@ pub(crate) fn output(command: &mut Command) -> Result<String> {
 pub(crate) fn cargo() -> Command {
     let mut cargo = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
     cargo.current_dir(crate::workspace());
-    cargo
+    without_own_package(cargo)
+}
+
+/// `cargo run` describes this package in variables. Build scripts that watch them would all run again.
+pub(crate) fn without_own_package(mut command: Command) -> Command {
+    for (name, _) in env::vars_os() {
+        if ["CARGO_PKG_", "CARGO_MANIFEST_"].iter().any(|start| name.to_string_lossy().starts_with(start)) {
+            command.env_remove(name);
+        }
+    }
+    command
 }
 
 pub(crate) fn has(program: &str) -> bool {

@@ -43,7 +43,7 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     }
     if options.kubernetes {
         let cluster = Cluster::start(&binaries)?;
-        test(cluster.command(shell::cargo().get_program())?, &on_cluster)?;
+        test(shell::without_own_package(cluster.command(shell::cargo().get_program())?), &on_cluster)?;
         if std::env::var_os(CRDS).is_none() {
             eprintln!("not checked: Chaos Mesh objects against the real CRDs; name their folder in {CRDS}");
         }
