@@ -141,7 +141,7 @@ pub(super) async fn watch_for_late_damage(board: &Mutex<Board<'_>>, session: &mu
     report(board, session, &judged).await
 }
 
-/// Takes in what a trial of this session showed. A failure that is new becomes a setback.
+/// Takes in what a trial on this copy showed. A failure that is new becomes a setback.
 pub(super) async fn report(board: &Mutex<Board<'_>>, session: &Session<'_>, judged: &Judged) -> Fallible {
     let novel: Vec<&Failure> = {
         let (mut board, unreadable) = (lock(board), judged.unreadable());
