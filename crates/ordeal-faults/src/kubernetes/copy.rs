@@ -177,6 +177,7 @@ impl App for Copy {
 
     async fn observe(&self) -> Result<Observations, RuntimeError> {
         let life = self.life();
+        life.log_doubts.settled().await;
         let mut observations = Observations::default();
         if let Some(agents) = &life.agents {
             let seen = match agents.gateway.observe().await {

@@ -29,6 +29,7 @@ pub(super) struct Life {
     /// The Service objects, with their addresses.
     pub(super) fronts: Mutex<Vec<Json>>,
     pub(super) logs: Arc<Logs>,
+    pub(super) log_doubts: logs::Doubts,
     pub(super) agents: Option<Agents>,
     /// Those that are idle, by container.
     pub(super) file_servers: Mutex<HashMap<String, FileServer>>,
@@ -37,7 +38,6 @@ pub(super) struct Life {
 }
 
 impl Life {
-    /// Makes the namespace, or attaches to it, and begins to watch it.
     pub(super) async fn open(run: &Arc<Run>) -> Result<Arc<Self>, RuntimeError> {
         let cluster = run.cluster().await?.clone();
         let (namespace, is_attached) = match &run.source {
@@ -50,6 +50,7 @@ impl Life {
             pods: watch::Sender::default(),
             fronts: Mutex::default(),
             logs: Arc::default(),
+            log_doubts: logs::Doubts::default(),
             agents: run.agent_image.as_ref().map(|_| Agents::new()).transpose()?,
             file_servers: Mutex::default(),
             chaos: Outstanding::default(),
@@ -59,7 +60,7 @@ impl Life {
         });
         life.spawn(pods::follow(run.clone(), cluster.clone(), namespace.clone(), life.pods.clone()));
         if run.layout.unknown_secrets.is_empty() {
-            let (pods, logs) = (life.pods.subscribe(), life.logs.clone());
+            let (pods, logs) = (life.pods.subscribe(), (life.logs.clone(), life.log_doubts.clone()));
             life.spawn(logs::follow(cluster.clone(), namespace.clone(), pods, logs, is_attached));
         }
         if !is_attached {

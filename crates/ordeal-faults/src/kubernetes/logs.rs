@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures_util::TryStreamExt;
 use serde_json::Value as Json;
-use tokio::sync::watch;
+use tokio::sync::{RwLock, watch};
 use tokio::task::JoinSet;
 use tokio_util::io::ReaderStream;
 
@@ -18,12 +18,23 @@ use crate::logs::{Channel, Logs};
 /// How long a pod's status may lag behind the end of a container.
 const END_SHOWS_WITHIN: Duration = Duration::from_secs(10);
 
+/// Streams that have ended while their containers still seem to run.
+#[derive(Clone, Default)]
+pub(super) struct Doubts(Arc<RwLock<()>>);
+
+impl Doubts {
+    /// Waits until each has turned out to be either the container's end or a miss.
+    pub(super) async fn settled(&self) {
+        drop(self.0.write().await);
+    }
+}
+
 /// In a namespace that was running already, what was printed before is left out.
 pub(super) async fn follow(
     cluster: Cluster,
     namespace: String,
     mut pods: watch::Receiver<Pods>,
-    logs: Arc<Logs>,
+    (logs, doubts): (Arc<Logs>, Doubts),
     mut is_old: bool,
 ) {
     let (mut followed, mut readers) = (HashSet::new(), JoinSet::new());
@@ -53,6 +64,7 @@ pub(super) async fn follow(
                             path: api::path("v1", &namespace, &resource),
                             service: ordeal_core::service_of(instance).to_owned(),
                             logs: logs.clone(),
+                            doubts: doubts.clone(),
                         };
                         readers.spawn(reader.run(
                             id.map(text).unwrap_or_default().to_owned(),
@@ -76,6 +88,7 @@ struct Reader {
     path: String,
     service: String,
     logs: Arc<Logs>,
+    doubts: Doubts,
 }
 
 impl Reader {
@@ -84,7 +97,8 @@ impl Reader {
             |status: &Json| status["containerID"] == container && status["state"]["running"].is_object();
         let has_ended = |pods: &Pods| pods.placed().all(|(_, pod)| !pod.all_statuses().any(is_running));
         let ended = async { drop(pods.wait_for(has_ended).await) };
-        keep_reading(|again| self.read(again || is_old), ended, || self.logs.miss(&self.service)).await;
+        let miss = || self.logs.miss(&self.service);
+        keep_reading(|again| self.read(again || is_old), ended, miss, &self.doubts).await;
     }
 
     async fn read(&self, from_now: bool) {
@@ -103,12 +117,16 @@ async fn keep_reading<F: Future<Output = ()>>(
     read: impl Fn(bool) -> F,
     ended: impl Future<Output = ()>,
     miss: impl Fn(),
+    doubts: &Doubts,
 ) {
     read(false).await;
     let reopen = async {
+        // One miss spoils the logs until the next reset, so later ones need hold nothing up.
+        let mut doubt = Some(doubts.0.read().await);
         loop {
             tokio::time::sleep(END_SHOWS_WITHIN).await;
             miss();
+            drop(doubt.take());
             read(true).await;
         }
     };
@@ -131,7 +149,8 @@ mod tests {
             reads.borrow_mut().push(again);
             async {}
         };
-        keep_reading(read, tokio::time::sleep(time), || misses.set(misses.get() + 1)).await;
+        let miss = || misses.set(misses.get() + 1);
+        keep_reading(read, tokio::time::sleep(time), miss, &Doubts::default()).await;
         (reads.into_inner(), misses.get())
     }
 
@@ -139,5 +158,24 @@ mod tests {
     async fn a_stream_that_ends_before_its_container_is_reported_and_opened_again() {
         assert_eq!(with_end_after(END_SHOWS_WITHIN / 2).await, (vec![false], 0));
         assert_eq!(with_end_after(END_SHOWS_WITHIN * 5 / 2).await, (vec![false, true, true], 2));
+    }
+
+    /// Whether one who takes the logs just after a stream has ended hears of a miss, and after how long.
+    async fn taken_at_once(container_ends: Duration) -> (bool, Duration) {
+        let (doubts, missed, began) = (Doubts::default(), Cell::new(false), tokio::time::Instant::now());
+        let reading =
+            keep_reading(|_| async {}, tokio::time::sleep(container_ends), || missed.set(true), &doubts);
+        let taking = async {
+            tokio::task::yield_now().await;
+            doubts.settled().await;
+            (missed.get(), began.elapsed())
+        };
+        tokio::join!(reading, taking).1
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn logs_are_not_taken_for_whole_while_a_stream_is_in_doubt() {
+        assert_eq!(taken_at_once(END_SHOWS_WITHIN * 5).await, (true, END_SHOWS_WITHIN));
+        assert_eq!(taken_at_once(Duration::from_secs(1)).await, (false, Duration::from_secs(1)));
     }
 }
