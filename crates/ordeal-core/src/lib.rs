@@ -6,6 +6,7 @@
 //! crates, and change without notice.
 
 pub mod config;
+mod credential;
 mod evidence;
 mod fault;
 mod generator;
@@ -30,6 +31,7 @@ pub use time::Timestamp;
 pub use verdict::{Failure, RECOVERS, Replay, Signature, Verdict};
 #[doc(hidden)]
 pub use {
+    credential::is_credential,
     evidence::{
         Evidence, FaultRecord, HistoryRow, LinkedBy, Outcome, Phase, Span, Story, StoryEntry, StoryKind,
     },

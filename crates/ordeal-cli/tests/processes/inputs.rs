@@ -77,9 +77,15 @@ fn a_file_from_powershell_goes_through_the_loop_and_no_secret_comes_out() {
 
 #[test]
 fn a_mistake_is_shown_without_the_password_beside_it() {
-    let config = "table = [{ name = 't', postgres = 'postgres://app:planted@db/x', qeury = '' }]";
-    let said = Folder::with(&[("ordeal.toml", config)]).text(&["check", "--json"], 2);
-    assert!(said.contains("did you mean `query`?") && !said.contains("planted"), "{said}");
+    for source in [
+        "postgres = 'postgres://app:planted@db/x'",
+        "postgres = 'host=db password=planted'",
+        "headers = { Authorization = 'Bearer planted' }",
+    ] {
+        let config = format!("table = [{{ name = 't', {source}, qeury = '' }}]");
+        let said = Folder::with(&[("ordeal.toml", &config)]).text(&["check", "--json"], 2);
+        assert!(said.contains("did you mean `query`?") && !said.contains("planted"), "{said}");
+    }
 }
 
 fn with_service(keys: &str, operation: &str) -> Folder {

@@ -93,15 +93,16 @@ impl Source {
     pub fn error(&self, mut problems: Vec<Problem>) -> ConfigError {
         problems.sort_by_key(|problem| problem.span.start);
         problems.dedup();
-        let rendered: Vec<String> = problems.iter().map(|problem| self.render(problem)).collect();
+        let text = crate::credential::starred(&self.text);
+        let rendered: Vec<String> = problems.iter().map(|problem| self.render(&text, problem)).collect();
         ConfigError { rendered: rendered.join("\n\n"), problems }
     }
 
-    fn render(&self, problem: &Problem) -> String {
+    fn render(&self, text: &str, problem: &Problem) -> String {
         let title = Level::ERROR.primary_title(&problem.message);
         let mut group = if problem.span != (0..0) && self.text.get(problem.span.clone()).is_some() {
             let place = AnnotationKind::Primary.span(problem.span.clone());
-            title.element(Snippet::source(&self.text).path(&self.name).annotation(place))
+            title.element(Snippet::source(text).path(&self.name).annotation(place))
         } else {
             title.element(annotate_snippets::Origin::path(&self.name))
         };

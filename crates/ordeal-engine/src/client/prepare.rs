@@ -1,8 +1,8 @@
 //! Fills in an operation's templates, once for all its attempts.
 
 use ordeal_core::config::{Action, Body, Operation};
-use ordeal_core::{Scope, TemplateError};
-use ordeal_trace::{Answer, Redactor, Request};
+use ordeal_core::{Scope, TemplateError, is_credential};
+use ordeal_trace::{Answer, Request};
 use url::Url;
 
 /// A request that is ready to be sent.
@@ -79,9 +79,7 @@ impl Prepared {
             }
             _ => return None,
         }
-        headers.retain(|(name, _)| {
-            url.origin() == from.origin() || name != "host" && !Redactor::is_credential(name)
-        });
+        headers.retain(|(name, _)| url.origin() == from.origin() || name != "host" && !is_credential(name));
         Some(Self {
             request: Request { line: format!("{method} {url}"), headers, body },
             delivery: Delivery::Http { method, url },

@@ -5,7 +5,7 @@ mod syntax;
 use std::collections::BTreeSet;
 
 use ordeal_core::config::{Action, Body, Operation, TableSource};
-use ordeal_core::{Bindings, Config, JsonTemplate, Template, text_of};
+use ordeal_core::{Bindings, Config, JsonTemplate, Template, is_credential, text_of};
 use ordeal_faults::Service;
 use ordeal_trace::{Exchange, Redactor};
 use syntax::{after_credential_names, embedded, in_cookie, in_fields, in_header};
@@ -71,7 +71,7 @@ pub(crate) fn redactor(config: &Config, services: &[Service], environment: &Envi
 /// Adds what one exchange reveals. This comes before the exchange is stored.
 pub(crate) fn learn(redactor: &mut Redactor, config: &Config, exchange: &Exchange) {
     let sent = sent_as_credentials(config);
-    let is_secret = |name: &str| Redactor::is_credential(name) || sent.contains(name);
+    let is_secret = |name: &str| is_credential(name) || sent.contains(name);
     let mut found: Vec<String> =
         exchange.values.iter().filter(|(name, _)| is_secret(name)).map(|(_, value)| text_of(value)).collect();
     found.extend(embedded(&exchange.request.line));
@@ -81,7 +81,7 @@ pub(crate) fn learn(redactor: &mut Redactor, config: &Config, exchange: &Exchang
             "set-cookie" => found.extend(value.split(';').take(1).flat_map(in_cookie)),
             "cookie" => found.extend(value.split(';').flat_map(in_cookie)),
             "location" => found.extend(embedded(value)),
-            _ if Redactor::is_credential(name) => found.extend(in_header(value)),
+            _ if is_credential(name) => found.extend(in_header(value)),
             _ => {}
         }
     }
@@ -143,11 +143,11 @@ fn credentials_of(operation: &Operation) -> Vec<&Template> {
 }
 
 fn named_credentials(named: &indexmap::IndexMap<String, Template>) -> Vec<&Template> {
-    named.iter().filter(|(name, _)| Redactor::is_credential(name)).map(|(_, template)| template).collect()
+    named.iter().filter(|(name, _)| is_credential(name)).map(|(_, template)| template).collect()
 }
 
 fn credential_fields<'a>(fields: indexmap::map::Iter<'a, String, JsonTemplate>) -> Vec<&'a Template> {
-    let of_field = |(name, value): (&String, &'a JsonTemplate)| match Redactor::is_credential(name) {
+    let of_field = |(name, value): (&String, &'a JsonTemplate)| match is_credential(name) {
         true => value.templates(),
         false => credentials_within(value),
     };

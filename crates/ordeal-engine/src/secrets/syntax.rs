@@ -1,7 +1,7 @@
 //! Where headers, cookies, URLs and JSON hold a credential.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use ordeal_trace::Redactor;
+use ordeal_core::is_credential;
 
 /// The secret of `Bearer abc` is `abc`, which an app may echo by itself, as it may the password of `Basic`.
 pub(super) fn in_header(value: &str) -> Vec<String> {
@@ -50,7 +50,7 @@ fn with_decoded(value: &str) -> [String; 2] {
 fn is_credential_field(name: &str) -> bool {
     let is_about =
         |name: String| ["type", "state", "status", "name", "file"].iter().any(|end| name.ends_with(end));
-    Redactor::is_credential(name) && !is_about(name.to_ascii_lowercase())
+    is_credential(name) && !is_about(name.to_ascii_lowercase())
 }
 
 /// The strings under credential-like names in JSON. It is not parsed, since it may be huge or cut short.

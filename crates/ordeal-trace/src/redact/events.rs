@@ -1,6 +1,6 @@
 //! Which parts of events and failures can hold a secret.
 
-use ordeal_core::{Call, Failure, Firing, Unreadable, Value};
+use ordeal_core::{Call, Failure, Firing, Unreadable, Value, is_credential};
 use serde_json::{Map, Value as Json};
 
 use super::Redactor;
@@ -103,8 +103,7 @@ impl Redactor {
     fn headers(&self, headers: &mut [(String, String)]) {
         for (name, value) in headers.iter_mut().filter(|(_, value)| !self.public.contains(value)) {
             let masked = self.mask(value);
-            *value =
-                if Self::is_credential(name) && masked == *value { "REDACTED".to_owned() } else { masked };
+            *value = if is_credential(name) && masked == *value { "REDACTED".to_owned() } else { masked };
         }
     }
 

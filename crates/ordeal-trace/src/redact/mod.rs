@@ -26,32 +26,6 @@ impl std::fmt::Debug for Redactor {
 }
 
 impl Redactor {
-    /// Whether a header, field or variable with this name is likely to hold a credential.
-    pub fn is_credential(name: &str) -> bool {
-        const MARKS: [&str; 16] = [
-            "authorization",
-            "cookie",
-            "password",
-            "passwd",
-            "passphrase",
-            "secret",
-            "token",
-            "apikey",
-            "accesskey",
-            "authkey",
-            "privatekey",
-            "sessionkey",
-            "signingkey",
-            "subscriptionkey",
-            "credential",
-            "jwt",
-        ];
-        let name: String =
-            name.chars().filter(char::is_ascii_alphanumeric).collect::<String>().to_lowercase();
-        MARKS.iter().any(|mark| name.contains(mark))
-            || ["auth", "pass", "pwd", "session", "sessionid"].contains(&name.trim_start_matches('x'))
-    }
-
     /// Declares a word that is no secret even if a password equals it, such as a service's name.
     pub fn allow(&mut self, word: &str) {
         self.public.insert(word.to_owned());
