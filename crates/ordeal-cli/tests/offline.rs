@@ -86,6 +86,25 @@ fn a_trace_is_shown_queried_and_judged() {
 }
 
 #[test]
+fn a_program_gets_the_timeline_with_the_documented_keys_and_kinds() {
+    let folder = shop();
+    let manual = std::fs::read_to_string(repository().join("docs/results.md")).unwrap();
+    let events = |flags: &[&str]| {
+        folder.json(&[&["show", "v1.trace"], flags].concat(), 0)["events"].as_array().unwrap().clone()
+    };
+    let (few, all) = (events(&[]), events(&["--all"]));
+    for event in &all {
+        assert_eq!(event.as_object().unwrap().keys().collect::<Vec<_>>(), ["at_us", "kind", "text", "body"]);
+        assert!(
+            event["at_us"].is_i64() && manual.contains(&format!("`{}`", event["kind"].as_str().unwrap()))
+        );
+    }
+    assert!(all.iter().any(|it| it["kind"] == "call") && few.iter().all(|it| it["kind"] != "call"));
+    assert!(few.iter().any(|it| it["kind"] == "request" && it["body"].as_str().unwrap().starts_with('{')));
+    assert!(few.iter().any(|it| it["kind"] == "broke" && it["body"].is_null()));
+}
+
+#[test]
 fn a_trace_that_is_cut_short_is_shown_as_far_as_it_goes() {
     let folder = shop();
     let bytes = std::fs::read(folder.path.join("v1.trace")).unwrap();

@@ -30,10 +30,8 @@ pub struct RunResult {
     /// What became of each regression that was verified.
     pub regressions: Vec<Verification>,
     /// The count of a replay that was asked for.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub replay: Option<Replay>,
     /// Present when it was measured.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub strength: Option<Strength>,
     /// Things worth knowing that change no verdict.
     pub notes: Vec<String>,
@@ -42,7 +40,6 @@ pub struct RunResult {
     /// The path of the whole run's trace.
     pub trace: Option<String>,
     /// The path of its HTML report.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub report: Option<String>,
 }
 
@@ -121,7 +118,6 @@ pub struct Effort {
     #[serde(default)]
     pub walked: usize,
     /// The part of the plan that this run took, if it was split.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub shard: Option<Shard>,
     /// The wall time, in milliseconds.
     pub duration_ms: u64,
@@ -251,12 +247,11 @@ pub struct Cell {
     /// What is known.
     pub status: Status,
     /// Why it was not exercised.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
     /// The timings at which the fault fired and the property was judged.
     pub placements: Vec<Placement>,
     /// The numbers of the first few trials that tried it.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[serde(default)]
     pub trials: Vec<u32>,
 }
 
@@ -368,7 +363,6 @@ pub struct Verification {
     /// The attempts that were made, and how many showed the saved failure.
     pub replay: Replay,
     /// The same count on an older version of the app, if one was tried.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub before: Option<Replay>,
 }
 

@@ -92,10 +92,8 @@ pub struct Mutant {
     /// The properties that noticed.
     pub killed_by: Vec<String>,
     /// Why it is equivalent, inconclusive or excluded, or more about why it survived.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub detail: Option<String>,
     /// For a survivor, TOML that would catch it.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub suggestion: Option<String>,
 }
 

@@ -24,5 +24,5 @@ pub use result::summary;
 pub use {
     coverage::cells,
     page::{highlighted, table},
-    timeline::timeline,
+    timeline::{timeline, timeline_json},
 };

@@ -1,28 +1,67 @@
 //! A trace as a timeline.
 
-use ordeal_core::{Firing, Phase, excerpt};
-use ordeal_trace::{Entry, Event, Lifecycle, Position, Purpose, Recovery, Trace};
+use ordeal_core::{FaultRecord, Firing, Phase, Timestamp, excerpt};
+use ordeal_trace::{Entry, Event, Exchange, Lifecycle, Position, Purpose, Recovery, Trace};
+use serde_json::{Value as Json, json};
 
 use crate::page::{Page, counted};
+
+/// One line of a timeline. `docs/results.md` lists the kinds, which programs rely on.
+struct Line<'a> {
+    kind: &'static str,
+    text: String,
+    /// All that was stored of an answer.
+    body: Option<&'a str>,
+}
+
+impl Line<'_> {
+    fn new(kind: &'static str, text: impl Into<String>) -> Self {
+        Self { kind, text: text.into(), body: None }
+    }
+
+    fn is_detail(&self) -> bool {
+        ["call", "log", "span", "dropped", "read", "trial_ended"].contains(&self.kind)
+    }
+
+    fn indent(&self) -> usize {
+        match self.kind {
+            "request" | "skipped" | "inject" | "heal" | "recovery" | "broke" | "trial_ended" => 2,
+            _ if self.is_detail() => 4,
+            _ => 0,
+        }
+    }
+}
 
 /// One line for each request, fault and lifecycle action. `in_full` adds calls, logs, spans and reads.
 pub fn timeline(trace: &Trace, in_full: bool) -> String {
     let mut page = Page::default();
     let start = trace.entries.first().map(|entry| entry.at).unwrap_or_default();
-    for (index, Entry { at, event }) in trace.entries.iter().enumerate() {
-        let lines = match event {
-            Event::Sending { position, line } if !is_answered(&trace.entries[index + 1..], position) => {
-                vec![format!("  {}: {line} -> the trace ends before its answer", step(position))]
-            }
-            Event::Observed { .. } | Event::Read { .. } if !in_full => Vec::new(),
-            event => lines(event),
-        };
-        for line in lines {
-            page.line(0, format!("{:>8.3}s  {line}", at.since(start).as_secs_f64()));
-        }
+    for (at, line) in timed_lines(trace, in_full) {
+        let (seconds, indent) = (at.since(start).as_secs_f64(), line.indent());
+        page.line(0, format!("{seconds:>8.3}s  {:indent$}{}", "", line.text));
     }
     trace.damage.iter().for_each(|damage| page.heading(damage));
     page.finish()
+}
+
+/// The same lines for a program, in a shape that does not change with the format of traces.
+pub fn timeline_json(trace: &Trace, in_full: bool) -> Json {
+    timed_lines(trace, in_full)
+        .map(|(at, it)| json!({ "at_us": at, "kind": it.kind, "text": it.text, "body": it.body }))
+        .collect()
+}
+
+fn timed_lines(trace: &Trace, in_full: bool) -> impl Iterator<Item = (Timestamp, Line<'_>)> {
+    trace.entries.iter().enumerate().flat_map(move |(index, Entry { at, event })| {
+        let lines = match event {
+            Event::Sending { position, line } if !is_answered(&trace.entries[index + 1..], position) => {
+                let text = format!("{}: {line} -> the trace ends before its answer", step(position));
+                vec![Line::new("request", text)]
+            }
+            event => lines(event),
+        };
+        lines.into_iter().filter(move |line| in_full || !line.is_detail()).map(|line| (*at, line))
+    })
 }
 
 fn is_answered(later: &[Entry], position: &Position) -> bool {
@@ -39,15 +78,11 @@ fn step(position: &Position) -> String {
     }
 }
 
-fn lines(event: &Event) -> Vec<String> {
-    let line = match event {
-        Event::Opened(header) => format!("trace of Ordeal {}", header.ordeal),
-        Event::Sought { signature, .. } => format!("finding {}", signature.id()),
-        Event::Lifecycle(Lifecycle::Starting) => "starting the app".to_owned(),
-        Event::Lifecycle(Lifecycle::Resetting) => "resetting the app".to_owned(),
-        Event::Lifecycle(Lifecycle::Ready) => "the app is ready".to_owned(),
-        Event::Lifecycle(Lifecycle::Kept) => "the app is ready, with the state that it had".to_owned(),
-        Event::Lifecycle(Lifecycle::Stopped) => "the app was removed".to_owned(),
+fn lines(event: &Event) -> Vec<Line<'_>> {
+    let (kind, text) = match event {
+        Event::Opened(header) => ("opened", format!("trace of Ordeal {}", header.ordeal)),
+        Event::Sought { signature, .. } => ("finding", format!("finding {}", signature.id())),
+        Event::Lifecycle(action) => return vec![lifecycle(*action)],
         Event::TrialBegan { number, purpose, trial } => {
             let purpose = match purpose {
                 Purpose::WarmUp => "warm-up",
@@ -55,60 +90,72 @@ fn lines(event: &Event) -> Vec<String> {
                 Purpose::Test => "test",
                 Purpose::Mutant => "wrong on purpose",
             };
-            format!("trial {number} ({purpose}) of scenario {}", trial.scenario)
+            ("trial", format!("trial {number} ({purpose}) of scenario {}", trial.scenario))
         }
-        Event::Exchanged(exchange) => {
-            let body = exchange.reply.answer().map(|answer| excerpt(&answer.body, 100)).unwrap_or_default();
-            format!("  {}: {} -> {} {body}", step(&exchange.position), exchange.request.line, exchange.reply)
+        Event::Exchanged(Exchange { position, request, reply, .. }) => {
+            let body = reply.answer().map(|answer| answer.body.as_str());
+            let start = excerpt(body.unwrap_or_default(), 100);
+            let text = format!("{}: {} -> {reply} {start}", step(position), request.line);
+            return vec![Line { body, ..Line::new("request", text.trim_end()) }];
         }
-        Event::Skipped { position, reason } => format!("  {}: skipped, since {reason}", step(position)),
-        Event::Injecting(planned) => format!("  inject {} {}", planned.fault.kind, planned.fault.target),
-        Event::Healed(record) => {
-            let firing = match record.firing {
+        Event::Skipped { position, reason } => {
+            ("skipped", format!("{}: skipped, since {reason}", step(position)))
+        }
+        Event::Injecting(planned) => {
+            ("inject", format!("inject {} {}", planned.fault.kind, planned.fault.target))
+        }
+        Event::Healed(FaultRecord { fault, firing, .. }) => {
+            let how = match firing {
                 Firing::Fired(_) => "fired",
                 Firing::Partly(_) => "fired partly",
                 Firing::Missed(_) => "did not fire",
             };
-            format!(
-                "  heal {} {}: {firing} ({})",
-                record.fault.kind,
-                record.fault.target,
-                record.firing.detail()
-            )
+            ("heal", format!("heal {} {}: {how} ({})", fault.kind, fault.target, firing.detail()))
         }
-        Event::Recovered(Recovery::InTime(time)) => format!("  recovered after {time:.1?}"),
+        Event::Recovered(Recovery::InTime(time)) => ("recovery", format!("recovered after {time:.1?}")),
         Event::Recovered(Recovery::ExceptForRead) => {
-            "  new passes work, but an earlier read still fails".to_owned()
+            ("recovery", "new passes work, but an earlier read still fails".to_owned())
         }
-        Event::Recovered(Recovery::Never(obstacle)) => format!("  did not recover: {obstacle}"),
+        Event::Recovered(Recovery::Never(obstacle)) => ("recovery", format!("did not recover: {obstacle}")),
         Event::Observed { calls, logs, spans, dropped } => {
             let calls = calls.iter().map(|call| {
                 let fault = call.fault.as_ref().map(|fault| format!(" [{fault}]")).unwrap_or_default();
                 let status = call.status.as_deref().unwrap_or("no reply");
-                format!("    call {} -> {} {} -> {status}{fault}", call.caller, call.callee, call.name)
+                ("call", format!("call {} -> {} {} -> {status}{fault}", call.caller, call.callee, call.name))
             });
-            let logs = logs.iter().map(|log| format!("    log {}: {}", log.service, excerpt(&log.line, 200)));
-            let spans = spans
-                .iter()
-                .map(|span| format!("    span {}: {} ({})", span.service, span.name, span.status));
-            return calls
-                .chain(logs)
-                .chain(spans)
-                .chain(dropped.iter().map(|it| format!("    {it}")))
-                .collect();
+            let logs =
+                logs.iter().map(|it| ("log", format!("log {}: {}", it.service, excerpt(&it.line, 200))));
+            let spans =
+                spans.iter().map(|it| ("span", format!("span {}: {} ({})", it.service, it.name, it.status)));
+            let all =
+                calls.chain(logs).chain(spans).chain(dropped.iter().map(|it| ("dropped", it.to_string())));
+            return all.map(|(kind, text)| Line::new(kind, text)).collect();
         }
         Event::Read { tables, .. } => {
             let table = |table: &Result<ordeal_trace::TableChange, _>| match table {
                 Ok(it) => format!("{} ({})", it.name, counted(it.head + it.rows.len() + it.tail, "row")),
                 Err::<_, ordeal_core::Unreadable>(unreadable) => unreadable.to_string(),
             };
-            format!("    read {}", tables.iter().map(table).collect::<Vec<_>>().join(", "))
+            ("read", format!("read {}", tables.iter().map(table).collect::<Vec<_>>().join(", ")))
         }
         Event::TrialEnded { failures } => {
-            return failures.iter().map(|it| format!("  BROKE {}: {}", it.property, it.summary)).collect();
+            let broke = failures
+                .iter()
+                .map(|it| Line::new("broke", format!("BROKE {}: {}", it.property, it.summary)));
+            return broke.chain([Line::new("trial_ended", "the trial ended")]).collect();
         }
-        Event::Trouble(trouble) => format!("Ordeal could not go on: {trouble}"),
+        Event::Trouble(trouble) => ("trouble", format!("Ordeal could not go on: {trouble}")),
         _ => return Vec::new(),
     };
-    vec![line]
+    vec![Line::new(kind, text)]
+}
+
+fn lifecycle(action: Lifecycle) -> Line<'static> {
+    match action {
+        Lifecycle::Starting => Line::new("starting", "starting the app"),
+        Lifecycle::Resetting => Line::new("resetting", "resetting the app"),
+        Lifecycle::Ready => Line::new("ready", "the app is ready"),
+        Lifecycle::Kept => Line::new("ready", "the app is ready, with the state that it had"),
+        Lifecycle::Stopped => Line::new("removed", "the app was removed"),
+    }
 }

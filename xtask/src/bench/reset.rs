@@ -34,7 +34,7 @@ fn with_ordeal(bench: &Bench, fixture: &str) -> Result<f64> {
     let replay = ["replay", recorded, "--trial=1", &format!("--attempts={}", bench.rounds + 1)];
     let result = result_of(bench.ordeal(fixture, "fixed").args(replay), "pass")?;
     let events = trace::events(bench, fixture, &result)?;
-    median(trace::spans(&events, |it| it["lifecycle"] == "resetting", |it| it["lifecycle"] == "ready"))
+    median(trace::spans(&events, |it| it.kind == "resetting", |it| it.kind == "ready"))
 }
 
 /// `--wait` does not wait for the `unchecked` services, which have no health check, so they are asked.

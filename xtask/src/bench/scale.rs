@@ -5,7 +5,6 @@ use std::fs;
 use std::time::UNIX_EPOCH;
 
 use anyhow::{Context, Result};
-use serde_json::Value as Json;
 
 use super::memory::watch;
 use super::{Bench, Row, trace};
@@ -19,10 +18,9 @@ pub(super) fn measure(bench: &Bench) -> Result<Vec<Row>> {
     let run = watch(bench.ordeal(FIXTURE, "").args(["explore", "--jobs=1", "--max-time=20s"]))?;
     let ended = run.ended.duration_since(UNIX_EPOCH)?.as_secs_f64();
     let events = trace::events(bench, FIXTURE, &run.result)?;
-    let is_faulty = |event: &Json| event["trial_began"]["trial"]["faults"][0].is_object();
-    let gaps = trace::spans(&events, |event| event.get("trial_ended").is_some(), is_faulty);
+    let gaps = trace::spans(&events, |it| it.kind == "trial_ended", |it| it.fault.is_some());
     let planning = gaps.first().context("no trial was run")?;
-    let reporting = ended - events.last().context("the trace is empty")?.0;
+    let reporting = ended - events.last().context("the trace is empty")?.at;
     let report = bench.folder(FIXTURE).join(run.result["report"].as_str().unwrap_or_default());
     let (points, cells) =
         (&run.result["effort"]["planned"], run.result["coverage"].as_array().map_or(0, Vec::len));

@@ -5,26 +5,44 @@ use serde_json::Value as Json;
 
 use super::{Bench, result_of};
 
-/// Each event of a run, with its time in seconds.
-pub(super) fn events(bench: &Bench, fixture: &str, result: &Json) -> Result<Vec<(f64, Json)>> {
+/// A line of `ordeal show`.
+pub(super) struct Event {
+    /// In seconds.
+    pub(super) at: f64,
+    pub(super) kind: String,
+    /// For the start of a trial, the line of its first fault.
+    pub(super) fault: Option<String>,
+}
+
+pub(super) fn events(bench: &Bench, fixture: &str, result: &Json) -> Result<Vec<Event>> {
     let trace = result["trace"].as_str().context("the result names no trace")?;
-    let mut shown = result_of(bench.ordeal(fixture, "").args(["show", trace]), "pass")?;
-    let entries = shown["events"].as_array_mut().into_iter().flatten();
-    Ok(entries.map(|entry| (entry["at"].as_f64().unwrap_or_default() / 1e6, entry["event"].take())).collect())
+    let shown = result_of(bench.ordeal(fixture, "").args(["show", "--all", trace]), "pass")?;
+    let mut events: Vec<Event> = Vec::new();
+    for line in shown["events"].as_array().into_iter().flatten() {
+        let text = |key: &str| line[key].as_str().unwrap_or_default().to_owned();
+        if line["kind"] == "inject" {
+            let trial =
+                events.iter_mut().rfind(|it| it.kind == "trial").context("a fault outside a trial")?;
+            trial.fault.get_or_insert(text("text"));
+        }
+        let at = line["at_us"].as_f64().unwrap_or_default() / 1e6;
+        events.push(Event { at, kind: text("kind"), fault: None });
+    }
+    Ok(events)
 }
 
 /// The time from each event that `begins` to the next that `ends`.
 pub(super) fn spans(
-    events: &[(f64, Json)],
-    begins: impl Fn(&Json) -> bool,
-    ends: impl Fn(&Json) -> bool,
+    events: &[Event],
+    begins: impl Fn(&Event) -> bool,
+    ends: impl Fn(&Event) -> bool,
 ) -> Vec<f64> {
     let (mut spans, mut began) = (Vec::new(), None);
-    for (at, event) in events {
+    for event in events {
         if begins(event) {
-            began = Some(at);
+            began = Some(event.at);
         } else if ends(event) {
-            spans.extend(began.take().map(|began| at - began));
+            spans.extend(began.take().map(|began| event.at - began));
         }
     }
     spans

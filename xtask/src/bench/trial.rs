@@ -1,7 +1,6 @@
 //! What a passing trial with a lost message adds to its two passes.
 
 use anyhow::Result;
-use serde_json::Value as Json;
 
 use super::compose::{Stack, request};
 use super::{Bench, Row, median, result_of, seconds, trace};
@@ -12,9 +11,9 @@ pub(super) fn measure(bench: &Bench) -> Result<Vec<Row>> {
     for _ in 0..bench.rounds {
         let result =
             result_of(bench.ordeal("shop", "correct").args(["explore", "-clost.toml", "--jobs=1"]), "pass")?;
-        let begins = |event: &Json| event["trial_began"]["trial"]["faults"][0]["fault"].get("call").is_some();
+        let is_at_a_call = |it: &trace::Event| it.fault.as_ref().is_some_and(|line| line.contains(" -> "));
         let events = trace::events(bench, "shop", &result)?;
-        trials.extend(trace::spans(&events, begins, |event| event.get("trial_ended").is_some()));
+        trials.extend(trace::spans(&events, is_at_a_call, |it| it.kind == "trial_ended"));
     }
 
     let stack = Stack::start(bench.folder("shop"), "correct")?;

@@ -22,7 +22,7 @@ pub(super) fn show(config: &Path, console: Console, name: Option<&str>, all: boo
     let trace = read(config, name)?;
     Ok(console.answer(
         || ordeal_report::timeline(&trace, all),
-        || json!({ "events": trace.entries, "damage": trace.damage }),
+        || json!({ "events": ordeal_report::timeline_json(&trace, all), "damage": trace.damage }),
     ))
 }
 
