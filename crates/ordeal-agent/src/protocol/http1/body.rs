@@ -21,18 +21,24 @@ pub(super) enum Length {
 impl Length {
     /// What the headers say, if anything.
     pub(super) fn of(headers: &[Header<'_>]) -> Result<Option<Self>, Stop> {
-        if let Some(codings) = values(headers, "transfer-encoding").last() {
-            let last = codings.rsplit(|&byte| byte == b',').next().unwrap_or_default();
-            let chunked = last.trim_ascii().eq_ignore_ascii_case(b"chunked");
+        if let Some(last) = items(headers, "transfer-encoding").last() {
+            let chunked = last.eq_ignore_ascii_case(b"chunked");
             return Ok(Some(if chunked { Self::Chunked } else { Self::UntilClose }));
         }
-        let mut lengths = values(headers, "content-length");
-        let Some(first) = lengths.next() else { return Ok(None) };
-        match std::str::from_utf8(first).ok().and_then(|text| text.trim().parse().ok()) {
-            Some(len) if lengths.all(|other| other == first) => Ok(Some(Self::Known(len))),
+        let number = |item| std::str::from_utf8(item).ok()?.parse().ok();
+        let mut lengths = items(headers, "content-length").map(number);
+        match lengths.next() {
+            None if values(headers, "content-length").next().is_none() => Ok(None),
+            Some(Some(len)) if lengths.all(|other| other == Some(len)) => Ok(Some(Self::Known(len))),
             _ => Err(MALFORMED),
         }
     }
+}
+
+/// The items of a header that is a comma-separated list, over all its lines.
+pub(super) fn items<'a>(headers: &[Header<'a>], name: &str) -> impl Iterator<Item = &'a [u8]> {
+    let all = values(headers, name).flat_map(|list| list.split(|&byte| byte == b','));
+    all.map(<[u8]>::trim_ascii).filter(|item| !item.is_empty())
 }
 
 pub(super) fn values<'a>(headers: &[Header<'a>], name: &str) -> impl Iterator<Item = &'a [u8]> {

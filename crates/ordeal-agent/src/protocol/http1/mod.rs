@@ -6,7 +6,7 @@ use std::collections::VecDeque;
 
 use httparse::{EMPTY_HEADER, Header, ParserConfig, Status};
 
-use self::body::{Chunks, Length, Preview, values};
+use self::body::{Chunks, Length, Preview, items, values};
 use super::detect::Match;
 use super::framer::{Framer, Input, NOT_A_WRITE, Stop, TOO_LONG};
 use super::http2::Http2;
@@ -208,9 +208,7 @@ fn complete(parsed: httparse::Result<usize>) -> Result<usize, Stop> {
 
 /// Whether a header's comma-separated list has this item.
 fn has(headers: &[Header<'_>], name: &str, value: &str) -> bool {
-    values(headers, name)
-        .flat_map(|list| list.split(|&byte| byte == b','))
-        .any(|found| found.trim_ascii().eq_ignore_ascii_case(value.as_bytes()))
+    items(headers, name).any(|item| item.eq_ignore_ascii_case(value.as_bytes()))
 }
 
 fn encode(reply: &Sample, request: &Request) -> Vec<u8> {
