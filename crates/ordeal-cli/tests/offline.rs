@@ -61,6 +61,19 @@ fn a_missing_engine_is_inconclusive() {
 }
 
 #[test]
+fn an_engine_that_wants_tls_is_not_spoken_to_in_the_clear() {
+    let engine = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    engine.set_nonblocking(true).unwrap();
+    let host = format!("tcp://{}", engine.local_addr().unwrap());
+    for variable in ["DOCKER_TLS", "DOCKER_TLS_VERIFY"] {
+        let (stdout, _) =
+            run(shop().command(&["clean", "--json"]).env("DOCKER_HOST", &host).env(variable, "1"), 3);
+        assert_says(&stdout, &["needs SSH or TLS"]);
+        assert!(engine.accept().is_err(), "{variable}");
+    }
+}
+
+#[test]
 fn a_trace_is_shown_queried_and_judged() {
     let folder = shop();
     let timeline = folder.text(&["show", "v1.trace"], 0);
