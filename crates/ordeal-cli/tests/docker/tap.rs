@@ -1,4 +1,5 @@
 //! A socket in front of the engine, for one run of Ordeal. `cargo xtask signals` uses it too.
+#![allow(dead_code, reason = "each user takes a part")]
 
 use std::io::{self, BufRead, BufReader, Write};
 use std::net::Shutdown;
@@ -20,6 +21,7 @@ struct Seen {
     requests: Vec<String>,
     clients: Vec<Weak<UnixStream>>,
     held_back: Option<fn(&str) -> bool>,
+    keeps_networks: bool,
     is_closed: bool,
 }
 
@@ -59,6 +61,11 @@ impl Tap {
         lock(&self.seen).held_back = matching;
     }
 
+    /// Refuses to remove any network, as an engine does that has miscounted its endpoints.
+    pub(crate) fn keep_networks(&self) {
+        lock(&self.seen).keeps_networks = true;
+    }
+
     /// The run's id, once it has asked for its first container.
     pub(crate) fn run(&self) -> Option<String> {
         let id =
@@ -91,6 +98,9 @@ fn forward(client: &UnixStream, engine: &Path, seen: &Mutex<Seen>) -> io::Result
     while lock(seen).held_back.is_some_and(|matches| matches(&line)) {
         thread::sleep(Duration::from_millis(10));
     }
+    if lock(seen).keeps_networks && line.starts_with("DELETE") && line.contains("/networks/") {
+        return refuse(asked, r#"{"message":"error while removing network: it has active endpoints"}"#);
+    }
     let engine = UnixStream::connect(engine)?;
     (&engine).write_all(line.as_bytes())?;
     thread::scope(|scope| {
@@ -98,6 +108,13 @@ fn forward(client: &UnixStream, engine: &Path, seen: &Mutex<Seen>) -> io::Result
         pass_on(&mut asked, &engine);
     });
     Ok(())
+}
+
+fn refuse(mut asked: BufReader<&UnixStream>, body: &str) -> io::Result<()> {
+    // Closing with some of the request unread would reset the connection.
+    while asked.read_line(&mut String::new())? > "\r\n".len() {}
+    let head = "HTTP/1.1 403 Forbidden\r\nContent-Type: application/json\r\nConnection: close";
+    write!(asked.into_inner(), "{head}\r\nContent-Length: {}\r\n\r\n{body}", body.len())
 }
 
 fn pass_on(from: &mut impl BufRead, mut to: &UnixStream) {

@@ -116,6 +116,26 @@ fn without_the_engines_socket_a_run_is_inconclusive_and_the_next_removes_it() {
 }
 
 #[test]
+fn an_empty_network_that_the_engine_keeps_changes_no_verdict_and_is_not_waited_for() {
+    let (folder, tap) = (app(SERVER).0, Tap::open().unwrap());
+    folder.append("ordeal.toml", "faults.kinds = ['kill']");
+    tap.keep_networks();
+    let (_, said) = run(folder.command(&["explore", "--jobs=1"]).env("DOCKER_HOST", tap.host()), 0);
+    let id = tap.run().unwrap();
+    let is_removal =
+        |it: &&String| it.starts_with("DELETE") && it.contains(&format!("/networks/ordeal-{id}"));
+    assert!((1..20).contains(&tap.requests().iter().filter(is_removal).count()));
+    // Another test's run may have removed it by now.
+    for left in belongings(&id).unwrap() {
+        let _ = docker(&["network", "rm", &left]);
+        assert_says(
+            &said,
+            &[&format!("warning: could not remove the network {left}"), "until it is restarted"],
+        );
+    }
+}
+
+#[test]
 fn a_first_signal_does_not_cut_the_last_removal_short() {
     let (folder, tap) = (app(SERVER).0, Tap::open().unwrap());
     folder.append("ordeal.toml", "faults.kinds = ['kill']");

@@ -49,8 +49,10 @@ pub(super) async fn remove_dead_runs(docker: &Docker) -> Result<Vec<String>, Run
 async fn remove_if_dead(docker: &Docker, run: &str, removed: &mut Vec<String>) -> Result<(), RuntimeError> {
     let scope = Scope::of_run(docker.clone(), run);
     if !is_alive(&scope).await? {
-        removed.extend(scope.remove().await?);
+        let mut removal = scope.remove().await?;
+        removed.append(&mut removal.removed);
         removed.extend(remove_images(docker, run).await?);
+        removal.require_whole()?;
     }
     Ok(())
 }

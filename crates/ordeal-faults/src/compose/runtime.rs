@@ -167,8 +167,9 @@ impl Runtime for ComposeRuntime {
         let Some(preparation) = self.prepared.get() else { return Ok(()) };
         // Once it has returned, no build is running.
         let _ = preparation.clone().await;
-        self.run.scope.remove().await?;
-        clean::remove_images(&self.run.scope.docker, &self.run.id).await.map(drop)
+        let removal = self.run.scope.remove().await?;
+        clean::remove_images(&self.run.scope.docker, &self.run.id).await?;
+        removal.require_whole()
     }
 }
 

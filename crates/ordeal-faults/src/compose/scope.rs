@@ -161,22 +161,22 @@ impl Scope {
         }
     }
 
-    /// Closes the scope and removes all that is in it. Returns what was removed.
-    pub(super) async fn remove(&self) -> Result<Vec<String>, RuntimeError> {
+    /// Closes the scope and removes all that is in it.
+    pub(super) async fn remove(&self) -> Result<Removal, RuntimeError> {
         tokio::select! {
             removed = self.remove_patiently() => removed,
             error = engine::silence(&self.docker) => Err(error),
         }
     }
 
-    async fn remove_patiently(&self) -> Result<Vec<String>, RuntimeError> {
+    async fn remove_patiently(&self) -> Result<Removal, RuntimeError> {
         self.close().await;
         let deadline = Instant::now() + REMOVE_WITHIN;
         let mut removed = Vec::new();
         loop {
             // The engine refuses while it is still removing the same thing, or what uses it, for someone else.
             match self.remove_once(&mut removed).await {
-                Ok(()) => return Ok(removed),
+                Ok(stranded) => return Ok(Removal { removed, stranded }),
                 Err(error) if engine::status(&error).is_some() && Instant::now() < deadline => {
                     tokio::time::sleep(Duration::from_millis(100)).await;
                 }
@@ -185,7 +185,8 @@ impl Scope {
         }
     }
 
-    async fn remove_once(&self, removed: &mut Vec<String>) -> Result<(), Error> {
+    /// Returns the networks that are stranded.
+    async fn remove_once(&self, removed: &mut Vec<String>) -> Result<Vec<String>, Error> {
         let labels: Vec<_> = self.labels.iter().map(|(label, value)| format!("{label}={value}")).collect();
         let docker = &self.docker;
         let prefix = self.name_of("");
@@ -208,12 +209,64 @@ impl Scope {
         let containers = join_all(found.containers.iter().map(|name| remove_container(docker, name))).await;
         record("container", &found.containers, containers)?;
         let (networks, volumes) = tokio::join!(
-            join_all(found.networks.iter().map(|name| docker.remove_network(name))),
+            join_all(found.networks.iter().map(|name| remove_network(docker, name))),
             join_all(
                 found.volumes.iter().map(|name| docker.remove_volume(name, None::<RemoveVolumeOptions>))
             ),
         );
-        record("network", &found.networks, networks).and(record("volume", &found.volumes, volumes))
+        let (mut stranded, mut others, mut results) = (Vec::new(), Vec::new(), Vec::new());
+        for (name, result) in found.networks.into_iter().zip(networks) {
+            if matches!(result, Ok(Network::Stranded)) {
+                stranded.push(name);
+            } else {
+                others.push(name);
+                results.push(result.map(drop));
+            }
+        }
+        record("network", &others, results).and(record("volume", &found.volumes, volumes))?;
+        Ok(stranded)
+    }
+}
+
+/// What came of removing a scope.
+pub(super) struct Removal {
+    pub(super) removed: Vec<String>,
+    /// Networks that the engine will not remove, however long one waits.
+    stranded: Vec<String>,
+}
+
+impl Removal {
+    /// Only the end of a run asks this, since an empty network changes no verdict.
+    pub(super) fn require_whole(&self) -> Result<(), RuntimeError> {
+        if self.stranded.is_empty() {
+            return Ok(());
+        }
+        Err(RuntimeError::failed(
+            format!("remove the network {}", self.stranded.join(", ")),
+            "the Docker engine counts endpoints on it, although it is empty, and will until it is restarted",
+        ))
+    }
+}
+
+enum Network {
+    Removed,
+    /// The engine has miscounted its endpoints (moby/moby#42119).
+    Stranded,
+}
+
+async fn remove_network(docker: &Docker, name: &str) -> Result<Network, Error> {
+    let is_in_use = |error: &Error| engine::cause(error).contains("active endpoints");
+    let refusal = match docker.remove_network(name).await {
+        Err(error) if is_in_use(&error) => error,
+        other => return other.map(|()| Network::Removed),
+    };
+    if docker.inspect_network(name, None).await?.containers.is_some_and(|on_it| !on_it.is_empty()) {
+        return Err(refusal);
+    }
+    // Its last container may have left since the refusal.
+    match docker.remove_network(name).await {
+        Err(error) if is_in_use(&error) => Ok(Network::Stranded),
+        other => other.map(|()| Network::Removed),
     }
 }
 
