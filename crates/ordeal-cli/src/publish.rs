@@ -10,6 +10,7 @@ use crate::arguments::Reports;
 use crate::error::{Error, Result};
 use crate::project::Project;
 use crate::runs::RESULT;
+use crate::supervise;
 
 /// Trouble with any of it is added to the result, which is printed all the same.
 pub(crate) fn publish(result: &mut RunResult, folder: Option<&Path>, reports: &Reports) {
@@ -55,6 +56,8 @@ fn note_trouble(result: &mut RunResult, outcome: Result<()>) {
 }
 
 pub(crate) fn save(project: &Project, engine: &Engine, result: &mut RunResult) {
+    // A save that is cut short leaves temporary files, or a regression that the manifest does not list.
+    supervise::catch_signals();
     let saved = project.inner.save(engine, result);
     note_trouble(result, saved.map_err(Error::from));
 }

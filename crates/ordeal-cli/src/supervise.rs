@@ -63,6 +63,11 @@ pub(crate) async fn run<T>(
     REQUESTS.borrow().first().map_or(ended, |signal| Err(Error::Signalled(*signal)))
 }
 
+/// From now on a signal no longer ends the process where it stands, as is so after [`run`].
+pub(crate) fn catch_signals() {
+    LazyLock::force(&REQUESTS);
+}
+
 /// Waits for the request to stop that has so many before it, and gives its signal.
 async fn request(earlier: usize) -> u8 {
     match REQUESTS.clone().wait_for(|all| all.len() > earlier).await.map(|all| all[earlier]) {

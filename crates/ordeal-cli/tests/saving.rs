@@ -6,8 +6,9 @@ mod support;
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::io::Write;
 use std::path::PathBuf;
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use serde_json::json;
 use support::{Folder, assert_says, copy, repository, run};
@@ -74,6 +75,23 @@ fn a_full_disk_leaves_the_regressions_as_they_were() {
     }
     folder.text(&SAVE, 1);
     assert_eq!(saved(&folder).len(), 2);
+}
+
+#[test]
+fn a_signal_does_not_cut_a_save_short() {
+    let folder = shop();
+    fs::create_dir(folder.path.join("ordeal-regressions")).unwrap();
+    // A pipe in the manifest's place holds the save at its first step.
+    run(Command::new("mkfifo").arg(folder.path.join(MANIFEST)), 0);
+    let mut merging = folder.command(&SAVE).stdout(Stdio::null()).spawn().unwrap();
+    let mut manifest = fs::File::options().write(true).open(folder.path.join(MANIFEST)).unwrap();
+    run(Command::new("sh").args(["-c", &format!("kill -TERM {}", merging.id())]), 0);
+    let fed = manifest.write_all(br#"{ "format": 1, "regressions": [] }"#);
+    drop(manifest);
+    assert_eq!(merging.wait().unwrap().code(), Some(1));
+    fed.unwrap();
+    assert_eq!(saved(&folder).len(), 2);
+    assert_says(&folder.read(MANIFEST), &["charged_once-"]);
 }
 
 #[test]
