@@ -11,6 +11,11 @@ fn shop(variant: &'static str, kind: &str, property: &str) {
     whole_loop(Kubernetes, variant, kind, property);
 }
 
+/// Empty if the namespace is gone.
+fn phase(namespace: &str) -> String {
+    kubectl(&["get", "namespace", namespace, "--ignore-not-found", "--output=jsonpath={.status.phase}"])
+}
+
 #[test]
 fn the_double_charge_goes_through_the_whole_loop() {
     shop("double_charge", "lose_reply", "charged_once");
@@ -62,11 +67,13 @@ fn no_namespace_outlives_an_interrupt() {
     let folder = app("compose_e2e", "fixed");
     let script = "echo $ORDEAL_NAMESPACE > namespace; echo it began; exec sleep 600";
     let ordeal = started(&folder, &["observe", "--", "sh", "-c", script], "it began");
-    let exists =
-        || kubectl(&["get", "namespaces", "--output=name"]).contains(folder.read("namespace").trim());
-    assert!(exists() && folder.text(&["clean"], 0).contains("nothing was left behind") && exists());
+    let name = folder.read("namespace").trim().to_owned();
+    // It may name the dead namespace of another test.
+    let cleaned = folder.text(&["clean"], 0);
+    assert!(!cleaned.contains(&name), "{cleaned}");
+    assert_eq!(phase(&name), "Active");
     assert_eq!(signal(ordeal, "-INT"), Some(130));
-    assert!(!exists());
+    assert_eq!(phase(&name), "");
 }
 
 #[test]
@@ -80,9 +87,6 @@ fn clean_removes_only_namespaces_whose_lease_is_over() {
     }
     // Any other test's run may get to it first.
     assert!(!folder.text(&["clean"], 0).contains(foreign));
-    let phase = |name| {
-        kubectl(&["get", "namespace", name, "--ignore-not-found", "--output=jsonpath={.status.phase}"])
-    };
     assert!(phase(&dead) != "Active" && phase(foreign) == "Active");
     kubectl(&["delete", "--wait=false", "namespace", foreign]);
 }
