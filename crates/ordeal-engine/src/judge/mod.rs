@@ -63,6 +63,12 @@ impl Assessments {
     }
 }
 
+impl FromIterator<(String, Assessment)> for Assessments {
+    fn from_iter<T: IntoIterator<Item = (String, Assessment)>>(assessments: T) -> Self {
+        Self(assessments.into_iter().collect())
+    }
+}
+
 /// What came of one trial.
 #[derive(Clone, Debug)]
 pub(crate) struct Judged {
