@@ -26,6 +26,9 @@ pub enum Error {
     /// The request or the command line is wrong. The message names the fix.
     #[error("{0}")]
     Invalid(String),
+    /// The kernel lacks what the seal needs, or forbids it.
+    #[error("{0}")]
+    CannotSeal(String),
     /// The agent's own trouble.
     #[error("could not {action}: {cause}")]
     Failed {

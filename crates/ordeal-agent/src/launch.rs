@@ -12,6 +12,8 @@ pub const HOLDER_PORT: u16 = 61791;
 pub const RELAY_PORT: u16 = 61792;
 /// The port that a sidecar opens once it intercepts, so that its pod can hold the service back until then.
 pub const SIDECAR_READY_PORT: u16 = 61793;
+/// The loopback port to which a sealed service's DNS queries are redirected.
+pub const DNS_PORT: u16 = 61794;
 /// Where the gateway accepts OTLP over gRPC.
 pub const OTLP_GRPC_PORT: u16 = 4317;
 /// Where the gateway accepts OTLP over HTTP.

@@ -18,21 +18,29 @@ mod gateway;
 mod holder;
 pub mod launch;
 mod observed;
+#[cfg(target_os = "linux")]
+mod packets;
 mod proof;
 pub mod protocol;
 mod relay;
 #[cfg(target_os = "linux")]
 mod role;
+#[cfg(target_os = "linux")]
+mod sandbox;
+#[cfg(target_os = "linux")]
+mod seal;
 mod socket;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-pub use control::{Gateway, Instance, Tunnel};
+pub use control::{Gateway, Instance, Seal, Tunnel};
 pub use error::Error;
 pub use fault::{Action, Aim, CallAction, Direction, Fault, FaultId, Hit, Outcome, Release, Signal};
 pub use launch::{Launch, Token};
-pub use observed::{Call, Effect, Observed};
+pub use observed::{Blocked, Call, Effect, Observed};
 pub use relay::{Edge, Relay};
+#[cfg(target_os = "linux")]
+pub use sandbox::{Census, Sandbox};
 
 /// Runs the agent until it is stopped. `args` are those of a [`Launch`], without the program's name.
 pub fn run(args: impl IntoIterator<Item = String>) -> Result<(), Error> {

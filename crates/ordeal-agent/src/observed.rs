@@ -27,6 +27,21 @@ pub struct Observed {
     pub in_flight: usize,
     /// How many calls are missing from `calls` because nobody collected them in time.
     pub dropped: u64,
+    /// Calls that the seal refused.
+    pub blocked: Vec<Blocked>,
+}
+
+/// Calls from one service to one destination outside the copy.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Blocked {
+    /// The service that made them.
+    pub service: String,
+    /// The name that it looked up, or else the address. For a Unix socket, its path.
+    pub host: String,
+    /// `None` for a look-up, and for a protocol without ports.
+    pub port: Option<u16>,
+    /// How many there were.
+    pub count: u32,
 }
 
 impl Observed {
@@ -35,6 +50,7 @@ impl Observed {
         self.held += other.held;
         self.in_flight += other.in_flight;
         self.dropped += other.dropped;
+        self.blocked.extend(other.blocked);
     }
 }
 

@@ -4,9 +4,9 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use crate::holder::Post;
 use crate::launch::TOKEN_VARIABLE;
-use crate::{Error, Token, gateway, holder};
+use crate::{Error, Token, gateway, holder, sandbox};
 
-const USAGE: &str = "usage: ordeal-agent gateway | holder [--no-syn-queue] | sidecar | keeper";
+const USAGE: &str = "usage: ordeal-agent gateway | holder [--no-syn-queue] | sidecar | keeper | sandbox";
 
 pub(crate) fn run(args: &[&str]) -> Result<(), Error> {
     match args {
@@ -15,6 +15,9 @@ pub(crate) fn run(args: &[&str]) -> Result<(), Error> {
         ["sidecar"] => until_stopped(holder::run(token()?, Post::Sidecar)),
         ["holder", "--no-syn-queue"] => until_stopped(holder::run(token()?, Post::HolderWithoutQueue)),
         ["keeper"] => until_stopped(until_input_ends()),
+        ["sandbox", covers @ ..] => {
+            sandbox::helper::run(covers).map_err(|cause| Error::failed("hold a namespace", cause))
+        }
         _ => Err(Error::Invalid(USAGE.into())),
     }
 }

@@ -1,11 +1,11 @@
 //! Socket operations that several parts share.
 
 use std::io;
-use std::net::SocketAddr;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::time::Duration;
 
 use socket2::SockRef;
-use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::net::{TcpListener, TcpSocket, TcpStream, UdpSocket};
 
 /// Makes closing the socket send a reset.
 pub(crate) fn reset_on_close(stream: &TcpStream) {
@@ -24,6 +24,13 @@ pub(crate) async fn dial(address: SocketAddr, mark: Option<u32>) -> io::Result<T
     }
     socket.set_nodelay(true)?;
     socket.connect(address).await
+}
+
+/// A UDP socket that can be connected to `address`.
+pub(crate) async fn datagrams_for(address: SocketAddr) -> io::Result<UdpSocket> {
+    let any: IpAddr =
+        if address.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
+    UdpSocket::bind((any, 0)).await
 }
 
 pub(crate) fn listen(address: SocketAddr) -> io::Result<TcpListener> {

@@ -1,15 +1,18 @@
 //! Ordeal's vocabulary: configuration, plans, faults, evidence and verdicts.
 //!
-//! Nothing here reads a file, a clock or the environment.
+//! Nothing here reads a clock or the environment, or a file that its caller does not name.
 //!
 //! What this documentation shows is kept in every later release. Items that it hides serve Ordeal's other
 //! crates, and change without notice.
 
 pub mod config;
-mod credential;
+#[doc(hidden)]
+pub mod credential;
 mod evidence;
 mod fault;
 mod generator;
+#[doc(hidden)]
+pub mod limit;
 mod plan;
 mod result;
 mod shard;
@@ -23,7 +26,7 @@ pub use config::Config;
 pub use evidence::{Call, CommandOutput, Effect, LogLine, Table, Unreadable, Value};
 pub use fault::{CallTarget, Direction, Fault, FaultKind, Firing, Link, Target};
 pub use plan::{Placement, Plan, Trial};
-pub use result::{Cell, Effort, Finding, RunResult, Status, Verification};
+pub use result::{BlockedDestination, Cell, Effort, Finding, RunResult, Status, Verification};
 pub use shard::{MergeError, Shard, merge};
 pub use strength::{Mutant, MutantCounts, MutantStatus, Strength, StrengthVerdict};
 pub use text::ParseError;

@@ -33,6 +33,9 @@ pub struct RunResult {
     pub replay: Option<Replay>,
     /// Present when it was measured.
     pub strength: Option<Strength>,
+    /// The destinations outside the app that its calls were kept from.
+    #[serde(default)]
+    pub blocked: Vec<BlockedDestination>,
     /// Things worth knowing that change no verdict.
     pub notes: Vec<String>,
     /// How much was tried.
@@ -58,6 +61,7 @@ impl Default for RunResult {
             regressions: Vec::new(),
             replay: None,
             strength: None,
+            blocked: Vec::new(),
             notes: Vec::new(),
             effort: Effort::default(),
             trace: None,
@@ -76,12 +80,29 @@ impl RunResult {
         self.regressions.extend(part.regressions);
         self.findings.extend(part.findings);
         self.reasons.extend(part.reasons);
+        self.add_blocked(part.blocked);
         let new: Vec<String> = part.notes.into_iter().filter(|note| !self.notes.contains(note)).collect();
         self.notes.extend(new);
         // Each part numbers its own trials.
         self.coverage.extend(part.coverage.into_iter().map(|cell| Cell { trials: Vec::new(), ..cell }));
         self.effort.duration_ms += part.effort.duration_ms;
         self.verdict = self.verdict.max(part.verdict);
+    }
+
+    pub(crate) fn add_blocked(&mut self, more: Vec<BlockedDestination>) {
+        for new in more {
+            match self
+                .blocked
+                .iter_mut()
+                .find(|it| (&it.service, &it.destination) == (&new.service, &new.destination))
+            {
+                Some(known) => {
+                    known.count = known.count.saturating_add(new.count);
+                    known.costs_verdict |= new.costs_verdict;
+                }
+                None => self.blocked.push(new),
+            }
+        }
     }
 
     /// Sets the verdict: a pass needs no finding, no reason, and every regression green.
@@ -96,6 +117,24 @@ impl RunResult {
         };
         self.verdict = self.regressions.iter().map(|regression| regression.verdict).fold(own, Verdict::max);
     }
+}
+
+/// Calls of one service that the seal kept from one destination.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct BlockedDestination {
+    /// The service that made them.
+    pub service: String,
+    /// As `allow` and `ignore` spell it.
+    pub destination: String,
+    /// How many attempts were refused.
+    pub count: u64,
+    /// It is listed under `ignore`.
+    pub ignored: bool,
+    /// A step made the calls, or the app did not work without them.
+    pub costs_verdict: bool,
+    /// The line under `[outside]` that would let them through.
+    pub allow: String,
 }
 
 /// How much a run tried.

@@ -156,6 +156,7 @@ fn add_cell(cells: &mut IndexMap<(String, Fault, String), (Cell, bool)>, cell: C
 
 fn add_rest(whole: &mut RunResult, part: RunResult) {
     part.findings.into_iter().for_each(|finding| add_finding(&mut whole.findings, finding));
+    whole.add_blocked(part.blocked);
     whole.unconfirmed.extend(part.unconfirmed);
     whole.trials.extend(part.trials);
     part.graph.into_iter().for_each(|edge| add_edge(&mut whole.graph, edge));

@@ -6,10 +6,11 @@ use std::sync::{Arc, Mutex};
 
 use ordeal_core::RunResult;
 use ordeal_core::config::ConfigError;
-use ordeal_faults::Runtime;
+use ordeal_faults::{Runtime, RuntimeError};
 use ordeal_trace::Event;
 use tokio::time::Instant;
 
+use crate::blocked::BlockedLog;
 use crate::error::{Fallible, Trouble};
 use crate::journal::Journal;
 use crate::session::Session;
@@ -80,14 +81,23 @@ impl Engine {
         let path = self.traces.as_ref().map(|folder| folder.join("run.trace"));
         let mut journal = Journal::new(self.workload.rules.clone(), self.workload.redactor.clone());
         let written = path.as_deref().map_or(Ok(()), |path| journal.write_to(path));
-        let run = Run { journal: Arc::new(Mutex::new(journal)), began: Instant::now(), path };
+        let run = Run {
+            journal: Arc::new(Mutex::new(journal)),
+            blocked: Arc::default(),
+            began: Instant::now(),
+            path,
+        };
         let start = async {
             written?;
             self.check_kinds()?;
             self.stage("starting the app");
-            Session::start(self, run.journal.clone()).await
+            let mut session = Session::start(self, run.journal.clone()).await?;
+            session.blocked = run.blocked.clone();
+            Ok(session)
         };
         let session = start.await;
+        // Some are known only now, such as the variables of an image that was built.
+        lock(&run.journal).keep_secrets(&self.runtime.secrets());
         (run, session)
     }
 }
@@ -101,6 +111,7 @@ impl fmt::Debug for Engine {
 /// One call of an [`Engine`] method.
 pub(crate) struct Run {
     journal: Arc<Mutex<Journal>>,
+    blocked: Arc<Mutex<BlockedLog>>,
     began: Instant,
     path: Option<PathBuf>,
 }
@@ -114,6 +125,10 @@ impl Run {
         ended: Fallible,
     ) -> Result<RunResult, ConfigError> {
         let mut journal = lock(&self.journal);
+        let (mut blocked, in_trouble) = (lock(&self.blocked), ended.is_err());
+        if let Err(Trouble::Runtime(RuntimeError::Sealed { blocked: calls, .. })) = &ended {
+            blocked.add(calls.clone(), None, false);
+        }
         if let Err(trouble) = ended {
             // The trouble may be that the trace cannot be written.
             let _ = journal.record(Event::Trouble(trouble.to_string()));
@@ -127,11 +142,12 @@ impl Run {
                 other => result.reasons.insert(0, other.to_string()),
             }
         }
+        blocked.conclude(&engine.workload.config().outside, in_trouble, &mut result);
         result.notes.extend(engine.runtime.notes());
-        let reasons = result.coverage.iter_mut().filter_map(|cell| cell.reason.as_mut());
-        let details = result.regressions.iter_mut().map(|verification| &mut verification.detail);
-        let texts = result.reasons.iter_mut().chain(&mut result.notes).chain(reasons).chain(details);
-        texts.for_each(|text| journal.redactor().text(text));
+        journal.keep_secrets(&engine.runtime.secrets());
+        let destinations = result.blocked.iter_mut().flat_map(|it| [&mut it.destination, &mut it.allow]);
+        destinations.for_each(|text| journal.redactor().text(text));
+        journal.close(&mut result);
         result.effort.duration_ms = self.began.elapsed().as_millis().try_into().unwrap_or(u64::MAX);
         result.trace = self.path.map(|path| path.display().to_string());
         result.conclude();

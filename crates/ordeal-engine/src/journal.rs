@@ -63,6 +63,18 @@ impl Journal {
         lock(&self.shared.redactor)
     }
 
+    pub(crate) fn keep_secrets(&self, secrets: &[String]) {
+        secrets.iter().for_each(|secret| self.redactor().add(secret));
+    }
+
+    /// Masks a result. Nothing from the app may be added to it afterwards.
+    pub(crate) fn close(&mut self, result: &mut ordeal_core::RunResult) {
+        let reasons = result.coverage.iter_mut().filter_map(|cell| cell.reason.as_mut());
+        let details = result.regressions.iter_mut().map(|verification| &mut verification.detail);
+        let texts = result.reasons.iter_mut().chain(&mut result.notes).chain(reasons).chain(details);
+        texts.for_each(|text| self.redactor().text(text));
+    }
+
     pub(crate) fn next_trial(&self) -> u32 {
         self.shared.trials.fetch_add(1, Ordering::Relaxed) + 1
     }

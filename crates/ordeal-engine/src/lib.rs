@@ -31,6 +31,7 @@
 //! # }
 //! ```
 
+mod blocked;
 mod client;
 mod confirm;
 mod coverage;

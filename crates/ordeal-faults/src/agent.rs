@@ -1,9 +1,10 @@
 //! Translates what the agent says.
 
-use ordeal_agent::{Gateway, Observed};
+use ordeal_agent::{Blocked, Gateway, Observed, Seal};
+use ordeal_core::config::OutsideConfig;
 use ordeal_core::{Call, Effect, Timestamp, Unreadable};
 
-use crate::{ConnectError, Observations, RuntimeError, Stream};
+use crate::{BlockedCalls, ConnectError, Observations, RuntimeError, Stream};
 
 /// The name under which services reach the gateway.
 pub(crate) const GATEWAY_HOST: &str = "ordeal-gateway";
@@ -23,15 +24,46 @@ pub(crate) async fn connect(
 pub(crate) fn add_observed(observations: &mut Observations, seen: Observed) {
     observations.calls.extend(seen.calls.into_iter().map(call));
     (observations.held, observations.in_flight) = (seen.held, seen.in_flight);
+    observations.blocked.extend(blocked(seen.blocked));
     if seen.dropped > 0 {
         let reason = format!("{} calls came faster than they were collected", seen.dropped);
         observations.dropped.push(Unreadable::new("calls", reason));
     }
 }
 
+/// `None` if the configuration does without it.
+pub(crate) fn seal(outside: &OutsideConfig) -> Option<Seal> {
+    let allow = outside.allow.iter().map(|allowed| (allowed.host.clone(), allowed.port)).collect();
+    (!outside.is_open()).then(|| Seal { allow, ..Seal::default() })
+}
+
+/// The refusal to start a copy that could reach the outside.
+pub(crate) fn cannot_seal(cause: impl std::fmt::Display) -> RuntimeError {
+    RuntimeError::Invalid(format!(
+        "the app was not started, since Ordeal cannot keep it from calling real hosts here: {cause}.\n\
+         If every host that it calls may get repeated and duplicated calls, add this to the configuration:\n  \
+         [outside]\n  allow = [\"*\"]"
+    ))
+}
+
+/// Adds to a failure to start what the seal had refused by then, which may be its cause.
+pub(crate) fn explain(error: RuntimeError, refused: Vec<Blocked>) -> RuntimeError {
+    if refused.is_empty() {
+        error
+    } else {
+        RuntimeError::Sealed { error: Box::new(error), blocked: blocked(refused) }
+    }
+}
+
+pub(crate) fn blocked(refused: Vec<Blocked>) -> Vec<BlockedCalls> {
+    let calls = |Blocked { service, host, port, count }| BlockedCalls { service, host, port, count };
+    refused.into_iter().map(calls).collect()
+}
+
 pub(crate) fn trouble(error: ordeal_agent::Error) -> RuntimeError {
     match error {
         ordeal_agent::Error::Failed { action, cause } => RuntimeError::Failed { action, cause },
+        ordeal_agent::Error::CannotSeal(cause) => cannot_seal(cause),
         other => RuntimeError::failed("use the agent", other),
     }
 }

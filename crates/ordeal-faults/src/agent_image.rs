@@ -64,6 +64,24 @@ pub(crate) fn pack() -> Result<(Vec<u8>, Vec<String>), RuntimeError> {
     pack_files().map_err(|cause| RuntimeError::failed("pack the agent", cause))
 }
 
+/// Gives `start` a path at which the agent can be run on this machine.
+#[cfg(target_os = "linux")]
+pub(crate) fn with_program<T>(start: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
+    use std::io::Write;
+    use std::os::fd::AsRawFd;
+
+    if AGENT.is_empty() {
+        return Err(io::Error::other(
+            "this Ordeal was not built on the Linux that it runs on, so it carries no agent",
+        ));
+    }
+    // In memory, since a temporary folder may be mounted `noexec`.
+    let mut program =
+        std::fs::File::from(rustix::fs::memfd_create("ordeal-agent", rustix::fs::MemfdFlags::CLOEXEC)?);
+    program.write_all(AGENT)?;
+    start(Path::new(&format!("/proc/self/fd/{}", program.as_raw_fd())))
+}
+
 /// The header of a file that root owns.
 pub(crate) fn header(size: usize, mode: u32) -> tar::Header {
     let mut header = tar::Header::new_gnu();

@@ -189,6 +189,29 @@ pub struct Observations {
     pub in_flight: usize,
     /// Records that were dropped to keep memory bounded, by table (`calls` or `logs`).
     pub dropped: Vec<Unreadable>,
+    /// Calls that were kept from leaving the copy.
+    pub blocked: Vec<BlockedCalls>,
+}
+
+/// Calls from one service to one destination outside its copy, which never got them.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct BlockedCalls {
+    /// The service that made them.
+    pub service: String,
+    /// A name in lower case, an address, or the path of a socket.
+    pub host: String,
+    /// `None` for a look-up, and for a protocol without ports.
+    pub port: Option<u16>,
+    /// How many there were.
+    pub count: u32,
+}
+
+impl BlockedCalls {
+    /// One call.
+    pub fn new(service: impl Into<String>, host: impl Into<String>, port: Option<u16>) -> Self {
+        Self { service: service.into(), host: host.into(), port, count: 1 }
+    }
 }
 
 /// A service that is not ready.

@@ -20,6 +20,15 @@ pub enum RuntimeError {
         /// The last lines that it, or its build, printed.
         logs: Vec<String>,
     },
+    /// A copy did not start, and had calls blocked on the way, which may be why.
+    #[error("{error}")]
+    #[doc(hidden)]
+    Sealed {
+        /// How the start failed.
+        error: Box<RuntimeError>,
+        /// What was blocked.
+        blocked: Vec<crate::BlockedCalls>,
+    },
     /// Anything else that went wrong.
     #[error("could not {action}: {cause}")]
     Failed {

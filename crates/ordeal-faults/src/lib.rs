@@ -41,6 +41,7 @@ mod output;
 #[cfg(unix)]
 mod outsider;
 mod pressure;
+mod privilege;
 #[cfg(all(feature = "process", unix))]
 mod process;
 mod secrets;
@@ -52,7 +53,7 @@ pub use adapter::{FaultAdapter, with_adapter};
 #[cfg(feature = "agent-image")]
 #[doc(hidden)]
 pub use agent_image::agent_image_archive;
-pub use app::{ActiveFault, App, Injection, Observations, Runtime, Service, Stream, Unready};
+pub use app::{ActiveFault, App, BlockedCalls, Injection, Observations, Runtime, Service, Stream, Unready};
 /// Goes on each `impl` of the traits here.
 pub use async_trait::async_trait;
 #[doc(hidden)]

@@ -7,8 +7,13 @@ use std::time::Duration;
 use tokio::net::{TcpListener, TcpStream};
 
 pub(crate) fn listen() -> io::Result<TcpListener> {
+    listen_on(0)
+}
+
+pub(crate) fn listen_on(port: u16) -> io::Result<TcpListener> {
     let socket = tokio::net::TcpSocket::new_v4()?;
-    socket.bind((Ipv4Addr::LOCALHOST, 0).into())?;
+    socket.set_reuseaddr(true)?;
+    socket.bind((Ipv4Addr::LOCALHOST, port).into())?;
     socket.listen(4096)
 }
 

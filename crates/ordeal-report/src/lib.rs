@@ -4,6 +4,7 @@
 //! Text that came from the application stays text in each of them. The wording and layout may change
 //! in any release; a program should read the result itself.
 
+mod blocked;
 mod coverage;
 mod evidence;
 mod finding;

@@ -15,6 +15,11 @@ const MOST_REASONS: usize = 5;
 pub fn markdown(result: &RunResult) -> String {
     let mut blocks = vec![format!("## Ordeal: {}", conclusion(result))];
     blocks.extend(list(result.reasons.iter().map(|reason| code(reason))));
+    if !result.blocked.is_empty() {
+        let mut page = Page::default();
+        crate::blocked::list(&mut page, result);
+        blocks.push(details(crate::blocked::TITLE, &page.finish()));
+    }
     for (label, finding) in labelled(result).take(MOST_FINDINGS) {
         let mut page = Page::default();
         crate::finding::finding(&mut page, label, finding);

@@ -3,11 +3,12 @@
 use ordeal_core::{Effort, Finding, RunResult, Verdict, Verification};
 
 use crate::page::{Page, counted};
-use crate::{coverage, finding, strength};
+use crate::{blocked, coverage, finding, strength};
 
 /// The report for a terminal.
 pub fn summary(result: &RunResult) -> String {
     let mut page = Page::default();
+    blocked::list(&mut page, result);
     labelled(result).for_each(|(label, each)| finding::finding(&mut page, label, each));
     if result.regressions.is_empty() && result.replay.is_none() {
         coverage::matrix(&mut page, &result.coverage);

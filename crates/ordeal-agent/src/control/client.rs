@@ -8,7 +8,7 @@ use tokio::io::AsyncReadExt;
 
 use super::message::ToGateway;
 use super::pool::Pool;
-use super::{Instance, Tunnel};
+use super::{Instance, Seal, Tunnel};
 use crate::{Error, Fault, FaultId, Hit, Observed, Outcome, Release, Signal, Token};
 
 const ANSWER_WITHIN: Duration = Duration::from_secs(90);
@@ -32,6 +32,12 @@ impl Gateway {
     /// Waits until a gateway that was just started answers.
     pub async fn wait_until_up(&self, within: Duration) -> Result<(), Error> {
         self.pool.ask_until_up(&ToGateway::Ping, within).await.map(|((), _)| ())
+    }
+
+    /// Has the next [`Self::set_instances`] seal the instances, or fail with [`Error::CannotSeal`]. So do all
+    /// later ones.
+    pub async fn set_seal(&self, seal: Seal) -> Result<(), Error> {
+        self.pool.ask(&ToGateway::SetSeal(seal), ANSWER_WITHIN).await
     }
 
     /// Says which instances exist, and waits until every holder is up and intercepts connections to

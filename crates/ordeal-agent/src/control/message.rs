@@ -1,5 +1,6 @@
 //! What is said on a control connection.
 
+use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 
 use serde::{Deserialize, Serialize};
@@ -7,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::{Fault, FaultId, Release, Signal, Token};
 
 /// Raised whenever a message changes, since an image may be older than the runner.
-pub(crate) const VERSION: u32 = 2;
+pub(crate) const VERSION: u32 = 3;
 
 /// One running instance of a service, which has a holder.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -18,6 +19,31 @@ pub struct Instance {
     pub service: String,
     /// Its address on each of its networks. The gateway reaches the holder at the first.
     pub addresses: Vec<IpAddr>,
+}
+
+/// What the instances may reach beside each other.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Seal {
+    /// Outside hosts, each at one port or at all: an address, a name in lower case, or `*.` and a domain.
+    pub allow: Vec<(String, Option<u16>)>,
+    /// Addresses that belong to the copy, and to no instance.
+    pub inside: Vec<IpAddr>,
+    /// For each instance, the names of the copy's services. Docker's name server must know every one, since
+    /// it passes on what it does not. In a pod they are the names of the Services.
+    pub names: BTreeMap<String, Vec<String>>,
+    /// Names such as `bank.NAMESPACE.svc` that the cluster resolves as another host, and that host.
+    pub aliases: Vec<(String, String)>,
+}
+
+/// What a holder is told of its copy.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Peers {
+    pub(crate) own: Instance,
+    pub(crate) peers: Vec<Instance>,
+    /// Addresses that some instance has had.
+    pub(crate) former: Vec<IpAddr>,
+    /// With this holder's names alone.
+    pub(crate) seal: Option<Seal>,
 }
 
 /// The first message of every connection.
@@ -36,6 +62,8 @@ pub(crate) enum ToGateway {
     Connect { host: String, port: u16 },
     /// `()`, after which the connection is a tunnel.
     AcceptTelemetry,
+    /// `()`
+    SetSeal(Seal),
     /// `Vec<String>`
     SetInstances(Vec<Instance>),
     /// `Observed`
@@ -66,7 +94,7 @@ pub(crate) enum ToGateway {
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum ToHolder {
     /// `Vec<String>`: what this kernel cannot preserve.
-    SetPeers { own: Instance, peers: Vec<Instance> },
+    SetPeers(Box<Peers>),
     /// `Observed`
     Observe,
     /// `()`

@@ -8,5 +8,5 @@ mod tunnel;
 pub(crate) mod wire;
 
 pub use client::Gateway;
-pub use message::Instance;
+pub use message::{Instance, Seal};
 pub use tunnel::Tunnel;

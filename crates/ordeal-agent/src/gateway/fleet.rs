@@ -1,7 +1,7 @@
 //! All the holders, made to look like one.
 
-use std::collections::BTreeMap;
-use std::net::SocketAddr;
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::{IpAddr, SocketAddr};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -9,11 +9,13 @@ use serde::de::DeserializeOwned;
 use tokio::sync::{RwLock, watch};
 use tokio::task::JoinSet;
 
-use crate::control::message::ToHolder;
+use crate::control::message::{Peers, ToHolder};
 use crate::control::pool::Pool;
 use crate::launch::{GATEWAY_PORT, HOLDER_PORT};
 use crate::proof::Proof;
-use crate::{Action, Error, Fault, FaultId, Hit, Instance, Observed, Outcome, Release, Signal, Token, lock};
+use crate::{
+    Action, Error, Fault, FaultId, Hit, Instance, Observed, Outcome, Release, Seal, Signal, Token, lock,
+};
 
 const START_WITHIN: Duration = Duration::from_secs(30);
 const ANSWER_WITHIN: Duration = Duration::from_secs(30);
@@ -25,6 +27,9 @@ pub(super) struct Fleet {
     members: RwLock<Vec<Arc<Member>>>,
     regrouped: watch::Sender<()>,
     book: Mutex<Book>,
+    seal: Mutex<Option<Seal>>,
+    /// Every address that an instance has had.
+    addresses: Mutex<BTreeSet<IpAddr>>,
 }
 
 struct Member {
@@ -60,12 +65,33 @@ impl Fleet {
             members: RwLock::default(),
             regrouped: watch::Sender::default(),
             book: Mutex::default(),
+            seal: Mutex::default(),
+            addresses: Mutex::default(),
         }
     }
 
+    pub(super) fn set_seal(&self, seal: Seal) {
+        *lock(&self.seal) = Some(seal);
+    }
+
+    fn peers_of(&self, own: &Instance, instances: &[Instance]) -> Peers {
+        let seal = lock(&self.seal).as_ref().map(|Seal { allow, inside, names, aliases }| {
+            let names = names.get_key_value(&own.name).map(|(own, names)| (own.clone(), names.clone()));
+            Seal {
+                allow: allow.clone(),
+                inside: inside.clone(),
+                names: names.into_iter().collect(),
+                aliases: aliases.clone(),
+            }
+        });
+        let former = lock(&self.addresses).iter().copied().collect();
+        Peers { own: own.clone(), peers: instances.to_vec(), former, seal }
+    }
+
     pub(super) async fn set_instances(&self, instances: Vec<Instance>) -> Result<Vec<String>, Error> {
+        lock(&self.addresses).extend(instances.iter().flat_map(|instance| &instance.addresses));
         let enlisting =
-            instances.iter().map(|own| enlist(own.clone(), instances.clone(), self.token.clone()));
+            instances.iter().map(|own| enlist(self.peers_of(own, &instances), self.token.clone()));
         let (new, notes): (Vec<_>, Vec<_>) = all(enlisting.collect()).await?.into_iter().unzip();
 
         let mut members = self.members.write().await;
@@ -233,16 +259,12 @@ impl Book {
 }
 
 /// Waits for a holder to come up and tells it its peers.
-async fn enlist(
-    own: Instance,
-    peers: Vec<Instance>,
-    token: Token,
-) -> Result<(Arc<Member>, Vec<String>), Error> {
+async fn enlist(peers: Peers, token: Token) -> Result<(Arc<Member>, Vec<String>), Error> {
+    let own = peers.own.clone();
     let name = format!("the holder of {}", own.name);
     let address = own.addresses.first().ok_or_else(|| Error::Invalid(format!("{name} has no address")))?;
     let pool = Pool::new(&name, SocketAddr::new(*address, HOLDER_PORT), token);
-    let (notes, stream) =
-        pool.ask_until_up(&ToHolder::SetPeers { own: own.clone(), peers }, START_WITHIN).await?;
+    let (notes, stream) = pool.ask_until_up(&ToHolder::SetPeers(Box::new(peers)), START_WITHIN).await?;
     let local = stream.local_addr().map_err(|cause| Error::failed(format!("reach {name}"), cause))?;
     Ok((Arc::new(Member { instance: own, pool, gateway: SocketAddr::new(local.ip(), GATEWAY_PORT) }), notes))
 }

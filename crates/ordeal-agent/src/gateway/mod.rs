@@ -61,6 +61,10 @@ impl Server {
                         exporter.ok_or_else(|| Error::failed("accept telemetry", "the ports are closed"));
                     return splice::serve(stream, exporter).await;
                 }
+                ToGateway::SetSeal(seal) => {
+                    fleet.set_seal(seal);
+                    answer(client, Ok(())).await?
+                }
                 ToGateway::SetInstances(instances) => {
                     answer(client, fleet.set_instances(instances).await).await?
                 }

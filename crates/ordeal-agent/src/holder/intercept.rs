@@ -12,8 +12,8 @@ use socket2::SockRef;
 use tokio::net::{TcpListener, TcpStream};
 
 use super::Holder;
-use super::firewall::OWN_MARK;
-use super::syn_queue::{Answer, Syn, SynQueue};
+use crate::packets::OWN_MARK;
+use crate::packets::queue::{Answer, Packet, Queue};
 use crate::{lock, socket};
 
 /// Long enough for an address that nobody has to be reported as unreachable, which takes three seconds.
@@ -41,7 +41,7 @@ impl Interceptor {
         Self { holder, dials: Arc::default() }
     }
 
-    pub(super) async fn answer_syns(self, queue: SynQueue) -> io::Error {
+    pub(super) async fn answer_syns(self, queue: Queue) -> io::Error {
         let queue = Arc::new(queue);
         tokio::spawn(self.clone().close_unclaimed());
         let mut serial = 0;
@@ -57,7 +57,7 @@ impl Interceptor {
             let mut dials = lock(&self.dials);
             match dials.iter().find(|dial| (dial.from, dial.to) == (syn.from, syn.to)) {
                 Some(Dial { result: None, .. }) => queue.answer(syn, Answer::Silence),
-                Some(_) => queue.answer(syn, Answer::Connected),
+                Some(_) => queue.answer(syn, Answer::Pass),
                 None => {
                     serial += 1;
                     dials.push(Dial {
@@ -73,18 +73,18 @@ impl Interceptor {
         }
     }
 
-    async fn dial(self, queue: Arc<SynQueue>, syn: Syn, serial: u64) {
+    async fn dial(self, queue: Arc<Queue>, syn: Packet, serial: u64) {
         let result = tokio::time::timeout(DIAL_WITHIN, socket::dial(syn.to, Some(OWN_MARK))).await;
         let result = result.unwrap_or_else(|elapsed| Err(elapsed.into()));
         let answer = match result.as_ref().map_err(io::Error::kind) {
             // The callee accepted and hung up at once, which `relay` passes on.
-            Ok(_) | Err(ErrorKind::ConnectionReset | ErrorKind::BrokenPipe) => Answer::Connected,
+            Ok(_) | Err(ErrorKind::ConnectionReset | ErrorKind::BrokenPipe) => Answer::Pass,
             Err(ErrorKind::ConnectionRefused) => Answer::Refused,
             Err(ErrorKind::HostUnreachable | ErrorKind::NetworkUnreachable) => Answer::Unreachable,
             Err(_) => Answer::Silence,
         };
         let mut dials = lock(&self.dials);
-        if !matches!(answer, Answer::Connected) {
+        if !matches!(answer, Answer::Pass) {
             dials.retain(|dial| dial.serial != serial);
         } else if let Some(dial) = dials.iter_mut().find(|dial| dial.serial == serial) {
             dial.result = Some(result);

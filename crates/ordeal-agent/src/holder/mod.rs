@@ -2,12 +2,10 @@
 
 mod firewall;
 mod intercept;
-mod netlink;
 mod network;
 mod processes;
 mod retransmits;
-mod rule;
-mod syn_queue;
+mod sealed;
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
@@ -17,16 +15,17 @@ use std::time::Duration;
 use tokio::net::TcpStream;
 use tokio::task::AbortHandle;
 
-use self::firewall::{Firewall, OWN_MARK};
+use self::firewall::Firewall;
 use self::intercept::Interceptor;
 use self::network::Network;
-use self::syn_queue::SynQueue;
-use crate::control::message::ToHolder;
+use self::sealed::Sealed;
+use crate::control::message::{Peers, ToHolder};
 use crate::control::pool::Pool;
 use crate::control::{server, wire};
 use crate::launch::{HOLDER_PORT, RELAY_PORT, SIDECAR_READY_PORT};
+use crate::packets::OWN_MARK;
 use crate::proof::Proof;
-use crate::{Action, Error, Fault, FaultId, Hit, Observed, Relay, Token, lock, socket};
+use crate::{Action, Blocked, Error, Fault, FaultId, Hit, Observed, Relay, Token, lock, socket};
 
 /// The kernel only counts dropped packets, so whoever waits for the first has to look.
 const LOOK_EVERY: Duration = Duration::from_millis(5);
@@ -46,6 +45,7 @@ struct Holder {
     token: Token,
     relay: Relay,
     network: Mutex<Network>,
+    sealed: Mutex<Option<Sealed>>,
     notes: Vec<String>,
 }
 
@@ -54,8 +54,7 @@ pub(crate) async fn run(token: Token, post: Post) -> Result<(), Error> {
         let needs = "the holder needs the NET_ADMIN capability and Linux 5.2 or later with nftables";
         Error::failed("install packet rules", format_args!("{cause}; {needs}"))
     })?;
-    let queue = (post != Post::HolderWithoutQueue)
-        .then(|| SynQueue::bind().and_then(|queue| firewall.queue_syns().map(|()| queue)));
+    let queue = (post != Post::HolderWithoutQueue).then(|| firewall.queue_syns());
     let queue = queue.and_then(Result::ok);
     let notes = queue.is_none().then(|| {
         "The engine's kernel does not queue packets (NFQUEUE), so a connection to a service that is down \
@@ -68,6 +67,7 @@ pub(crate) async fn run(token: Token, post: Post) -> Result<(), Error> {
         token: token.clone(),
         relay: Relay::with_mark(OWN_MARK),
         network: Mutex::new(Network::new(firewall)),
+        sealed: Mutex::default(),
         notes: notes.into_iter().collect(),
     });
 
@@ -99,8 +99,8 @@ impl Holder {
         loop {
             let stream = &mut stream;
             match wire::receive(stream).await? {
-                ToHolder::SetPeers { own, peers } => {
-                    let result = lock(&self.network).set_peers(own, peers).and_then(|()| self.show_ready());
+                ToHolder::SetPeers(peers) => {
+                    let result = self.set_peers(*peers, stream.peer_addr()?.ip().to_canonical());
                     wire::answer(stream, result.map(|()| &self.notes)).await?;
                 }
                 ToHolder::Observe => wire::answer(stream, self.observe()).await?,
@@ -127,6 +127,27 @@ impl Holder {
         }
     }
 
+    fn set_peers(&self, Peers { own, peers, former, seal }: Peers, gateway: IpAddr) -> Result<(), Error> {
+        if let Some(mut seal) = seal {
+            let cannot =
+                |cause: io::Error| Error::CannotSeal(format!("the kernel refused its packet rules: {cause}"));
+            let mut sealed = lock(&self.sealed);
+            let sealed = match &mut *sealed {
+                Some(sealed) => sealed,
+                none => {
+                    none.insert(Sealed::install(&own.service, self.post == Post::Sidecar).map_err(cannot)?)
+                }
+            };
+            seal.inside.push(gateway);
+            sealed.update(seal, &peers, former).map_err(cannot)?;
+        }
+        lock(&self.network).set_peers(own, peers).and_then(|()| self.show_ready())
+    }
+
+    fn take_blocked(&self) -> Vec<Blocked> {
+        lock(&self.sealed).as_ref().map(Sealed::take_blocked).unwrap_or_default()
+    }
+
     fn show_ready(&self) -> Result<(), Error> {
         let mut ready = lock(&self.ready);
         if self.post == Post::Sidecar && ready.is_none() {
@@ -145,6 +166,7 @@ impl Holder {
         let still_resending = lock(&self.network).still_resending()?;
         let mut observed = self.relay.observe();
         observed.held += still_resending;
+        observed.blocked = self.take_blocked();
         Ok(observed)
     }
 
@@ -184,6 +206,7 @@ impl Holder {
 
     async fn forget(&self) -> Result<(), Error> {
         lock(&self.network).forget()?;
+        self.take_blocked();
         self.relay.forget().await;
         Ok(())
     }

@@ -178,6 +178,7 @@ impl State {
         let in_flight = loads().map(|load| load.in_flight).sum();
         self.recorded_bytes = 0;
         Observed {
+            blocked: Vec::new(),
             calls: std::mem::take(&mut self.calls),
             held,
             in_flight,

@@ -15,6 +15,8 @@ use crate::error::{Error, Result};
 use crate::project::{Project, directory_of};
 use crate::supervise;
 
+const WITHOUT_STARTING: &str = "`ordeal init` without --probe drafts the configuration, and starts nothing.";
+
 pub(super) async fn init(path: &Path, console: Console, options: &Init) -> Result {
     let name = path.display().to_string();
     let is_taken =
@@ -26,7 +28,7 @@ pub(super) async fn init(path: &Path, console: Console, options: &Init) -> Resul
     compose.files =
         options.file.iter().map(|file| seen_from(&compose.directory, file)).collect::<Result<_>>()?;
     let files = compose.files.iter().map(|file| file.display().to_string()).collect();
-    let services = compose::Project::resolve(compose).await?.details();
+    let (services, refusal) = compose::Project::describe(compose).await?;
     let mut draft = Draft::new(files, &services);
 
     let source = options.openapi.as_deref();
@@ -46,6 +48,9 @@ pub(super) async fn init(path: &Path, console: Console, options: &Init) -> Resul
     };
     add(&mut draft, document.take())?;
     if options.probe || in_app.is_some() {
+        if let Some(refusal) = &refusal {
+            return Err(Error::Usage(format!("{refusal}\n{WITHOUT_STARTING}")));
+        }
         let engine = Project::new(Config::parse(&name, &draft.probing_config())?, directory_of(path), path)
             .engine()
             .await?;
@@ -60,12 +65,15 @@ pub(super) async fn init(path: &Path, console: Console, options: &Init) -> Resul
         };
         document = supervise::run(&engine, console, engine.inspect(look), async {})
             .await?
-            .map_err(Error::Trouble)??;
+            .map_err(|reason| Error::Trouble(format!("{reason}\n{WITHOUT_STARTING}")))??;
         add(&mut draft, document)?;
     }
 
     let project = Project::new(Config::parse(&name, &draft.to_string())?, directory_of(path), path);
-    project.engine().await?;
+    // The consent that it may lack goes into the very file that is being written.
+    if refusal.is_none() {
+        project.engine().await?;
+    }
     let written =
         std::fs::File::create_new(path).and_then(|mut file| file.write_all(draft.to_string().as_bytes()));
     written.map_err(|error| match error.kind() {
@@ -73,15 +81,16 @@ pub(super) async fn init(path: &Path, console: Console, options: &Init) -> Resul
         _ => Error::Trouble(format!("could not write {name}: {error}")),
     })?;
     let (operations, tables) = (project.config().operations.len(), project.config().tables.len());
+    let notes: Vec<String> = draft.doubts().iter().cloned().chain(refusal).collect();
     let text = || {
-        let doubts: String = draft.doubts().iter().map(|doubt| format!("  - {doubt}\n")).collect();
+        let doubts: String = notes.iter().map(|doubt| format!("  - {doubt}\n")).collect();
         format!(
             "wrote {name} (operations: {operations}, tables: {tables})\n{doubts}\nNext\n  \
              edit {name}: say what a client writes, and what must stay true\n  {}\n",
             project.command("explore --fail-fast --save")
         )
     };
-    Ok(console.answer(text, || json!({ "path": name, "notes": draft.doubts() })))
+    Ok(console.answer(text, || json!({ "path": name, "notes": notes })))
 }
 
 fn read(file: &str) -> Result<String> {

@@ -83,6 +83,7 @@ pub(super) struct File {
     app: Option<App>,
     process: Option<Vec<Process>>,
     kubernetes: Option<Kubernetes>,
+    outside: Option<Outside>,
     /// Values that every pass starts with.
     values: Option<BTreeMap<String, Json>>,
     operation: Vec<Operation>,
@@ -134,6 +135,19 @@ pub(super) struct App {
     tls_verify: Option<bool>,
     /// Points the services' OTEL_* variables at Ordeal.
     opentelemetry: Option<bool>,
+}
+
+/// What the copy may reach beyond its own services. By default, nothing.
+#[derive(JsonSchema)]
+#[schemars(deny_unknown_fields)]
+pub(super) struct Outside {
+    /// What really gets the copy's calls: "host", "host:port", "*.domain", or the path of a socket or device.
+    /// "*" opens every host.
+    allow: Option<Texts>,
+    /// Destinations that stay blocked, and cost no verdict.
+    ignore: Option<Texts>,
+    /// Services that keep privileges with which they could get round the seal.
+    privileged: Option<Texts>,
 }
 
 /// A service that runs as a plain process.

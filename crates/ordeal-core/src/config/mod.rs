@@ -4,6 +4,7 @@ mod file;
 mod invariant;
 mod json_path;
 mod operation;
+mod outside;
 mod parse;
 mod problem;
 mod runner;
@@ -21,6 +22,7 @@ pub use {
     invariant::{Column, Invariant, Rule},
     json_path::JsonPath,
     operation::{Action, Body, Check, Operation, Selector},
+    outside::{Destination, OutsideConfig},
     parse::parse_duration,
     problem::{Located, Problem, Source, closest},
     runner::{KubernetesConfig, ProcessConfig, ProcessValue},
@@ -50,6 +52,9 @@ pub struct Config {
     /// `[kubernetes]`.
     #[doc(hidden)]
     pub kubernetes: Option<KubernetesConfig>,
+    /// `[outside]`.
+    #[doc(hidden)]
+    pub outside: OutsideConfig,
     /// `[values]`.
     #[doc(hidden)]
     pub values: IndexMap<String, JsonTemplate>,

@@ -1,6 +1,7 @@
 //! One running copy of the app, and the one way in which plans are executed on it.
 
 mod access;
+mod blocked;
 mod faults;
 mod observe;
 mod outside;
@@ -29,6 +30,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
+use crate::blocked::BlockedLog;
 use crate::error::{Fallible, Trouble};
 use crate::journal::Journal;
 use crate::judge::Judged;
@@ -92,6 +94,8 @@ pub(crate) struct Session<'a> {
     has_suffered: bool,
     /// Of the latest trial.
     pub(crate) strain: Mutex<Strain>,
+    /// The first copy's is the run's.
+    pub(crate) blocked: Arc<Mutex<BlockedLog>>,
     life: Life,
 }
 
@@ -108,6 +112,7 @@ pub(crate) struct Habits {
 struct Life {
     /// What setup has bound; `None` until it has run.
     set_up: Option<Client>,
+    first_step: Option<Instant>,
     warmed: HashSet<Vec<String>>,
     history: Vec<Trial>,
     seeds: HashSet<u64>,
@@ -136,12 +141,20 @@ impl<'a> Session<'a> {
             salt: (!engine.runtime.is_fresh()).then(|| RandomState::new().hash_one(())),
             has_suffered: false,
             strain: Mutex::default(),
+            blocked: Arc::default(),
             life: Life::default(),
         })
     }
 
     /// Removes the app and its other copies, and passes on how the work with them ended.
-    pub(crate) async fn stop(self, others: Vec<Self>, ended: Fallible) -> Fallible {
+    pub(crate) async fn stop(mut self, others: Vec<Self>, mut ended: Fallible) -> Fallible {
+        others.iter().for_each(|other| lock(&self.blocked).absorb(std::mem::take(&mut lock(&other.blocked))));
+        if ended.is_ok() {
+            ended = self.attribute_blocked_calls().await;
+        } else if !lock(&self.blocked).app_works {
+            // What kept the app from starting has not been looked at yet.
+            self.note_blocked(self.app.observe().await.map(|seen| seen.blocked).unwrap_or_default());
+        }
         let stopped = join_all(others.iter().chain([&self]).map(|session| session.app.stop())).await;
         let absorbed = others.iter().try_for_each(|other| self.journal().absorb(&mut other.journal()));
         ended?;
@@ -301,8 +314,12 @@ impl<'a> Session<'a> {
         let trial = self.begin(trial);
         self.strain = Mutex::default();
         self.mark_strain();
+        let blocked_before = lock(&self.blocked).counts();
         let (judged, obstacle) = self.trial(&trial, manner).await?;
         self.mark_strain();
+        if manner.purpose != Purpose::Mutant {
+            self.weigh_blocked_calls(&blocked_before, &judged, obstacle.as_deref())?;
+        }
         self.life.spoilt |= judged.failed() || judged.unreadable().is_some();
         Ok((judged, obstacle))
     }
@@ -315,6 +332,9 @@ impl<'a> Session<'a> {
         self.life.set_up = Some(Client::default());
         self.await_start().await?;
         self.record(Event::Lifecycle(if self.salt.is_some() { Lifecycle::Kept } else { Lifecycle::Ready }))?;
+        // What was blocked so far is no step's doing.
+        self.observe().await?;
+        self.life.first_step = Some(Instant::now());
         let config = self.config();
         let names = config.operations.iter().filter(|it| it.setup).map(|it| it.name.value.clone());
         let steps: Vec<Step> = steps_of(config, &names.collect::<Vec<_>>());

@@ -72,6 +72,7 @@ impl Session<'_> {
     /// Records what has happened since the last look.
     pub(super) async fn observe(&self) -> Fallible<Activity> {
         let mut seen = self.app.observe().await?;
+        self.note_blocked(std::mem::take(&mut seen.blocked));
         let telemetry = self.receiver.drain();
         seen.logs.extend(telemetry.logs);
         seen.dropped.extend(telemetry.dropped);

@@ -1,7 +1,7 @@
 //! Starts containers that run the agent.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
 use bollard::errors::Error;
@@ -64,13 +64,20 @@ pub(super) async fn start(
     Ok((id, settings))
 }
 
-/// Starts a copy's gateway on all its networks. Returns its container's id and a client.
+pub(super) fn addresses(settings: &NetworkSettings) -> Vec<IpAddr> {
+    let endpoints = settings.networks.iter().flat_map(HashMap::values);
+    let mut addresses: Vec<_> = endpoints.filter_map(|it| it.ip_address.as_ref()?.parse().ok()).collect();
+    addresses.sort();
+    addresses
+}
+
+/// Starts a copy's gateway on all its networks. Returns its container's id, its addresses and a client.
 pub(super) async fn start_gateway(
     prepared: &Prepared,
     scope: &Scope,
     networks: &BTreeMap<String, String>,
     mounts: Vec<Mount>,
-) -> Result<(String, Gateway), RuntimeError> {
+) -> Result<(String, Vec<IpAddr>, Gateway), RuntimeError> {
     let run = &prepared.run;
     let port = format!("{GATEWAY_PORT}/tcp");
     let loopback = PortBinding { host_ip: Some(Ipv4Addr::LOCALHOST.to_string()), host_port: None };
@@ -95,12 +102,13 @@ pub(super) async fn start_gateway(
     let (id, settings) =
         start(scope, "gateway", body, joined).await.map_err(|error| failed("start the gateway", &error))?;
 
+    let addresses = addresses(&settings);
     let published = || settings.ports?.remove(&port)??.pop()?.host_port?.parse().ok();
     let mut cause = "the engine published no port".to_owned();
     if let Some(port) = published() {
         let gateway = Gateway::new(SocketAddr::from((Ipv4Addr::LOCALHOST, port)), run.token.clone());
         match gateway.wait_until_up(UP_WITHIN).await {
-            Ok(()) => return Ok((id, gateway)),
+            Ok(()) => return Ok((id, addresses, gateway)),
             Err(error) => cause = error.to_string(),
         }
     }

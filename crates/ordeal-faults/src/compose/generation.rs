@@ -143,6 +143,9 @@ impl Generation {
         }
         let mut body = spec.container.clone();
         body.image = Some(image.id.clone());
+        // A container inherits its image's labels, which can only be emptied. Traefik routes to one without any.
+        let emptied = image.labels.iter().map(|label| (label.clone(), String::new()));
+        body.labels = Some(emptied.chain([("traefik.enable".to_owned(), "false".to_owned())]).collect());
         let unset = spec.unset.iter().filter(|name| !environment.contains_key(*name)).cloned();
         body.env =
             Some(environment.iter().map(|(name, value)| format!("{name}={value}")).chain(unset).collect());

@@ -13,12 +13,15 @@ use super::runtime::Prepared;
 use super::scope::Scope;
 use super::{agent, lock};
 use crate::RuntimeError;
+use crate::agent::{GATEWAY_HOST, trouble};
 
 #[derive(Clone)]
 pub(super) struct Holder {
     pub(super) id: String,
     service: String,
     pub(super) addresses: Vec<IpAddr>,
+    /// Every name that Docker knows it by, on each of its networks.
+    names: agent::Networks,
     /// How many came before it for the same instance.
     pub(super) predecessors: u32,
 }
@@ -66,18 +69,37 @@ pub(super) async fn start(
             joined.push((networks[network].clone(), aliases.iter().chain(&usual_names).cloned().collect()));
         }
     }
-    let (id, settings) = agent::start(scope, &format!("holder{predecessors}-{instance}"), body, joined)
+    let name = format!("holder{predecessors}-{instance}");
+    let (id, settings) = agent::start(scope, &name, body, joined.clone())
         .await
         .map_err(|error| failed(format!("make the network of {instance}"), &error))?;
-    let endpoints = settings.networks.unwrap_or_default().into_values();
-    let mut addresses: Vec<IpAddr> =
-        endpoints.filter_map(|endpoint| endpoint.ip_address?.parse().ok()).collect();
-    addresses.sort();
+    let addresses = agent::addresses(&settings);
     if addresses.is_empty() {
         let cause = format!("its holder stopped.{}", agent::last_words(scope, &id).await);
         return Err(RuntimeError::failed(format!("make the network of {instance}"), cause));
     }
-    Ok(Holder { id, service: service.name.clone(), addresses, predecessors })
+    // The start of its id is its host name, which a service may give to its peers.
+    let own_names = [scope.name_of(&name), id.chars().take(12).collect()];
+    joined.iter_mut().for_each(|(_, names)| names.extend(own_names.clone()));
+    Ok(Holder { id, service: service.name.clone(), addresses, names: joined, predecessors })
+}
+
+/// Has the next [`introduce`] seal every holder, unless the configuration does without that.
+pub(super) async fn seal(
+    prepared: &Prepared,
+    (gateway, its_addresses): (&Gateway, &[IpAddr]),
+    holders: &Holders,
+) -> Result<(), RuntimeError> {
+    let Some(mut seal) = crate::agent::seal(&prepared.run.project.options.outside) else { return Ok(()) };
+    for (instance, holder) in holders {
+        let is_shared = |network: &String| holder.names.iter().any(|(own, _)| own == network);
+        let visible =
+            holders.values().flat_map(|other| &other.names).filter(|(network, _)| is_shared(network));
+        let names = visible.flat_map(|(_, names)| names).cloned().chain([GATEWAY_HOST.to_owned()]);
+        seal.names.insert(instance.clone(), names.collect());
+    }
+    seal.inside = its_addresses.to_vec();
+    gateway.set_seal(seal).await.map_err(trouble)
 }
 
 /// Tells every holder about all the others.
@@ -96,6 +118,7 @@ pub(super) async fn introduce(
             lock(&prepared.run.notes).extend(notes);
             Ok(())
         }
+        Err(error @ ordeal_agent::Error::CannotSeal(_)) => Err(trouble(error)),
         Err(error) => {
             let said =
                 join_all(holders.values().map(|holder| agent::last_words(&prepared.run.scope, &holder.id)));

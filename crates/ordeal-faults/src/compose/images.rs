@@ -26,6 +26,7 @@ pub(super) struct Image {
     /// Containers are made from the id, so that a tag that moves during the run changes nothing.
     pub(super) id: String,
     pub(super) environment: Vec<String>,
+    pub(super) labels: Vec<String>,
     pub(super) volumes: BTreeSet<String>,
     pub(super) ports: BTreeSet<u16>,
     pub(super) health: HealthConfig,
@@ -40,6 +41,7 @@ impl From<ImageInspect> for Image {
         Self {
             id: image.id.unwrap_or_default(),
             environment: config.env.unwrap_or_default(),
+            labels: config.labels.unwrap_or_default().into_keys().collect(),
             volumes: config
                 .volumes
                 .iter()
@@ -308,7 +310,9 @@ mod tests {
             "base": { "image": "mine", "build": { "context": "/absent" } },
             "top": { "build": { "context": "/absent", "dockerfile_inline": "FROM mine\nENV A=$$B\n" } },
         }});
-        let model = Model::read(Resolved { document, variables: HashMap::new() }).unwrap();
+        let outside = Default::default();
+        let consent = super::super::model::Consent::new(&outside, "/".as_ref());
+        let model = Model::read(Resolved { document, variables: HashMap::new() }, &consent).unwrap();
         let tags = [("base".to_owned(), "private:1".to_owned())].into();
         let build = Build::of(&model.services[1], &model, &tags);
         assert_eq!(build.dockerfile.unwrap(), "FROM private:1 \nENV A=$B\n");

@@ -5,7 +5,9 @@ use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::model::{Model, ServiceSpec, Source};
+use ordeal_core::config::OutsideConfig;
+
+use super::model::{Consent, Model, ServiceSpec, Source};
 use super::tool::Compose;
 use crate::{RuntimeError, Service};
 
@@ -23,6 +25,8 @@ pub struct ComposeOptions {
     pub start_within: Duration,
     /// Whether the services' `OTEL_*` variables point at Ordeal.
     pub opentelemetry: bool,
+    /// What a copy may reach beyond its own services.
+    pub outside: OutsideConfig,
 }
 
 impl ComposeOptions {
@@ -34,6 +38,7 @@ impl ComposeOptions {
             profiles: Vec::new(),
             start_within: Duration::from_secs(120),
             opentelemetry: false,
+            outside: OutsideConfig::default(),
         }
     }
 }
@@ -71,8 +76,21 @@ pub struct Project {
 impl Project {
     /// Has Compose resolve the project. It starts nothing and needs no engine.
     ///
-    /// A wrong Compose file is [`RuntimeError::Invalid`]; a missing Compose is [`RuntimeError::Unavailable`].
-    pub async fn resolve(mut options: ComposeOptions) -> Result<Self, RuntimeError> {
+    /// A wrong Compose file is [`RuntimeError::Invalid`], as is one that would get round the seal without
+    /// consent. A missing Compose is [`RuntimeError::Unavailable`].
+    pub async fn resolve(options: ComposeOptions) -> Result<Self, RuntimeError> {
+        let project = Self::read(options).await?;
+        project.model.refusal.clone().map_or(Ok(project), |refusal| Err(RuntimeError::Invalid(refusal)))
+    }
+
+    /// What the Compose files say of each service, secrets included, and why [`Self::resolve`] would refuse them.
+    pub async fn describe(
+        options: ComposeOptions,
+    ) -> Result<(Vec<ServiceDetails>, Option<String>), RuntimeError> {
+        Self::read(options).await.map(|project| (project.details(), project.model.refusal))
+    }
+
+    async fn read(mut options: ComposeOptions) -> Result<Self, RuntimeError> {
         options.directory = options.directory.canonicalize().map_err(|cause| {
             RuntimeError::Invalid(format!(
                 "cannot open the directory {}: {cause}",
@@ -80,7 +98,10 @@ impl Project {
             ))
         })?;
         let compose = Compose::find().await?;
-        let model = Model::read(compose.resolve(&options).await?)?;
+        let model = Model::read(
+            compose.resolve(&options).await?,
+            &Consent::new(&options.outside, &options.directory),
+        )?;
         Ok(Self { options, compose, model })
     }
 
@@ -98,7 +119,14 @@ impl Project {
 
     /// How a copy will differ from what the Compose file describes, in sentences.
     pub fn notes(&self) -> Vec<String> {
-        self.model.notes.clone()
+        let OutsideConfig { mounts, privileged, .. } = &self.options.outside;
+        let real = mounts.iter().map(|path| {
+            format!("{path} is the real one: no fault applies to it, and no reset undoes its use.")
+        });
+        let privileged = privileged
+            .iter()
+            .map(|service| format!("Service {service} keeps its privileges on the engine's machine."));
+        self.model.notes.iter().cloned().chain(real).chain(privileged).collect()
     }
 
     /// What to redact, longest first: the values of credential-like variables and options, passwords

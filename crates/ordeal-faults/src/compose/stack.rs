@@ -1,6 +1,7 @@
 //! One private copy of the project.
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
@@ -18,7 +19,7 @@ use super::runtime::Prepared;
 use super::scope::{Scope, remove_container};
 use super::volumes::{self, Volumes};
 use super::{exec, faults, files, health, lock, priming, startup, to_the_end};
-use crate::agent::{add_observed, trouble};
+use crate::agent::{add_observed, explain, trouble};
 use crate::environment::variable_for;
 use crate::{
     ActiveFault, App, CommandOutput, ConnectError, Injection, Observations, RuntimeError, Stream, Unready,
@@ -39,6 +40,7 @@ pub(super) struct Ground {
     networks: BTreeMap<String, String>,
     volumes: Volumes,
     pub(super) gateway: Gateway,
+    gateway_addresses: Vec<IpAddr>,
     holders: tokio::sync::Mutex<Holders>,
     /// What was taken from the holders and not yet handed on.
     unobserved: tokio::sync::Mutex<Observations>,
@@ -49,13 +51,15 @@ impl Stack {
         let (networks, volumes) =
             tokio::try_join!(create_networks(&prepared, &scope), Volumes::create(&scope, &prepared.layout))?;
         let gateway = async {
-            let (id, gateway) =
+            let (id, addresses, gateway) =
                 agent::start_gateway(&prepared, &scope, &networks, volumes.gateway_mounts()).await?;
             to_the_end(volumes::fill(prepared.clone(), id)).await?;
-            Ok(gateway)
+            Ok((gateway, addresses))
         };
-        let (gateway, holders) = tokio::try_join!(gateway, holders::start_all(&prepared, &scope, &networks))?;
+        let ((gateway, gateway_addresses), holders) =
+            tokio::try_join!(gateway, holders::start_all(&prepared, &scope, &networks))?;
 
+        holders::seal(&prepared, (&gateway, &gateway_addresses), &holders).await?;
         let generation = Arc::new(Generation::new(1, &prepared, &scope));
         tokio::try_join!(
             holders::introduce(&prepared, &gateway, &holders),
@@ -64,16 +68,26 @@ impl Stack {
         // The volumes now hold the images' files and the user's, and no service has run.
         volumes::snapshot(&gateway, &prepared.layout.volumes).await?;
         priming::run(&generation, &gateway, &holders).await?;
-        startup::run(&generation, &gateway, &holders).await?;
+        start_services(&generation, &gateway, &holders).await?;
 
         let (holders, unobserved) = (holders.into(), Default::default());
-        let ground = Ground { prepared, scope, networks, volumes, gateway, holders, unobserved };
+        let ground =
+            Ground { prepared, scope, networks, volumes, gateway, gateway_addresses, holders, unobserved };
         Ok(Self { ground: Arc::new(ground), generation: generation.into(), dirty: Arc::default() })
     }
 
     fn generation(&self) -> Arc<Generation> {
         lock(&self.generation).clone()
     }
+}
+
+async fn start_services(
+    generation: &Arc<Generation>,
+    gateway: &Gateway,
+    holders: &Holders,
+) -> Result<(), RuntimeError> {
+    let Err(error) = startup::run(generation, gateway, holders).await else { return Ok(()) };
+    Err(explain(error, gateway.observe().await.map(|seen| seen.blocked).unwrap_or_default()))
 }
 
 async fn create_networks(
@@ -126,6 +140,7 @@ impl Ground {
         .map_err(|error| failed(action(), &error))?;
         let proof = format!("moved from {} to {}", old.addresses[0], new.addresses[0]);
         holders.insert(name.clone(), new);
+        holders::seal(prepared, (gateway, &self.gateway_addresses), &holders).await?;
         holders::introduce(prepared, gateway, &holders).await?;
         generation.create_one(&instance, &self.volumes, &holders, false).await?;
         Ok(proof)
@@ -245,7 +260,7 @@ impl App for Stack {
         // The lock goes along, so that the next reset waits for this wipe even if this one is dropped.
         let wiped = to_the_end(async move { ground.wipe(&dirty).await.map(|()| dirty) });
         let (mut dirty, ()) = tokio::try_join!(wiped, new.create(volumes, &holders))?;
-        let started = scope.unless_lost(startup::run(&new, gateway, &holders)).await;
+        let started = scope.unless_lost(start_services(&new, gateway, &holders)).await;
         // Not before, so as not to slow the start. What this fails to remove, `stop` does.
         for old in dirty.drain(..) {
             tokio::spawn(async move { old.scope.remove().await });

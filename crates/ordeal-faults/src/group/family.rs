@@ -29,11 +29,17 @@ pub(super) fn has_members(group: Pid) -> bool {
 
 /// The descendants that have left the group, as each PostgreSQL backend does. Parents come first.
 pub(super) fn strays(group: Pid) -> Vec<Pid> {
+    let (family, members) = all(group);
+    family.into_iter().skip(members).filter_map(Pid::from_raw).collect()
+}
+
+/// The members and then their other descendants, and how many are members.
+pub(super) fn all(group: Pid) -> (Vec<i32>, usize) {
     let (members, mut others): (Vec<Entry>, Vec<Entry>) =
         living().into_iter().partition(|it| it.group == group.as_raw_nonzero().get());
     let mut family: Vec<i32> = members.iter().map(|it| it.id).collect();
     while let Some(index) = others.iter().position(|it| family.contains(&it.parent)) {
         family.push(others.swap_remove(index).id);
     }
-    family.into_iter().skip(members.len()).filter_map(Pid::from_raw).collect()
+    (family, members.len())
 }

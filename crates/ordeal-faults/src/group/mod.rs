@@ -44,6 +44,11 @@ impl Group {
         self.signal(signal);
     }
 
+    /// The ids of its processes and of their descendants.
+    pub(crate) fn family(&self) -> Vec<i32> {
+        family::all(self.id).0
+    }
+
     /// Waits until only the keeper is left.
     pub(crate) async fn emptied(&self) {
         while family::has_members(self.id) {

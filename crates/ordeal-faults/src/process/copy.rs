@@ -1,17 +1,18 @@
 //! One private copy of the app.
 
 use std::io::ErrorKind;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
 
 use async_trait::async_trait;
 use futures_util::future::join_all;
 use ordeal_core::{Fault, FaultKind, Target};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpListener;
 
 use super::Recipe;
 use super::life::Life;
+use super::network::Network;
 use super::supervised::Process;
-use crate::agent::add_observed;
+use crate::agent::{add_observed, blocked, explain};
 use crate::damage::{self, Cues, Injected, Outcome, ServiceFault, Traffic};
 use crate::environment::variable_for;
 use crate::{
@@ -23,21 +24,29 @@ const MAX_FILE_BYTES: u64 = 1 << 30;
 
 pub(super) struct Copy {
     recipe: Arc<Recipe>,
+    network: Arc<Network>,
     life: Mutex<Arc<Life>>,
+    /// The same, for the network, which the life itself holds.
+    current: Arc<Mutex<Weak<Life>>>,
     telemetry: Option<TcpListener>,
 }
 
 impl Copy {
     pub(super) async fn start(recipe: Arc<Recipe>) -> Result<Self, RuntimeError> {
-        let telemetry = recipe.opentelemetry.then(loopback::listen).transpose();
+        let current: Arc<Mutex<Weak<Life>>> = Arc::default();
+        let watched = current.clone();
+        let census = move || lock(&watched).upgrade().map(|life| life.census()).unwrap_or_default();
+        let network = Arc::new(Network::new(&recipe, census)?);
+        let telemetry = recipe.opentelemetry.then(|| network.listen()).transpose();
         let telemetry = telemetry.map_err(|cause| RuntimeError::failed("listen for telemetry", cause))?;
-        let life = Life::new(&recipe, port_of(telemetry.as_ref()))?;
+        let life = Life::new(&recipe, &network, port_of(telemetry.as_ref()))?;
+        *lock(&current) = Arc::downgrade(&life);
         if let Err(error) = life.begin(recipe.start_within).await {
             // The first error is the one to tell.
             let _ = life.end().await;
-            return Err(error);
+            return Err(explain(error, network.take_blocked()));
         }
-        Ok(Self { recipe, life: life.into(), telemetry })
+        Ok(Self { recipe, network, life: life.into(), current, telemetry })
     }
 
     fn life(&self) -> Arc<Life> {
@@ -156,7 +165,7 @@ impl App for Copy {
         if let Some(failure) = process.failure_to_start() {
             return Err(failure.into());
         }
-        let connected = TcpStream::connect(process.ports[index].address()).await;
+        let connected = self.network.connect(process.ports[index].address()).await;
         process
             .state
             .send_if_modified(|state| connected.is_ok() && !std::mem::replace(&mut state.reached, true));
@@ -216,6 +225,7 @@ impl App for Copy {
         let (logs, dropped) = life.logs.take();
         let mut observations = Observations { logs, dropped, ..Observations::default() };
         add_observed(&mut observations, life.relay.observe());
+        observations.blocked = blocked(self.network.take_blocked());
         Ok(observations)
     }
 
@@ -225,9 +235,13 @@ impl App for Copy {
 
     async fn reset(&self) -> Result<(), RuntimeError> {
         self.life().end().await?;
-        let life = Life::new(&self.recipe, port_of(self.telemetry.as_ref()))?;
+        self.network.take_blocked();
+        let life = Life::new(&self.recipe, &self.network, port_of(self.telemetry.as_ref()))?;
         *lock(&self.life) = life.clone();
-        life.begin(self.recipe.start_within).await
+        *lock(&self.current) = Arc::downgrade(&life);
+        life.begin(self.recipe.start_within)
+            .await
+            .map_err(|error| explain(error, self.network.take_blocked()))
     }
 
     async fn stop(&self) -> Result<(), RuntimeError> {

@@ -12,17 +12,18 @@ use ordeal_agent::{Edge, Relay};
 use ordeal_core::Template;
 use ordeal_core::config::{ProcessConfig, ProcessValue};
 use tempfile::TempDir;
-use tokio::net::TcpStream;
+use tokio::net::{TcpListener, TcpStream};
 use tokio::process::Child;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::Recipe;
+use super::network::Network;
 use super::ports::Port;
 use super::supervised::{Launch, Process};
 use crate::environment::render_with;
 use crate::logs::Logs;
-use crate::loopback::{accept, listen};
+use crate::loopback::{accept, listen_on};
 use crate::{RuntimeError, group, lock, telemetry};
 
 const LOOK_EVERY: Duration = Duration::from_millis(10);
@@ -34,6 +35,7 @@ pub(super) struct Life {
     /// Callers, and the callees whose addresses they were given.
     pub(super) edges: BTreeSet<(String, String)>,
     pub(super) retired: CancellationToken,
+    network: Arc<Network>,
     folder: TempDir,
     /// Removes the folder if Ordeal is killed.
     _sweeper: Child,
@@ -41,9 +43,13 @@ pub(super) struct Life {
 
 impl Life {
     /// Makes all but the processes themselves. Telemetry goes to `telemetry_port`.
-    pub(super) fn new(recipe: &Recipe, telemetry_port: Option<u16>) -> Result<Arc<Self>, RuntimeError> {
+    pub(super) fn new(
+        recipe: &Recipe,
+        network: &Arc<Network>,
+        telemetry_port: Option<u16>,
+    ) -> Result<Arc<Self>, RuntimeError> {
         let failed = |cause| RuntimeError::failed("prepare the processes", cause);
-        let folder = tempfile::Builder::new().prefix("ordeal-").tempdir().map_err(failed)?;
+        let folder = super::private_folder().map_err(failed)?;
         // The pause lets the processes die first.
         let mut sweeper = group::when_ordeal_ends("sleep 1; rm -rf -- \"$1\"");
         let _sweeper = sweeper.arg(folder.path()).kill_on_drop(true).spawn().map_err(failed)?;
@@ -63,6 +69,7 @@ impl Life {
             logs: Arc::default(),
             edges: BTreeSet::new(),
             retired: CancellationToken::new(),
+            network: network.clone(),
             folder,
             _sweeper,
         };
@@ -71,6 +78,7 @@ impl Life {
             std::fs::create_dir(&data).map_err(failed)?;
             let values = life.values(recipe, config, &data, &addresses).map_err(failed)?;
             let launch = launch(recipe, config, &values, telemetry_port)?;
+            life.publish(&ports).map_err(failed)?;
             let (config, logs) = (config.clone(), life.logs.clone());
             life.processes.push(Arc::new(Process {
                 config,
@@ -78,6 +86,7 @@ impl Life {
                 ports,
                 data,
                 logs,
+                network: network.clone(),
                 state: Default::default(),
             }));
         }
@@ -126,21 +135,60 @@ impl Life {
     }
 
     fn open_proxy(&self, edge: Edge, callee: SocketAddr) -> io::Result<SocketAddr> {
-        let listener = listen()?;
-        let (address, relay, retired) = (listener.local_addr()?, self.relay.clone(), self.retired.clone());
+        let (listener, relay) = (self.network.listen()?, self.relay.clone());
+        let address = listener.local_addr()?;
+        self.forward(listener, callee, move |accepted, upstream| {
+            let (relay, edge) = (relay.clone(), edge.clone());
+            async move { relay.serve(accepted, upstream, edge).await }
+        });
+        Ok(address)
+    }
+
+    /// The user's own commands run outside the seal, and are told the address of a process's first port.
+    fn publish(&self, ports: &[Port]) -> io::Result<()> {
+        ports.iter().for_each(|port| self.network.claim(port.number));
+        if self.network.is_sealed() {
+            self.forward(
+                listen_on(ports[0].number)?,
+                ports[0].address(),
+                |mut accepted, mut upstream| async move {
+                    if tokio::io::copy_bidirectional(&mut accepted, &mut upstream).await.is_err() {
+                        drop(accepted.set_zero_linger());
+                    }
+                },
+            );
+        }
+        Ok(())
+    }
+
+    /// Has `join` connect each connection to `listener` with one to `callee`.
+    fn forward<F: Future<Output = ()> + Send>(
+        &self,
+        listener: TcpListener,
+        callee: SocketAddr,
+        join: impl Fn(TcpStream, TcpStream) -> F + Clone + Send + 'static,
+    ) {
+        let (network, retired) = (self.network.clone(), self.retired.clone());
         tokio::spawn(self.retired.clone().run_until_cancelled_owned(async move {
             loop {
-                let (accepted, relay, edge) = (accept(&listener).await, relay.clone(), edge.clone());
+                let (accepted, network, join) = (accept(&listener).await, network.clone(), join.clone());
                 tokio::spawn(retired.clone().run_until_cancelled_owned(async move {
-                    match TcpStream::connect(callee).await {
-                        Ok(upstream) => relay.serve(accepted, upstream, edge).await,
+                    match network.connect(callee).await {
+                        Ok(upstream) => join(accepted, upstream).await,
                         // It is too late to refuse, and a reset is the nearest thing.
                         Err(_) => drop(accepted.set_zero_linger()),
                     }
                 }));
             }
         }));
-        Ok(address)
+    }
+
+    /// The processes of each service that runs.
+    pub(super) fn census(&self) -> Vec<(String, Vec<i32>)> {
+        let family = |process: &Arc<Process>| {
+            Some((process.config.name.value.clone(), process.state().running?.0.family()))
+        };
+        self.processes.iter().filter_map(family).collect()
     }
 
     pub(super) fn process(&self, name: &str) -> Option<&Arc<Process>> {
@@ -215,8 +263,9 @@ fn launch(
     let words = |command: &[Template]| command.iter().map(render).collect::<Result<Vec<_>, _>>();
     let inherited = std::env::vars_os()
         .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
-    let mut environment: BTreeMap<String, String> =
-        inherited.filter(|(name, _)| name != "OTEL_SERVICE_NAME").collect();
+    let mut environment: BTreeMap<String, String> = inherited
+        .filter(|(name, _)| name != "OTEL_SERVICE_NAME" && !recipe.withheld.contains(name))
+        .collect();
     environment.extend(
         [("PORT", "port"), ("DATA_DIR", "data")]
             .map(|(name, value)| (name.to_owned(), values[value].clone())),
@@ -230,6 +279,7 @@ fn launch(
     Ok(Launch {
         run: words(&config.run)?,
         health: config.health.as_ref().map(|health| words(health)).transpose()?,
+        withheld: recipe.withheld.clone(),
         environment,
         directory: config.directory.as_ref().map_or(recipe.directory.clone(), |it| recipe.directory.join(it)),
     })

@@ -1,10 +1,13 @@
 //! Runs the app as plain processes. It needs no Docker and no root. `docs/processes.md` is the manual.
 
 mod copy;
+mod inherited;
 mod life;
+mod network;
 mod ports;
 mod supervised;
 
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
@@ -12,7 +15,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use futures_util::future::join_all;
 use ordeal_core::Config;
-use ordeal_core::config::ProcessConfig;
+use ordeal_core::config::{OutsideConfig, ProcessConfig};
 
 use self::copy::Copy;
 use self::life::Life;
@@ -28,6 +31,9 @@ struct Recipe {
     directory: PathBuf,
     start_within: Duration,
     opentelemetry: bool,
+    outside: OutsideConfig,
+    /// Variables that a process gets only if its `env` names them.
+    withheld: Vec<String>,
     secrets: Vec<String>,
     lives: Mutex<Vec<Weak<Life>>>,
 }
@@ -40,7 +46,7 @@ impl ProcessRuntime {
                 config.source.name
             )));
         }
-        // The processes inherit all of Ordeal's environment.
+        // A process could print what it does not inherit, too, from a file.
         let mut secrets = Secrets::default();
         for (name, value) in std::env::vars_os() {
             secrets.add_variable(&name.to_string_lossy(), &value.to_string_lossy());
@@ -57,10 +63,16 @@ impl ProcessRuntime {
             directory: directory.to_owned(),
             start_within: config.app.start_within,
             opentelemetry: config.app.opentelemetry,
+            outside: config.outside.clone(),
+            withheld: inherited::withheld(),
             secrets: secrets.longest_first(),
             lives: Mutex::default(),
         })))
     }
+}
+
+fn private_folder() -> std::io::Result<tempfile::TempDir> {
+    tempfile::Builder::new().prefix("ordeal-").permissions(PermissionsExt::from_mode(0o700)).tempdir()
 }
 
 /// A template with a stand-in for each address and folder, which only a running copy has.
@@ -75,7 +87,21 @@ impl Runtime for ProcessRuntime {
     }
 
     fn notes(&self) -> Vec<String> {
-        vec!["The services run as plain processes, so only what they keep in their data folders is private and reset.".to_owned()]
+        let mut notes = vec![
+            "The services run as plain processes, so only what they keep in their data folders is reset."
+                .to_owned(),
+        ];
+        let is_unnamed =
+            |name: &&String| self.0.processes.iter().all(|process| !process.env.contains_key(*name));
+        let withheld: Vec<&str> = self.0.withheld.iter().filter(is_unnamed).map(String::as_str).collect();
+        if let Some(first) = withheld.first() {
+            notes.push(format!(
+                "The processes do not inherit these addresses and credentials: {}. To pass one on, add a line such as \
+                 env.{first} = \"${{{first}}}\" to its [[process]].",
+                withheld.join(", ")
+            ));
+        }
+        notes
     }
 
     fn secrets(&self) -> Vec<String> {

@@ -11,12 +11,12 @@ use futures_util::{TryStreamExt, stream};
 use ordeal_core::config::ProcessConfig;
 use ordeal_core::excerpt;
 use rustix::process::Signal;
-use tokio::net::TcpStream;
 use tokio::process::{Child, Command};
 use tokio::sync::watch;
 use tokio::time::timeout;
 use tokio_util::io::ReaderStream;
 
+use super::network::Network;
 use super::ports::Port;
 use crate::damage::{Stop, Unit};
 use crate::group::{self, Group};
@@ -37,6 +37,7 @@ pub(super) struct Process {
     pub(super) ports: Vec<Port>,
     pub(super) data: PathBuf,
     pub(super) logs: Arc<Logs>,
+    pub(super) network: Arc<Network>,
     pub(super) state: watch::Sender<State>,
 }
 
@@ -44,6 +45,7 @@ pub(super) struct Process {
 pub(super) struct Launch {
     pub(super) run: Vec<String>,
     pub(super) health: Option<Vec<String>>,
+    pub(super) withheld: Vec<String>,
     pub(super) environment: BTreeMap<String, String>,
     pub(super) directory: PathBuf,
 }
@@ -85,14 +87,18 @@ impl Process {
     }
 
     fn command(&self, words: &[String]) -> Command {
-        let Launch { directory, environment, .. } = &self.launch;
+        let Launch { directory, withheld, environment, .. } = &self.launch;
         let mut words = words.to_vec();
         // Where a relative program is looked for would otherwise depend on the platform.
         if let Some(program) = words.first_mut().filter(|program| program.contains('/')) {
             *program = directory.join(&*program).to_string_lossy().into_owned();
         }
         let mut command = group::command(&words);
+        for name in withheld {
+            command.env_remove(name);
+        }
         command.current_dir(directory).envs(environment).stdout(Stdio::piped()).stderr(Stdio::piped());
+        self.network.confine(&mut command);
         command
     }
 
@@ -163,7 +169,7 @@ impl Process {
     }
 
     pub(super) async fn listens(&self) -> bool {
-        matches!(timeout(OUTPUT_ENDS_WITHIN, TcpStream::connect(self.ports[0].address())).await, Ok(Ok(_)))
+        matches!(timeout(OUTPUT_ENDS_WITHIN, self.network.connect(self.ports[0].address())).await, Ok(Ok(_)))
     }
 
     /// Looks once. The problem is a clause that follows its name.

@@ -133,7 +133,9 @@ services:
 "#,
     );
     let _stand_in = UnixListener::bind(files.path("docker.sock")).unwrap();
-    let copy = files.start().await;
+    let mut options = files.options();
+    options.outside.mounts.push("./docker.sock".to_owned());
+    let copy = Running::start(options).await;
     assert_eq!(copy.sh("sidecar", "wget -qO- http://127.0.0.1/; pidof httpd >/dev/null").await, "hello");
     assert_eq!(copy.get("sidecar").await.unwrap(), "hello");
     assert_eq!(copy.get("hosted").await.unwrap(), "hello");

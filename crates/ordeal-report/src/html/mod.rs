@@ -18,6 +18,7 @@ const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; base-uri 'n
 /// The whole report as one HTML file.
 pub fn html(result: &RunResult) -> String {
     let sections: Vec<(&str, &str, Markup)> = [
+        ("blocked", crate::blocked::TITLE, (!result.blocked.is_empty()).then(|| blocked(result))),
         ("findings", "Findings", labelled(result).next().map(|_| finding::all(result))),
         ("regressions", "Regressions", (!result.regressions.is_empty()).then(|| regressions(result))),
         ("services", "Services", graph::graph(result)),
@@ -91,6 +92,16 @@ fn table(label: &str, headings: &[&str], rows: Markup) -> Markup {
             table { thead { tr { @for heading in headings { th scope="col" { (heading) } } } } tbody { (rows) } }
         }
     }
+}
+
+fn blocked(result: &RunResult) -> Markup {
+    let rows =
+        html! { @for row in crate::blocked::rows(result) { tr { @for cell in row { td { (cell) } } } } };
+    table(
+        crate::blocked::TITLE,
+        &["Call", "Standing", "Count", "The line under [outside] that lets it through"],
+        rows,
+    )
 }
 
 fn regressions(result: &RunResult) -> Markup {

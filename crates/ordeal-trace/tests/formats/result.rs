@@ -6,9 +6,11 @@ use crate::golden;
 #[test]
 fn schema_1_is_read_without_loss() {
     for name in ["shard", "strength", "verify"] {
-        let stored: Json =
+        let mut stored: Json =
             serde_json::from_slice(&std::fs::read(golden(&format!("results/{name}.json"))).unwrap()).unwrap();
-        assert_eq!(json!(serde_json::from_value::<RunResult>(stored.clone()).unwrap()), stored, "{name}");
+        let read = json!(serde_json::from_value::<RunResult>(stored.clone()).unwrap());
+        stored["blocked"] = json!([]);
+        assert_eq!(read, stored, "{name}");
     }
 }
 

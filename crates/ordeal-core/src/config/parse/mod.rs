@@ -13,8 +13,8 @@ use reader::{Node, Read, Section};
 use toml::de::DeTable;
 
 use super::{
-    Acceptance, AppConfig, CommandFault, Config, ConfigError, ExploreConfig, FaultsConfig, Located,
-    MutantExclusion, Operation, Problem, Scenario, Source, file, validate,
+    Acceptance, AppConfig, CommandFault, Config, ConfigError, Destination, ExploreConfig, FaultsConfig,
+    Located, MutantExclusion, Operation, OutsideConfig, Problem, Scenario, Source, file, validate,
 };
 use crate::{FaultKind, Placement, Replay};
 
@@ -59,6 +59,7 @@ fn read(source: &Source, problems: &mut Vec<Problem>) -> Read<Config> {
         app: single(&root, "app", app, problems),
         processes: each(&root, "process", runner::process, problems),
         kubernetes: single(&root, "kubernetes", |node| runner::kubernetes(node).map(Some), problems),
+        outside: single(&root, "outside", outside, problems),
         values: single(&root, "values", |node| operation::values(node, Node::json_template), problems),
         operations,
         scenarios,
@@ -161,6 +162,20 @@ fn allowed_host(node: Node<'_>) -> Read<String> {
         return Err(node.problem("expected `host` or `host:port`, with no scheme, path or wildcard"));
     }
     Ok(host.to_ascii_lowercase())
+}
+
+fn outside(node: Node<'_>) -> Read<OutsideConfig> {
+    let section = node.section::<file::Outside>("[outside]")?;
+    let destination =
+        |node: Node<'_>| node.text()?.parse::<Destination>().map_err(|wrong| node.problem(wrong.to_string()));
+    let allowed = section.or_default("allow", |node| node.list(destination))?;
+    let (paths, allow): (Vec<_>, _) = allowed.into_iter().partition(Destination::is_path);
+    Ok(OutsideConfig {
+        allow,
+        mounts: paths.into_iter().map(|path| path.host).collect(),
+        ignore: section.or_default("ignore", |node| node.list(destination))?,
+        privileged: section.or_default("privileged", |node| node.list(Node::text))?,
+    })
 }
 
 fn scenario(node: Node<'_>) -> Read<Scenario> {

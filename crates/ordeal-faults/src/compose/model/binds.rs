@@ -7,6 +7,7 @@ use std::collections::BTreeSet;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
+use super::consent::Consent;
 use super::mounts::Source;
 use super::service::ServiceSpec;
 
@@ -28,23 +29,18 @@ impl Seed {
     pub(in crate::compose) const FILE: &str = "file";
 }
 
-pub(super) fn plan(services: &mut [ServiceSpec], notes: &mut Vec<String>) -> Vec<Seed> {
+pub(super) fn plan(services: &mut [ServiceSpec], consent: &Consent, notes: &mut Vec<String>) -> Vec<Seed> {
     let mut mounted = BTreeSet::new();
     let mut private = BTreeSet::new();
-    let mut sees_engine = false;
     for service in services.iter_mut() {
         for mount in &mut service.mounts {
             let Source::Host { path, relabel } = &mut mount.source else { continue };
             let real = resolved(path);
             if is_endpoint(&real) {
-                sees_engine = true;
-                notes.push(format!(
-                    "Service {} has the real {}. What it does through that is outside the private copy: \
-                     no fault applies to it and no reset undoes it.",
-                    service.name,
-                    path.display()
-                ));
-            } else if describes_machine(&real) {
+                continue;
+            }
+            // A copy would lack the sockets, for whose sake a folder is allowed. They work without the right to write.
+            if describes_machine(&real) || consent.names(&real) {
                 if !std::mem::replace(&mut mount.read_only, true) {
                     notes.push(format!("Service {} may only read {}.", service.name, path.display()));
                 }
@@ -56,11 +52,6 @@ pub(super) fn plan(services: &mut [ServiceSpec], notes: &mut Vec<String>) -> Vec
                 *path = real;
             }
         }
-    }
-    // Only a service that talks to the engine can read labels, and a proxy of the user's that reads
-    // them must not send its traffic to a copy.
-    if !sees_engine {
-        services.iter_mut().for_each(|service| service.container.labels = None);
     }
 
     let mut seeds: Vec<Seed> = Vec::new();
@@ -94,7 +85,7 @@ fn copy_of(path: &Path, seeds: &mut [Seed]) -> Option<Source> {
 }
 
 /// The path without symbolic links, as far as it exists.
-fn resolved(path: &Path) -> PathBuf {
+pub(super) fn resolved(path: &Path) -> PathBuf {
     match (path.canonicalize(), path.parent(), path.file_name()) {
         (Ok(real), ..) => real,
         (_, Some(parent), Some(name)) => resolved(parent).join(name),
@@ -107,7 +98,7 @@ fn is_missing(path: &Path) -> bool {
 }
 
 /// A socket, pipe or device, or a directory of them. The Docker socket may exist only where the engine runs.
-fn is_endpoint(path: &Path) -> bool {
+pub(super) fn is_endpoint(path: &Path) -> bool {
     path.ends_with("docker.sock")
         || ["/run", "/var/run"].iter().any(|sockets| path == Path::new(sockets))
         || path.metadata().is_ok_and(|found| !found.is_file() && !found.is_dir())

@@ -1,6 +1,7 @@
 //! What a private copy of the project consists of, and how that differs from the Compose file.
 
 mod binds;
+mod consent;
 mod fields;
 mod mounts;
 mod networks;
@@ -15,6 +16,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::Value;
 
 pub(super) use self::binds::Seed;
+pub(super) use self::consent::Consent;
 use self::fields::Fields;
 pub(super) use self::mounts::{InlineFile, Source};
 pub(super) use self::networks::{Attachment, DEFAULT_NETWORK};
@@ -37,10 +39,15 @@ pub(super) struct Model {
     pub(super) build_secrets: Value,
     pub(super) secrets: Vec<String>,
     pub(super) notes: Vec<String>,
+    /// Why it may not start without the user's consent.
+    pub(super) refusal: Option<String>,
 }
 
 impl Model {
-    pub(super) fn read(Resolved { document, variables }: Resolved) -> Result<Self, RuntimeError> {
+    pub(super) fn read(
+        Resolved { document, variables }: Resolved,
+        consent: &Consent,
+    ) -> Result<Self, RuntimeError> {
         let mut notes = Vec::new();
         let secrets = secrets::find(&document, &variables);
         let build_secrets = document["secrets"].clone();
@@ -62,10 +69,11 @@ impl Model {
         }
         let networks = networks::plan(&mut services, &mut top, &mut notes)?;
         check_needs(&mut services, &idle)?;
-        let seeds = binds::plan(&mut services, &mut notes);
+        let seeds = binds::plan(&mut services, consent, &mut notes);
+        let refusal = consent.refusal(&services);
         let mut seen = BTreeSet::new();
         notes.retain(|note| seen.insert(note.clone()));
-        Ok(Self { name, services, idle, networks, seeds, build_secrets, secrets, notes })
+        Ok(Self { name, services, idle, networks, seeds, build_secrets, secrets, notes, refusal })
     }
 
     pub(super) fn service(&self, name: &str) -> Option<&ServiceSpec> {

@@ -129,13 +129,8 @@ impl ServiceSpec {
         };
         settings::split_sysctls(&mut fields, &mut spec.container, &mut spec.holder);
         spec.add_implied_needs();
-        let hosts = spec.holder.host_config.iter().flat_map(|host| host.extra_hosts.iter().flatten());
-        for host in hosts.filter_map(|host| host.strip_suffix(":host-gateway")) {
-            notes.push(format!(
-                "Service {} can reach this machine as {host}, which is not private.",
-                spec.name
-            ));
-        }
+        // A proxy of the user's that reads them would send real traffic to the copy.
+        fields.discard(&["labels"]);
         fields.discard(&SETTLED);
         deploy.finish(notes);
         fields.finish(notes);

@@ -31,7 +31,7 @@ pub(super) fn container(
 ) -> Result<ContainerCreateBody, RuntimeError> {
     let mut resources = deploy.section("resources");
     let (mut limits, mut reservations) = (resources.section("limits"), resources.section("reservations"));
-    let (devices, device_requests) = devices(fields, notes);
+    let (devices, device_requests) = devices(fields);
     let mut security_opt = security_options(fields, notes);
     // The engine does not know this option. Clients send two empty lists for it.
     let no_paths =
@@ -82,7 +82,6 @@ pub(super) fn container(
     Ok(ContainerCreateBody {
         cmd: fields.words("command")?,
         entrypoint: fields.words("entrypoint")?.map(cleared),
-        labels: Some(fields.pairs("labels").into_iter().collect()),
         open_stdin: fields.flag("stdin_open"),
         stop_signal: fields.text("stop_signal"),
         tty: fields.flag("tty"),
@@ -117,7 +116,7 @@ fn extra_hosts(fields: &mut Fields) -> Vec<String> {
 }
 
 /// Those with a path, and a request for those with a name in the Container Device Interface.
-fn devices(fields: &mut Fields, notes: &mut Vec<String>) -> (Vec<DeviceMapping>, Option<Vec<DeviceRequest>>) {
+fn devices(fields: &mut Fields) -> (Vec<DeviceMapping>, Option<Vec<DeviceRequest>>) {
     let (mut devices, mut named) = (Vec::new(), Vec::new());
     for entry in fields.items("devices") {
         let parts: Vec<String> = match fields::text(&entry) {
@@ -128,7 +127,6 @@ fn devices(fields: &mut Fields, notes: &mut Vec<String>) -> (Vec<DeviceMapping>,
                 .collect(),
         };
         let Some(source) = parts.first() else { continue };
-        notes.push(format!("{}.devices gives it the real {source}, which is not private.", fields.path()));
         if !source.starts_with('/') && source.contains('=') {
             named.push(source.clone());
             continue;

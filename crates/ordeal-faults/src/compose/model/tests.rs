@@ -1,11 +1,19 @@
 //! Reading the model, where no engine is needed to see the result.
 
+use std::path::Path;
+
+use ordeal_core::config::OutsideConfig;
 use serde_json::{Value, json};
 
 use super::*;
 
 fn read(document: Value) -> Result<Model, RuntimeError> {
-    Model::read(Resolved { document, variables: [("FROM_ENV".to_owned(), "variable".to_owned())].into() })
+    read_with(document, &OutsideConfig::default(), Path::new("/project"))
+}
+
+fn read_with(document: Value, outside: &OutsideConfig, directory: &Path) -> Result<Model, RuntimeError> {
+    let variables = [("FROM_ENV".to_owned(), "variable".to_owned())].into();
+    Model::read(Resolved { document, variables }, &Consent::new(outside, directory))
 }
 
 fn one(mut service: Value) -> Model {
@@ -141,4 +149,57 @@ fn a_device_that_is_named_and_has_no_path_is_requested() {
     let fuse =
         json!({ "PathOnHost": "/dev/fuse", "PathInContainer": "/dev/fuse", "CgroupPermissions": "rwm" });
     assert_eq!(host["Devices"], json!([fuse]));
+}
+
+/// The lines that a refusal gives, which must then be enough.
+fn consent_needed(mut service: Value, directory: &Path) -> Option<String> {
+    service["image"] = "any".into();
+    let document = json!({ "services": { "app": service } });
+    let refusal = read_with(document.clone(), &OutsideConfig::default(), directory).unwrap().refusal?;
+    let lines = refusal.split_once("[outside]\n  ").unwrap().1;
+    let config = format!("[outside]\n{lines}\n[[operation]]\nname = 'a'\nrequest = 'GET http://app/'");
+    let outside = ordeal_core::Config::parse("ordeal.toml", &config).unwrap().outside;
+    assert_eq!(read_with(document, &outside, directory).unwrap().refusal, None);
+    Some(lines.to_owned())
+}
+
+#[test]
+fn what_gets_round_the_seal_needs_consent_by_name() {
+    let directory = tempfile::tempdir().unwrap();
+    let here = directory.path().canonicalize().unwrap();
+    std::fs::create_dir_all(here.join("run/deep")).unwrap();
+    std::fs::create_dir(here.join("plain")).unwrap();
+    let _socket = std::os::unix::net::UnixListener::bind(here.join("run/deep/db")).unwrap();
+    let mounting =
+        |path: &str, mode: &str| json!({ "volumes": [format!("{}:/m:{mode}", here.join(path).display())] });
+    let privileged = Some(r#"privileged = ["app"]"#);
+    for (service, line) in [
+        (mounting("/var/run/docker.sock", "ro"), Some(r#"allow = ["/var/run/docker.sock"]"#)),
+        (mounting("/", "ro"), Some(r#"allow = ["/"]"#)),
+        (mounting("run/deep/db", "rw"), Some(r#"allow = ["./run/deep/db"]"#)),
+        (mounting("run", "ro"), Some(r#"allow = ["./run"]"#)),
+        (
+            json!({ "devices": ["/dev/fuse", "vendor.example/gpu=all"] }),
+            Some(r#"allow = ["/dev/fuse", "vendor.example/gpu=all"]"#),
+        ),
+        (json!({ "privileged": true }), privileged),
+        (json!({ "cap_add": ["cap_net_admin"] }), privileged),
+        (json!({ "device_cgroup_rules": ["b *:* rwm"] }), privileged),
+        (json!({ "security_opt": ["systempaths=unconfined"] }), privileged),
+        // Its private copy has no socket.
+        (mounting("run", "rw"), None),
+        (mounting("plain", "ro"), None),
+        (mounting("/dev/null", "rw"), None),
+        (json!({ "cap_add": ["IPC_LOCK"], "privileged": false }), None),
+    ] {
+        assert_eq!(consent_needed(service.clone(), &here).as_deref(), line, "{service}");
+    }
+}
+
+#[test]
+fn no_mount_keeps_the_labels() {
+    for mount in ["/dev/null:/m", "/var/run/docker.sock:/m"] {
+        let model = one(json!({ "labels": { "route": "shop.example" }, "volumes": [mount] }));
+        assert_eq!((&model.services[0].container.labels, &model.notes[..]), (&None, &[][..]));
+    }
 }

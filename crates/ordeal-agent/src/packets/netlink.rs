@@ -1,11 +1,11 @@
-//! Netfilter's netlink messages: just enough to write and read them.
+//! Netlink messages: just enough to write and read them.
 
 use std::io::{self, Read};
 
 use socket2::{Domain, Protocol, Socket, Type};
 
-pub(super) const CREATE: u16 = 0x400;
-pub(super) const APPEND: u16 = 0x800;
+pub(crate) const CREATE: u16 = 0x400;
+pub(crate) const APPEND: u16 = 0x800;
 
 const REQUEST: u16 = 1;
 const ERROR_MESSAGE: u16 = 2;
@@ -14,10 +14,14 @@ const HEADER: usize = 16;
 /// The family, version and resource id that follow the header of every netfilter message.
 const NETFILTER_HEADER: usize = 4;
 
-/// Opens a socket that never blocks. Netfilter does its work inside `send`, so answers are there at once.
-pub(super) fn open() -> io::Result<Socket> {
+/// Opens a socket to netfilter.
+pub(crate) fn open() -> io::Result<Socket> {
     let protocol = Protocol::from(libc::NETLINK_NETFILTER);
-    let socket = Socket::new(Domain::from(libc::AF_NETLINK), Type::RAW, Some(protocol))?;
+    prepare(Socket::new(Domain::from(libc::AF_NETLINK), Type::RAW, Some(protocol))?)
+}
+
+/// Makes a socket never block. The kernel does its work inside `send`, so answers are there at once.
+pub(crate) fn prepare(socket: Socket) -> io::Result<Socket> {
     socket.set_nonblocking(true)?;
     socket.set_send_buffer_size(1 << 20)?;
     socket.set_recv_buffer_size(1 << 20)?;
@@ -25,7 +29,7 @@ pub(super) fn open() -> io::Result<Socket> {
 }
 
 /// Sends messages and returns what the kernel answered, or the first error that it reported.
-pub(super) fn exchange(mut socket: &Socket, messages: &[u8]) -> io::Result<Vec<u8>> {
+pub(crate) fn exchange(mut socket: &Socket, messages: &[u8]) -> io::Result<Vec<u8>> {
     socket.send(messages)?;
     let (mut answers, mut buffer) = (Vec::new(), [0; 8192]);
     loop {
@@ -42,17 +46,21 @@ pub(super) fn exchange(mut socket: &Socket, messages: &[u8]) -> io::Result<Vec<u
     code.map_or(Ok(answers), |code| Err(io::Error::from_raw_os_error(-code)))
 }
 
-/// One message. `resource` is a queue's number or a batch's subsystem.
-pub(super) fn message(kind: u16, flags: u16, family: u8, resource: u16, body: Attributes) -> Vec<u8> {
-    let length = (HEADER + NETFILTER_HEADER + body.0.len()) as u32;
+/// One message to netfilter. `resource` is a queue's number or a batch's subsystem.
+pub(crate) fn message(kind: u16, flags: u16, family: u8, resource: u16, body: Attributes) -> Vec<u8> {
+    with_header(kind, flags, [[family, 0], resource.to_be_bytes()].as_flattened(), body)
+}
+
+/// One message, whose attributes follow a fixed `header`.
+pub(crate) fn with_header(kind: u16, flags: u16, header: &[u8], body: Attributes) -> Vec<u8> {
+    let length = (HEADER + header.len() + body.0.len()) as u32;
     let sequence_and_port = [0; 8];
     [
         &length.to_ne_bytes()[..],
         &kind.to_ne_bytes(),
         &(flags | REQUEST).to_ne_bytes(),
         &sequence_and_port,
-        &[family, 0],
-        &resource.to_be_bytes(),
+        header,
         &body.0,
     ]
     .concat()
@@ -60,14 +68,14 @@ pub(super) fn message(kind: u16, flags: u16, family: u8, resource: u16, body: At
 
 /// A list of attributes under construction.
 #[derive(Clone, Default)]
-pub(super) struct Attributes(Vec<u8>);
+pub(crate) struct Attributes(Vec<u8>);
 
 impl Attributes {
-    pub(super) fn new() -> Self {
+    pub(crate) fn new() -> Self {
         Self::default()
     }
 
-    pub(super) fn bytes(mut self, kind: u16, value: &[u8]) -> Self {
+    pub(crate) fn bytes(mut self, kind: u16, value: &[u8]) -> Self {
         self.0.extend((4 + value.len() as u16).to_ne_bytes());
         self.0.extend(kind.to_ne_bytes());
         self.0.extend(value);
@@ -75,28 +83,28 @@ impl Attributes {
         self
     }
 
-    pub(super) fn number(self, kind: u16, value: u32) -> Self {
+    pub(crate) fn number(self, kind: u16, value: u32) -> Self {
         self.bytes(kind, &value.to_be_bytes())
     }
 
-    pub(super) fn text(self, kind: u16, value: &str) -> Self {
+    pub(crate) fn text(self, kind: u16, value: &str) -> Self {
         self.bytes(kind, &[value.as_bytes(), &[0]].concat())
     }
 
-    pub(super) fn nested(self, kind: u16, inner: Self) -> Self {
+    pub(crate) fn nested(self, kind: u16, inner: Self) -> Self {
         self.bytes(kind | NESTED, &inner.0)
     }
 }
 
 /// The attributes of each message of one kind.
-pub(super) fn bodies(messages: &[u8], wanted: u16) -> impl Iterator<Item = &[u8]> {
+pub(crate) fn bodies(messages: &[u8], wanted: u16) -> impl Iterator<Item = &[u8]> {
     split(messages)
         .filter(move |(kind, _)| *kind == wanted)
         .filter_map(|(_, body)| body.get(NETFILTER_HEADER..))
 }
 
 /// The value of the first attribute of one kind.
-pub(super) fn attribute(mut attributes: &[u8], wanted: u16) -> Option<&[u8]> {
+pub(crate) fn attribute(mut attributes: &[u8], wanted: u16) -> Option<&[u8]> {
     loop {
         let &[a, b, c, d] = attributes.first_chunk()?;
         let length = usize::from(u16::from_ne_bytes([a, b]));

@@ -6,48 +6,81 @@ use std::net::IpAddr;
 
 use super::netlink::Attributes;
 
-pub(super) const FIN: u8 = 0x01;
-pub(super) const SYN: u8 = 0x02;
-pub(super) const RST: u8 = 0x04;
-pub(super) const PSH: u8 = 0x08;
-pub(super) const ACK: u8 = 0x10;
-pub(super) const COUNTER_OBJECT: u32 = 1;
+pub(crate) const FIN: u8 = 0x01;
+pub(crate) const SYN: u8 = 0x02;
+pub(crate) const RST: u8 = 0x04;
+pub(crate) const PSH: u8 = 0x08;
+pub(crate) const ACK: u8 = 0x10;
+pub(crate) const COUNTER_OBJECT: u32 = 1;
 
 const REGISTER: u32 = 1;
+const TRANSPORT_HEADER: u32 = 2;
 
 #[derive(Clone, Copy)]
-pub(super) enum Test {
+pub(crate) enum Test {
     Is = 0,
     IsNot = 1,
 }
 
 /// Which way a packet goes along its connection.
 #[derive(Clone, Copy)]
-pub(super) enum Way {
+pub(crate) enum Way {
     FromOpener = 0,
     ToOpener = 1,
 }
 
 #[derive(Clone, Default)]
-pub(super) struct Rule(pub(super) Attributes);
+pub(crate) struct Rule(pub(crate) Attributes);
 
 impl Rule {
-    pub(super) fn new() -> Self {
+    pub(crate) fn new() -> Self {
         Self::default()
     }
 
-    pub(super) fn tcp(self, test: Test) -> Self {
-        const L4PROTO: u32 = 16;
-        self.meta(L4PROTO).compare(test, &[libc::IPPROTO_TCP as u8])
+    pub(crate) fn tcp(self, test: Test) -> Self {
+        self.protocol(test, libc::IPPROTO_TCP)
     }
 
-    pub(super) fn mark(self, test: Test, mark: u32) -> Self {
+    pub(crate) fn at_port(self, protocol: i32, port: u16) -> Self {
+        self.protocol(Test::Is, protocol)
+            .payload(TRANSPORT_HEADER, 2, 2)
+            .compare(Test::Is, &port.to_be_bytes())
+    }
+
+    pub(crate) fn over_loopback(self) -> Self {
+        const OIF: u32 = 5;
+        self.meta(OIF).compare(Test::Is, &1_u32.to_ne_bytes())
+    }
+
+    /// The packet's flow has had an answer.
+    pub(crate) fn established(self) -> Self {
+        const STATE: u32 = 0;
+        const ESTABLISHED: u32 = 2;
+        self.then("ct", tracked(STATE)).compare(Test::Is, &ESTABLISHED.to_ne_bytes())
+    }
+
+    /// The packet answers a flow that came in.
+    pub(crate) fn answering(self) -> Self {
+        self.going(Way::ToOpener)
+    }
+
+    /// What the kernel sends to find its neighbours and to join multicast groups.
+    pub(crate) fn link_upkeep() -> impl Iterator<Item = Self> {
+        let icmpv6 = |kind| {
+            Self::new()
+                .protocol(Test::Is, libc::IPPROTO_ICMPV6)
+                .payload(TRANSPORT_HEADER, 0, 1)
+                .compare(Test::Is, &[kind])
+        };
+        (131..=136).chain([143]).map(icmpv6).chain([Self::new().protocol(Test::Is, libc::IPPROTO_IGMP)])
+    }
+
+    pub(crate) fn mark(self, test: Test, mark: u32) -> Self {
         const MARK: u32 = 3;
         self.meta(MARK).compare(test, &mark.to_ne_bytes())
     }
 
-    pub(super) fn tcp_flags(self, mask: u8, test: Test, flags: u8) -> Self {
-        const TRANSPORT_HEADER: u32 = 2;
+    pub(crate) fn tcp_flags(self, mask: u8, test: Test, flags: u8) -> Self {
         let (source, destination, length, and, xor) = (1, 2, 3, 4, 5);
         let masked = Attributes::new()
             .number(source, REGISTER)
@@ -59,7 +92,7 @@ impl Rule {
     }
 
     /// The packet is addressed to `address`, after any redirection so far.
-    pub(super) fn to(self, address: IpAddr) -> Self {
+    pub(crate) fn to(self, address: IpAddr) -> Self {
         const NETWORK_HEADER: u32 = 1;
         let (offset, octets) = (if address.is_ipv4() { 16 } else { 24 }, octets(address));
         self.family_of(address)
@@ -68,59 +101,56 @@ impl Rule {
     }
 
     /// The packet belongs to a connection that was opened to `address`, redirected or not.
-    pub(super) fn opened_to(self, address: IpAddr, way: Way) -> Self {
-        const DIRECTION: u32 = 1;
+    pub(crate) fn opened_to(self, address: IpAddr, way: Way) -> Self {
         const DST_IP: u32 = 20;
         const DST_IP6: u32 = 22;
-        let (destination, key, tuple) = (1, 2, 3);
-        let load = |what| Attributes::new().number(destination, REGISTER).number(key, what);
-        let target = load(if address.is_ipv4() { DST_IP } else { DST_IP6 });
+        let tuple = 3;
+        let target = tracked(if address.is_ipv4() { DST_IP } else { DST_IP6 });
         self.family_of(address)
-            .then("ct", load(DIRECTION))
-            .compare(Test::Is, &[way as u8])
+            .going(way)
             .then("ct", target.bytes(tuple, &[Way::FromOpener as u8]))
             .compare(Test::Is, &octets(address))
     }
 
-    pub(super) fn count(self, counter: &str) -> Self {
+    pub(crate) fn count(self, counter: &str) -> Self {
         let (kind, name) = (1, 2);
         self.then("objref", Attributes::new().number(kind, COUNTER_OBJECT).text(name, counter))
     }
 
-    pub(super) fn accept(self) -> Self {
+    pub(crate) fn accept(self) -> Self {
         self.verdict(libc::NF_ACCEPT)
     }
 
-    pub(super) fn discard(self) -> Self {
+    pub(crate) fn discard(self) -> Self {
         self.verdict(libc::NF_DROP)
     }
 
-    pub(super) fn redirect(self, port: u16) -> Self {
+    pub(crate) fn redirect(self, port: u16) -> Self {
         let port_register = 1;
         self.immediate(REGISTER, value(&port.to_be_bytes()))
             .then("redir", Attributes::new().number(port_register, REGISTER))
     }
 
-    pub(super) fn reject_with_reset(self) -> Self {
+    pub(crate) fn reject_with_reset(self) -> Self {
         const TCP_RST: u32 = 1;
         let kind = 1;
         self.then("reject", Attributes::new().number(kind, TCP_RST))
     }
 
-    pub(super) fn reject_as_unreachable(self) -> Self {
+    pub(crate) fn reject_as_unreachable(self) -> Self {
         const ICMPX_UNREACH: u32 = 2;
         const HOST_UNREACH: u8 = 2;
         let (kind, code) = (1, 2);
         self.then("reject", Attributes::new().number(kind, ICMPX_UNREACH).bytes(code, &[HOST_UNREACH]))
     }
 
-    pub(super) fn queue(self, queue: u16) -> Self {
+    pub(crate) fn queue(self, queue: u16) -> Self {
         let number = 1;
         self.then("queue", Attributes::new().bytes(number, &queue.to_be_bytes()))
     }
 
     /// The same through the iptables target, for kernels built without the native expression.
-    pub(super) fn queue_by_target(self, queue: u16) -> Self {
+    pub(crate) fn queue_by_target(self, queue: u16) -> Self {
         let (name, revision, info) = (1, 2, 3);
         let (queues, flags, padding) = (1_u16, 0_u16, 0_u16);
         let settings = [queue, queues, flags, padding].map(u16::to_ne_bytes).concat();
@@ -128,6 +158,16 @@ impl Rule {
             "target",
             Attributes::new().text(name, "NFQUEUE").number(revision, 3).bytes(info, &settings),
         )
+    }
+
+    fn protocol(self, test: Test, protocol: i32) -> Self {
+        const L4PROTO: u32 = 16;
+        self.meta(L4PROTO).compare(test, &[protocol as u8])
+    }
+
+    fn going(self, way: Way) -> Self {
+        const DIRECTION: u32 = 1;
+        self.then("ct", tracked(DIRECTION)).compare(Test::Is, &[way as u8])
     }
 
     fn family_of(self, address: IpAddr) -> Self {
@@ -169,6 +209,12 @@ impl Rule {
         let (element, name, data) = (1, 1, 2);
         Self(self.0.nested(element, Attributes::new().text(name, expression).nested(data, settings)))
     }
+}
+
+/// Loads something that connection tracking knows.
+fn tracked(what: u32) -> Attributes {
+    let (destination, key) = (1, 2);
+    Attributes::new().number(destination, REGISTER).number(key, what)
 }
 
 fn value(bytes: &[u8]) -> Attributes {

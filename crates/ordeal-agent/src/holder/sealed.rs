@@ -1,0 +1,70 @@
+//! The seal on a holder's own namespace.
+
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::{Arc, Mutex};
+
+use socket2::{Domain, Protocol, Socket, Type};
+use tokio::task::JoinSet;
+
+use crate::packets::OWN_MARK;
+use crate::packets::queue::Answer;
+use crate::packets::rule::Rule;
+use crate::seal::{Guard, Names, Namespace};
+use crate::{Blocked, Instance, Seal, lock};
+
+pub(super) struct Sealed {
+    guard: Arc<Guard<Own>>,
+    _tasks: JoinSet<()>,
+}
+
+struct Own {
+    service: String,
+    /// Addresses that instances had once. A call to one is a stale address, and no call to the outside.
+    former: Mutex<Vec<IpAddr>>,
+}
+
+impl Namespace for Own {
+    const MARK: Option<u32> = Some(OWN_MARK);
+
+    fn socket(&self, domain: Domain, kind: Type, protocol: Option<Protocol>) -> io::Result<Socket> {
+        Socket::new(domain, kind, protocol)
+    }
+
+    fn caller(&self, _: SocketAddr, _: &str) -> String {
+        self.service.clone()
+    }
+}
+
+impl Sealed {
+    pub(super) fn install(service: &str, is_in_pod: bool) -> io::Result<Self> {
+        let (own, mut tasks) =
+            (Own { service: service.to_owned(), former: Mutex::default() }, JoinSet::new());
+        let guard = Guard::install(own, Names::of_this_machine(is_in_pod), &mut tasks)?;
+        let reader = guard.clone();
+        tasks.spawn(async move {
+            while let Ok(packet) = reader.queue.next().await {
+                let is_stale = lock(&reader.namespace.former).contains(&packet.to.ip());
+                let answer = if is_stale { Answer::Unreachable } else { reader.judge(&packet) };
+                reader.queue.answer(packet, answer);
+            }
+        });
+        Ok(Self { guard, _tasks: tasks })
+    }
+
+    pub(super) fn update(&self, mut seal: Seal, peers: &[Instance], former: Vec<IpAddr>) -> io::Result<()> {
+        let addresses: Vec<IpAddr> = peers.iter().flat_map(|peer| peer.addresses.iter().copied()).collect();
+        let inside = addresses.iter().chain(&seal.inside).map(|address| Rule::new().to(*address));
+        let inside: Vec<Rule> = inside.chain([Rule::new().over_loopback()]).collect();
+        let mut names = lock(&self.guard.names);
+        let own = std::mem::take(&mut seal.names).into_values().flatten();
+        names.own = own.map(|name| name.to_ascii_lowercase()).collect();
+        (names.seal, names.peers) = (seal, addresses);
+        *lock(&self.guard.namespace.former) = former;
+        lock(&self.guard.rules).pass(&inside)
+    }
+
+    pub(super) fn take_blocked(&self) -> Vec<Blocked> {
+        self.guard.take_blocked()
+    }
+}
