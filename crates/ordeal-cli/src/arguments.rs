@@ -204,7 +204,7 @@ pub(crate) struct Replay {
     /// A trace, a regression file, or the id of a finding
     pub(crate) trace_or_id: String,
     /// How many times to run it [default: 3]
-    #[arg(long, value_name = "N", alias = "replay-attempts", value_parser = value_parser!(u32).range(1..))]
+    #[arg(long, value_name = "N", alias = "replay-attempts", value_parser = value_parser!(u32).range(1..=1000))]
     pub(crate) attempts: Option<u32>,
     /// In a run's trace, the trial to lead up to [default: the first that failed, or the last]
     #[arg(long, value_name = "N")]
@@ -237,8 +237,14 @@ pub(crate) struct Verify {
 #[derive(Debug, Args)]
 pub(crate) struct Observe {
     /// After a failure, run the command this many times more, and count the matching failures
-    #[arg(long, value_name = "N", default_value_t = 0)]
+    #[arg(long, value_name = "N", default_value_t = 0, value_parser = value_parser!(u32).range(0..=1000))]
     pub(crate) attempts: u32,
+    /// How long the command may run. Then it is stopped, and the run cannot pass
+    #[arg(long, value_name = "T", default_value = "30m", value_parser = parse_duration)]
+    pub(crate) max_time: Duration,
+    /// The most passes a second while the command runs [default: 20, or 2 when attached]
+    #[arg(long = "rate", value_name = "N", value_parser = interval_of_rate)]
+    pub(crate) interval: Option<Duration>,
     /// Take exit code 0 as proof of the damage, even if the app showed no sign of it
     #[arg(long)]
     pub(crate) trust_command: bool,
@@ -277,4 +283,9 @@ pub(crate) struct Reports {
     /// Write a summary in Markdown
     #[arg(long, value_name = "FILE", help_heading = OUTPUT)]
     pub(crate) markdown: Option<PathBuf>,
+}
+
+fn interval_of_rate(text: &str) -> Result<Duration, &'static str> {
+    let rate = text.parse::<f64>().ok().filter(|rate| (0.001..=1000.0).contains(rate));
+    rate.map(|rate| Duration::from_secs_f64(rate.recip())).ok_or("expected a number from 0.001 to 1000")
 }

@@ -3,7 +3,7 @@
 use std::io::{ErrorKind, IsTerminal, Write, stderr, stdout};
 use std::time::Duration;
 
-use ordeal_core::{RunResult, Verdict, excerpt};
+use ordeal_core::{RunResult, Verdict, excerpt, inert, inert_json};
 use ordeal_engine::Progress;
 use ordeal_trace::Redactor;
 use serde_json::{Value as Json, json};
@@ -33,7 +33,7 @@ impl Console {
             let own = Targets::new().with_target("ordeal_engine", tracing::Level::DEBUG);
             tracing_subscriber::registry()
                 .with(own)
-                .with(tracing_subscriber::fmt::layer().with_writer(stderr))
+                .with(tracing_subscriber::fmt::layer().with_writer(|| Log))
                 .init();
         }
         let is_capable = std::env::var_os("TERM").is_some_and(|term| term != "dumb");
@@ -44,20 +44,24 @@ impl Console {
         let _ = match progress {
             _ if self.quiet => Ok(()),
             Progress::Found(_) => {
-                writeln!(stderr(), "{}{}", self.clear(), excerpt(&progress.to_string(), 400))
+                writeln!(stderr(), "{}{}", self.clear(), line(progress))
             }
             _ if self.live => {
                 // A line that wrapped could not be overwritten.
                 let width = terminal_size::terminal_size_of(stderr())
                     .map_or(USUAL_WIDTH, |(width, _)| width.0.into());
-                write!(stderr(), "{CLEAR_LINE}{}", excerpt(&status(progress), width.saturating_sub(4)))
+                write!(
+                    stderr(),
+                    "{CLEAR_LINE}{}",
+                    excerpt(&inert(&status(progress)), width.saturating_sub(4))
+                )
             }
-            _ => writeln!(stderr(), "{}", excerpt(&progress.to_string(), 400)),
+            _ => writeln!(stderr(), "{}", line(progress)),
         };
     }
 
     pub(crate) fn warn(self, text: &str) {
-        let _ = writeln!(stderr(), "{}{text}", self.clear());
+        let _ = writeln!(stderr(), "{}{}", self.clear(), inert(text));
     }
 
     fn clear(self) -> &'static str {
@@ -68,7 +72,7 @@ impl Console {
     fn print(self, exit: Exit, text: impl FnOnce() -> String, json: impl FnOnce() -> String) -> Exit {
         let _ = write!(stderr(), "{}", self.clear());
         let written = match self.json {
-            true => writeln!(stdout(), "{}", json()),
+            true => writeln!(stdout(), "{}", inert_json(&json())),
             // This stream drops colour off a terminal, and under NO_COLOR.
             false => write!(anstream::stdout(), "{}", text()),
         };
@@ -88,26 +92,46 @@ impl Console {
             let next: String = next.iter().map(|command| format!("  {command}\n")).collect();
             let report = result.report.as_ref().map(|path| format!("Report: {path}\n")).unwrap_or_default();
             let summary = ordeal_report::highlighted(&(cells + &ordeal_report::summary(result)));
-            format!("{summary}{report}{}{next}", if next.is_empty() { "" } else { "\nNext\n" })
+            summary + &inert(&format!("{report}{}{next}", if next.is_empty() { "" } else { "\nNext\n" }))
         };
         self.print(result.verdict.into(), text, || serde_json::to_string_pretty(result).unwrap_or_default())
     }
 
     /// The answer of a command that judges nothing. Its JSON has the keys of every result, and `more`.
     pub(crate) fn answer(self, text: impl FnOnce() -> String, more: impl FnOnce() -> Json) -> Exit {
+        self.file(|| inert(&text()), more)
+    }
+
+    /// As [`Self::answer`], for the content of a file, in which no character may change.
+    pub(crate) fn file(self, text: impl FnOnce() -> String, more: impl FnOnce() -> Json) -> Exit {
         self.print(Exit::Held, text, || envelope(Verdict::Pass, more()))
     }
 
     pub(crate) fn fail(self, error: &Error) -> Exit {
         // A mistake is shown in its line, which may hold a connection string.
         let text = Redactor::default().mask(&error.to_string());
-        let harmless: String =
-            text.chars().map(|c| if c.is_control() && c != '\n' { ' ' } else { c }).collect();
-        self.warn(&if matches!(error, Error::Config(_)) { harmless } else { format!("error: {harmless}") });
+        self.warn(&format!("{}{text}", if matches!(error, Error::Config(_)) { "" } else { "error: " }));
         self.print(error.exit(), String::new, || {
             envelope(Verdict::Inconclusive, json!({ "reasons": [text], "error": text }))
         })
     }
+}
+
+/// Standard error for `--verbose`. Each event is one write.
+struct Log;
+
+impl Write for Log {
+    fn write(&mut self, event: &[u8]) -> std::io::Result<usize> {
+        stderr().write_all(inert(&String::from_utf8_lossy(event)).as_bytes()).map(|()| event.len())
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        stderr().flush()
+    }
+}
+
+fn line(progress: &Progress) -> String {
+    inert(&excerpt(&progress.to_string(), 400))
 }
 
 fn envelope(verdict: Verdict, more: Json) -> String {

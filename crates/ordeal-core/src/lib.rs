@@ -43,6 +43,6 @@ pub use {
     plan::{PlannedFault, Step, StepId, steps_of},
     result::{Edge, Message, PlanSize, Point, TrialSummary},
     template::{Bindings, JsonTemplate, Scope, Template, TemplateError, text_of},
-    text::{decode, decode_text, excerpt},
+    text::{decode, decode_text, excerpt, inert, inert_json},
     verdict::FailedRequest,
 };

@@ -1,11 +1,17 @@
-//! Reading a file up to a stated size. docs/limits.md lists the limits.
+//! Keeps files and JSON within stated sizes. docs/limits.md lists the limits.
 
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
+use serde_json::Value as Json;
+
 /// A mebibyte, the unit of most limits.
 pub const MIB: u64 = 1 << 20;
+
+/// The most values in one JSON document. Each takes about a hundred bytes once it is parsed, however short
+/// its text is.
+pub const MOST_JSON_VALUES: usize = 10_000_000;
 
 /// Reads a file of at most `limit` bytes. A pipe or a device is read no further than that.
 ///
@@ -39,6 +45,35 @@ pub fn size_text(bytes: u64) -> String {
         tenths if tenths % 10 == 0 => format!("{} {name}", tenths / 10),
         tenths => format!("{}.{} {name}", tenths / 10, tenths % 10),
     }
+}
+
+/// Whether a text is JSON with more than [`MOST_JSON_VALUES`]. This is found out without parsing it.
+pub fn has_too_many_values(text: &str) -> bool {
+    if text.len() <= MOST_JSON_VALUES || !text.trim_start().starts_with(['[', '{']) {
+        return false;
+    }
+    let (mut count, mut in_string, mut escaped) = (0, false, false);
+    // A value follows each comma and each opening bracket.
+    text.bytes().any(|byte| {
+        in_string ^= byte == b'"' && !escaped;
+        escaped = byte == b'\\' && !escaped;
+        count += usize::from(!in_string && matches!(byte, b',' | b'[' | b'{'));
+        count > MOST_JSON_VALUES
+    })
+}
+
+/// About how many bytes a value takes in memory. `None` if it has more than so many levels.
+pub fn weight(value: &Json, levels: usize) -> Option<u64> {
+    let inner = |value| weight(value, levels.checked_sub(1)?);
+    let content = match value {
+        Json::String(text) => text.len() as u64,
+        Json::Array(items) => items.iter().map(inner).sum::<Option<u64>>()?,
+        Json::Object(fields) => {
+            fields.iter().map(|(key, field)| Some(key.len() as u64 + inner(field)?)).sum::<Option<u64>>()?
+        }
+        _ => 0,
+    };
+    Some(content + size_of::<Json>() as u64)
 }
 
 #[cfg(test)]

@@ -104,6 +104,50 @@ fn a_lone_placeholder_keeps_its_type() {
     );
 }
 
+#[test]
+fn a_value_cannot_climb_a_path() {
+    let render = |text, value: &str| Template::parse(text).unwrap().render_url(&mut One(json!(value)));
+    for (text, value) in [
+        ("http://api/a/{v}/b", ".."),
+        ("http://api/a/{v}", "."),
+        ("http://api/a/{v}{v}?b", "."),
+        ("http://api/a/%2E{v}", "."),
+        ("http://api/a/{v}.{v}/b", ""),
+        ("http://api/a/{v};b=1", ".."),
+    ] {
+        assert!(render(text, value).unwrap_err().to_string().contains("leads to another path"), "{text}");
+    }
+    assert_eq!(render("http://api/../{v}a/?b=/{v}", "..").unwrap(), "http://api/../..a/?b=/..");
+    assert_eq!(render("http://api/{v}", "%2e%2e/..").unwrap(), "http://api/%252e%252e%2F..");
+}
+
+#[test]
+fn a_value_cannot_grow_without_end() {
+    let config =
+        Config::parse("t", &format!("{OPERATION}let = {{ v = 1, a = '{{v}}{{v}}', b = ['{{v}}'] }}"))
+            .unwrap();
+    for name in ["a", "b"] {
+        let template = &config.operations[0].lets[name];
+        let grown = (0..300).try_fold(json!("a"), |value, _| template.render(&mut One(value)));
+        assert!(grown.map(drop).unwrap_err().to_string().contains("over the limit"), "{name}");
+    }
+}
+
+#[test]
+fn the_default_query_quotes_the_name_and_keeps_its_stored_form() {
+    for (source, sql) in [
+        ("postgres = 'postgres://db'", r#"select * from "user-x""#),
+        ("mysql = 'mysql://db'", "select * from `User-x`"),
+        ("sqlite = 'db:/a'", r#"select * from "User-x""#),
+        ("sqlite = 'db:/a'\nquery = 'select * from User-x'", "select * from User-x"),
+    ] {
+        let config = Config::parse("t", &format!("{OPERATION}[[table]]\nname = 'User-x'\n{source}")).unwrap();
+        assert_eq!(config.tables[0].sql().unwrap(), sql);
+        // A saved regression has a digest of this.
+        assert!(json!(config.tables).to_string().contains(r#""query":"select * from User-x""#));
+    }
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { cases: 256, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
 

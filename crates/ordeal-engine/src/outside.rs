@@ -1,5 +1,7 @@
 //! `observe`: judges the recovery from damage that another tool does.
 
+use std::time::Duration;
+
 use ordeal_core::config::ConfigError;
 use ordeal_core::{Fault, FaultKind, Placement, Replay, RunResult, Target, Trial};
 use ordeal_faults::{App, RuntimeError};
@@ -23,6 +25,9 @@ pub struct Observation {
     pub attempts: u32,
     /// Exit code 0 is proof enough that the damage was done, even if the app showed no sign of it.
     pub trust_command: bool,
+    /// The least time from the start of one pass to the start of the next. By default it is 50 ms, or half
+    /// a second if the app is no private copy.
+    pub interval: Option<Duration>,
 }
 
 impl Engine {
@@ -78,7 +83,7 @@ async fn observe(
             return Ok(baseline);
         }
         session.engine.stage("running the scenarios while the command does its damage");
-        let judged = session.endure(&damaged, async |app| damage(app).await, options.trust_command).await?;
+        let judged = session.endure(&damaged, async |app| damage(app).await, options).await?;
         coverage.add_run(session, &judged);
         Ok(judged)
     };

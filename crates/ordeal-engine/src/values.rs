@@ -3,9 +3,13 @@
 use std::collections::BTreeMap;
 
 use ordeal_core::config::Operation;
+use ordeal_core::limit::{MIB, size_text, weight};
 use ordeal_core::{Bindings, Generator, Random, Scope, TemplateError};
 use ordeal_trace::Position;
 use serde_json::Value as Json;
+
+/// For the `let` values of one operation together.
+const MOST_BOUND: u64 = 128 * MIB;
 
 /// The environment variables that a configuration reads.
 pub(crate) type Environment = BTreeMap<String, String>;
@@ -55,8 +59,15 @@ pub(crate) fn bind_lets(
     seed: u64,
     position: &Position,
 ) -> Result<(), TemplateError> {
+    let mut room = MOST_BOUND;
     for (name, template) in &operation.lets {
         let value = template.render(&mut Values::new(bindings, environment, stream(seed, position, name)))?;
+        room = weight(&value, usize::MAX).and_then(|weight| room.checked_sub(weight)).ok_or_else(|| {
+            TemplateError::Refused(format!(
+                "its `let` values are over the limit of {}",
+                size_text(MOST_BOUND)
+            ))
+        })?;
         bindings.insert(name.clone(), value);
     }
     Ok(())

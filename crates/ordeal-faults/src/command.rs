@@ -1,6 +1,5 @@
 //! A `[[fault]]`, which commands inject and heal.
 
-use std::io::{Read, Seek};
 use std::path::PathBuf;
 use std::process::Stdio;
 use std::sync::{Arc, Mutex};
@@ -8,16 +7,22 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use ordeal_core::config::CommandFault;
+use ordeal_core::limit::size_text;
 use ordeal_core::{Fault, Firing, Template, excerpt};
-use tokio::process::{Child, Command};
+use tokio::io::AsyncReadExt;
+use tokio::process::{Child, ChildStdout, Command};
 
 use crate::group::{self, Group};
+use crate::output::MAX_OUTPUT_BYTES;
 use crate::{
     ActiveFault, App, ConnectError, FaultAdapter, Injection, Runtime, RuntimeError, Service, damage,
     environment, lock,
 };
 
 const COMMAND_WITHIN: Duration = Duration::from_secs(120);
+const KEPT_OF_OUTPUT: usize = 4096;
+/// How long the output of a command that has failed may take to end.
+const LAST_WORDS_WITHIN: Duration = Duration::from_millis(500);
 
 /// The adapter of every `[[fault]]`.
 pub(crate) struct CommandFaults {
@@ -40,6 +45,11 @@ impl FaultAdapter for CommandFaults {
     ) -> Result<Box<dyn ActiveFault>, RuntimeError> {
         let config = self.faults.iter().find(|config| config.fault() == *fault);
         let config = config.ok_or_else(|| damage::refused(fault, "there is no such [[fault]]"))?.clone();
+        if config.service.is_some() && !self.runtime.is_fresh() {
+            let reason = "the app is no private copy, and nothing would heal it if Ordeal were killed; \
+                          remove its `service`, and run its commands from this machine";
+            return Err(damage::refused(fault, reason));
+        }
         // All its commands must run in the same replica.
         let services = self.runtime.services();
         let instance = config.service.as_ref().map(|name| {
@@ -129,7 +139,10 @@ impl Place {
                 let last = printed.trim().lines().last().map(|line| format!(": {}", excerpt(line, 200)));
                 Err(format!("exited with {code}{}", last.unwrap_or_default()))
             }
-            Ok(Ok((None, _))) => Err("was cut short".to_owned()),
+            Ok(Ok((None, _))) => Err(format!(
+                "was cut short: it printed over {}, or its service stopped",
+                size_text(MAX_OUTPUT_BYTES)
+            )),
             Ok(Err(ConnectError::Unreachable(cause))) => Err(format!("could not be run: {cause}")),
             Ok(Err(ConnectError::Runtime(error))) => return Err(error),
             Err(_) => Err(format!("did not end within {COMMAND_WITHIN:?}")),
@@ -137,10 +150,13 @@ impl Place {
     }
 
     async fn run_here(&self, words: &[String], stays: Stays) -> std::io::Result<(Option<i64>, Vec<u8>)> {
-        // A file, since what the command leaves running would keep a pipe open.
-        let mut output = tempfile::tempfile()?;
+        // What the command leaves running may print for ever, and must not die when Ordeal stops reading.
+        let (reader, writer) = std::io::pipe()?;
+        let mut relay = Command::new("/bin/sh");
+        relay.args(["-c", "cat; exec cat >/dev/null"]).process_group(0);
+        let output = relay.stdin(reader).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?.stdout.take();
         let mut command = self.here(group::command(words));
-        command.stdout(output.try_clone()?).stderr(output.try_clone()?);
+        command.stdout(writer.try_clone()?).stderr(writer);
         let mut child = match stays {
             Stays::ForGood => command.process_group(0).stdin(Stdio::null()).kill_on_drop(true).spawn()?,
             Stays::UntilHealed => {
@@ -149,12 +165,41 @@ impl Place {
                 child
             }
         };
-        let code = group::exit_code(child.wait().await?);
+        // These hold the ends of the pipe.
+        drop((command, relay));
         let mut printed = Vec::new();
-        output.seek(std::io::SeekFrom::Start(output.metadata()?.len().saturating_sub(4096)))?;
-        output.take(4096).read_to_end(&mut printed)?;
-        Ok((Some(code), printed))
+        let code = {
+            let mut read = std::pin::pin!(read_end(output, &mut printed));
+            tokio::select! {
+                is_whole = &mut read => match is_whole {
+                    true => Some(group::exit_code(child.wait().await?)),
+                    false => child.kill().await.map(|()| None)?,
+                },
+                status = child.wait() => {
+                    let code = group::exit_code(status?);
+                    if code != 0 {
+                        let _ = tokio::time::timeout(LAST_WORDS_WITHIN, read).await;
+                    }
+                    Some(code)
+                }
+            }
+        };
+        Ok((code, printed))
     }
+}
+
+/// Keeps the end of what a command prints. Gives false once that passes the limit.
+async fn read_end(output: Option<ChildStdout>, end: &mut Vec<u8>) -> bool {
+    let Some(mut output) = output else { return true };
+    let (mut chunk, mut total) = (vec![0; 1 << 16], 0);
+    while total <= MAX_OUTPUT_BYTES
+        && let Ok(length @ 1..) = output.read(&mut chunk).await
+    {
+        total += length as u64;
+        end.extend_from_slice(&chunk[length.saturating_sub(KEPT_OF_OUTPUT)..length]);
+        end.drain(..end.len().saturating_sub(KEPT_OF_OUTPUT));
+    }
+    total <= MAX_OUTPUT_BYTES
 }
 
 /// How long what a command starts may live. A heal may well start a server again.

@@ -1,6 +1,6 @@
 //! Ordeal's own environment variables, and those that it gives to other programs.
 
-use ordeal_core::{Generator, Random, Scope, Template};
+use ordeal_core::{Generator, Random, Scope, Template, TemplateError};
 use serde_json::Value as Json;
 
 use crate::RuntimeError;
@@ -11,10 +11,14 @@ pub(crate) fn render_with(
     template: &Template,
     value: &dyn Fn(&str) -> Option<String>,
 ) -> Result<String, RuntimeError> {
-    template.render(&mut Values(value)).map_err(|error| {
-        RuntimeError::Invalid(format!(
-            "`{template}` cannot be filled in: {error}; export it before running Ordeal"
-        ))
+    template.render(&mut Values(value)).map_err(|error| unfilled(template, &error))
+}
+
+fn unfilled(template: &Template, error: &TemplateError) -> RuntimeError {
+    RuntimeError::Invalid(match error {
+        // A script may spell out a password.
+        TemplateError::Refused(_) => error.to_string(),
+        _ => format!("`{template}` cannot be filled in: {error}; export it before running Ordeal"),
     })
 }
 

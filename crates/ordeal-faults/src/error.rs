@@ -50,7 +50,10 @@ fn last_lines(logs: &[String]) -> String {
     if logs.is_empty() {
         return "\nIt printed nothing.".to_owned();
     }
-    format!("\nIts last log lines:\n  {}", logs.join("\n  "))
+    // The mark shows whose words these are, to a reader and to a CI runner.
+    let quoted: String =
+        logs.iter().flat_map(|it| it.split('\n')).map(|line| format!("\n  | {line}")).collect();
+    format!("\nIts last log lines:{quoted}")
 }
 
 /// A service could not be reached. That is either the application's doing or not, so there will be no third kind.

@@ -13,13 +13,14 @@ const OUTSIDER_ENDS_WITHIN: Duration = Duration::from_secs(10);
 /// Another tool's command, which damages an app as it sees fit.
 pub struct Outsider {
     words: Vec<String>,
+    within: Duration,
     running: tokio::sync::Mutex<Option<(Group, Child)>>,
 }
 
 impl Outsider {
-    /// A program and its arguments.
-    pub fn new(words: Vec<String>) -> Self {
-        Self { words, running: Default::default() }
+    /// A program and its arguments, and how long it may run.
+    pub fn new(words: Vec<String>, within: Duration) -> Self {
+        Self { words, within, running: Default::default() }
     }
 
     /// Runs it to its end, with the app's whereabouts in its environment and all its output on this
@@ -27,11 +28,19 @@ impl Outsider {
     pub async fn run(&self, app: &dyn App) -> Result<i64, RuntimeError> {
         let mut command = group::command(&self.words);
         command.envs(app.whereabouts()).stdout(std::io::stderr());
-        let cannot =
-            |cause| RuntimeError::failed(format!("run `{}`", self.words.first().map_or("", |it| it)), cause);
+        let action = format!("run `{}`", self.words.first().map_or("", |it| it));
+        let cannot = |cause| RuntimeError::failed(&action, cause);
         let mut running = self.running.lock().await;
-        let (_, child) = running.insert(Group::start(&mut command).map_err(cannot)?);
-        child.wait().await.map(group::exit_code).map_err(cannot)
+        let (group, child) = Group::start(&mut command).map_err(cannot)?;
+        let (_, child) = running.insert((group, child));
+        if let Ok(status) = tokio::time::timeout(self.within, child.wait()).await {
+            return status.map(group::exit_code).map_err(cannot);
+        }
+        drop(running);
+        self.end().await;
+        let within = humantime::format_duration(self.within);
+        let cause = format!("it did not end within {within}, and was stopped; --max-time gives it longer");
+        Err(RuntimeError::failed(action, cause))
     }
 
     /// Ends what is left of it: SIGTERM, so that it can undo its damage, and SIGKILL ten seconds later.

@@ -42,7 +42,7 @@ fn catalogue(store: &Store, number: usize) -> Option<String> {
              order by table_schema <> current_schema(), 2, ordinal_position"
         }
         "mysql" => {
-            "select table_name, concat('`', table_name, '`') as spelling, column_name from information_schema.columns \
+            "select table_name, concat('`', replace(table_name, '`', '``'), '`') as spelling, column_name from information_schema.columns \
              where table_schema = database() order by 1, ordinal_position"
         }
         "sqlite" => {

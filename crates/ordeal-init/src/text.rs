@@ -4,6 +4,7 @@ use std::fmt::{self, Write};
 
 use ordeal_core::Template;
 use ordeal_core::config::BUILT_IN_TABLES;
+use ordeal_oracle::sql_name;
 use toml::Value as Toml;
 
 use crate::openapi::Operation;
@@ -12,8 +13,6 @@ use crate::services::Web;
 use crate::{Draft, invariants};
 
 const MOST_TABLES: usize = 12;
-/// Common names of tables that an invariant would have to quote.
-const KEYWORDS: [&str; 6] = ["order", "group", "transaction", "table", "check", "case"];
 
 /// `orderId` and `order-id` as `order_id`.
 pub(crate) fn identifier(text: &str) -> String {
@@ -181,7 +180,8 @@ impl Draft {
         taken.extend(operations.iter().map(|operation| operation.name.clone()));
         let name = |table: &Found| {
             let mut name = identifier(&table.name);
-            name.extend(KEYWORDS.contains(&name.as_str()).then_some('s'));
+            // An invariant would have to quote `order`.
+            name.extend((sql_name(&name) != name).then_some('s'));
             while taken.contains(&name) {
                 name = identifier(&format!("{} {name}", table.store.service));
             }

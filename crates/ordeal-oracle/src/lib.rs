@@ -19,5 +19,6 @@ mod words;
 pub use {
     invariant::{Breach, Checked, Edit, EditError, Judgement, Loaded, Mismatch, Oracle},
     query::{QueryError, query},
+    sql::sql_name,
     story::story,
 };

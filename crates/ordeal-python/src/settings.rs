@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use ordeal_core::FaultKind;
+use ordeal_core::config::has_table;
 use ordeal_core::config::{BUILT_IN_TABLES, closest};
 use serde_json::{Map, Value as Json};
 
@@ -92,8 +93,8 @@ impl Request {
 impl Settings {
     /// The settings in a configuration. `None` if it is not TOML with a `[compose]` table.
     pub fn parse(text: &str) -> Option<Result<Self>> {
-        let document: Json = toml::from_str(text).ok()?;
-        let compose = document.get("compose").filter(|compose| compose.is_object())?;
+        let document: Json = has_table(text, "compose").then(|| toml::from_str(text).ok())??;
+        let compose = &document["compose"];
         Some(match document.get("operation") {
             Some(_) => {
                 refuse("it has both [compose] and [[operation]]; keep one, as `ordeal convert` prints it")
@@ -105,8 +106,8 @@ impl Settings {
     /// Whether a configuration is only for that tool's runners of Python code.
     pub fn is_for_other_runners(text: &str) -> bool {
         let own = ["compose", "operation", "app"];
-        toml::from_str::<toml::Table>(text)
-            .is_ok_and(|it| !it.is_empty() && own.iter().all(|key| !it.contains_key(*key)))
+        let document = toml::de::DeTable::parse(text).map(toml::Spanned::into_inner);
+        document.is_ok_and(|it| !it.is_empty() && own.iter().all(|key| !it.contains_key(*key)))
     }
 
     /// The Compose file.

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 
 use anstyle::AnsiColor;
-use ordeal_core::Table;
+use ordeal_core::{Table, inert};
 
 const LABEL_WIDTH: usize = 10;
 
@@ -14,8 +14,7 @@ pub(crate) struct Page(String);
 impl Page {
     pub(crate) fn line(&mut self, indent: usize, text: impl Display) {
         for line in text.to_string().lines() {
-            let harmless: String = line.chars().map(|c| if c.is_control() { ' ' } else { c }).collect();
-            self.0.push_str(format!("{:indent$}{harmless}", "").trim_end());
+            self.0.push_str(format!("{:indent$}{}", "", inert(line)).trim_end());
             self.0.push('\n');
         }
     }

@@ -87,7 +87,9 @@ pub(super) async fn strength(
 
 pub(super) async fn observe(project: &Project, console: Console, arguments: &Observe) -> Result {
     let (engine, folder) = project.equip(project.engine().await?, console)?;
-    let (outsider, mut options) = (Outsider::new(arguments.command.clone()), Observation::default());
+    let outsider = Outsider::new(arguments.command.clone(), arguments.max_time);
+    let mut options = Observation::default();
+    options.interval = arguments.interval;
     options.seed = arguments.seed.unwrap_or(project.config().explore.seed);
     (options.attempts, options.trust_command) = (arguments.attempts, arguments.trust_command);
     let work = engine.observe(&options, async |app| outsider.run(app).await);

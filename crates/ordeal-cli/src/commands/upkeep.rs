@@ -64,19 +64,19 @@ pub(super) async fn convert(path: &Path, console: Console) -> Result {
         return Err(Error::Usage(format!("{name} has no [compose] table to convert")));
     };
     let text = imported::native_text(&files::named(path, settings)?, directory_of(path), path).await?;
-    Ok(console.answer(|| text.clone(), || json!({ "config": text })))
+    Ok(console.file(|| text.clone(), || json!({ "config": text })))
 }
 
 pub(super) fn schema(console: Console) -> Exit {
     let schema = ordeal_core::config::json_schema();
-    console.answer(|| format!("{schema:#}\n"), || json!({ "json_schema": schema }))
+    console.file(|| format!("{schema:#}\n"), || json!({ "json_schema": schema }))
 }
 
 pub(super) fn completions(console: Console, shell: clap_complete::Shell) -> Exit {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Arguments::command(), "ordeal", &mut script);
     let script = String::from_utf8_lossy(&script);
-    console.answer(|| script.to_string(), || json!({ "script": script }))
+    console.file(|| script.to_string(), || json!({ "script": script }))
 }
 
 pub(super) fn agent_image(console: Console, file: &Path, tag: &str) -> Result {

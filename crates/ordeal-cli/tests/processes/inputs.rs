@@ -112,3 +112,94 @@ fn a_command_that_never_stops_printing_is_given_up() {
     folder.append("ordeal.toml", "[[operation]]\nname = 'other'\nservice = 'app'\nrun = 'true'");
     assert_says(&folder.text(&["explore"], 3), &["cut short"]);
 }
+
+#[test]
+fn what_a_service_prints_is_no_command_to_a_ci_runner() {
+    let print = r#"printf '::error::a\n##[error]b \033[2J \342\200\256c\n'; exit 1"#;
+    let folder = with_service("run = 'sh app.sh'", "request = 'GET http://app/'");
+    folder.write("app.sh", print);
+    let reports = ["--html=r.html", "--junit=r.xml", "--markdown=r.md"];
+    let text = folder.text(&[&["explore", "--verbose"][..], &reports].concat(), 3);
+    assert_says(&text, &["  | ::error::a\n", "  | # #[error]b"]);
+    let (json, _) = run(&mut folder.command(&["report", "--json"]), 3);
+    assert_says(&serde_json::from_str::<serde_json::Value>(&json).unwrap().to_string(), &["##[error]b"]);
+    let files = ["r.html", "r.xml", "r.md"].map(|name| folder.read(name));
+    for shown in [text, json, folder.text(&["show", "--all"], 0)].iter().chain(&files) {
+        assert!(!shown.contains("##[") && !shown.contains(['\u{1b}', '\u{202e}']), "{shown}");
+        assert!(shown.lines().all(|line| !line.trim_start().starts_with("::")), "{shown}");
+    }
+}
+
+#[test]
+fn a_value_stays_text_in_every_kind_of_script() {
+    let config = r#"
+        app.settle = "10ms"
+        faults = { kinds = ["own"], hold = "100ms" }
+        [[process]]
+        name = "app"
+        run = ["sh", "-c", "echo ${WORDS} > {data}/process; exec sleep 1000"]
+        health = ["sh", "-c", "grep -qF '${WORDS}' {data}/process"]
+        [[operation]]
+        name = "say"
+        setup = true
+        service = "app"
+        run = ["sh", "-c", "cat $DATA_DIR/process"]
+        capture.said = "text"
+        [[operation]]
+        name = "repeat"
+        service = "app"
+        run = ["sh", "-c", 'echo "{said}" | tee operation']
+        [[table]]
+        name = "rows"
+        service = "app"
+        run = ["sh", "-c", "echo {said} > table; echo [1]"]
+        [[fault]]
+        name = "own"
+        inject = "sh -c 'echo ${WORDS} > fault'"
+        heal = "true"
+    "#;
+    let (folder, words) = (Folder::with(&[("ordeal.toml", config)]), "a'b  $(touch ran); `touch ran` \"");
+    run(folder.command(&["explore"]).env("WORDS", words), 0);
+    assert_eq!(
+        ["operation", "table", "fault"].map(|name| folder.read(name)),
+        [0; 3].map(|_| format!("{words}\n"))
+    );
+    assert!(!folder.path.join("ran").exists());
+}
+
+#[test]
+fn a_fault_that_never_stops_printing_is_given_up() {
+    let folder = with_service("run = 'sleep 1000'", "service = 'app'\nrun = 'true'");
+    folder.edit("ordeal.toml", "kinds = []", "kinds = ['loud']");
+    folder.append("ordeal.toml", "[[fault]]\nname = 'loud'\ninject = 'yes'\nheal = 'true'");
+    assert_says(&folder.text(&["explore"], 3), &["printed over 256 MiB"]);
+}
+
+#[test]
+fn a_table_over_a_limit_is_not_waited_for() {
+    let folder = with_service("run = 'sleep 1000'", "service = 'app'\nrun = 'true'");
+    folder.edit("ordeal.toml", "recover_within = '1s'", "recover_within = '1h'");
+    folder.append(
+        "ordeal.toml",
+        "[[table]]\nname = 'wide'\nservice = 'app'\nrun = 'seq -s, -f c%g 3000'\nformat = 'csv'\n\
+         [[invariant]]\nname = 'same'\neach = 'select count(*) as n from wide, wide_before'\nmust = 'n > 0'",
+    );
+    assert_says(&folder.text(&["explore"], 3), &["limit of 2000 columns"]);
+}
+
+#[test]
+fn an_answer_that_is_too_deep_to_read_is_no_finding() {
+    let operation = "service = 'app'\nrun = 'cat deep.json'\nexpect.json = { '$.ok' = true }";
+    let folder = with_service("run = 'sleep 1000'", operation);
+    folder.write("deep.json", &format!(r#"{{"ok": true, "a": {}{}}}"#, "[".repeat(200), "]".repeat(200)));
+    assert_says(&folder.text(&["explore"], 3), &["nested deeper"]);
+}
+
+#[test]
+fn the_command_of_observe_has_a_deadline_and_the_passes_a_rate() {
+    let folder = with_service("run = 'sleep 1000'", "service = 'app'\nrun = ['sh', '-c', 'echo >> passes']");
+    let script = "trap 'touch undone; exit' TERM; : > passes; sleep 1000 & wait";
+    let said = folder.text(&["observe", "--max-time=2s", "--rate=0.01", "--", "sh", "-c", script], 3);
+    assert_says(&said, &["did not end within 2s", "--max-time"]);
+    assert!(folder.path.join("undone").exists() && folder.read("passes").len() <= 1);
+}

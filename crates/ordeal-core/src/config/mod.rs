@@ -23,7 +23,7 @@ pub use {
     json_path::JsonPath,
     operation::{Action, Body, Check, Operation, Selector},
     outside::{Destination, OutsideConfig},
-    parse::parse_duration,
+    parse::{has_table, parse_duration},
     problem::{Located, Problem, Source, closest},
     runner::{KubernetesConfig, ProcessConfig, ProcessValue},
     table::{OutputFormat, Paging, TableSource, TableSpec},
@@ -248,8 +248,10 @@ impl Config {
     /// Every property that a trial of these operations can judge: their checks, the invariants, `recovers`.
     #[doc(hidden)]
     pub fn properties<'a>(&self, operations: impl IntoIterator<Item = &'a str>) -> Vec<String> {
+        let by_name: IndexMap<&str, &Operation> =
+            self.operations.iter().map(|it| (it.name.as_str(), it)).collect();
         let checks =
-            operations.into_iter().filter_map(|name| self.operation(name)).flat_map(Operation::properties);
+            operations.into_iter().filter_map(|name| by_name.get(name)).flat_map(|it| it.properties());
         let invariants = self.invariants.iter().map(|invariant| invariant.name.value.clone());
         let all: indexmap::IndexSet<String> = checks.chain(invariants).chain([RECOVERS.to_owned()]).collect();
         all.into_iter().collect()

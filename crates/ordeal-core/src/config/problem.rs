@@ -5,6 +5,9 @@ use std::ops::{Deref, Range};
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 use serde::Serialize;
 
+const MOST_SHOWN: usize = 30;
+const LONGEST_MESSAGE: usize = 2_000;
+
 /// A value and the bytes of the file that it was read from.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[serde(transparent)]
@@ -94,12 +97,15 @@ impl Source {
         problems.sort_by_key(|problem| problem.span.start);
         problems.dedup();
         let text = crate::credential::starred(&self.text);
-        let rendered: Vec<String> = problems.iter().map(|problem| self.render(&text, problem)).collect();
+        let mut rendered: Vec<String> =
+            problems.iter().take(MOST_SHOWN).map(|problem| self.render(&text, problem)).collect();
+        let more = problems.len() - rendered.len();
+        rendered.extend((more > 0).then(|| format!("and {more} more")));
         ConfigError { rendered: rendered.join("\n\n"), problems }
     }
 
     fn render(&self, text: &str, problem: &Problem) -> String {
-        let title = Level::ERROR.primary_title(&problem.message);
+        let title = Level::ERROR.primary_title(shortened(&problem.message));
         let mut group = if problem.span != (0..0) && self.text.get(problem.span.clone()).is_some() {
             let place = AnnotationKind::Primary.span(problem.span.clone());
             title.element(Snippet::source(text).path(&self.name).annotation(place))
@@ -107,10 +113,16 @@ impl Source {
             title.element(annotate_snippets::Origin::path(&self.name))
         };
         if let Some(help) = &problem.help {
-            group = group.element(Level::HELP.message(help));
+            group = group.element(Level::HELP.message(shortened(help)));
         }
         Renderer::plain().render(&[group])
     }
+}
+
+/// A message may quote any amount of the file.
+fn shortened(message: &str) -> String {
+    let start = &message[..message.floor_char_boundary(LONGEST_MESSAGE)];
+    format!("{start}{}", if start.len() < message.len() { "..." } else { "" })
 }
 
 /// Everything that is wrong with a configuration. It displays with file, line and column.

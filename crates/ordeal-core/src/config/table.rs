@@ -117,6 +117,21 @@ pub enum OutputFormat {
 }
 
 impl TableSpec {
+    /// The SQL that reads it, if its store takes SQL. In the default query the name is quoted, since `user`
+    /// or `order` would otherwise mean something else.
+    pub fn sql(&self) -> Option<String> {
+        let name = &self.name.value;
+        let (query, quoted) = match &self.source {
+            // PostgreSQL does this to a name without quotes, such as the one that the table was made with.
+            TableSource::Postgres { query, .. } => (query, format!("\"{}\"", name.to_ascii_lowercase())),
+            TableSource::Mysql { query, .. } => (query, format!("`{name}`")),
+            TableSource::Sqlite { query, .. } => (query, format!("\"{name}\"")),
+            _ => return None,
+        };
+        let is_default = query.span == self.name.span;
+        Some(if is_default { format!("select * from {quoted}") } else { query.value.clone() })
+    }
+
     /// Every template in its definition.
     pub fn templates(&self) -> Vec<&Template> {
         match &self.source {

@@ -1,9 +1,12 @@
 //! Mistakes that show only when the sections are read together.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 
 use super::{Action, BUILT_IN_TABLES, Config, Located, Operation, Problem, Scenario};
 use crate::{FaultKind, RECOVERS, Template};
+
+/// Each suggestion searches all the names, so no more mistakes of a kind than this are looked into.
+const MOST_PROBLEMS: usize = 100;
 
 pub(super) fn references(config: &Config) -> Vec<Problem> {
     let mut problems = names(config);
@@ -18,11 +21,13 @@ pub(super) fn references(config: &Config) -> Vec<Problem> {
     problems.extend(valueless(config));
     let mut from_setup: BTreeSet<&str> = config.values.keys().map(String::as_str).collect();
     for operation in config.operations.iter().filter(|operation| operation.setup) {
-        problems.extend(unbound(config, operation, &from_setup, &operation.name));
+        let (room, none) = (MOST_PROBLEMS.saturating_sub(problems.len()), BTreeSet::new());
+        problems.extend(unbound(config, operation, [&from_setup, &none], &operation.name).take(room));
         from_setup.extend(operation.outputs());
     }
+    let operations = config.operations.iter().rev().map(|it| (it.name.as_str(), it)).collect();
     for scenario in &config.scenarios {
-        problems.extend(steps(config, scenario, from_setup.clone()));
+        steps(config, &operations, scenario, &from_setup, &mut problems);
     }
     for table in &config.tables {
         let used = table.templates().into_iter().flat_map(Template::variables);
@@ -68,9 +73,10 @@ fn names(config: &Config) -> Vec<Problem> {
 
 /// Case is ignored, as it is in SQL.
 fn clashes(names: &[&Located<String>], what: &str, reserved: &[String]) -> Vec<Problem> {
+    let reserved: BTreeSet<String> = reserved.iter().map(|word| word.to_ascii_lowercase()).collect();
     let mut seen = BTreeSet::new();
     let clash = |name: &&Located<String>| {
-        let message = if reserved.iter().any(|word| word.eq_ignore_ascii_case(name)) {
+        let message = if reserved.contains(&name.to_ascii_lowercase()) {
             format!("`{}` is a built-in name", name.value)
         } else if !seen.insert(name.to_lowercase()) {
             format!("`{}` is already the name of {what}", name.value)
@@ -82,10 +88,17 @@ fn clashes(names: &[&Located<String>], what: &str, reserved: &[String]) -> Vec<P
     names.iter().filter_map(clash).collect()
 }
 
-fn steps<'a>(config: &'a Config, scenario: &Scenario, mut bound: BTreeSet<&'a str>) -> Vec<Problem> {
-    let mut problems = Vec::new();
+fn steps(
+    config: &Config,
+    operations: &HashMap<&str, &Operation>,
+    scenario: &Scenario,
+    from_setup: &BTreeSet<&str>,
+    problems: &mut Vec<Problem>,
+) {
+    let mut bound = BTreeSet::new();
     for step in &scenario.steps {
-        match config.operation(step) {
+        match operations.get(step.as_str()) {
+            _ if problems.len() >= MOST_PROBLEMS => return,
             None => problems.push(
                 Problem::new(&step.span, format!("there is no operation `{}`", step.value))
                     .suggest(step, config.operations.iter().map(|operation| operation.name.as_str())),
@@ -95,21 +108,20 @@ fn steps<'a>(config: &'a Config, scenario: &Scenario, mut bound: BTreeSet<&'a st
                     .help("it runs by itself on each fresh app; remove it from the scenario"),
             ),
             Some(operation) => {
-                problems.extend(unbound(config, operation, &bound, step));
+                problems.extend(unbound(config, operation, [from_setup, &bound], step).take(MOST_PROBLEMS));
                 bound.extend(operation.outputs());
             }
         }
     }
-    problems
 }
 
-fn unbound(
-    config: &Config,
-    operation: &Operation,
-    bound: &BTreeSet<&str>,
-    step: &Located<String>,
-) -> Vec<Problem> {
-    let problem = |name: &str| {
+fn unbound<'a>(
+    config: &'a Config,
+    operation: &'a Operation,
+    bound: [&'a BTreeSet<&str>; 2],
+    step: &'a Located<String>,
+) -> impl Iterator<Item = Problem> {
+    let problem = move |name: &str| {
         let placeholder = format!("{{{name}}}");
         let message = format!("`{}` uses `{placeholder}`, which no earlier step binds", *operation.name);
         if let Some(source) =
@@ -120,7 +132,12 @@ fn unbound(
         }
         let after_name = config.source.text.get(operation.name.span.end..).unwrap_or_default();
         let place = after_name.find(&placeholder).map(|offset| operation.name.span.end + offset);
-        let known = bound.iter().copied().chain(operation.lets.keys().map(String::as_str)).chain(["uuid"]);
+        let known = bound
+            .into_iter()
+            .flatten()
+            .copied()
+            .chain(operation.lets.keys().map(String::as_str))
+            .chain(["uuid"]);
         let problem =
             Problem::new(&place.map_or(step.span.clone(), |start| start..start + placeholder.len()), message);
         match super::closest(name, known) {
@@ -130,7 +147,7 @@ fn unbound(
             }
         }
     };
-    operation.inputs().into_iter().filter(|name| !bound.contains(name)).map(problem).collect()
+    operation.inputs().into_iter().filter(move |name| bound.iter().all(|it| !it.contains(name))).map(problem)
 }
 
 fn processes(config: &Config) -> Vec<Problem> {
@@ -139,7 +156,8 @@ fn processes(config: &Config) -> Vec<Problem> {
     for process in &config.processes {
         let values = process.values(&config.processes);
         for template in process.templates() {
-            problems.extend(template.variables().filter(|name| !values.contains_key(*name)).map(|name| {
+            let unknown = template.variables().filter(|name| !values.contains_key(*name));
+            problems.extend(unknown.take(MOST_PROBLEMS.saturating_sub(problems.len())).map(|name| {
                 Problem::new(&template.span, format!("a process has no value `{{{name}}}`"))
                     .suggest(name, values.keys().map(String::as_str))
             }));
@@ -177,7 +195,13 @@ fn valueless(config: &Config) -> Vec<Problem> {
         Problem::new(&place, format!("`{placeholder}` has no value here"))
             .help("use `${ENV}`, or write `{{` and `}}` for literal braces")
     };
-    cluster.chain(commands).chain(values).flat_map(Template::variables).map(problem).collect()
+    cluster
+        .chain(commands)
+        .chain(values)
+        .flat_map(Template::variables)
+        .take(MOST_PROBLEMS)
+        .map(problem)
+        .collect()
 }
 
 fn url_shape(url: &Located<Template>) -> Option<Problem> {
@@ -204,7 +228,7 @@ fn acceptances(config: &Config) -> Vec<Problem> {
             unknown(&accepted.operation, "operation", &operations),
         ]
     });
-    each.flatten().collect()
+    each.flatten().take(MOST_PROBLEMS).collect()
 }
 
 impl Config {

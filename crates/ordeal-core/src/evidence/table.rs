@@ -101,12 +101,16 @@ pub struct Unreadable {
     pub reason: String,
     /// The store was reached and rejected the table's definition, so reading again cannot help.
     pub misconfigured: bool,
+    /// It passed a limit, so waiting is of no use. That matters only while the app runs, and is not stored.
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub too_large: bool,
 }
 
 impl Unreadable {
     /// A failure that a later read may not meet.
     pub fn new(table: impl Into<String>, reason: impl Into<String>) -> Self {
-        Self { table: table.into(), reason: reason.into(), misconfigured: false }
+        Self { table: table.into(), reason: reason.into(), misconfigured: false, too_large: false }
     }
 
     /// A failure that lasts until the configuration changes.

@@ -2,15 +2,26 @@
 
 use std::fmt::Write;
 
+use ordeal_core::limit::has_too_many_values;
+
+/// What a body is over when only its start is kept.
+pub(crate) const LIMIT: &str = "the limit of 64 MiB, or of 10,000,000 JSON values";
 /// The most of a body, or of a command's output, that is judged.
 pub(super) const LONGEST: usize = 64 << 20;
 /// The rest of a longer one is of no use, and a trial holds an answer for each of its passes.
-const KEPT_OF_LONGER: usize = 256 << 10;
+pub(super) const KEPT_OF_LONGER: usize = 256 << 10;
 
 /// The text of a body, and whether that is only its start.
 pub(super) fn read(bytes: &[u8]) -> (String, bool) {
-    let is_too_long = bytes.len() > LONGEST;
-    (text(if is_too_long { &bytes[..KEPT_OF_LONGER] } else { bytes }), is_too_long)
+    match (bytes.len() <= LONGEST).then(|| text(bytes)).filter(|text| !has_too_many_values(text)) {
+        Some(whole) => (whole, false),
+        None => start(bytes),
+    }
+}
+
+/// As [`read`], for a body that is known to be too long.
+pub(super) fn start(bytes: &[u8]) -> (String, bool) {
+    (text(&bytes[..bytes.len().min(KEPT_OF_LONGER)]), true)
 }
 
 /// UTF-8, unless a byte order mark says otherwise. A byte that is invalid becomes U+FFFD and its hex
@@ -33,6 +44,13 @@ pub(super) fn text(bytes: &[u8]) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn json_with_too_many_values_counts_as_too_long() {
+        let values = "1,".repeat(ordeal_core::limit::MOST_JSON_VALUES);
+        assert!(read(format!("[{values}1]").as_bytes()).1);
+        assert!(!read(values.as_bytes()).1);
+    }
 
     #[test]
     fn little_is_kept_of_a_body_that_is_too_long() {

@@ -154,14 +154,15 @@ async fn exchange(
     let read = async {
         let (head, mut incoming) = sender.send_request(request).await?.into_parts();
         let mut bytes = Vec::new();
-        while bytes.len() <= body::LONGEST
+        let is_too_long = hyper::body::Body::size_hint(&incoming).lower() > body::LONGEST as u64;
+        while bytes.len() <= if is_too_long { body::KEPT_OF_LONGER } else { body::LONGEST }
             && let Some(frame) = incoming.frame().await
         {
             bytes.extend_from_slice(&frame?.into_data().unwrap_or_default());
         }
         let headers =
             head.headers.iter().map(|(name, value)| (name.to_string(), body::text(value.as_bytes())));
-        let (body, truncated) = body::read(&bytes);
+        let (body, truncated) = if is_too_long { body::start(&bytes) } else { body::read(&bytes) };
         Ok(Answer { status: head.status.as_u16().into(), headers: headers.collect(), body, truncated })
     };
     // A failed connection reports through the response too, so only that needs watching.

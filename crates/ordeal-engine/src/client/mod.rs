@@ -8,6 +8,7 @@ mod tls;
 
 use std::time::Duration;
 
+pub(crate) use body::LIMIT as BODY_LIMIT;
 pub(crate) use http::Http;
 use ordeal_faults::{App, ConnectError};
 use ordeal_trace::{Answer, Reply};

@@ -24,10 +24,13 @@ impl Prepared {
         let said = |error: TemplateError| error.to_string();
         match &operation.action {
             Action::Command { service, run } => {
-                let words: Vec<String> =
-                    run.iter().map(|word| word.render(scope)).collect::<Result<_, _>>().map_err(said)?;
+                let (words, shown): (Vec<String>, Vec<String>) =
+                    run.iter().map(|word| word.render_both(scope)).collect::<Result<_, _>>().map_err(said)?;
+                if words.iter().any(|word| word.contains('\0')) {
+                    return Err("a value holds a NUL, which no argument of a command can".to_owned());
+                }
                 // Not quoted as a shell would, so that a secret keeps the spelling that is masked.
-                let line = format!("{}$ {}", service.value, words.join(" "));
+                let line = format!("{}$ {}", service.value, shown.join(" "));
                 Ok(Self {
                     request: Request { line, ..Request::default() },
                     delivery: Delivery::Command { service: service.value.clone(), words },

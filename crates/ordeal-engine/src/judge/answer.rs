@@ -25,7 +25,7 @@ pub(crate) struct Mismatch {
 /// An answer whose body is parsed at most once.
 pub(crate) struct Document<'a> {
     answer: &'a Answer,
-    json: OnceCell<Option<Json>>,
+    json: OnceCell<serde_json::Result<Json>>,
 }
 
 impl<'a> Document<'a> {
@@ -34,9 +34,16 @@ impl<'a> Document<'a> {
     }
 
     pub(crate) fn json(&self) -> Option<&Json> {
-        self.json
-            .get_or_init(|| serde_json::from_str(self.answer.body.trim_start_matches('\u{feff}')).ok())
-            .as_ref()
+        self.parsed().as_ref().ok()
+    }
+
+    /// Whether it may well be JSON, with more levels than are read.
+    pub(crate) fn is_too_deep(&self) -> bool {
+        self.parsed().as_ref().is_err_and(|error| error.to_string().starts_with("recursion limit"))
+    }
+
+    fn parsed(&self) -> &serde_json::Result<Json> {
+        self.json.get_or_init(|| serde_json::from_str(self.answer.body.trim_start_matches('\u{feff}')))
     }
 
     /// Everything that a selector matches.

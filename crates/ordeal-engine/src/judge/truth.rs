@@ -1,6 +1,6 @@
 //! Which mismatches are lies. Under a fault errors are allowed, but answers must be true.
 
-use ordeal_core::config::{Action, Check, Operation};
+use ordeal_core::config::{Action, Check, Operation, Selector};
 use ordeal_core::{Bindings, Template};
 use ordeal_trace::Exchange;
 use serde_json::Value as Json;
@@ -21,7 +21,7 @@ pub(crate) enum Ruling {
     Wrong(Mismatch),
 }
 
-pub(super) const TOO_LONG: &str = "the body is longer than the limit";
+pub(super) const TOO_LONG: &str = "the body is longer than the limit, or nested deeper";
 const IN_DOUBT: &str = "an earlier write was not acknowledged, so the right answer is not known";
 
 /// What was true when a request was sent.
@@ -67,8 +67,10 @@ pub(super) fn rule(
     if !matches!(status, Ruling::Held | Ruling::Wrong(_)) {
         return for_all(status, Ruling::Excused("the status was not the expected one"));
     }
-    let is_cut = |check: &Check| {
-        answer.truncated && !matches!(check, Check::Equals(ordeal_core::config::Selector::Header(_), _))
+    let is_cut = |check: &Check| match check {
+        Check::Equals(Selector::Header(_), _) => false,
+        Check::Equals(Selector::Json(_), _) => answer.truncated || document.is_too_deep(),
+        _ => answer.truncated,
     };
     let rest = operation.checks.iter().skip(1).map(|check| match compare(check) {
         _ if is_cut(check) => Ruling::Excused(TOO_LONG),

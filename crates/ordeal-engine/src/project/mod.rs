@@ -1,5 +1,6 @@
 //! From an `ordeal.toml` to an engine.
 
+mod attached;
 mod regressions;
 
 use std::io::ErrorKind;
@@ -7,10 +8,14 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use ordeal_core::config::{ConfigError, Located, Problem, Runner, closest};
+use ordeal_core::limit::{MIB, read_file};
 use ordeal_core::{Config, decode_text};
 use ordeal_faults::{FaultAdapter, RuntimeError, runtime_for, with_adapter};
 
 use crate::{Engine, Workload};
+
+/// For a configuration, and for the certificates that it names.
+const LARGEST_FILE: u64 = 16 * MIB;
 
 /// A configuration, the folder that its paths start at, and how its app is to be run.
 #[derive(Clone)]
@@ -51,7 +56,7 @@ impl Project {
     #[doc(hidden)]
     pub fn read_text(path: &Path) -> Result<String, ProjectError> {
         let name = path.display();
-        let bytes = std::fs::read(path).map_err(|error| match error.kind() {
+        let bytes = read_file(path, LARGEST_FILE).map_err(|error| match error.kind() {
             ErrorKind::NotFound => {
                 format!("there is no {name}; `ordeal init` drafts one, and -c names another file")
             }
@@ -132,7 +137,12 @@ impl Project {
             _ => &[],
         };
         let missing = files.iter().filter(|file| !app_directory.join(&file.value).exists());
-        let problems: Vec<Problem> = missing.map(|file| no_such_file(file, app_directory)).collect();
+        let mut problems: Vec<Problem> = missing.map(|file| no_such_file(file, app_directory)).collect();
+        if self.runner == Runner::Kubernetes
+            && config.kubernetes.as_ref().is_some_and(|it| it.namespace.is_some())
+        {
+            problems.extend(attached::problems(config));
+        }
         if !problems.is_empty() {
             return Err(config.source.error(problems).into());
         }
@@ -145,8 +155,12 @@ impl Project {
         };
         let mut workload = Workload::new(config.clone(), runtime.services(), variable)?;
         if let Some(file) = &config.app.tls_ca {
-            let pem = std::fs::read(directory.join(&file.value));
-            workload.trust(&pem.map_err(|_| config.source.error(vec![no_such_file(file, directory)]))?)?;
+            let pem =
+                read_file(directory.join(&file.value), LARGEST_FILE).map_err(|error| match error.kind() {
+                    ErrorKind::NotFound => no_such_file(file, directory),
+                    _ => Problem::new(&file.span, format!("could not read {}: {error}", file.value)),
+                });
+            workload.trust(&pem.map_err(|problem| config.source.error(vec![problem]))?)?;
         }
         let engine = Engine::new(workload, runtime);
         engine.check_kinds()?;

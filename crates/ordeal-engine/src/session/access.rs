@@ -7,7 +7,7 @@ use ordeal_core::{Bindings, CommandOutput, Template};
 use ordeal_oracle::collect::{Access, AccessError, Response, Stream};
 
 use super::Session;
-use crate::client::Prepared;
+use crate::client::{BODY_LIMIT, Prepared};
 use crate::values::Values;
 
 const PAGE_TIMEOUT: Duration = Duration::from_secs(30);
@@ -34,7 +34,7 @@ impl Access for Session<'_> {
         let reply = self.deliver(&delivery, &request, PAGE_TIMEOUT, &|| {}).await;
         match reply.map_err(AccessError::new)? {
             ordeal_trace::Reply::Answered(answer) if answer.truncated => {
-                Err(AccessError::new("the body is over 64 MiB; read it in pages"))
+                Err(AccessError::too_large(format!("the body is over {BODY_LIMIT}; read it in pages")))
             }
             ordeal_trace::Reply::Answered(answer) => Ok(Response::new(
                 answer.status.try_into().unwrap_or_default(),
@@ -43,6 +43,11 @@ impl Access for Session<'_> {
             )),
             unanswered => Err(AccessError::new(unanswered)),
         }
+    }
+
+    fn is_private(&self, host: &str, port: u16) -> bool {
+        let to = self.engine.workload.http.hosts.destination(host, port);
+        self.engine.runtime.is_fresh() && to.is_ok_and(|to| to.service.is_some())
     }
 
     fn render(&self, template: &Template) -> Result<String, AccessError> {

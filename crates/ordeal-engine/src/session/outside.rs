@@ -5,17 +5,22 @@ use std::time::Duration;
 use ordeal_core::{Failure, FaultRecord, Firing, Phase, Trial};
 use ordeal_faults::{App, RuntimeError};
 use ordeal_trace::{Event, Purpose, Recovery};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken as Cue;
 
 use super::faults::Schedule;
 use super::pass::{Abandoned, Pass, Standing};
-use super::{LONGEST_PAUSE, Manner, POLL, Session};
+use super::{LONGEST_PAUSE, Manner, Session};
+use crate::Observation;
 use crate::error::Fallible;
 use crate::judge::Judged;
 
 /// A pass counts as disturbed if it takes five times as long as usual, and this much more.
 const NOTICEABLE: Duration = Duration::from_millis(500);
+
+/// From one pass to the next, on a private copy and on an app that others use.
+const PRIVATE_INTERVAL: Duration = Duration::from_millis(50);
+const SHARED_INTERVAL: Duration = Duration::from_millis(500);
 
 /// What the clients went through.
 #[derive(Default)]
@@ -32,7 +37,7 @@ impl<'a> Session<'a> {
         &mut self,
         trial: &Trial,
         damage: impl AsyncFnOnce(&dyn App) -> Result<i64, RuntimeError>,
-        is_trusted: bool,
+        options: &Observation,
     ) -> Fallible<Judged> {
         // A failure that may be accepted must not keep the other promises from being judged.
         let any_is_enough = self.config().accepted.is_empty();
@@ -53,21 +58,25 @@ impl<'a> Session<'a> {
         let (started, ended) = (self.journal().now(), Cue::new());
         let damage = async {
             let _ended = ended.clone().drop_guard();
-            Ok(damage(&*self.app).await?)
+            Ok(damage(&*self.app).await)
         };
+        let interval = if self.engine.runtime.is_fresh() { PRIVATE_INTERVAL } else { SHARED_INTERVAL };
         let (code, endured, unready) = tokio::try_join!(
             damage,
-            self.keep_using(trial, manner, usual, &ended),
+            self.keep_using(trial, manner, usual, options.interval.unwrap_or(interval), &ended),
             self.watch_readiness(&ended)
         )?;
         let firing = match (code, unready.or(endured.sign)) {
-            (0, Some(sign)) => Firing::Fired(format!("the command exited with 0, and meanwhile {sign}")),
-            (0, None) if is_trusted => Firing::Fired("the command exited with 0".to_owned()),
-            (0, None) => Firing::Partly(format!(
+            // A wrong answer stays wrong, whatever became of the command.
+            (Err(error), _) if self.has_lied(manner.enough) => Firing::Partly(error.to_string()),
+            (Err(error), _) => return Err(error.into()),
+            (Ok(0), Some(sign)) => Firing::Fired(format!("the command exited with 0, and meanwhile {sign}")),
+            (Ok(0), None) if options.trust_command => Firing::Fired("the command exited with 0".to_owned()),
+            (Ok(0), None) => Firing::Partly(format!(
                 "the app showed no sign of it in {} passes; if it is meant to hide such damage, use --trust-command",
                 endured.passes
             )),
-            (code, _) => Firing::Partly(format!("the command exited with {code}")),
+            (Ok(code), _) => Firing::Partly(format!("the command exited with {code}")),
         };
         for planned in &trial.faults {
             let (operation, fault, ended) =
@@ -102,6 +111,7 @@ impl<'a> Session<'a> {
         trial: &Trial,
         manner: Manner<'_>,
         usual: Duration,
+        interval: Duration,
         ended: &Cue,
     ) -> Fallible<Endured<'a>> {
         let mut endured = Endured::default();
@@ -114,7 +124,7 @@ impl<'a> Session<'a> {
             endured.abandoned.extend(passed.abandoned);
             endured.passes += 1;
             self.observe().await?;
-            sleep(2 * POLL).await;
+            ended.run_until_cancelled(sleep_until(began + interval)).await;
         }
         Ok(endured)
     }

@@ -30,9 +30,9 @@ impl Session<'_> {
         loop {
             self.read(None).await?;
             let is_lacking = self.journal().judge.evidence().before.iter().any(|table| {
-                table
-                    .as_ref()
-                    .is_err_and(|unreadable| !unreadable.misconfigured && is_needed(&unreadable.table))
+                table.as_ref().is_err_and(|unreadable| {
+                    !unreadable.misconfigured && !unreadable.too_large && is_needed(&unreadable.table)
+                })
             });
             if !is_lacking || Instant::now() >= deadline {
                 return Ok(());
@@ -59,6 +59,16 @@ impl Session<'_> {
         };
         let tables = tables.into_iter().map(change).collect();
         Ok(journal.record(Event::Read { tables, reading })?)
+    }
+
+    /// Whether an invariant needs a table that is over a limit, which waiting would not change.
+    fn reads_too_much(&self, invariant: &ordeal_core::config::Invariant) -> bool {
+        let (needed, journal) = (self.engine.workload.rules.oracle.tables(&invariant.name), self.journal());
+        let evidence = journal.judge.evidence();
+        [(&evidence.tables, ""), (&evidence.before, "_before")].into_iter().any(|(tables, ending)| {
+            let mut unreadable = tables.iter().filter_map(|table| table.as_ref().err());
+            unreadable.any(|it| it.too_large && needed.contains(&format!("{}{ending}", it.table)))
+        })
     }
 
     /// Judges the invariants. Their `within` deadlines start now, when the app is known to work.
@@ -99,7 +109,9 @@ impl Session<'_> {
                 WatchState::Pending => false,
                 WatchState::Held | WatchState::Broken(_) => true,
                 WatchState::NoSubjects => !awaits_subjects || waited >= invariant.within.unwrap_or_default(),
-                WatchState::Unreadable(_) => waited >= config.app.recover_within,
+                WatchState::Unreadable(_) => {
+                    waited >= config.app.recover_within || self.reads_too_much(invariant)
+                }
             };
             let is_done = (watch.settled || !states.is_empty())
                 && states.iter().zip(&config.invariants).all(is_answered)

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::sync::OnceLock;
 
 use ordeal_core::{Config, Evidence, Mutant, MutantStatus, Table, Value};
-use ordeal_oracle::{Edit, Judgement, Oracle};
+use ordeal_oracle::{Edit, Judgement, Oracle, sql_name};
 
 use super::control::Control;
 use super::state::is_number;
@@ -188,9 +188,12 @@ impl<'a> Adviser<'a> {
             for mirror in other.columns.iter().filter(|it| it.name != other_key.name && it.is_alike(column)) {
                 let (table, name) = (&own.name, &column.name);
                 let acknowledged = if other.is_operation { " where b.outcome = 'ok'" } else { "" };
+                let [a, a_key, stored, b, b_key, expected] =
+                    [table, &key.name, name, &other.name, &other_key.name, &mirror.name]
+                        .map(|it| sql_name(it));
                 let each = format!(
-                    "select a.{}, a.{name} as stored, b.{} as expected from {table} a join {} b on b.{} = a.{}{acknowledged}",
-                    key.name, mirror.name, other.name, other_key.name, key.name
+                    "select a.{a_key}, a.{stored} as stored, b.{expected} as expected \
+                     from {a} a join {b} b on b.{b_key} = a.{a_key}{acknowledged}"
                 );
                 drafts.push(Draft {
                     name: format!("{table}_{name}_matches_{}", other.name),
@@ -223,8 +226,8 @@ impl<'a> Adviser<'a> {
 
     fn count(&self, own: &Relation) -> Option<Draft> {
         let table = &own.name;
-        let each =
-            format!("select count(*) as now, (select count(*) from {table}_before) as at_first from {table}");
+        let (now, before) = (sql_name(table), sql_name(&format!("{table}_before")));
+        let each = format!("select count(*) as now, (select count(*) from {before}) as at_first from {now}");
         Some(Draft {
             name: format!("{table}_keeps_its_rows"),
             promise: format!("{table} neither gains nor loses a row"),
@@ -248,8 +251,12 @@ impl<'a> Adviser<'a> {
             name: format!("{table}_{name}_is_valid"),
             promise: format!("{table}.{name} holds a known value"),
             rule: vec![
-                ("each", format!("select * from {table}").into()),
-                ("must", format!("{name} in ({})", values.into_iter().collect::<Vec<_>>().join(", ")).into()),
+                ("each", format!("select * from {}", sql_name(table)).into()),
+                (
+                    "must",
+                    format!("{} in ({})", sql_name(name), values.into_iter().collect::<Vec<_>>().join(", "))
+                        .into(),
+                ),
             ],
             is_eventual: true,
         })

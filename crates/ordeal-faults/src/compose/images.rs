@@ -2,13 +2,16 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
-use std::process::Stdio;
-use std::time::SystemTime;
+use std::process::{ExitStatus, Stdio};
+use std::time::{Duration, SystemTime};
 
 use bollard::models::{HealthConfig, ImageInspect};
 use futures_util::future::try_join_all;
+use ordeal_core::limit::{MIB, read_file};
 use serde_json::{Value, json};
 use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio::process::Child;
+use tokio::time::{Instant, timeout_at};
 
 use super::clean::built_image;
 use super::engine::{self, failed};
@@ -19,6 +22,9 @@ use crate::RuntimeError;
 use crate::logs::{LineSplitter, Tail};
 
 const INLINE: &str = "dockerfile_inline";
+/// For the build or the pull of one image.
+const IMAGE_WITHIN: Duration = Duration::from_secs(3600);
+const LARGEST_DOCKERFILE: u64 = 16 * MIB;
 
 /// What an image contributes to its containers.
 #[derive(Clone, Debug, Default)]
@@ -165,7 +171,8 @@ impl Build {
         let path = |key: &str, default| section[key].as_str().unwrap_or(default).replace("$$", "$");
         let file = Path::new(&path("context", ".")).join(path("dockerfile", "Dockerfile"));
         let inline = section[INLINE].as_str().map(|text| text.replace("$$", "$"));
-        let dockerfile = inline.or_else(|| std::fs::read_to_string(file).ok()).and_then(|original| {
+        let in_file = || String::from_utf8(read_file(file, LARGEST_DOCKERFILE).ok()?).ok();
+        let dockerfile = inline.or_else(in_file).and_then(|original| {
             with_other_images(&original, |image| {
                 builder_of(model, image)
                     .filter(|base| base.name != service.name)
@@ -241,22 +248,42 @@ async fn compose(run: &Run, service: &ServiceSpec, verb: &str, document: Value) 
         command.env("DOCKER_HOST", &run.engine_host);
     }
     let unavailable = |cause| RuntimeError::Unavailable(format!("could not run Compose: {cause}"));
-    let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().map_err(unavailable)?;
-    let (stdout, stderr) = (child.stdout.take(), child.stderr.take());
+    let child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().map_err(unavailable)?;
     let began = SystemTime::now();
-    let ((stdout, step), (stderr, other_step), status) =
-        tokio::join!(tail(stdout), tail(stderr), child.wait());
+    let Ended { status, logs, step } = follow(child).await;
+    let Some(status) = status else {
+        let within = humantime::format_duration(IMAGE_WITHIN);
+        let problem =
+            format!("got no image within {within}; run `docker compose {verb} {}` first", service.name);
+        return Err(RuntimeError::Service { service: service.name.clone(), problem, logs });
+    };
     if status.map_err(unavailable)?.success() {
         return Ok(());
     }
-    if let Some(container) = step.or(other_step) {
+    if let Some(container) = step {
         remove_failed_step(run, &container, began).await;
     }
     let problem = match &service.image {
         Some(image) if verb == "pull" => format!("needs the image {image}, which could not be pulled"),
         _ => "could not be built".to_owned(),
     };
-    Err(RuntimeError::Service { service: service.name.clone(), problem, logs: [stdout, stderr].concat() })
+    Err(RuntimeError::Service { service: service.name.clone(), problem, logs })
+}
+
+struct Ended {
+    /// `None` if it was out of time.
+    status: Option<std::io::Result<ExitStatus>>,
+    logs: Vec<String>,
+    /// The container of the last build step, if the classic builder named one.
+    step: Option<String>,
+}
+
+async fn follow(mut child: Child) -> Ended {
+    let deadline = Instant::now() + IMAGE_WITHIN;
+    let (stdout, stderr) = (tail(child.stdout.take(), deadline), tail(child.stderr.take(), deadline));
+    let ((stdout, step), (stderr, other_step), status) =
+        tokio::join!(stdout, stderr, timeout_at(deadline, child.wait()));
+    Ended { status: status.ok(), logs: [stdout, stderr].concat(), step: step.or(other_step) }
 }
 
 /// Compose 2 and later ignore `--force-rm`, so the classic builder keeps the container of a step that failed.
@@ -281,11 +308,13 @@ fn without_nulls(value: Value) -> Value {
 }
 
 /// The last lines, and the container of the last build step if the classic builder named one.
-async fn tail(output: Option<impl AsyncRead + Unpin>) -> (Vec<String>, Option<String>) {
+async fn tail(output: Option<impl AsyncRead + Unpin>, deadline: Instant) -> (Vec<String>, Option<String>) {
     let Some(mut output) = output else { return Default::default() };
     let (mut lines, mut tail, mut step) = (LineSplitter::default(), Tail::default(), None);
     let mut chunk = vec![0; 8192];
-    while let Ok(length @ 1..) = output.read(&mut chunk).await {
+    while Instant::now() < deadline
+        && let Ok(Ok(length @ 1..)) = timeout_at(deadline, output.read(&mut chunk)).await
+    {
         lines.feed(&chunk[..length], |line| {
             let id = line.text.trim().strip_prefix("---> Running in ");
             step = id
@@ -303,6 +332,13 @@ async fn tail(output: Option<impl AsyncRead + Unpin>) -> (Vec<String>, Option<St
 mod tests {
     use super::*;
     use crate::compose::tool::Resolved;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_build_that_hangs_is_given_up() {
+        let mut command = tokio::process::Command::new("sleep");
+        let child = command.arg("1000").stdout(Stdio::piped()).kill_on_drop(true).spawn().unwrap();
+        assert!(follow(child).await.status.is_none());
+    }
 
     #[test]
     fn an_inline_dockerfile_starts_from_the_private_image_too() {

@@ -15,6 +15,7 @@ use tokio::sync::{Mutex, watch};
 use tokio::time::Instant;
 
 use super::engine::{self, failed};
+use super::exec::Gate;
 use super::health::Check;
 use super::holders;
 use super::model::{Restart, ServiceSpec};
@@ -34,6 +35,7 @@ pub(super) struct Instance {
     pub(super) spec: ServiceSpec,
     pub(super) check: Option<Check>,
     pub(super) scope: Scope,
+    pub(super) gate: Gate,
     logs: Arc<Logs>,
     state: watch::Sender<State>,
     /// Held while the container is started, stopped, frozen or thawed.
@@ -98,7 +100,8 @@ impl Instance {
         scope: Scope,
         logs: Arc<Logs>,
     ) -> Self {
-        Self { name, spec, check, scope, logs, state: watch::Sender::default(), turn: Mutex::new(()) }
+        let (gate, state, turn) = Default::default();
+        Self { name, spec, check, scope, gate, logs, state, turn }
     }
 
     pub(super) fn state(&self) -> State {
@@ -272,6 +275,7 @@ impl Instance {
             return Ok(None);
         }
         if state.frozen == 0 {
+            let _closed = self.gate.close().await;
             match self.scope.docker.pause_container(&state.id).await {
                 Ok(()) => {}
                 Err(error) if engine::status(&error) == Some(409) => return Ok(None),

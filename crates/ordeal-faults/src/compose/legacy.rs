@@ -3,6 +3,7 @@
 use std::fmt;
 use std::path::Path;
 
+use ordeal_core::limit::{MIB, read_file};
 use serde::de::{Deserialize, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::{Map, Value};
 
@@ -33,7 +34,7 @@ pub(super) fn document(printed: &str, directory: &Path, profiles: &[String]) -> 
 }
 
 fn from_dotenv(directory: &Path, name: &str) -> Option<String> {
-    let text = std::fs::read_to_string(directory.join(".env")).ok()?;
+    let text = String::from_utf8(read_file(directory.join(".env"), 16 * MIB).ok()?).ok()?;
     let value = text.lines().rev().find_map(|line| line.trim().strip_prefix(name)?.strip_prefix('='))?;
     Some(value.trim_matches(['"', '\'']).to_owned())
 }
@@ -46,6 +47,8 @@ fn parse(printed: &str) -> Result<Value, serde_saphyr::Error> {
         options.non_finite_float_policy = serde_saphyr::NonFiniteFloatPolicy::AsString;
         // A snippet could quote a secret.
         options.with_snippet = false;
+        // Compose writes an alias wherever two services share a value.
+        options.budget.iter_mut().for_each(|budget| budget.enforce_alias_anchor_ratio = false);
         options
     };
     let shape: Value = serde_saphyr::from_str_with_options(printed, options())?;

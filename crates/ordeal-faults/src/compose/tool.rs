@@ -3,15 +3,20 @@
 use std::collections::HashMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-use std::process::Stdio;
+use std::process::{Output, Stdio};
+use std::time::Duration;
 
+use ordeal_core::limit::size_text;
 use serde_json::Value;
 use tokio::process::Command;
 
 use super::{ComposeOptions, legacy};
 use crate::RuntimeError;
+use crate::output::{MAX_OUTPUT_BYTES, read};
 
 const OVERRIDE: &str = "ORDEAL_COMPOSE";
+/// For the commands that only read files.
+const ANSWERS_WITHIN: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Debug)]
 pub(super) struct Compose {
@@ -35,14 +40,14 @@ impl Compose {
                 Ok(path) if path.is_file() => vec![path.to_string_lossy().into_owned()],
                 _ => shlex::split(&chosen).unwrap_or_default(),
             };
-            return Self::probe(&words).await.ok_or_else(|| {
+            return Self::probe(&words).await?.ok_or_else(|| {
                 RuntimeError::Unavailable(format!(
                     "{OVERRIDE} is `{chosen}`, which does not run as Docker Compose; correct or unset it"
                 ))
             });
         }
         for words in [&["docker", "compose"][..], &["docker-compose"]] {
-            if let Some(compose) = Self::probe(words).await {
+            if let Some(compose) = Self::probe(words).await? {
                 return Ok(compose);
             }
         }
@@ -52,13 +57,14 @@ impl Compose {
         )))
     }
 
-    async fn probe(words: &[impl AsRef<str>]) -> Option<Self> {
-        let (program, leading) = words.split_first()?;
+    async fn probe(words: &[impl AsRef<str>]) -> Result<Option<Self>, RuntimeError> {
+        let Some((program, leading)) = words.split_first() else { return Ok(None) };
         let leading = leading.iter().map(|word| word.as_ref().to_owned()).collect();
-        let mut compose = Self { program: program.as_ref().into(), leading, legacy: false };
-        let output = compose.command().args(["version", "--short"]).output().await.ok()?;
-        compose.legacy = output.stdout.starts_with(b"1.");
-        output.status.success().then_some(compose)
+        let compose = Self { program: program.as_ref().into(), leading, legacy: false };
+        let mut command = compose.command();
+        command.args(["version", "--short"]);
+        let output = output("version", command).await?.ok().filter(|output| output.status.success());
+        Ok(output.map(|output| Self { legacy: output.stdout.starts_with(b"1."), ..compose }))
     }
 
     pub(super) fn is_legacy(&self) -> bool {
@@ -112,7 +118,8 @@ impl Compose {
         if default_project_name(&project_directory(options)).is_empty() {
             command.arg("--project-name=app");
         }
-        let output = command.arg("config").args(flags).output().await;
+        command.arg("config").args(flags);
+        let output = output("config", command).await?;
         let output =
             output.map_err(|cause| RuntimeError::Unavailable(format!("could not run Compose: {cause}")))?;
         if !output.status.success() {
@@ -126,6 +133,32 @@ impl Compose {
     }
 }
 
+/// Runs Compose within the limits. The inner error says that it could not be run at all.
+async fn output(verb: &str, mut command: Command) -> Result<std::io::Result<Output>, RuntimeError> {
+    command.stdout(Stdio::piped()).stderr(Stdio::piped());
+    // `docker` runs Compose as a child, which has to end too.
+    #[cfg(unix)]
+    let started = crate::group::Group::start(&mut command);
+    #[cfg(not(unix))]
+    let started = command.spawn().map(|child| ((), child));
+    let (_group, mut child) = match started {
+        Ok(started) => started,
+        Err(cause) => return Ok(Err(cause)),
+    };
+    let run = async {
+        let (stdout, stderr) = tokio::try_join!(read(child.stdout.take()), read(child.stderr.take()))?;
+        Ok(child.wait().await.map(|status| Output { status, stdout, stderr }))
+    };
+    let problem = match tokio::time::timeout(ANSWERS_WITHIN, run).await {
+        Ok(Ok(output)) => return Ok(output),
+        Ok(Err(())) => format!("printed over {}", size_text(MAX_OUTPUT_BYTES)),
+        Err(_) => format!("did not end within {ANSWERS_WITHIN:?}"),
+    };
+    Err(RuntimeError::Unavailable(format!(
+        "`docker compose {verb}` {problem}, and was stopped; run it yourself to see what it does"
+    )))
+}
+
 /// The directory of the first file, where Compose looks for `.env`.
 pub(super) fn project_directory(options: &ComposeOptions) -> PathBuf {
     let first = options.files.first().map(|file| options.directory.join(file));
@@ -137,4 +170,17 @@ pub(super) fn default_project_name(directory: &Path) -> String {
     let name = directory.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
     let name = name.replace(|c: char| !(c.is_ascii_alphanumeric() || c == '-' || c == '_'), "");
     name.trim_start_matches(['-', '_']).to_owned()
+}
+
+#[cfg(all(test, unix))]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_compose_that_hangs_is_stopped() {
+        let leading = ["-c", "sleep 1000; :"].map(str::to_owned).into();
+        let compose = Compose { program: "sh".into(), leading, legacy: false };
+        let error = compose.config(&ComposeOptions::new("."), &[]).await.unwrap_err().to_string();
+        assert!(error.starts_with("`docker compose config` did not end within 60s"), "{error}");
+    }
 }

@@ -1,6 +1,6 @@
 //! Links each write to the read of what it made, and to the writes whose ids it needs.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use serde_json::Value as Json;
 use toml::{Table, Value as Toml};
@@ -13,6 +13,8 @@ use crate::text::identifier;
 /// A draft is for reading, and each operation adds minutes to a sweep.
 const MOST_WRITES: usize = 10;
 const MOST_LONE_READS: usize = 4;
+const MOST_LINKS: usize = 100;
+const MOST_PARAMETERS: usize = 1_000;
 
 pub(super) struct Route<'a> {
     path: &'a str,
@@ -28,7 +30,7 @@ impl<'a> Route<'a> {
             path,
             method,
             spec: &item[method],
-            parameters: listed.map(|it| document.resolve(it)).collect(),
+            parameters: listed.take(MOST_PARAMETERS).map(|it| document.resolve(it)).collect(),
         }
     }
 
@@ -82,6 +84,14 @@ fn shape(path: &str) -> String {
         .join("/")
 }
 
+/// A PUT creates only where the client chooses the key. `posted` has the shape of each path with a POST.
+fn creates(route: &Route<'_>, posted: &HashSet<String>) -> bool {
+    let is_posted = route.placeholders().last().is_some_and(|(before, _)| posted.contains(&shape(before)));
+    let is_session =
+        ["login", "logout", "signin", "token"].iter().any(|word| route.path.to_lowercase().ends_with(word));
+    route.method == "post" && !is_session || route.method == "put" && route.path.ends_with('}') && !is_posted
+}
+
 impl<'a> Drafter<'a> {
     pub(super) fn new(document: Document<'a>, routes: &'a [Route<'a>]) -> Self {
         Self { document, routes, ids: BTreeMap::new(), drafted: Vec::new(), api: Api::default() }
@@ -89,17 +99,21 @@ impl<'a> Drafter<'a> {
 
     pub(super) fn draft(mut self) -> Api {
         let routes = self.routes;
-        let mut writes: Vec<&Route<'_>> = routes.iter().filter(|route| self.creates(route)).collect();
+        let posted = routes.iter().filter(|route| route.method == "post").map(|it| shape(it.path)).collect();
+        let mut writes: Vec<&Route<'_>> = routes.iter().filter(|route| creates(route, &posted)).collect();
+        let mut fields: HashMap<(&str, &str), Vec<String>> = HashMap::new();
+        for route in &writes {
+            let sent = self.body(route).map(|(schema, _)| self.document.fields(&schema)).unwrap_or_default();
+            fields.insert((route.method, route.path), sent.iter().map(|(it, _)| identifier(it)).collect());
+        }
         for _ in 0..MOST_WRITES {
+            let mut makers: HashMap<String, Vec<&str>> = HashMap::new();
+            writes.iter().for_each(|route| makers.entry(route.noun() + "_id").or_default().push(route.path));
             let is_sendable =
                 |route: &&&Route<'_>| self.unknown_ids(route) <= usize::from(route.method == "put");
             let awaits = |route: &Route<'_>| {
-                let fields =
-                    self.body(route).map(|(schema, _)| self.document.fields(&schema)).unwrap_or_default();
-                writes.iter().any(|other| {
-                    other.path != route.path
-                        && fields.iter().any(|(it, _)| identifier(it) == other.noun() + "_id")
-                })
+                let needed = fields[&(route.method, route.path)].iter().filter_map(|field| makers.get(field));
+                needed.flatten().any(|path| *path != route.path)
             };
             let Some(&next) = writes.iter().filter(is_sendable).min_by_key(|route| awaits(route)) else {
                 break;
@@ -122,18 +136,6 @@ impl<'a> Drafter<'a> {
         self.api.left_out =
             left_out.map(|route| format!("{} {}", route.method.to_uppercase(), route.path)).collect();
         self.api
-    }
-
-    /// A PUT creates only where the client chooses the key.
-    fn creates(&self, route: &Route<'_>) -> bool {
-        let collection = route.placeholders().last().map(|(before, _)| shape(before));
-        let is_posted =
-            self.routes.iter().any(|other| other.method == "post" && Some(shape(other.path)) == collection);
-        let is_session = ["login", "logout", "signin", "token"]
-            .iter()
-            .any(|word| route.path.to_lowercase().ends_with(word));
-        route.method == "post" && !is_session
-            || route.method == "put" && route.path.ends_with('}') && !is_posted
     }
 
     fn unknown_ids(&self, route: &Route<'_>) -> usize {
@@ -223,7 +225,7 @@ impl<'a> Drafter<'a> {
             .successes()
             .filter_map(|(_, response)| self.document.resolve(response)["links"].as_object())
             .flatten();
-        let declared = links.map(|(_, link)| self.document.resolve(link)).find_map(|link| {
+        let declared = links.take(MOST_LINKS).map(|(_, link)| self.document.resolve(link)).find_map(|link| {
             let reference = link["operationRef"].as_str().unwrap_or_default().replace("~1", "/");
             let read = self.get(|it| {
                 link["operationId"].is_string() && it.spec["operationId"] == link["operationId"]
@@ -377,9 +379,9 @@ impl<'a> Drafter<'a> {
     }
 
     fn credential(&self, route: &Route<'a>) -> Option<String> {
-        let required = route.spec.get("security").unwrap_or(&self.document.0["security"]);
+        let required = route.spec.get("security").unwrap_or(&self.document.root["security"]);
         let scheme = self.document.resolve(
-            &self.document.0["components"]["securitySchemes"][required[0].as_object()?.keys().next()?],
+            &self.document.root["components"]["securitySchemes"][required[0].as_object()?.keys().next()?],
         );
         Some(match (scheme["name"].as_str(), scheme["scheme"] == "basic") {
             (Some(header), _) => format!("{header} = \"${{API_KEY}}\""),

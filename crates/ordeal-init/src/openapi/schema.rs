@@ -1,7 +1,11 @@
 //! Values that fit a schema.
 
+use std::cell::Cell;
+use std::collections::HashSet;
+
 use ordeal_core::Template;
-use serde_json::{Map, Value as Json};
+use ordeal_core::limit::weight;
+use serde_json::Value as Json;
 use toml::Value as Toml;
 
 /// Schemas can refer to themselves.
@@ -10,16 +14,29 @@ const MOST_FIELDS: usize = 24;
 const SECRETS: [&str; 6] = ["pass", "secret", "token", "key", "auth", "credential"];
 
 #[derive(Clone, Copy)]
-pub(super) struct Document<'a>(pub(super) &'a Json);
+pub(super) struct Document<'a> {
+    pub(super) root: &'a Json,
+    /// How many more bytes of schemas may be copied. References let a small document stand for a huge one.
+    pub(super) room: &'a Cell<u64>,
+}
 
 impl<'a> Document<'a> {
+    /// Takes room for a copy of a value, if there is enough.
+    fn affords(self, value: &Json) -> bool {
+        let cost = || weight(value, usize::MAX).unwrap_or(u64::MAX);
+        if self.room.get() > 0 {
+            self.room.set(self.room.get().saturating_sub(cost()));
+        }
+        self.room.get() > 0
+    }
+
     /// Follows references within the document. Any other leads to null.
     pub(super) fn resolve(self, mut node: &'a Json) -> &'a Json {
         for _ in 0..16 {
             let Some(reference) = node["$ref"].as_str() else { return node };
             node = reference
                 .strip_prefix('#')
-                .and_then(|pointer| self.0.pointer(pointer))
+                .and_then(|pointer| self.root.pointer(pointer))
                 .unwrap_or(&Json::Null);
         }
         &Json::Null
@@ -31,41 +48,49 @@ impl<'a> Document<'a> {
         let (kind, media) = ["json", "x-www-form-urlencoded"]
             .iter()
             .find_map(|it| content.iter().find(|(kind, _)| kind.contains(it)))?;
-        Some((self.flat(&media["schema"], 0), !kind.contains("json")))
+        Some((self.flat(&media["schema"]), !kind.contains("json")))
     }
 
     /// One schema that says what `allOf` and the first choice of `oneOf` or `anyOf` say.
-    pub(super) fn flat(self, schema: &Json, depth: usize) -> Json {
-        let schema = Document(self.0).resolve(schema);
-        let mut flat = schema.as_object().cloned().unwrap_or_default();
-        let choice = ["oneOf", "anyOf"]
-            .iter()
-            .filter_map(|key| schema[key].as_array())
-            .flatten()
-            .find(|it| it["type"] != "null");
-        for part in
-            schema["allOf"].as_array().into_iter().flatten().take(8).chain(choice).filter(|_| depth < DEEPEST)
-        {
-            for (key, value) in self.flat(part, depth + 1).as_object().cloned().unwrap_or_default() {
-                match (flat.entry(key).or_insert(value.clone()), value) {
-                    (Json::Object(all), Json::Object(more)) => all.extend(more),
-                    (Json::Array(all), Json::Array(more)) if *all != more => all.extend(more),
+    pub(super) fn flat(self, schema: &Json) -> Json {
+        let (mut flat, mut merged) = (Json::Object(Default::default()), HashSet::new());
+        let mut waiting = vec![(schema, 0)];
+        while let Some((schema, depth)) = waiting.pop() {
+            let schema = Document { ..self }.resolve(schema);
+            if !merged.insert(std::ptr::from_ref(schema)) || !self.affords(schema) {
+                continue;
+            }
+            for (key, value) in schema.as_object().into_iter().flatten() {
+                match (flat.get_mut(key), value) {
+                    (None, _) => flat[key] = value.clone(),
+                    (Some(Json::Object(all)), Json::Object(more)) => all.extend(more.clone()),
+                    (Some(Json::Array(all)), Json::Array(more)) if all != more => all.extend(more.clone()),
                     _ => {}
                 }
             }
+            let mut choices = ["oneOf", "anyOf"].iter().filter_map(|key| schema[key].as_array()).flatten();
+            let parts = schema["allOf"].as_array().into_iter().flatten().take(8);
+            let parts = parts.chain(choices.find(|it| it["type"] != "null")).filter(|_| depth < DEEPEST);
+            let next = waiting.len();
+            waiting.extend(parts.map(|part| (part, depth + 1)));
+            waiting[next..].reverse();
         }
-        flat.into()
+        flat
     }
 
     /// What a client has to send: the required fields, or all if none is.
     pub(super) fn fields(self, schema: &Json) -> Vec<(String, Json)> {
-        let required = schema["required"].as_array().filter(|required| !required.is_empty());
-        let all = schema["properties"].as_object().cloned().unwrap_or_else(Map::new).into_iter();
-        let wanted = all.filter(|(name, _)| {
-            required.map_or(name != "id", |required| required.iter().any(|it| it == name))
-        });
+        let required: HashSet<&str> =
+            schema["required"].as_array().into_iter().flatten().filter_map(Json::as_str).collect();
+        let all = schema["properties"].as_object().into_iter().flatten();
+        let wanted =
+            all.filter(
+                |(name, _)| {
+                    if required.is_empty() { *name != "id" } else { required.contains(name.as_str()) }
+                },
+            );
         wanted
-            .map(|(name, field)| (name.clone(), self.named(&name, &field)))
+            .map(|(name, field)| (name.clone(), self.named(name, field)))
             .filter(|(_, field)| field["readOnly"] != true)
             .take(MOST_FIELDS)
             .collect()
@@ -73,7 +98,7 @@ impl<'a> Document<'a> {
 
     /// The flat schema of a field or parameter. A sample of a credential may be a real one, and is dropped.
     pub(super) fn named(self, name: &str, schema: &Json) -> Json {
-        let (mut flat, name) = (self.flat(schema, 0), name.to_lowercase());
+        let (mut flat, name) = (self.flat(schema), name.to_lowercase());
         let is_secret = flat["format"] == "password" || SECRETS.iter().any(|word| name.contains(word));
         if let Some(keys) = flat.as_object_mut().filter(|_| is_secret) {
             keys.retain(|key, _| !["example", "examples", "default"].contains(&key.as_str()));
@@ -118,7 +143,9 @@ impl<'a> Document<'a> {
             (Some("array"), _) if depth >= DEEPEST => Toml::Array(Vec::new()),
             (Some("array"), _) => {
                 let count = bound("minItems").unwrap_or(1.0).clamp(1.0, 4.0) as usize;
-                Toml::Array(vec![self.example(&self.flat(&schema["items"], 0), depth + 1); count])
+                Toml::Array(
+                    (0..count).map(|_| self.example(&self.flat(&schema["items"]), depth + 1)).collect(),
+                )
             }
             (Some("object") | None, _) if kind.is_some() || schema["properties"].is_object() => {
                 let fields = self.fields(schema).into_iter().take(MOST_FIELDS >> (2 * depth).min(8));

@@ -21,6 +21,12 @@ pub trait Access: Send + Sync {
     /// Sends one HTTP(S) GET and follows no redirect. A body that was cut short is an error.
     async fn get(&self, url: &str, headers: &[(String, String)]) -> Result<Response, AccessError>;
 
+    /// Whether a server belongs to a private copy, so that keeping it busy harms nobody.
+    #[doc(hidden)]
+    fn is_private(&self, _host: &str, _port: u16) -> bool {
+        true
+    }
+
     /// Fills in a template as text, from the environment and what setup has bound.
     #[doc(hidden)]
     fn render(&self, template: &Template) -> Result<String, AccessError>;
@@ -32,19 +38,28 @@ pub trait Access: Send + Sync {
 
 /// Why the application could not be reached, in words fit to show to the user.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{0}")]
-pub struct AccessError(String);
+#[error("{reason}")]
+pub struct AccessError {
+    reason: String,
+    pub(super) too_large: bool,
+}
 
 impl AccessError {
     /// An error with this reason.
     pub fn new(reason: impl std::fmt::Display) -> Self {
-        Self(reason.to_string())
+        Self { reason: reason.to_string(), too_large: false }
+    }
+
+    /// An answer was over a limit.
+    #[doc(hidden)]
+    pub fn too_large(reason: impl std::fmt::Display) -> Self {
+        Self { too_large: true, ..Self::new(reason) }
     }
 }
 
 impl From<AccessError> for String {
     fn from(error: AccessError) -> Self {
-        error.0
+        error.reason
     }
 }
 

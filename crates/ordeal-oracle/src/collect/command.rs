@@ -48,8 +48,9 @@ pub(super) async fn read(table: &TableSpec, access: &dyn Access) -> Result<Rows,
 }
 
 fn json_value(text: &str, path: Option<&JsonPath>) -> Result<Rows, Failure> {
-    let mut document = Document::parse(text).map_err(|failure| {
-        Failure::new(format!("{} (for other output, set `format` to \"jsonl\" or \"csv\")", failure.reason))
+    let mut document = Document::parse(text).map_err(|failure| Failure {
+        reason: format!("{} (for other output, set `format` to \"jsonl\" or \"csv\")", failure.reason),
+        ..failure
     })?;
     let mut rows = Rows::default();
     RowPath::new(path).select(&mut document)?.into_iter().try_for_each(|row| json::push(&mut rows, row))?;

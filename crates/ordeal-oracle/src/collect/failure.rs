@@ -2,22 +2,30 @@
 
 use std::time::Duration;
 
+use super::AccessError;
+
 /// An `Unreadable` that does not know its table yet, and may still hold a secret.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Failure {
     pub(super) reason: String,
     pub(super) misconfigured: bool,
+    pub(super) too_large: bool,
 }
 
 impl Failure {
     /// A failure that a later read may not meet.
     pub(super) fn new(reason: impl Into<String>) -> Self {
-        Self { reason: reason.into(), misconfigured: false }
+        Self { reason: reason.into(), misconfigured: false, too_large: false }
     }
 
     /// A failure that lasts until the table's definition changes.
     pub(super) fn misconfigured(reason: impl Into<String>) -> Self {
-        Self { reason: reason.into(), misconfigured: true }
+        Self { misconfigured: true, ..Self::new(reason) }
+    }
+
+    /// A failure that waiting would not mend.
+    pub(super) fn too_large(reason: impl Into<String>) -> Self {
+        Self { too_large: true, ..Self::new(reason) }
     }
 
     /// Something is not there, which a misspelling and an app that makes it on first use both cause.
@@ -36,6 +44,12 @@ impl Failure {
     /// Says where it happened.
     pub(super) fn at(self, place: impl AsRef<str>) -> Self {
         Self { reason: format!("{}: {}", place.as_ref(), self.reason), ..self }
+    }
+}
+
+impl From<AccessError> for Failure {
+    fn from(error: AccessError) -> Self {
+        Self { too_large: error.too_large, ..Self::new(error) }
     }
 }
 

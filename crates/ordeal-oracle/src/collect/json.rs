@@ -5,15 +5,13 @@ use std::collections::HashMap;
 use indexmap::IndexMap;
 use ordeal_core::Value;
 use ordeal_core::config::JsonPath;
+use ordeal_core::limit::{MOST_JSON_VALUES, has_too_many_values};
 use serde_json::Value as Json;
 use serde_json::value::RawValue;
 
 use super::cell;
 use super::failure::Failure;
 use super::rows::{Rows, over_limit};
-
-/// Each takes about a hundred bytes once it is parsed, however short its text is.
-const MAX_VALUES: usize = 10_000_000;
 
 /// One JSON value, both as a tree that JSONPath can search and as it was written.
 pub(super) struct Document<'a> {
@@ -30,8 +28,8 @@ enum Children<'a> {
 
 impl<'a> Document<'a> {
     pub(super) fn parse(text: &'a str) -> Result<Self, Failure> {
-        if text.len() > MAX_VALUES && count_values(text) > MAX_VALUES {
-            return Err(over_limit(format!("{MAX_VALUES} values in one JSON document")));
+        if has_too_many_values(text) {
+            return Err(over_limit(format!("{MOST_JSON_VALUES} values in one JSON document")));
         }
         let root = serde_json::from_str(text).map_err(invalid)?;
         Ok(Self { tree: serde_json::from_str(text).map_err(invalid)?, root, children: HashMap::new() })
@@ -59,17 +57,6 @@ impl<'a> Document<'a> {
         };
         child.copied().ok_or_else(|| Failure::new(format!("the JSON has nothing at {pointer}")))
     }
-}
-
-/// About how many values a document has: one follows each comma and each opening bracket.
-fn count_values(json: &str) -> usize {
-    let (mut count, mut in_string, mut escaped) = (0, false, false);
-    for byte in json.as_bytes() {
-        in_string ^= *byte == b'"' && !escaped;
-        escaped = *byte == b'\\' && !escaped;
-        count += usize::from(!in_string && matches!(byte, b',' | b'[' | b'{'));
-    }
-    count
 }
 
 /// A table's `rows` path, taken apart so that "no rows" can be told from "not that shape".

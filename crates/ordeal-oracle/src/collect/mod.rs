@@ -108,7 +108,10 @@ impl Collectors {
             result.map(|rows| rows.into_table(&spec.name)).map_err(|failure| {
                 let unreadable =
                     if failure.misconfigured { Unreadable::misconfigured } else { Unreadable::new };
-                unreadable(&spec.name.value, secrets::hide(failure.reason, tables, access))
+                let mut unreadable =
+                    unreadable(&spec.name.value, secrets::hide(failure.reason, tables, access));
+                unreadable.too_large = failure.too_large;
+                unreadable
             })
         });
         named.collect()

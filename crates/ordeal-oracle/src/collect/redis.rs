@@ -18,6 +18,10 @@ const COLUMNS: [&str; 7] = ["key", "type", "field", "value", "score", "position"
 /// One `SCAN` covers a database of up to this many keys.
 const MAX_KEYS: usize = 10_000_000;
 const ATTEMPTS: usize = 20;
+/// The most that one command or transaction takes on in a server that others use, since they wait meanwhile.
+const SHARED_KEYS: usize = 10_000;
+const SHARED_ITEMS: usize = 100_000;
+const KEYS_IN_A_STEP: usize = 1_000;
 
 type Key = Vec<u8>;
 
@@ -36,12 +40,13 @@ pub(super) async fn read(server: &Server, patterns: &[&str], access: &dyn Access
     let config = AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);
     let stream = server.connect(access).await?;
     let (connection, driver) = MultiplexedConnection::new_with_config(&info, stream, config).await?;
-    drive(futures_util::FutureExt::map(driver, Ok), snapshot(connection, patterns)).await
+    let snapshot = snapshot(connection, patterns, !server.is_private(access));
+    drive(futures_util::FutureExt::map(driver, Ok), snapshot).await
 }
 
 /// A transaction cannot choose its commands by what it reads. So each attempt reads the keys that
 /// earlier ones found and lists the keys again, and it counts only if it has read all it listed.
-async fn snapshot(mut connection: MultiplexedConnection, patterns: &[&str]) -> Snapshot {
+async fn snapshot(mut connection: MultiplexedConnection, patterns: &[&str], is_shared: bool) -> Snapshot {
     let cluster = redis::cmd("INFO").arg("cluster").query_async::<String>(&mut connection).await;
     if cluster.is_ok_and(|info| info.contains("cluster_enabled:1")) {
         return Err(Failure::misconfigured(
@@ -49,16 +54,31 @@ async fn snapshot(mut connection: MultiplexedConnection, patterns: &[&str]) -> S
         ));
     }
     let mut types: BTreeMap<Key, String> = BTreeMap::new();
+    // A `SCAN` walks the whole database, however few keys match.
+    let lists_in_steps = is_shared
+        && !redis::cmd("DBSIZE")
+            .query_async(&mut connection)
+            .await
+            .is_ok_and(|keys: usize| keys <= SHARED_KEYS);
+    let at_once = if lists_in_steps { &[] } else { patterns };
+    let mut listed = vec![BTreeSet::new(); patterns.len()];
     for _ in 0..ATTEMPTS {
         let mut replies =
-            executed(transaction(patterns, &types).query_async(&mut connection).await?)?.into_iter();
-        let listed = replies.by_ref().take(patterns.len()).map(keys).collect::<Result<Vec<_>, _>>()?;
+            executed(transaction(at_once, &types).query_async(&mut connection).await?)?.into_iter();
+        for (listed, scan) in listed.iter_mut().zip(replies.by_ref().take(at_once.len())) {
+            *listed = keys(scan)?;
+        }
         let mut contents = BTreeMap::new();
         for (key, expected) in &types {
             let (actual, content) = replies.next().zip(replies.next()).ok_or_else(unexpected)?;
-            if matches!(actual, Reply::SimpleString(actual) if actual == *expected) {
+            if matches!(actual, Reply::SimpleString(actual) if actual == *expected && actual != "none") {
                 contents.insert(key, (expected.as_str(), content));
             }
+        }
+        for (listed, pattern) in listed.iter_mut().zip(patterns).filter(|_| lists_in_steps) {
+            // What was read counts even if it is gone by now.
+            listed.retain(|key| contents.contains_key(key));
+            list_in_steps(&mut connection, pattern, listed).await?;
         }
         let unread: BTreeSet<&Key> =
             listed.iter().flatten().filter(|key| !contents.contains_key(key)).collect();
@@ -71,10 +91,66 @@ async fn snapshot(mut connection: MultiplexedConnection, patterns: &[&str]) -> S
         }
         let answers: Vec<String> = ask.query_async(&mut connection).await?;
         types.extend(unread.into_iter().cloned().zip(answers));
+        if is_shared {
+            check_size(&mut connection, &types).await?;
+        }
     }
     Err(Failure::new(format!(
         "new keys appeared during each of {ATTEMPTS} reads; narrow `keys` to those that matter"
     )))
+}
+
+async fn list_in_steps(
+    connection: &mut MultiplexedConnection,
+    pattern: &str,
+    listed: &mut BTreeSet<Key>,
+) -> Result<(), Failure> {
+    let mut cursor = 0;
+    loop {
+        let mut scan = redis::cmd("SCAN");
+        scan.arg(cursor).arg("MATCH").arg(pattern).arg("COUNT").arg(KEYS_IN_A_STEP);
+        let (next, keys): (u64, Vec<Key>) = scan.query_async(connection).await?;
+        listed.extend(keys);
+        match next {
+            _ if listed.len() > SHARED_KEYS => return Err(would_block()),
+            0 => return Ok(()),
+            _ => cursor = next,
+        }
+    }
+}
+
+/// Refuses keys that hold too much to be read at once.
+async fn check_size(
+    connection: &mut MultiplexedConnection,
+    types: &BTreeMap<Key, String>,
+) -> Result<(), Failure> {
+    let mut ask = redis::pipe();
+    ask.ignore_errors();
+    for (key, kind) in types {
+        let commands = [
+            ("string", "STRLEN"),
+            ("hash", "HLEN"),
+            ("list", "LLEN"),
+            ("set", "SCARD"),
+            ("zset", "ZCARD"),
+            ("stream", "XLEN"),
+        ];
+        ask.cmd(commands.iter().find(|(known, _)| known == kind).map_or("EXISTS", |it| it.1)).arg(key);
+    }
+    let lengths: Vec<Reply> = ask.query_async(connection).await?;
+    let items = lengths.iter().zip(types.values()).map(|(length, kind)| match length {
+        // A kibibyte of a string counts as an item.
+        Reply::Int(length) => (*length as usize).div_ceil(if kind == "string" { 1024 } else { 1 }),
+        _ => 0,
+    });
+    if types.len() > SHARED_KEYS || items.sum::<usize>() > SHARED_ITEMS { Err(would_block()) } else { Ok(()) }
+}
+
+fn would_block() -> Failure {
+    Failure::too_large(format!(
+        "more than the limit of {SHARED_KEYS} keys or {SHARED_ITEMS} items in a Redis that is no private copy; \
+         narrow `keys`"
+    ))
 }
 
 fn transaction(patterns: &[&str], types: &BTreeMap<Key, String>) -> Pipeline {
@@ -220,6 +296,6 @@ impl From<RedisError> for Failure {
         let refusals = ["NOAUTH", "NOPERM", "NoPerm", "WRONGPASS", "DB index is out of range"];
         let lasting = error.kind() == ErrorKind::AuthenticationFailed
             || refusals.iter().any(|code| reason.contains(code));
-        Self { reason, misconfigured: lasting }
+        Self { misconfigured: lasting, ..Self::new(reason) }
     }
 }

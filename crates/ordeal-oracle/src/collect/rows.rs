@@ -101,7 +101,7 @@ impl Rows {
 }
 
 pub(super) fn over_limit(limit: String) -> Failure {
-    Failure::new(format!("more than the limit of {limit}; read only what the invariants need"))
+    Failure::too_large(format!("more than the limit of {limit}; read only what the invariants need"))
 }
 
 fn content_size(value: &Value) -> usize {

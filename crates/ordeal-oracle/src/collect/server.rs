@@ -73,6 +73,11 @@ impl Server {
         })
     }
 
+    #[cfg(feature = "redis")]
+    pub(super) fn is_private(&self, access: &dyn Access) -> bool {
+        access.is_private(&self.host, self.port)
+    }
+
     pub(super) async fn connect(&self, access: &dyn Access) -> Result<Metered, Failure> {
         match access.connect(&self.host, self.port).await {
             Ok(stream) => Ok(Metered { stream, received: 0 }),

@@ -79,7 +79,8 @@ impl<'a> Store<'a> {
         custom: &HashMap<String, Arc<dyn Collector>>,
         limit: Duration,
     ) -> Snapshot {
-        let queries: Vec<&str> = tables.iter().filter_map(|table| query(table)).collect();
+        let queries: Vec<String> = tables.iter().filter_map(|table| query(table)).collect();
+        let queries: Vec<&str> = queries.iter().map(String::as_str).collect();
         match self {
             #[cfg(feature = "postgres")]
             Self::Postgres(server) => super::postgres::read(server, &queries, access, limit).await,
@@ -106,13 +107,10 @@ impl<'a> Store<'a> {
 }
 
 /// What picks a table's rows out of a store that holds several.
-fn query(table: &TableSpec) -> Option<&str> {
+fn query(table: &TableSpec) -> Option<String> {
     match &table.source {
-        TableSource::Postgres { query, .. }
-        | TableSource::Mysql { query, .. }
-        | TableSource::Sqlite { query, .. } => Some(query),
-        TableSource::Redis { keys, .. } => Some(keys),
-        TableSource::Http { .. } | TableSource::Command { .. } | TableSource::Custom { .. } => None,
+        TableSource::Redis { keys, .. } => Some(keys.clone()),
+        _ => table.sql(),
     }
 }
 
@@ -125,7 +123,8 @@ fn checked(collector: &str, specs: &[&TableSpec], results: Vec<Result<Table, Unr
         )));
     }
     let tables = specs.iter().zip(results).map(|(spec, result)| {
-        let table = result.map_err(|e| Failure { reason: e.reason, misconfigured: e.misconfigured })?;
+        let table =
+            result.map_err(|e| Failure { misconfigured: e.misconfigured, ..Failure::new(e.reason) })?;
         let mut rows = Rows::new(table.columns)?;
         table.rows.into_iter().try_for_each(|row| rows.push(row))?;
         rows.declare(&spec.columns)?;

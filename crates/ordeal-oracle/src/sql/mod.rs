@@ -21,6 +21,7 @@ pub(crate) use error::{Cause, Part, Place, SqlError};
 pub(crate) use kinds::Kinds;
 pub(crate) use number::{from_sqlite, with_sqlite};
 pub(crate) use parse::Statement;
+pub use parse::sql_name;
 pub(crate) use plan::Plan;
 
 /// A name as SQL takes it, whatever it holds.

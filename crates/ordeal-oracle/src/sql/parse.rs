@@ -24,6 +24,9 @@ const KEYWORDS: &str = "all and as asc between by case cast collate cross curren
     from full glob group groups having in inner insert intersect is join last left like limit materialized \
     natural not notnull null nulls offset on or order outer over partition preceding precision range \
     recursive right row rows select then true unbounded union update using values when where window with";
+/// The other words that SQLite does not take for a name.
+const RESERVED: &str = "add alter autoincrement check commit constraint create default deferrable drop foreign \
+    index into isnull nothing primary raise references returning set table to transaction unique";
 
 /// A query and, for an invariant, the condition on its rows.
 #[derive(Clone, Debug)]
@@ -50,6 +53,15 @@ impl Statement {
         let statement = Self::query(each)?;
         Ok(Self { must: Some(Box::new(condition(must).map_err(SqlError::in_must)?)), ..statement })
     }
+}
+
+/// A name as a person would write it in a query: in quotes only if it needs them.
+pub fn sql_name(name: &str) -> String {
+    let is_word = name.starts_with(|c: char| c.is_alphabetic() || c == '_')
+        && name.chars().all(|c| c.is_alphanumeric() || c == '_');
+    let is_keyword =
+        KEYWORDS.split(' ').chain(RESERVED.split(' ')).any(|word| word.eq_ignore_ascii_case(name));
+    if is_word && !is_keyword { name.to_owned() } else { format!("\"{}\"", name.replace('"', "\"\"")) }
 }
 
 pub(super) fn only_reads() -> SqlError {

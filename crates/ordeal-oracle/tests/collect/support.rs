@@ -24,6 +24,8 @@ pub(crate) struct Local {
     pub(crate) port: AtomicU16,
     /// Connections end after this many bytes from the server.
     pub(crate) cut_after: Option<u64>,
+    /// Its servers are no private copies.
+    pub(crate) is_shared: bool,
     /// What every service sees as `/`.
     pub(crate) root: PathBuf,
     pub(crate) before_read: Mutex<Option<Hook>>,
@@ -45,6 +47,10 @@ impl Access for Local {
         stream.set_nodelay(true).map_err(AccessError::new)?;
         let (from_server, to_server) = stream.into_split();
         Ok(Box::new(tokio::io::join(from_server.take(self.cut_after.unwrap_or(u64::MAX)), to_server)))
+    }
+
+    fn is_private(&self, _: &str, _: u16) -> bool {
+        !self.is_shared
     }
 
     async fn exec(&self, _: &str, argv: &[String]) -> Result<CommandOutput, AccessError> {

@@ -85,3 +85,19 @@ async fn one_node_of_a_cluster_is_refused() {
     let server = start(&["--cluster-enabled", "yes"], "ping").await;
     assert!(refused(server.access.read(&table("*")).await, "only some of the keys"));
 }
+
+#[tokio::test]
+async fn a_server_that_others_use_is_never_kept_busy() {
+    let fill = r#"eval "for n = 1, 20000 do redis.call('set', 'many:' .. n, n) end" 0
+        eval "for n = 1, 101000 do redis.call('rpush', 'long', n) end" 0
+        config set slowlog-log-slower-than 0 slowlog-max-len 10000"#;
+    let mut server = start(&[], fill).await;
+    server.access.is_shared = true;
+    assert_eq!(lines(server.access.read(&table("many:1234?")).await).len(), 1 + 10);
+    for keys in ["many:*", "long"] {
+        let refusal = server.access.read(&table(keys)).await.unwrap_err();
+        assert!(refusal.too_large && refusal.reason.contains("narrow `keys`"), "{refusal}");
+    }
+    let sent = server.run("redis-cli slowlog get -1");
+    assert!(sent.contains("COUNT\n1000\n") && !sent.contains("COUNT\n10000") && !sent.contains("LRANGE"));
+}

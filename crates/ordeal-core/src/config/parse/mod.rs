@@ -4,12 +4,14 @@ mod invariant;
 mod operation;
 mod reader;
 mod runner;
+mod size;
 mod table;
 
 use std::time::Duration;
 
 pub use reader::parse_duration;
 use reader::{Node, Read, Section};
+pub use size::has_table;
 use toml::de::DeTable;
 
 use super::{
@@ -48,6 +50,7 @@ impl Config {
 
 fn read(source: &Source, problems: &mut Vec<Problem>) -> Read<Config> {
     let document = DeTable::parse(&source.text).map_err(|error| invalid_toml(&source.text, &error))?;
+    size::check(document.get_ref())?;
     let root = Section::new::<file::File>("this file", 0..0, document.get_ref())?;
     let operations = each(&root, "operation", operation::operation, problems);
     let mut scenarios = each(&root, "scenario", scenario, problems);
@@ -84,6 +87,8 @@ fn invalid_toml(text: &str, error: &toml::de::Error) -> Problem {
         Some("this line has a no-break space; use a plain one")
     } else if before.ends_with('\\') || error.message().contains("unicode") {
         Some("a backslash starts an escape; write a path with `/`, or put the text in single quotes")
+    } else if error.message().contains("recurs") {
+        Some("the limit is 80 levels of brackets, and 80 parts in a dotted key")
     } else {
         None
     };

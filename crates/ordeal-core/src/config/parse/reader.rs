@@ -230,6 +230,7 @@ impl<'a> Node<'a> {
 
     pub(super) fn json_path_of(self, text: &str) -> Read<JsonPath> {
         JsonPath::parse(text).map_err(|message| match text.starts_with('$') {
+            _ if JsonPath::limit_passed(text).is_some() => self.problem(message),
             true => self.problem(message).help("a key with punctuation is written $['like-this']"),
             false => self.problem(message).help(format!("a path starts with `$`, as in \"$.{text}\"")),
         })
@@ -250,11 +251,15 @@ impl<'a> Node<'a> {
             {
                 return Err(self
                     .problem(format!("no shell reads this command, so `{word}` would be an argument"))
-                    .help("write run = [\"sh\", \"-c\", \"...\"]"));
+                    .help(format!("write {} = [\"sh\", \"-c\", \"...\"]", self.key)));
             }
             rejoin_generators(words).iter().map(|word| self.template_of(word)).collect::<Read<_>>()?
         };
-        if words.is_empty() { Err(self.problem("the command is empty")) } else { Ok(words) }
+        if words.is_empty() {
+            Err(self.problem("the command is empty"))
+        } else {
+            Ok(Template::command(words))
+        }
     }
 
     /// The items of an array; any other value counts as an array of one.

@@ -36,7 +36,7 @@ pub(super) async fn read(table: &TableSpec, access: &dyn Access) -> Result<Rows,
         if !sent.iter().any(|(name, _)| name.eq_ignore_ascii_case("accept")) {
             sent.push(("Accept".to_owned(), "application/json".to_owned()));
         }
-        let response = access.get(url.as_str(), &sent).await.map_err(Failure::new);
+        let response = access.get(url.as_str(), &sent).await.map_err(Failure::from);
         let next = response.and_then(|response| reader.page(&url, &response));
         // The query is left out: it can hold a token.
         let place = || format!("page {page} ({})", &url[Position::BeforeHost..Position::AfterPath]);

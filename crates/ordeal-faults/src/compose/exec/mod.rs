@@ -1,5 +1,7 @@
 //! Runs a program in a service's container.
 
+mod gate;
+
 use std::time::Duration;
 
 use bollard::container::LogOutput;
@@ -7,12 +9,13 @@ use bollard::errors::Error;
 use bollard::exec::StartExecResults;
 use bollard::models::ExecConfig;
 use futures_util::StreamExt;
+pub(super) use gate::Gate;
 
 use super::engine::{self, DEATH_SHOWS_WITHIN, failed};
 use super::instance::Instance;
 use crate::damage::KILLED;
 use crate::output::MAX_OUTPUT_BYTES;
-use crate::{CommandOutput, ConnectError};
+use crate::{CommandOutput, ConnectError, RuntimeError};
 
 pub(super) async fn run(instance: &Instance, command: &[String]) -> Result<CommandOutput, ConnectError> {
     instance.scope.unless_lost(run_through_engine(instance, command)).await
@@ -40,12 +43,13 @@ async fn run_through_engine(instance: &Instance, command: &[String]) -> Result<C
         attach_stderr: Some(true),
         ..Default::default()
     };
+    let entered = instance.gate.enter().await;
     let exec = docker.create_exec(&before.id, config).await.map_err(refused)?.id;
+    let starting = gate::start(entered, docker.clone(), exec.clone());
 
     let mut result = CommandOutput::default();
-    if let StartExecResults::Attached { mut output, .. } =
-        docker.start_exec(&exec, None).await.map_err(refused)?
-    {
+    let started = starting.await.map_err(|cause| RuntimeError::failed("start a command", cause))?;
+    if let StartExecResults::Attached { mut output, .. } = started.map_err(refused)? {
         while let Some(chunk) = output.next().await {
             match chunk.map_err(|error| trouble(&error))? {
                 LogOutput::StdErr { message } => result.stderr.extend_from_slice(&message),
