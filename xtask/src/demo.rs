@@ -66,6 +66,11 @@ impl<'a> App<'a> {
         for file in ["compose.yaml", "ordeal.toml"] {
             fs::copy(workspace().join("fixtures").join(fixture).join(file), folder.join(file))?;
         }
+        // Many systems let no user make a namespace, and the fixtures call nothing outside.
+        if runner == "process" {
+            let config = fs::read_to_string(folder.join("ordeal.toml"))?;
+            fs::write(folder.join("ordeal.toml"), format!("{config}\n[outside]\nallow = [\"*\"]\n"))?;
+        }
         Ok(Self { binary, fixtures, runner, folder })
     }
 

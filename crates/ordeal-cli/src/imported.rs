@@ -17,8 +17,7 @@ pub(crate) fn regressions(config: &Path, imports: &Imports) -> Result<Vec<Import
 pub(crate) async fn native_text(settings: &Settings, directory: &Path, source: &Path) -> Result<String> {
     let mut options = ComposeOptions::new(Path::new(".").join(directory));
     options.files = vec![settings.file().into()];
-    let services =
-        compose::Project::resolve(options).await?.details().into_iter().map(|it| (it.name, it.published));
+    let services = compose::Project::describe(options).await?.0.into_iter().map(|it| (it.name, it.published));
     Ok(named(source, settings.lower(&services.collect::<Vec<_>>()))?)
 }
 

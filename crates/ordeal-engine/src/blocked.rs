@@ -9,6 +9,8 @@ use ordeal_faults::BlockedCalls;
 
 const MOST_DESTINATIONS: usize = 1000;
 const MOST_NAMED: usize = 10;
+/// A call that belongs to the start can come this long after the app says that it is ready.
+const END_OF_START: Duration = Duration::from_secs(1);
 
 /// Every destination that was blocked in a run.
 #[derive(Default)]
@@ -26,6 +28,8 @@ pub(crate) struct Attempts {
     pub(crate) before_steps: bool,
     /// The soonest after the first step that one came.
     pub(crate) after_steps: Option<Duration>,
+    /// The same, of those that neither the start nor a restart explains.
+    pub(crate) while_running: Option<Duration>,
     /// One came while no fault had been injected.
     without_fault: bool,
     /// One came in a trial that broke a promise.
@@ -53,6 +57,7 @@ impl BlockedLog {
                 by_service: [(service, count.into())].into(),
                 before_steps: since_steps.is_none(),
                 after_steps: since_steps,
+                while_running: since_steps.filter(|age| !is_disturbed && *age > END_OF_START),
                 without_fault: !is_disturbed,
                 ..Attempts::default()
             };
@@ -80,6 +85,7 @@ impl BlockedLog {
             .for_each(|(service, count)| *known.by_service.entry(service).or_default() += count);
         known.before_steps |= new.before_steps;
         known.after_steps = known.after_steps.into_iter().chain(new.after_steps).min();
+        known.while_running = known.while_running.into_iter().chain(new.while_running).min();
         known.without_fault |= new.without_fault;
         known.in_failure |= new.in_failure;
     }

@@ -12,8 +12,8 @@ use super::{Inside, UNKNOWN_CALLER};
 use crate::seal::Guard;
 
 /// The system's own, for logging and for the names of users.
-const KEPT: [&str; 4] =
-    ["/run/systemd/journal", "/run/systemd/userdb", "/var/lib/sss/pipes/nss", "/run/nslcd"];
+const KEPT: [&str; 5] =
+    ["/dev/log", "/run/systemd/journal", "/run/systemd/userdb", "/var/lib/sss/pipes/nss", "/run/nslcd"];
 /// The C library asks these about hosts, and turns to DNS if they do not answer.
 const RESOLVERS: [&str; 5] =
     ["/run/nscd", "/run/systemd/resolve", "/run/systemd/machine", "/run/dbus", "/run/avahi-daemon"];
@@ -25,15 +25,18 @@ pub(super) struct Cover {
     listener: UnixListener,
 }
 
-/// Makes a cover in `folder` for each socket that takes connections, and is not at or below `allowed`.
+/// Makes a cover in `folder` for each socket that is not at or below `allowed`.
 pub(super) fn cover(allowed: &[PathBuf], folder: &Path) -> io::Result<Vec<Cover>> {
-    const ACCEPTS_CONNECTIONS: &str = "00010000";
     let table = std::fs::read("/proc/self/net/unix")?;
-    let path_in = |line: &str| {
-        line.split_whitespace().nth(3).filter(|flags| *flags == ACCEPTS_CONNECTIONS)?;
-        Path::new(&line[line.find(" /")? + 1..]).canonicalize().ok()
-    };
-    let mut paths: BTreeSet<PathBuf> = String::from_utf8_lossy(&table).lines().filter_map(path_in).collect();
+    let table = String::from_utf8_lossy(&table);
+    let listed: BTreeSet<&str> =
+        table.lines().filter_map(|line| Some(&line[line.find(" /")? + 1..])).collect();
+    // The table lacks those whose server is in another network namespace, as an engine's is for a CI job.
+    let usual = [("/run", 2), ("/var/run", 2), ("/tmp", 1)]
+        .into_iter()
+        .flat_map(|(folder, depth)| sockets_in(folder.as_ref(), depth));
+    let found = listed.into_iter().map(PathBuf::from).chain(usual);
+    let mut paths: BTreeSet<PathBuf> = found.filter_map(|path| path.canonicalize().ok()).collect();
     let spared = allowed.iter().map(PathBuf::as_path).chain(KEPT.map(Path::new));
     let spared: Vec<PathBuf> = spared.filter_map(|path| path.canonicalize().ok()).collect();
     paths.retain(|path| {
@@ -48,6 +51,15 @@ pub(super) fn cover(allowed: &[PathBuf], folder: &Path) -> io::Result<Vec<Cover>
         Ok(Cover { real, own, listener })
     };
     paths.into_iter().enumerate().map(cover).collect()
+}
+
+fn sockets_in(folder: &Path, depth: u32) -> Vec<PathBuf> {
+    let found = |entry: std::fs::DirEntry| match entry.file_type() {
+        Ok(kind) if kind.is_socket() => vec![entry.path()],
+        Ok(kind) if kind.is_dir() && depth > 1 => sockets_in(&entry.path(), depth - 1),
+        _ => Vec::new(),
+    };
+    std::fs::read_dir(folder).into_iter().flatten().flatten().flat_map(found).collect()
 }
 
 impl Cover {

@@ -82,9 +82,9 @@ fn a_process_that_does_not_start_is_inconclusive_and_says_why() {
 }
 
 #[test]
-fn a_secret_that_a_process_inherits_and_prints_is_masked() {
+fn a_secret_that_a_process_is_given_and_prints_is_masked() {
     let config = format!(
-        "[[process]]\nname = 'web'\nrun = ['sh', '-c', 'echo $DEPLOY_TOKEN; sleep 0.2; exit 1']\n{READ}"
+        "[[process]]\nname = 'web'\nenv.KEY = '${{DEPLOY_TOKEN}}'\nrun = ['sh', '-c', 'echo $KEY; sleep 0.2; exit 1']\n{READ}"
     );
     let folder = Folder::with(&[("ordeal.toml", &config)]);
     let (stdout, _) =

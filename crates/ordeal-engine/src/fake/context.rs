@@ -78,11 +78,15 @@ impl Context {
     }
 
     /// Calls another service, and waits a second for it. `line` is the call's name: `POST /charges`.
+    /// Any other host is outside the copy, so a call to it is blocked.
     ///
     /// # Errors
     ///
     /// No answer came.
     pub async fn call(&self, callee: &str, line: &str, body: Json) -> Result<Response, CallFailed> {
+        if self.world.blocks(&self.service, callee) {
+            return Err(CallFailed);
+        }
         let request = Request { line: line.to_owned(), headers: Vec::new(), body };
         let effect = if line.starts_with("GET ") { Effect::Read } else { Effect::Write };
         let mut call = Call::new(&self.service, callee, "http", line, effect, SystemTime::now().into());

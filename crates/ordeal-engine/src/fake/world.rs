@@ -8,7 +8,8 @@ use async_trait::async_trait;
 use indexmap::IndexMap;
 use ordeal_core::{Call, CallTarget, Fault, FaultKind, Firing, Target};
 use ordeal_faults::{
-    ActiveFault, App, CommandOutput, ConnectError, Injection, Observations, RuntimeError, Stream, Unready,
+    ActiveFault, App, BlockedCalls, CommandOutput, ConnectError, Injection, Observations, RuntimeError,
+    Stream, Unready,
 };
 use serde_json::Value as Json;
 use tokio::time::sleep;
@@ -82,6 +83,16 @@ impl World {
             process.life.cancel();
             process.memory = Json::Null;
         });
+    }
+
+    /// Whether the callee is outside. If so, the call is counted.
+    pub(super) fn blocks(&self, caller: &str, callee: &str) -> bool {
+        let is_outside = !self.handlers.contains_key(callee);
+        lock(&self.state)
+            .seen
+            .blocked
+            .extend(is_outside.then(|| BlockedCalls::new(caller, callee, Some(80))));
+        is_outside
     }
 
     pub(super) fn record(&self, call: Call) {
@@ -195,6 +206,7 @@ impl App for World {
         let seen = &mut lock(&self.state).seen;
         let mut observations = Observations::default();
         (observations.calls, observations.held) = (std::mem::take(&mut seen.calls), seen.held);
+        observations.blocked = std::mem::take(&mut seen.blocked);
         Ok(observations)
     }
 

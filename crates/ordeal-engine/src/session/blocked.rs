@@ -31,17 +31,24 @@ struct Idle(Vec<(Duration, Counts)>);
 impl Idle {
     /// The most calls that the app would make by itself in a span of time.
     fn most(&self, destination: &Destination, span: Duration) -> u64 {
-        let count = |(_, counts): &(Duration, Counts)| counts.get(destination).copied().unwrap_or_default();
-        let (Some(first), Some(last)) = (self.0.first(), self.0.last()) else { return 0 };
+        let Some(last) = self.0.last() else { return 0 };
         let whole = last.0.as_millis().max(1);
         let rest = Duration::from_millis((span.as_millis() % whole) as u64);
         let within_rest = self.0.iter().map(|from| {
             let to = self.0.get(self.0.partition_point(|to| to.0 < from.0 + rest)).unwrap_or(last);
-            count(to).saturating_sub(count(from))
+            between(destination, &from.1, &to.1)
         });
-        (span.as_millis() / whole) as u64 * count(last).saturating_sub(count(first))
-            + within_rest.max().unwrap_or_default()
+        (span.as_millis() / whole) as u64 * self.total(destination) + within_rest.max().unwrap_or_default()
     }
+
+    fn total(&self, destination: &Destination) -> u64 {
+        self.0.first().zip(self.0.last()).map_or(0, |(first, last)| between(destination, &first.1, &last.1))
+    }
+}
+
+fn between(destination: &Destination, earlier: &Counts, later: &Counts) -> u64 {
+    let count = |counts: &Counts| counts.get(destination).copied().unwrap_or_default();
+    count(later).saturating_sub(count(earlier))
 }
 
 impl Session<'_> {
@@ -82,77 +89,95 @@ impl Session<'_> {
 
     pub(super) async fn attribute_blocked_calls(&mut self) -> Fallible {
         let outside = &self.config().outside;
-        let mut doubtful: Vec<(Destination, Duration)> = lock(&self.blocked)
+        let doubtful: Vec<Destination> = lock(&self.blocked)
             .all()
-            .filter(|(destination, _)| !is_ignored(outside, destination))
-            .filter_map(|(destination, attempts)| Some((destination.clone(), attempts.after_steps?)))
+            .filter(|(destination, attempts)| {
+                attempts.after_steps.is_some() && !is_ignored(outside, destination)
+            })
+            .map(|(destination, _)| destination.clone())
             .collect();
         if doubtful.is_empty() || self.trials == 0 {
             return Ok(());
         }
         self.engine.stage("finding out whether the steps cause the calls that were blocked");
         let idle = self.leave_alone(&doubtful).await?;
-        doubtful.retain(|(destination, _)| {
-            let mut blocked = lock(&self.blocked);
-            let attempts = blocked.of(destination);
-            attempts.by_steps |= !attempts.before_steps;
-            attempts.before_steps
-        });
-        // A step may call the very host of a heartbeat. A rare burst will not fall into both rounds.
+        let (mut by_steps, by_itself): (Vec<_>, Vec<_>) =
+            doubtful.into_iter().partition(|destination| self.unexplained(destination, &idle).is_some());
+
+        // A step may call the very host of a heartbeat. The best of three rounds decides, since a rare burst
+        // falls into one only, and so does the wait for a slow worker.
+        let mut votes: BTreeMap<Destination, i32> = by_itself.into_iter().map(|it| (it, 0)).collect();
         let mut seeds = Random::new(0, "blocked");
-        for _ in 0..2 {
-            if !doubtful.is_empty() {
-                self.keep_those_that_passes_add_to(&mut doubtful, &idle, &mut seeds).await?;
+        for _ in 0..3 {
+            if votes.values().any(|votes| votes.abs() < 2) {
+                self.compare_with_passes(&mut votes, &idle, &mut seeds).await?;
             }
         }
-        doubtful.iter().for_each(|(destination, _)| lock(&self.blocked).of(destination).by_steps = true);
+        by_steps
+            .extend(votes.into_iter().filter(|(_, votes)| *votes > 0).map(|(destination, _)| destination));
+        by_steps.iter().for_each(|destination| lock(&self.blocked).of(destination).by_steps = true);
         Ok(())
     }
 
+    /// How long after the first step a call came that the app has not yet been seen to make by itself.
+    fn unexplained(&self, destination: &Destination, idle: &Idle) -> Option<Duration> {
+        let mut blocked = lock(&self.blocked);
+        let attempts = blocked.of(destination);
+        match attempts.before_steps {
+            false => attempts.after_steps,
+            true => attempts.while_running.filter(|_| idle.total(destination) == 0),
+        }
+    }
+
     /// Waits for each destination somewhat longer than it took to show in the run.
-    async fn leave_alone(&mut self, doubtful: &[(Destination, Duration)]) -> Fallible<Idle> {
+    async fn leave_alone(&mut self, doubtful: &[Destination]) -> Fallible<Idle> {
         self.life.spoilt = true;
         self.refresh().await?;
         self.await_start().await?;
-        let (began, mut idle) = (Instant::now(), Vec::new());
+        let (began, mut idle) = (Instant::now(), Idle(Vec::new()));
         loop {
             self.observe().await?;
-            idle.push((began.elapsed(), lock(&self.blocked).counts()));
-            let is_awaited = |(destination, showed_after): &(Destination, Duration)| {
-                let patience = (showed_after.mul_f32(1.5) + SHORTEST_IDLE).min(LONGEST_IDLE);
-                !lock(&self.blocked).of(destination).before_steps && began.elapsed() < patience
-            };
-            if began.elapsed() >= SHORTEST_IDLE && !doubtful.iter().any(is_awaited) {
-                return Ok(Idle(idle));
+            idle.0.push((began.elapsed(), lock(&self.blocked).counts()));
+            let slowest =
+                doubtful.iter().filter_map(|destination| self.unexplained(destination, &idle)).max();
+            if began.elapsed() >= (slowest.unwrap_or_default().mul_f32(1.5) + SHORTEST_IDLE).min(LONGEST_IDLE)
+            {
+                return Ok(idle);
             }
             sleep(POLL).await;
         }
     }
 
-    async fn keep_those_that_passes_add_to(
+    /// Votes for each destination that passes add calls to, and against the others.
+    async fn compare_with_passes(
         &mut self,
-        doubtful: &mut Vec<(Destination, Duration)>,
+        votes: &mut BTreeMap<Destination, i32>,
         idle: &Idle,
         seeds: &mut Random,
     ) -> Fallible {
+        // The reset after a broken promise makes the calls of a start, which must not be counted.
+        if self.life.spoilt {
+            self.refresh().await?;
+        }
+        self.get_ready().await?;
         let (config, began, before) = (self.config(), Instant::now(), lock(&self.blocked).counts());
-        let mut passes = 0;
-        // The reset after a broken promise would add the calls of a start.
-        while passes < PASSES && !self.life.spoilt {
-            for scenario in &config.scenarios {
+        let mut passes: u64 = 0;
+        for scenario in (0..PASSES).flat_map(|_| &config.scenarios) {
+            if !self.life.spoilt {
                 self.run(&Trial::of(config, scenario, seeds.seed()), Manner::new(Purpose::Test, &|_| true))
                     .await?;
+                passes += 1;
             }
-            passes += 1;
         }
         // A worker may take up the last passes' work later.
         sleep(self.poll_interval.max(Duration::from_millis(500))).await;
         self.observe().await?;
-        doubtful.retain(|(destination, _)| {
+        let clearly_more = passes.div_ceil(2 * config.scenarios.len() as u64).max(2);
+        for (destination, votes) in votes {
             let made = lock(&self.blocked).of(destination).count() - before.get(destination).unwrap_or(&0);
             let usual = idle.most(destination, began.elapsed());
-            made >= usual + usual / 20 + passes.div_ceil(2).max(2)
-        });
+            *votes += if made >= usual + usual / 20 + clearly_more { 1 } else { -1 };
+        }
         Ok(())
     }
 }

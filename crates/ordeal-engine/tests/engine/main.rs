@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used, reason = "a test may panic")]
 
 mod answers;
+mod blocked;
 mod crew;
 mod embedding;
 mod explore;

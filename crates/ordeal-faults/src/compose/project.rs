@@ -150,8 +150,7 @@ impl Project {
         spec.environment.get(name).cloned().or_else(from_file)
     }
 
-    /// What the Compose files say of each service. It includes secrets.
-    pub fn details(&self) -> Vec<ServiceDetails> {
+    fn details(&self) -> Vec<ServiceDetails> {
         let details = |spec: &ServiceSpec| ServiceDetails {
             name: spec.name.clone(),
             image: spec.image.clone(),
