@@ -145,6 +145,10 @@ impl App for AdaptedApp {
         self.inner.whereabouts()
     }
 
+    fn guard_pauses(&self) -> Result<crate::PauseGuard, RuntimeError> {
+        self.inner.guard_pauses()
+    }
+
     async fn inject(
         &self,
         fault: &Fault,

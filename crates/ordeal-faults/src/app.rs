@@ -106,6 +106,12 @@ pub trait App: Send + Sync {
         Vec::new()
     }
 
+    /// Prepares for a command of the user's on this machine, which may pause a service.
+    #[doc(hidden)]
+    fn guard_pauses(&self) -> Result<crate::PauseGuard, RuntimeError> {
+        Ok(crate::PauseGuard::default())
+    }
+
     /// Injects a fault. A fault on a service or link is in force when this returns; a fault on a
     /// call is armed, and fires when the call is made.
     async fn inject(&self, fault: &Fault, settings: &Injection)

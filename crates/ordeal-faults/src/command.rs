@@ -15,8 +15,8 @@ use tokio::process::{Child, ChildStdout, Command};
 use crate::group::{self, Group};
 use crate::output::MAX_OUTPUT_BYTES;
 use crate::{
-    ActiveFault, App, ConnectError, FaultAdapter, Injection, Runtime, RuntimeError, Service, damage,
-    environment, lock,
+    ActiveFault, App, ConnectError, FaultAdapter, Injection, PauseGuard, Runtime, RuntimeError, Service,
+    damage, environment, lock,
 };
 
 const COMMAND_WITHIN: Duration = Duration::from_secs(120);
@@ -57,7 +57,8 @@ impl FaultAdapter for CommandFaults {
             service.and_then(|service| service.instances.first()).unwrap_or(&name.value).clone()
         });
         let (directory, leftovers) = (self.directory.clone(), Mutex::default());
-        let place = Place { app, config, instance, directory, leftovers };
+        let guard = Mutex::new(if instance.is_none() { app.guard_pauses()? } else { PauseGuard::default() });
+        let place = Place { app, config, instance, directory, leftovers, guard };
         // These come first, so that nothing is injected that could not be proved and undone.
         let words = |command: &[Template]| place.words(command, &*self.runtime);
         let (inject, heal) = (words(&place.config.inject)?, words(&place.config.heal)?);
@@ -77,6 +78,7 @@ struct Place {
     directory: PathBuf,
     /// What `inject` left running, such as a load generator. It ends with the fault.
     leftovers: Mutex<Vec<Group>>,
+    guard: Mutex<PauseGuard>,
 }
 
 impl Place {
@@ -156,7 +158,7 @@ impl Place {
         relay.args(["-c", "cat; exec cat >/dev/null"]).process_group(0);
         let output = relay.stdin(reader).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?.stdout.take();
         let mut command = self.here(group::command(words));
-        command.stdout(writer.try_clone()?).stderr(writer);
+        command.envs(lock(&self.guard).variables()).stdout(writer.try_clone()?).stderr(writer);
         let mut child = match stays {
             Stays::ForGood => command.process_group(0).stdin(Stdio::null()).kill_on_drop(true).spawn()?,
             Stays::UntilHealed => {
@@ -229,6 +231,7 @@ impl ActiveFault for Active {
         // A failed inject may have done half its work, so the heal runs in any case.
         let healed = self.place.run(&self.heal, Stays::ForGood).await;
         lock(&self.place.leftovers).clear();
+        *lock(&self.place.guard) = PauseGuard::default();
         let net = lock(&self.net).take();
         if let Some(mut net) = net {
             let _ = net.kill().await;

@@ -14,6 +14,14 @@ pub(crate) fn render_with(
     template.render(&mut Values(value)).map_err(|error| unfilled(template, &error))
 }
 
+/// As [`render_with`], with each value as it is spelt even in a script. It must not be run.
+pub(crate) fn render_shown(
+    template: &Template,
+    value: &dyn Fn(&str) -> Option<String>,
+) -> Result<String, RuntimeError> {
+    template.render_shown(&mut Values(value)).map_err(|error| unfilled(template, &error))
+}
+
 fn unfilled(template: &Template, error: &TemplateError) -> RuntimeError {
     RuntimeError::Invalid(match error {
         // A script may spell out a password.

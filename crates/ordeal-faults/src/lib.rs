@@ -40,6 +40,7 @@ mod loopback;
 mod output;
 #[cfg(unix)]
 mod outsider;
+mod pause_guard;
 mod pressure;
 mod privilege;
 #[cfg(all(feature = "process", unix))]
@@ -63,6 +64,8 @@ pub use ordeal_core::CommandOutput;
 #[cfg(unix)]
 #[doc(hidden)]
 pub use outsider::Outsider;
+#[doc(hidden)]
+pub use pause_guard::PauseGuard;
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)

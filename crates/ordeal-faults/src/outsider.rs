@@ -6,7 +6,7 @@ use rustix::process::Signal;
 use tokio::process::Child;
 
 use crate::group::{self, Group};
-use crate::{App, RuntimeError};
+use crate::{App, PauseGuard, RuntimeError};
 
 const OUTSIDER_ENDS_WITHIN: Duration = Duration::from_secs(10);
 
@@ -14,7 +14,7 @@ const OUTSIDER_ENDS_WITHIN: Duration = Duration::from_secs(10);
 pub struct Outsider {
     words: Vec<String>,
     within: Duration,
-    running: tokio::sync::Mutex<Option<(Group, Child)>>,
+    running: tokio::sync::Mutex<Option<(Group, Child, PauseGuard)>>,
 }
 
 impl Outsider {
@@ -27,13 +27,15 @@ impl Outsider {
     /// process's standard error. Returns its exit code.
     pub async fn run(&self, app: &dyn App) -> Result<i64, RuntimeError> {
         let mut command = group::command(&self.words);
-        command.envs(app.whereabouts()).stdout(std::io::stderr());
+        let guard = app.guard_pauses()?;
+        command.envs(app.whereabouts()).envs(guard.variables()).stdout(std::io::stderr());
         let action = format!("run `{}`", self.words.first().map_or("", |it| it));
         let cannot = |cause| RuntimeError::failed(&action, cause);
         let mut running = self.running.lock().await;
         let (group, child) = Group::start(&mut command).map_err(cannot)?;
-        let (_, child) = running.insert((group, child));
+        let (_, child, guard) = running.insert((group, child, guard));
         if let Ok(status) = tokio::time::timeout(self.within, child.wait()).await {
+            guard.command_ended();
             return status.map(group::exit_code).map_err(cannot);
         }
         drop(running);
@@ -45,7 +47,7 @@ impl Outsider {
 
     /// Ends what is left of it: SIGTERM, so that it can undo its damage, and SIGKILL ten seconds later.
     pub async fn end(&self) {
-        if let Some((group, mut child)) = self.running.lock().await.take() {
+        if let Some((group, mut child, _guard)) = self.running.lock().await.take() {
             group.signal(Signal::TERM);
             // A wrapper may end at once, while the tool inside it still cleans up.
             let ended = async { tokio::join!(child.wait(), group.emptied()) };

@@ -86,7 +86,7 @@ fn skipped(reason: &str) -> TestCaseStatus {
     status
 }
 
-/// XML has no way to spell these.
+/// XML has no way to spell control characters, or these two.
 fn writable(text: &str) -> String {
-    text.replace(|c: char| c.is_control() && c != '\n' || ['\u{fffe}', '\u{ffff}'].contains(&c), " ")
+    ordeal_core::inert(text).replace(['\u{fffe}', '\u{ffff}'], " ")
 }

@@ -65,7 +65,7 @@ pub fn markdown(result: &RunResult) -> String {
     if !result.notes.is_empty() {
         blocks.push(details("Notes", &result.notes.join("\n")));
     }
-    blocks.join("\n\n") + "\n"
+    ordeal_core::inert(&(blocks.join("\n\n") + "\n"))
 }
 
 fn list(items: impl Iterator<Item = String>) -> Option<String> {

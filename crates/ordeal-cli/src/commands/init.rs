@@ -94,7 +94,7 @@ pub(super) async fn init(path: &Path, console: Console, options: &Init) -> Resul
 }
 
 fn read(file: &str) -> Result<String> {
-    let text = std::fs::read(file)
+    let text = ordeal_core::limit::read_file(file, 64 * ordeal_core::limit::MIB)
         .map_err(|error| error.to_string())
         .and_then(|bytes| ordeal_core::decode_text(&bytes));
     text.map_err(|problem| Error::Usage(format!("could not read {file}: {problem}")))

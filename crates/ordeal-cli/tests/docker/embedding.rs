@@ -35,3 +35,21 @@ fn a_container_that_another_tool_kills_and_starts_is_taken_up_again() {
         assert!(cells(&serde_json::from_str(&stdout).unwrap(), "command").starts_with(status), "{stdout}");
     }
 }
+
+#[test]
+fn no_command_starts_while_another_tool_pauses_its_container() {
+    let folder = app("compose_e2e", Compose, "fixed");
+    let compose =
+        "services:\n  box:\n    image: ordeal-fixture/redis\n    healthcheck: { test: [CMD, echo, health] }";
+    folder.write("compose.yaml", compose);
+    folder.write(
+        "ordeal.toml",
+        "[[operation]]\nname = 'ask'\nservice = 'box'\nrun = 'echo ask'\nread_only = true",
+    );
+    let script = r#"set -e; box=$ORDEAL_CONTAINER_BOX; began=$(date +%s.%N)
+        for n in $(seq 15); do docker pause $box; docker unpause $box; done
+        docker events --since $began --until $(date +%s.%N) --filter container=$box > events"#;
+    run(&mut folder.command(&["observe", "--rate=1000", "--trust-command", "--", "sh", "-c", script]), 0);
+    let events = folder.read("events");
+    assert!(events.contains("exec_start: echo ask") && !events.contains("echo health"), "{events}");
+}

@@ -68,19 +68,27 @@ impl Check {
 /// Looks once. The problem is a clause that follows the instance's name.
 pub(super) async fn problem(instance: &Instance) -> Result<Option<String>, RuntimeError> {
     instance.scope.check()?;
-    let state = instance.state();
+    // A tool that runs in a container of its own reaches the engine past the gate, so no check may run.
+    let (state, is_exposed) = (instance.state(), instance.gate.is_exposed());
     Ok(Some(match state.phase {
         Phase::Lost(error) => return Err(error),
         Phase::Created => "has not started".to_owned(),
         Phase::Exited { code, .. } => format!("exited with code {code}"),
         Phase::Restarting { code } => format!("is restarting after it exited with code {code}"),
         Phase::Running { .. } if state.frozen > 0 => "is paused".to_owned(),
+        Phase::Running { .. } if is_exposed && is_paused(instance).await? => "is paused".to_owned(),
         Phase::Running { since, after_exit } => match (&instance.check, after_exit) {
-            (Some(check), _) => return check.problem(instance).await,
-            (None, Some(code)) if since.elapsed() < STEADY_AFTER => {
+            (Some(check), _) if !is_exposed => return check.problem(instance).await,
+            (_, Some(code)) if since.elapsed() < STEADY_AFTER => {
                 format!("is restarting after it exited with code {code}")
             }
-            (None, _) => return Ok(None),
+            _ => return Ok(None),
         },
     }))
+}
+
+async fn is_paused(instance: &Instance) -> Result<bool, RuntimeError> {
+    let found = async { Ok(instance.scope.docker.inspect_container(&instance.state().id, None).await) };
+    let found = instance.scope.unless_lost::<_, RuntimeError>(found).await?;
+    Ok(found.is_ok_and(|found| found.state.is_some_and(|state| state.paused == Some(true))))
 }

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use ordeal_core::config::OutsideConfig;
+use ordeal_core::limit::{MIB, read_file};
 
 use super::model::{Consent, Model, ServiceSpec, Source};
 use super::tool::Compose;
@@ -142,7 +143,7 @@ impl Project {
             let path = spec.environment.get(&format!("{name}_FILE"))?;
             let inline = spec.files.iter().find(|file| file.target == *path).map(|file| file.content.clone());
             let mounted = || match &spec.mounts.iter().find(|mount| mount.target == *path)?.source {
-                Source::Host { path, .. } => std::fs::read_to_string(path).ok(),
+                Source::Host { path, .. } => String::from_utf8(read_file(path, MIB).ok()?).ok(),
                 _ => None,
             };
             Some(inline.or_else(mounted)?.trim_end_matches(['\r', '\n']).to_owned())

@@ -182,6 +182,12 @@ impl App for Stack {
         generation.instances.iter().map(container).chain(self.ground.networks.iter().map(network)).collect()
     }
 
+    #[cfg(unix)]
+    fn guard_pauses(&self) -> Result<crate::PauseGuard, RuntimeError> {
+        let gates = self.generation().instances.iter().map(|instance| instance.gate.clone()).collect();
+        exec::guard(&self.ground.prepared.run.engine_host, gates)
+    }
+
     async fn inject(
         &self,
         fault: &Fault,

@@ -19,7 +19,7 @@ use ordeal_core::config::{OutsideConfig, ProcessConfig};
 
 use self::copy::Copy;
 use self::life::Life;
-use crate::environment::render_with;
+use crate::environment::render_shown;
 use crate::secrets::Secrets;
 use crate::{App, Runtime, RuntimeError, Service, lock};
 
@@ -77,7 +77,7 @@ fn private_folder() -> std::io::Result<tempfile::TempDir> {
 
 /// A template with a stand-in for each address and folder, which only a running copy has.
 fn roughly(template: &ordeal_core::Template) -> Result<String, RuntimeError> {
-    render_with(template, &|name| (!name.starts_with('$')).then(|| "0".to_owned()))
+    render_shown(template, &|name| (!name.starts_with('$')).then(|| "0".to_owned()))
 }
 
 #[async_trait]

@@ -51,7 +51,7 @@ pub fn html(result: &RunResult) -> String {
             }
         }
     };
-    page.into_string()
+    ordeal_core::inert(&page.into_string())
 }
 
 fn tone(verdict: Verdict) -> &'static str {

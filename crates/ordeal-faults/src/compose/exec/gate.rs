@@ -3,7 +3,7 @@
 //! A `runc exec` that is frozen half way holds a lock that the thaw needs, and the container never runs
 //! again. Once the command itself runs, a pause is harmless.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use bollard::Docker;
@@ -11,6 +11,9 @@ use bollard::errors::Error;
 use bollard::exec::StartExecResults;
 use tokio::sync::{OwnedRwLockReadGuard, OwnedRwLockWriteGuard, RwLock, oneshot};
 use tokio::time::{Instant, sleep};
+use tokio_util::sync::CancellationToken;
+
+use crate::lock;
 
 const POLL: Duration = Duration::from_millis(25);
 /// If a start takes longer, the container is stuck already.
@@ -20,12 +23,26 @@ const STARTS_WITHIN: Duration = Duration::from_secs(30);
 #[derive(Clone, Default)]
 pub(in crate::compose) struct Gate {
     starting: Arc<RwLock<()>>,
+    /// One token for each command of the user's that was run, which is cancelled when that ends.
+    commands: Arc<Mutex<Vec<CancellationToken>>>,
 }
 
 impl Gate {
     /// Waits for the commands that are starting. No other starts until the result is dropped.
     pub(in crate::compose) async fn close(&self) -> OwnedRwLockWriteGuard<()> {
         self.starting.clone().write_owned().await
+    }
+
+    /// Notes that a command of the user's runs until the token is cancelled.
+    pub(super) fn expose(&self, ended: CancellationToken) {
+        let mut commands = lock(&self.commands);
+        commands.retain(|ended| !ended.is_cancelled());
+        commands.push(ended);
+    }
+
+    /// Whether a command of the user's runs, which might pause the container without passing the gate.
+    pub(in crate::compose) fn is_exposed(&self) -> bool {
+        lock(&self.commands).iter().any(|ended| !ended.is_cancelled())
     }
 
     /// Waits for a pause that is under way.

@@ -1,6 +1,8 @@
 //! Runs a program in a service's container.
 
 mod gate;
+#[cfg(unix)]
+mod relay;
 
 use std::time::Duration;
 
@@ -10,6 +12,8 @@ use bollard::exec::StartExecResults;
 use bollard::models::ExecConfig;
 use futures_util::StreamExt;
 pub(super) use gate::Gate;
+#[cfg(unix)]
+pub(super) use relay::guard;
 
 use super::engine::{self, DEATH_SHOWS_WITHIN, failed};
 use super::instance::Instance;
