@@ -151,6 +151,9 @@ fn next(project: &Project, result: &RunResult) -> Vec<String> {
                 command("verify", "red until the defect is fixed"),
             ]
         }
+        (Some(finding), _) if finding.trace.is_none() => {
+            vec![command("explore --fail-fast --save", "find it again, once its trace can be written")]
+        }
         (Some(finding), _) => vec![
             command(&format!("show {} --all", finding.id), "see all that happened"),
             command(&format!("replay {} --save", finding.id), "keep it as a regression"),
