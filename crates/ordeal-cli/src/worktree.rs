@@ -2,12 +2,16 @@
 
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, Output, Stdio};
+use std::time::{Duration, Instant};
 
 use ordeal_trace::repository_of;
 use tempfile::TempDir;
 
 use crate::error::{Error, Result};
+
+/// A checkout may have to fetch what a partial clone lacks.
+const GIT_WITHIN: Duration = Duration::from_secs(600);
 
 pub(crate) struct Worktree {
     repository: PathBuf,
@@ -35,7 +39,11 @@ impl Worktree {
         })?;
         let trouble =
             |error: std::io::Error| Error::Trouble(format!("could not check out {reference}: {error}"));
-        let parent = tempfile::Builder::new().prefix("ordeal-before-").tempdir().map_err(trouble)?;
+        let mut builder = tempfile::Builder::new();
+        // It gets copies of the `.env` files.
+        #[cfg(unix)]
+        builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
+        let parent = builder.prefix("ordeal-before-").tempdir().map_err(trouble)?;
         // Compose names things after the folder, so it keeps its name.
         let root = parent.path().join(repository.file_name().unwrap_or(OsStr::new("app")));
         let add = ["-c", "core.hooksPath=/dev/null", "worktree", "add", "--detach"].map(OsStr::new);
@@ -82,7 +90,7 @@ fn git(repository: &Path, arguments: impl IntoIterator<Item = impl AsRef<OsStr>>
     // Inside a Git hook these would point the new worktree at the user's own index.
     let mut command = Command::new("git");
     command.env_remove("GIT_DIR").env_remove("GIT_INDEX_FILE").env_remove("GIT_WORK_TREE");
-    let output = command.current_dir(repository).args(arguments).output();
+    let output = output(command.current_dir(repository).args(arguments), GIT_WITHIN);
     let output =
         output.map_err(|error| Error::Trouble(format!("could not run git: {error}; --before needs it")))?;
     let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).trim().to_owned();
@@ -90,5 +98,31 @@ fn git(repository: &Path, arguments: impl IntoIterator<Item = impl AsRef<OsStr>>
         Ok(text(&output.stdout))
     } else {
         Err(Error::Usage(format!("git: {}", text(&output.stderr))))
+    }
+}
+
+fn output(command: &mut Command, within: Duration) -> std::io::Result<Output> {
+    // Files, since a pipe that nobody reads meanwhile would fill up.
+    let (stdout, stderr) = (tempfile::NamedTempFile::new()?, tempfile::NamedTempFile::new()?);
+    let mut child = command.stdin(Stdio::null()).stdout(stdout.reopen()?).stderr(stderr.reopen()?).spawn()?;
+    let deadline = Instant::now() + within;
+    while Instant::now() < deadline {
+        if let Some(status) = child.try_wait()? {
+            return Ok(Output { status, stdout: std::fs::read(&stdout)?, stderr: std::fs::read(&stderr)? });
+        }
+        std::thread::sleep(Duration::from_millis(5));
+    }
+    child.kill().and_then(|()| child.wait())?;
+    Err(std::io::Error::other(format!("it did not end within {within:?}")))
+}
+
+#[cfg(all(test, unix))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_command_that_hangs_is_stopped() {
+        let error = output(Command::new("sleep").arg("1000"), Duration::from_millis(10)).unwrap_err();
+        assert_eq!(error.to_string(), "it did not end within 10ms");
     }
 }

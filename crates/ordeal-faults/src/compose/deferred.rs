@@ -20,6 +20,7 @@ impl Deferred {
         let mut options = ComposeOptions::new(directory);
         options.files = config.app.compose.iter().map(|file| PathBuf::from(&file.value)).collect();
         options.profiles = config.app.profiles.clone();
+        options.outside = config.outside.clone();
         options.start_within = config.app.start_within;
         options.opentelemetry = config.app.opentelemetry;
         Ok(Self { project: Project::resolve(options).await?, connected: OnceCell::new() })
@@ -37,7 +38,7 @@ impl Runtime for Deferred {
     }
 
     fn secrets(&self) -> Vec<String> {
-        self.project.secrets()
+        self.connected.get().map_or_else(|| self.project.secrets(), Runtime::secrets)
     }
 
     fn variable(&self, service: &str, name: &str) -> Option<String> {
