@@ -94,7 +94,11 @@ impl Project {
 
     /// Gives an engine a new folder for its traces, and the console for its progress.
     pub(crate) fn equip(&self, engine: Engine, console: Console) -> Result<(Engine, PathBuf)> {
-        let folder = Runs::beside(&self.path).create()?;
+        let runs = Runs::beside(&self.path);
+        if let Some(removal) = runs.prune() {
+            console.progress(&ordeal_engine::Progress::Stage(removal));
+        }
+        let folder = runs.create()?;
         Ok((engine.with_traces(&folder).with_progress(move |progress| console.progress(progress)), folder))
     }
 }

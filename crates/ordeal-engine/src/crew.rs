@@ -7,7 +7,6 @@ use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, MaybeDone, join_all, maybe_done};
 
 use crate::Engine;
-use crate::error::Fallible;
 use crate::journal::Journal;
 use crate::session::Session;
 
@@ -37,12 +36,12 @@ pub(crate) type Recruit<'a> = BoxFuture<'a, Result<Session<'a>, String>>;
 pub(crate) struct Recruits<'a>(Vec<MaybeDone<Recruit<'a>>>);
 
 impl<'a> Recruits<'a> {
-    pub(crate) fn start(first: &Session<'a>, count: usize) -> Fallible<Self> {
+    pub(crate) fn start(first: &Session<'a>, count: usize) -> Self {
         let recruit = |copy: usize| {
             let path = first.engine.traces.as_ref().map(|folder| folder.join(format!("copy-{copy}.part")));
-            Ok(maybe_done(start(first.engine, first.journal().fork(path.as_deref())?).boxed()))
+            maybe_done(start(first.engine, first.journal().fork(path.as_deref())).boxed())
         };
-        (2..count + 2).map(recruit).collect::<Fallible<_>>().map(Self)
+        Self((2..count + 2).map(recruit).collect())
     }
 
     pub(crate) fn len(&self) -> usize {

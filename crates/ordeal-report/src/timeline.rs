@@ -138,7 +138,7 @@ fn lines(event: &Event) -> Vec<Line<'_>> {
             };
             ("read", format!("read {}", tables.iter().map(table).collect::<Vec<_>>().join(", ")))
         }
-        Event::TrialEnded { failures } => {
+        Event::TrialEnded { failures, .. } => {
             let broke = failures
                 .iter()
                 .map(|it| Line::new("broke", format!("BROKE {}: {}", it.property, it.summary)));

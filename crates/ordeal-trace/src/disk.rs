@@ -1,20 +1,42 @@
 //! Reads files within bounds, and replaces them whole or not at all.
 
 use std::fs::File;
-use std::io::{Read, Write};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
+use ordeal_core::limit::{MIB, read_file, size_text};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
 
 use crate::StoreError;
 
-const LARGEST_JSON: u64 = 16 << 20;
+const LARGEST_JSON: u64 = 16 * MIB;
+
+/// Who may read a file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    /// Only the user, since it holds the app's data.
+    Private,
+    /// Whoever the umask lets.
+    Shared,
+}
 
 /// Replaces a file in one step, so that a crash or a full disk leaves the old one whole.
 pub fn write_atomically(path: &Path, bytes: &[u8]) -> Result<(), StoreError> {
-    Staged::new(path, bytes)?.commit()
+    write_with_access(path, bytes, Access::Shared)
+}
+
+/// As [`write_atomically`], for a file that may be private.
+pub fn write_with_access(path: &Path, bytes: &[u8], access: Access) -> Result<(), StoreError> {
+    Staged::new(path, access, |file| file.write_all(bytes))?.commit()
+}
+
+pub(crate) fn create_private(path: &Path) -> io::Result<File> {
+    let mut options = File::options();
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+    options.write(true).create(true).truncate(true).open(path)
 }
 
 /// The new content of a file, on the disk beside it. Dropping it removes that.
@@ -24,14 +46,20 @@ pub(crate) struct Staged {
 }
 
 impl Staged {
-    fn new(path: &Path, bytes: &[u8]) -> Result<Self, StoreError> {
+    pub(crate) fn new(
+        path: &Path,
+        access: Access,
+        fill: impl FnOnce(&mut File) -> io::Result<()>,
+    ) -> Result<Self, StoreError> {
         let write = || {
             let mut builder = tempfile::Builder::new();
-            // Temporary files are private by default, and this one is meant to be shared.
-            #[cfg(unix)]
-            builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666));
-            let file = builder.tempfile_in(path.parent().unwrap_or(Path::new(".")))?;
-            file.as_file().write_all(bytes)?;
+            // Temporary files are private by default.
+            if access == Access::Shared {
+                #[cfg(unix)]
+                builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666));
+            }
+            let mut file = builder.tempfile_in(path.parent().unwrap_or(Path::new(".")))?;
+            fill(file.as_file_mut())?;
             file.as_file().sync_all()?;
             Ok(Self { file, path: path.to_owned() })
         };
@@ -39,14 +67,26 @@ impl Staged {
     }
 
     pub(crate) fn json(path: &Path, value: &impl Serialize) -> Result<Self, StoreError> {
-        let text =
-            serde_json::to_string_pretty(value).map_err(|error| StoreError::write(path)(error.into()))?;
-        Self::new(path, format!("{text}\n").as_bytes())
+        Self::new(path, Access::Shared, |file| {
+            let text = serde_json::to_string_pretty(value)? + "\n";
+            if text.len() as u64 > LARGEST_JSON {
+                return Err(io::Error::other(format!(
+                    "it would pass the limit of {}",
+                    size_text(LARGEST_JSON)
+                )));
+            }
+            file.write_all(text.as_bytes())
+        })
     }
 
     pub(crate) fn commit(self) -> Result<(), StoreError> {
         self.file.persist(&self.path).map(drop).map_err(|failed| StoreError::write(&self.path)(failed.error))
     }
+}
+
+/// What is wrong with some JSON, with the limit of nesting by its number.
+pub fn json_problem(error: &serde_json::Error) -> String {
+    error.to_string().replace("recursion limit exceeded", "it passes the limit of 127 levels of nesting")
 }
 
 /// Reads JSON whose `format` must be this one.
@@ -56,17 +96,19 @@ pub(crate) fn read_json<T: DeserializeOwned>(path: &Path, format: u32) -> Result
         format: u64,
     }
 
-    let mut bytes = Vec::new();
-    let read = File::open(path).and_then(|file| file.take(LARGEST_JSON + 1).read_to_end(&mut bytes));
-    if read.map_err(StoreError::read(path))? as u64 > LARGEST_JSON {
-        let problem =
-            format!("it passes the limit of {} MiB; restore it from version control", LARGEST_JSON >> 20);
-        return Err(StoreError::invalid(path, problem));
-    }
+    let bytes = read_file(path, LARGEST_JSON).map_err(|error| match error.kind() {
+        io::ErrorKind::FileTooLarge => {
+            StoreError::invalid(path, format!("{error}; restore it from version control"))
+        }
+        _ => StoreError::read(path)(error),
+    })?;
     let text = ordeal_core::decode_text(&bytes).map_err(|problem| StoreError::invalid(path, problem))?;
     let invalid = |error: serde_json::Error| match text.contains("<<<<<<<") {
         true => StoreError::invalid(path, "it holds merge conflict markers; resolve the conflict"),
-        false => StoreError::invalid(path, format!("{error}; restore the file from version control")),
+        false => StoreError::invalid(
+            path,
+            format!("{}; restore the file from version control", json_problem(&error)),
+        ),
     };
     match serde_json::from_str(&text) {
         Ok(Versioned { format: found }) if found != u64::from(format) => {

@@ -89,6 +89,9 @@ pub enum Event {
     TrialEnded {
         /// The promises that it broke, as they were judged then.
         failures: Vec<Failure>,
+        /// The promises that held, which masked values may not show again. Older traces lack it.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        held: Option<Vec<String>>,
     },
     /// Ordeal could not go on.
     Trouble(String),

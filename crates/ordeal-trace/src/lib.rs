@@ -10,6 +10,7 @@ mod error;
 mod event;
 mod file;
 mod ledger;
+mod lock;
 mod redact;
 mod regression;
 mod store;
@@ -19,7 +20,7 @@ pub use file::Trace;
 pub use regression::Regression;
 #[doc(hidden)]
 pub use {
-    disk::write_atomically,
+    disk::{Access, json_problem, write_atomically, write_with_access},
     event::{
         Answer, Entry, Event, Exchange, Header, Lifecycle, Position, Purpose, Reading, Recovery, Reply,
         Request, TableChange,

@@ -1,12 +1,15 @@
 //! The `ordeal-regressions` folder: one file for each regression, and `manifest.json`.
 
 use std::collections::HashSet;
+use std::fs::File;
 use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
 
 use ordeal_core::{Replay, Verdict};
 use serde::{Deserialize, Serialize};
 
 use crate::disk::{Staged, read_json};
+use crate::lock::lock;
 use crate::{Regression, StoreError};
 
 const MANIFEST: &str = "manifest.json";
@@ -17,6 +20,8 @@ const MANIFEST_FORMAT: u32 = 1;
 pub struct RegressionStore {
     folder: PathBuf,
     manifest: Manifest,
+    /// Held since before the manifest was read.
+    lock: Option<Arc<File>>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -27,6 +32,16 @@ struct Manifest {
 }
 
 impl Manifest {
+    fn read(folder: &Path) -> Result<Self, StoreError> {
+        require_no_link(folder, MANIFEST)?;
+        let path = folder.join(MANIFEST);
+        let manifest = match path.exists() {
+            true => read_json(&path, MANIFEST_FORMAT)?,
+            false => Self { format: MANIFEST_FORMAT, regressions: Vec::new() },
+        };
+        manifest.check(folder).map(|()| manifest)
+    }
+
     fn check(&self, folder: &Path) -> Result<(), StoreError> {
         let refuse = |problem: String| Err(StoreError::invalid(&folder.join(MANIFEST), problem));
         let mut ids = HashSet::new();
@@ -84,18 +99,27 @@ impl RegressionStore {
 
     /// Opens the folder in `directory`, which need not exist yet. `repository` bounds where it may lead.
     pub fn open(directory: &Path, repository: &Path) -> Result<Self, StoreError> {
+        let folder = Self::folder_in(directory, repository)?;
+        Ok(Self { manifest: Manifest::read(&folder)?, folder, lock: None })
+    }
+
+    /// As [`RegressionStore::open`], but makes the folder, and keeps other commands from saving until it is dropped.
+    pub fn open_to_save(directory: &Path, repository: &Path) -> Result<Self, StoreError> {
+        Self::locked(Self::folder_in(directory, repository)?)
+    }
+
+    fn folder_in(directory: &Path, repository: &Path) -> Result<PathBuf, StoreError> {
         let folder = directory.join(Self::FOLDER);
-        let path = folder.join(MANIFEST);
         if folder.is_symlink() {
             require_inside(&folder, repository)?;
         }
-        require_no_link(&folder, MANIFEST)?;
-        let manifest = match path.exists() {
-            true => read_json(&path, MANIFEST_FORMAT)?,
-            false => Manifest { format: MANIFEST_FORMAT, regressions: Vec::new() },
-        };
-        manifest.check(&folder)?;
-        Ok(Self { folder, manifest })
+        Ok(folder)
+    }
+
+    fn locked(folder: PathBuf) -> Result<Self, StoreError> {
+        let held = std::fs::create_dir_all(&folder).and_then(|()| lock(&folder));
+        let lock = Some(held.map_err(StoreError::write(&folder))?.into());
+        Ok(Self { manifest: Manifest::read(&folder)?, folder, lock })
     }
 
     /// What the manifest lists, in order of id.
@@ -118,7 +142,13 @@ impl RegressionStore {
     /// Refuses a regression file that nothing would guard.
     pub fn require_all_listed(&self) -> Result<(), StoreError> {
         let problem = "it is not in manifest.json, so nothing would guard it; restore its line there, or delete the file";
-        self.unlisted().first().map_or(Ok(()), |path| Err(StoreError::invalid(path, problem)))
+        if self.unlisted().is_empty() {
+            return Ok(());
+        }
+        // Another command may be between writing the file and listing it.
+        let settled = self.lock.is_none().then(|| Self::locked(self.folder.clone()).ok()).flatten();
+        let unlisted = settled.as_ref().unwrap_or(self).unlisted();
+        unlisted.first().map_or(Ok(()), |path| Err(StoreError::invalid(path, problem)))
     }
 
     /// The manifest's line for a regression.
@@ -151,13 +181,35 @@ impl RegressionStore {
     }
 
     /// Saves a regression and lists it. One with the same id is replaced. Returns its path.
-    /// If either file cannot be written, both stay as they were.
+    /// If either file cannot be written, both stay as they were. What others have saved meanwhile stays listed.
     pub fn save(
         &mut self,
         regression: &Regression,
         config: &str,
         proof: Option<FixProof>,
     ) -> Result<PathBuf, StoreError> {
+        let (path, manifest) = self.listing(regression, config, proof.clone())?;
+        if self.lock.is_none() {
+            let mut locked = Self::locked(self.folder.clone())?;
+            let saved = locked.save(regression, config, proof);
+            self.manifest = locked.manifest;
+            return saved;
+        }
+        // The regression comes first, so that the manifest never names a file that is not there.
+        let staged =
+            [Staged::json(&path, regression)?, Staged::json(&self.folder.join(MANIFEST), &manifest)?];
+        staged.into_iter().try_for_each(Staged::commit)?;
+        self.manifest = manifest;
+        Ok(path)
+    }
+
+    /// Where a regression belongs, and the manifest that lists it.
+    fn listing(
+        &self,
+        regression: &Regression,
+        config: &str,
+        proof: Option<FixProof>,
+    ) -> Result<(PathBuf, Manifest), StoreError> {
         let listed = self.entry(&regression.id);
         let file = listed.map_or_else(|| format!("{}.json", regression.id), |entry| entry.path.clone());
         let path = self.folder.join(&file);
@@ -174,15 +226,7 @@ impl RegressionStore {
             proof,
         });
         entries.sort_by(|first, second| first.id.cmp(&second.id));
-        manifest.check(&self.folder)?;
-
-        std::fs::create_dir_all(&self.folder).map_err(StoreError::write(&self.folder))?;
-        // The regression comes first, so that the manifest never names a file that is not there.
-        let staged =
-            [Staged::json(&path, regression)?, Staged::json(&self.folder.join(MANIFEST), &manifest)?];
-        staged.into_iter().try_for_each(Staged::commit)?;
-        self.manifest = manifest;
-        Ok(path)
+        manifest.check(&self.folder).map(|()| (path, manifest))
     }
 }
 

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use ordeal_engine::Stored;
 use ordeal_oracle::QueryError;
-use ordeal_trace::Trace;
+use ordeal_trace::{Access, Trace};
 use serde_json::{Value as Json, json};
 
 use crate::arguments::Reports;
@@ -20,6 +20,11 @@ fn read(config: &Path, name: Option<&str>) -> Result<Trace> {
 
 pub(super) fn show(config: &Path, console: Console, name: Option<&str>, all: bool) -> Result {
     let trace = read(config, name)?;
+    // The timeline itself ends with any damage.
+    trace
+        .shortfall()
+        .filter(|_| trace.damage.is_none())
+        .inspect(|it| console.warn(&format!("warning: {it}")));
     Ok(console.answer(
         || ordeal_report::timeline(&trace, all),
         || json!({ "events": ordeal_report::timeline_json(&trace, all), "damage": trace.damage }),
@@ -28,7 +33,7 @@ pub(super) fn show(config: &Path, console: Console, name: Option<&str>, all: boo
 
 pub(super) fn query(config: &Path, console: Console, name: &str, sql: &str, trial: Option<u32>) -> Result {
     let trace = read(config, Some(name))?;
-    trace.damage.iter().for_each(|damage| console.warn(&format!("warning: {damage}")));
+    trace.shortfall().inspect(|shortfall| console.warn(&format!("warning: {shortfall}")));
     let stored = Stored::new(trace, None)?;
     let evidence = stored.evidence(trial);
     let evidence = evidence
@@ -60,11 +65,11 @@ pub(super) fn report(config: &Path, console: Console, name: Option<&str>, report
     result.report = reports.html.as_ref().map(|path| path.display().to_string());
     if [&reports.html, &reports.junit, &reports.markdown].iter().all(|path| path.is_none()) {
         let page = if path.ends_with(runs::RESULT) {
-            path.with_file_name("report.html")
+            path.with_file_name(runs::REPORT)
         } else {
             path.with_extension("html")
         };
-        publish::write(&page, &ordeal_report::html(&result))?;
+        publish::write(&page, &ordeal_report::html(&result), Access::Private)?;
         result.report = Some(page.display().to_string());
     }
     console.result(&result, &[]);

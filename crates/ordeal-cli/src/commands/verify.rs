@@ -92,7 +92,10 @@ async fn run(
     if let Some(before) = before {
         before.compare(&mut result);
         if !options.ci {
-            before.record(engine.workload(), &result, &mut project.inner.store()?)?;
+            let record = |mut store| before.record(engine.workload(), &result, &mut store);
+            if let Err(error) = project.inner.store().and_then(record) {
+                publish::note_trouble(&mut result, &error);
+            }
         }
     }
     Ok((result, folder))

@@ -238,14 +238,14 @@ impl<'a> Explorer<'a> {
         // A lone service is recorded at once, and may have too few trials to be worth a copy.
         let is_lone = self.options.jobs == 0 && self.crew[0].instances().len() < 2;
         // Recording is mostly waiting, so the other copies start meanwhile.
-        *recruits = Recruits::start(&self.crew[0], if is_lone { 0 } else { others })?;
+        *recruits = Recruits::start(&self.crew[0], if is_lone { 0 } else { others });
         if !recruits.alongside(self.record()).await? {
             return Ok(false);
         }
         self.plan();
         if is_lone {
             let others = others.min(self.board().agenda.trials_ahead() / TRIALS_WORTH_A_COPY);
-            *recruits = Recruits::start(&self.crew[0], others)?;
+            *recruits = Recruits::start(&self.crew[0], others);
         }
         // The start of a heavy app could make a trial miss its deadlines.
         if !is_light {
@@ -317,7 +317,7 @@ impl<'a> Explorer<'a> {
         }
         lock(&self.board).agenda.random = seeds;
         let journal = session.journal();
-        let control = Control::new(&journal.header(), &journal.entries, &self.engine.workload.rules);
+        let control = Control::new(self.engine.workload.rules.clone(), &journal.entries);
         self.result.graph = sweep::graph(&control.evidence().calls);
         self.control = Some(control);
         Ok(true)

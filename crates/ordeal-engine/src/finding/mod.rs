@@ -4,7 +4,7 @@ mod diagram;
 mod sequence;
 
 use ordeal_core::{
-    Config, Evidence, Failure, Fault, Finding, Plan, PlanSize, Point, Replay, Story, Trial, TrialSummary,
+    Config, Evidence, Failure, Fault, Finding, Plan, PlanSize, Point, Replay, Trial, TrialSummary,
 };
 use ordeal_trace::{Entry, Event, Redactor};
 use sequence::sequence;
@@ -20,26 +20,17 @@ pub(crate) struct Witness {
     judged: Judged,
     /// Since the app was fresh.
     entries: Vec<Entry>,
-    story: Story,
 }
 
 impl Witness {
     /// For a failure of the session's latest trial.
     pub(crate) async fn take(session: &Session<'_>, judged: &Judged, failure: &Failure) -> Fallible<Self> {
         session.await_spans().await?;
-        let journal = session.journal();
-        Ok(Self::new(session.config(), journal.judge.evidence(), &journal.entries, judged, failure))
+        Ok(Self::new(&session.journal().entries, judged, failure))
     }
 
-    pub(crate) fn new(
-        config: &Config,
-        evidence: &Evidence,
-        entries: &[Entry],
-        judged: &Judged,
-        failure: &Failure,
-    ) -> Self {
-        let story = ordeal_oracle::story(config, evidence, &failure.keys, judged.number);
-        Self { failure: failure.clone(), judged: judged.clone(), entries: entries.to_vec(), story }
+    pub(crate) fn new(entries: &[Entry], judged: &Judged, failure: &Failure) -> Self {
+        Self { failure: failure.clone(), judged: judged.clone(), entries: entries.to_vec() }
     }
 
     pub(crate) fn trial(&self) -> u32 {
@@ -50,44 +41,39 @@ impl Witness {
         self.judged.failures().cloned().collect()
     }
 
-    /// The finding, with its trace written if the engine keeps traces.
+    /// The finding, with its secrets masked, and its trace written if the engine keeps traces.
     pub(crate) fn into_finding(
-        self,
+        mut self,
         session: &Session<'_>,
-        plan: Plan,
+        mut plan: Plan,
         replay: Replay,
         shrunk_from: Option<PlanSize>,
     ) -> Fallible<Finding> {
         let journal = session.journal();
-        let mut finding = self.finding(session.config(), &journal.redactor(), plan, replay);
+        self.mask(&journal.redactor(), &mut plan);
+        let mut finding = self.finding(session.config(), plan, replay);
         finding.shrunk_from = shrunk_from;
         if let Some(folder) = &session.engine.traces {
             let path = folder.join(format!("{}.trace", finding.id));
-            let mut writer = journal.start_trace(&path)?;
             let event = Event::Sought { plan: finding.plan.clone(), signature: finding.signature() };
-            writer
-                .append(&Entry { at: self.entries.first().map_or(journal.now(), |entry| entry.at), event })?;
-            self.entries.iter().try_for_each(|entry| writer.append(entry))?;
-            finding.trace = Some(path.display().to_string());
+            let sought = Entry { at: self.entries.first().map_or(journal.now(), |entry| entry.at), event };
+            let is_written = journal.write_trace(&path, [&sought].into_iter().chain(&self.entries));
+            finding.trace = is_written.then(|| path.display().to_string());
         }
         Ok(finding)
     }
 
-    pub(crate) fn finding(
-        &self,
-        config: &Config,
-        redactor: &Redactor,
-        plan: Plan,
-        replay: Replay,
-    ) -> Finding {
-        let (mut failure, mut story) = (self.failure.clone(), self.story.clone());
-        redactor.failure(&mut failure);
-        story
-            .entries
-            .iter_mut()
-            .map(|entry| &mut entry.text)
-            .chain(&mut story.keys)
-            .for_each(|it| redactor.text(it));
+    /// This comes before anything is shortened, so that no start of a secret is left.
+    fn mask(&mut self, redactor: &Redactor, plan: &mut Plan) {
+        self.entries.iter_mut().for_each(|entry| redactor.event(&mut entry.event));
+        redactor.failure(&mut self.failure);
+        redactor.trials(&mut plan.trials);
+    }
+
+    pub(crate) fn finding(&self, config: &Config, plan: Plan, replay: Replay) -> Finding {
+        let (failure, mut evidence) = (self.failure.clone(), Evidence::default());
+        self.entries.iter().for_each(|entry| ordeal_trace::accumulate(&mut evidence, entry));
+        let story = ordeal_oracle::story(config, &evidence, &failure.keys, self.judged.number);
         let Point { operation, fault, description } = point(&plan.trials, &failure);
         let Failure { property, summary, .. } = &failure;
         let headline = match fault == Fault::NONE {

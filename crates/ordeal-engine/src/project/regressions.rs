@@ -1,8 +1,8 @@
 //! The regressions that lie beside a configuration.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use ordeal_core::{Config, RunResult};
+use ordeal_core::{Config, Finding, RunResult};
 use ordeal_trace::{Regression, RegressionStore, StoreError, repository_of};
 
 use super::Project;
@@ -51,29 +51,53 @@ impl Project {
     ///
     /// # Errors
     ///
-    /// The manifest is damaged, or a file cannot be written.
+    /// The manifest is damaged, or a file cannot be written. The other findings are saved all the same.
     pub fn save(&self, engine: &Engine, result: &mut RunResult) -> Result<(), StoreError> {
-        let mut store = self.store()?;
-        for finding in result.findings.iter_mut().filter(|finding| finding.accepted.is_none()) {
+        self.save_each(engine, result).into_iter().next().map_or(Ok(()), Err)
+    }
+
+    /// As [`Project::save`], with every error.
+    #[doc(hidden)]
+    pub fn save_each(&self, engine: &Engine, result: &mut RunResult) -> Vec<StoreError> {
+        let with_regression = |finding: &mut Finding| {
             let definition = engine.workload.definition(&finding.failure.property).unwrap_or_default();
-            let Some(regression) = Regression::of(finding, definition) else { continue };
+            Regression::of(finding, definition)
+        };
+        let unaccepted = result.findings.iter_mut().filter(|finding| finding.accepted.is_none());
+        let new: Vec<_> =
+            unaccepted.filter_map(|finding| Some((with_regression(finding)?, finding))).collect();
+        let (directory, repository) = self.place_of_store();
+        let mut store = match new.is_empty() {
+            true => return self.store().err().into_iter().collect(),
+            false => match RegressionStore::open_to_save(directory, &repository) {
+                Ok(store) => store,
+                Err(error) => return vec![error],
+            },
+        };
+        let save = |(regression, finding): (Regression, &mut Finding)| {
             // Finding the same defect again should leave the repository as it is.
             let is_current = |saved: &Regression| saved.definition == regression.definition;
             let kept = store
                 .entry(&regression.id)
                 .and_then(|entry| Some((store.load(entry).ok().filter(is_current)?, entry.proof.clone())));
             let (regression, proof) = kept.unwrap_or((regression, None));
-            finding.regression =
-                Some(store.save(&regression, &self.file_name(), proof)?.display().to_string());
-        }
-        Ok(())
+            let saved = store.save(&regression, &self.file_name(), proof);
+            saved.map(|path| finding.regression = Some(path.display().to_string())).err()
+        };
+        new.into_iter().filter_map(save).collect()
     }
 
     /// The folder of regressions, whichever configuration they belong to.
     #[doc(hidden)]
     pub fn store(&self) -> Result<RegressionStore, StoreError> {
+        let (directory, repository) = self.place_of_store();
+        RegressionStore::open(directory, &repository)
+    }
+
+    /// The folder that holds it, and the repository that it must stay in.
+    fn place_of_store(&self) -> (&Path, PathBuf) {
         let repository = repository_of(&self.directory).unwrap_or_else(|| self.directory.clone());
-        RegressionStore::open(self.file.parent().unwrap_or(Path::new("")), &repository)
+        (self.file.parent().unwrap_or(Path::new("")), repository)
     }
 
     fn file_name(&self) -> String {

@@ -1,36 +1,27 @@
 //! Which values are secrets.
 
-mod syntax;
-
 use std::collections::BTreeSet;
 
-use ordeal_core::config::{Action, Body, Operation, TableSource};
+use ordeal_core::config::{Action, Body, Operation, Rule, TableSource};
+use ordeal_core::credential::{
+    Certainty, credentials_in, is_credential_field, is_credential_variable, is_plain_word,
+};
 use ordeal_core::{Bindings, Config, JsonTemplate, Template, is_credential, text_of};
 use ordeal_faults::Service;
 use ordeal_trace::{Exchange, Redactor};
-use syntax::{after_credential_names, embedded, in_cookie, in_fields, in_header};
 
 use crate::judge::answer::Document;
 use crate::values::{Environment, Values};
 
-/// Passwords that tutorials use, and that are also words in every configuration and log.
-const COMMON_WORDS: [&str; 7] =
-    ["postgres", "postgresql", "mariadb", "password", "secret", "rabbitmq", "example"];
-
-/// Twice what a trace keeps of a body.
-const SEARCHED_OF_BODY: usize = 512 << 10;
-
 /// A redactor that knows every secret that can be known before the app runs.
 pub(crate) fn redactor(config: &Config, services: &[Service], environment: &Environment) -> Redactor {
     let mut redactor = Redactor::default();
-    let names = config.operations.iter().map(|it| &it.name).chain(config.tables.iter().map(|it| &it.name));
     let hosts = services.iter().flat_map(|service| service.aliases.iter().chain([&service.name]));
-    names
-        .map(|name| &name.value)
-        .chain(hosts)
-        .map(String::as_str)
-        .chain(COMMON_WORDS)
-        .for_each(|word| redactor.allow(word));
+    for name in hosts.cloned().chain(names(config)) {
+        redactor.allow(&name);
+        let words = name.split(|it: char| !it.is_ascii_alphanumeric());
+        words.filter(|word| is_plain_word(word)).for_each(|word| redactor.allow(word));
+    }
 
     // A variable that opens a URL is its address; hiding that would make every request unreadable.
     let is_address = |value: &&String| {
@@ -41,9 +32,12 @@ pub(crate) fn redactor(config: &Config, services: &[Service], environment: &Envi
     let is_plain = |name: &str| {
         name.contains('.') && ["_USER", "_DB", "_DATABASE"].iter().any(|end| name.ends_with(end))
     };
-    for (_, value) in environment.iter().filter(|(name, value)| !is_address(value) && !is_plain(name)) {
-        redactor.add(value);
-        embedded(value).iter().for_each(|secret| redactor.add(secret));
+    for (name, value) in environment.iter().filter(|(name, value)| !is_address(value) && !is_plain(name)) {
+        // A short one is more often a port or a region.
+        if value.len() >= 6 || is_credential_variable(name) {
+            redactor.add(value);
+        }
+        redactor.learn_text(value);
     }
     let none = Bindings::new();
     let literal = |template: &Template| {
@@ -54,48 +48,106 @@ pub(crate) fn redactor(config: &Config, services: &[Service], environment: &Envi
     let sent_values =
         values.filter(|(name, _)| sent.contains(name.as_str())).flat_map(|(_, it)| it.templates());
     for value in credential_templates(config).chain(sent_values).filter_map(literal) {
-        in_header(&value).iter().for_each(|secret| redactor.add(secret));
+        redactor.add_named(&value);
     }
     // What a check spells out is no secret, even under a name like `token_state`.
     let checks = config.operations.iter().flat_map(|operation| &operation.checks);
     let expected = checks.flat_map(|check| check.templates()).filter(|it| it.environment().next().is_none());
-    expected.filter_map(literal).for_each(|text| redactor.allow(&text));
+    for text in expected.filter_map(literal) {
+        if redactor.mask(&text) == text {
+            redactor.allow(&text);
+        }
+    }
     for template in sent_templates(config) {
         // With a placeholder in it, it still has the credentials that are written out.
-        let text = literal(template).unwrap_or_else(|| template.source().to_owned());
-        embedded(&text).iter().filter(|secret| !secret.contains('{')).for_each(|secret| redactor.add(secret));
+        add_written(&mut redactor, &literal(template).unwrap_or_else(|| template.source().to_owned()));
     }
+    for process in &config.processes {
+        let named = process.env.iter().filter(|(name, _)| is_credential_variable(name));
+        named.filter_map(|(_, value)| literal(value)).for_each(|value| redactor.add(&value));
+        let words = process.run.iter().chain(process.env.values().map(|it| &it.value)).map(Template::source);
+        add_written(&mut redactor, &words.collect::<Vec<_>>().join(" "));
+    }
+    // A comment may keep an old password.
+    for (_, comment) in config.source.text.lines().filter_map(|line| line.split_once("# ")) {
+        add_written(&mut redactor, comment);
+    }
+    redactor.allow_config(&config.source.text);
     redactor
+}
+
+/// Adds the credentials in a URL, a body or a command line of the configuration.
+fn add_written(redactor: &mut Redactor, text: &str) {
+    let found = credentials_in(text, is_credential_field).into_iter();
+    for secret in found.filter(|it| it.certainty == Certainty::Sure).map(|it| &text[it.at]) {
+        if !secret.contains('{') {
+            redactor.add(&percent_encoding::percent_decode_str(secret).decode_utf8_lossy());
+            redactor.add(secret);
+        }
+    }
+}
+
+/// The names in a configuration, and its SQL without the values.
+fn names(config: &Config) -> Vec<String> {
+    let without_values = |sql: &str| sql.split('\'').step_by(2).collect::<Vec<_>>().join(" ");
+    let mut names: Vec<String> = config.scenarios.iter().map(|it| it.name.to_string()).collect();
+    for operation in &config.operations {
+        names.extend(operation.lets.keys().chain(operation.captures.keys()).cloned());
+        names.extend(operation.properties());
+    }
+    for table in &config.tables {
+        names.extend(table.columns.iter().chain([&table.name.value]).cloned());
+        if let TableSource::Postgres { query, .. }
+        | TableSource::Mysql { query, .. }
+        | TableSource::Sqlite { query, .. } = &table.source
+        {
+            names.push(without_values(query));
+        }
+    }
+    for invariant in &config.invariants {
+        names.push(invariant.name.value.clone());
+        names.push(match &invariant.rule {
+            Rule::Each { each, must } => without_values(&format!("{} {}", each.value, must.value)),
+            template => serde_json::json!(template).to_string(),
+        });
+    }
+    // Its keys, so that the masked configuration stays valid.
+    let keys = config
+        .source
+        .text
+        .split('=')
+        .filter_map(|before| before.trim_end().rsplit([' ', '\n', '{', ',']).next());
+    names.extend(keys.filter(|key| key.split('.').all(is_plain_word)).map(str::to_owned));
+    names.extend(
+        ["operation", "invariant", "scenario", "process", "table", "faults", "values"].map(str::to_owned),
+    );
+    names.extend(config.operations.iter().map(|it| it.name.value.clone()));
+    names
 }
 
 /// Adds what one exchange reveals. This comes before the exchange is stored.
 pub(crate) fn learn(redactor: &mut Redactor, config: &Config, exchange: &Exchange) {
     let sent = sent_as_credentials(config);
-    let is_secret = |name: &str| is_credential(name) || sent.contains(name);
-    let mut found: Vec<String> =
-        exchange.values.iter().filter(|(name, _)| is_secret(name)).map(|(_, value)| text_of(value)).collect();
-    found.extend(embedded(&exchange.request.line));
-    let answer = exchange.reply.answer();
-    for (name, value) in exchange.request.headers.iter().chain(answer.iter().flat_map(|it| &it.headers)) {
-        match name.as_str() {
-            "set-cookie" => found.extend(value.split(';').take(1).flat_map(in_cookie)),
-            "cookie" => found.extend(value.split(';').flat_map(in_cookie)),
-            "location" => found.extend(embedded(value)),
-            _ if is_credential(name) => found.extend(in_header(value)),
-            _ => {}
-        }
+    let is_secret = |name: &str| is_credential_field(name) || sent.contains(name);
+    for (name, value) in exchange.values.iter().filter(|(name, _)| sent.contains(name.as_str())) {
+        redactor.learn_named(name, &text_of(value));
     }
-    if let (Some(answer), Some(operation)) = (answer, config.operation(&exchange.position.operation)) {
-        found.extend(in_fields(&answer.body[..answer.body.floor_char_boundary(SEARCHED_OF_BODY)]));
+    redactor.learn_exchange(exchange);
+    if let (Some(answer), Some(operation)) =
+        (exchange.reply.answer(), config.operation(&exchange.position.operation))
+    {
         let document = Document::new(answer);
-        for (_, selector) in operation.captures.iter().filter(|(name, _)| is_secret(name)) {
-            found.extend(document.select(selector).iter().map(text_of));
+        for (name, selector) in operation.captures.iter().filter(|(name, _)| is_secret(name)) {
+            document.select(selector).iter().for_each(|value| redactor.learn_named(name, &text_of(value)));
         }
     }
-    // A trace holds the configuration already, and an invariant must still find its 'pending' in the rows.
-    let is_quoted =
-        |value: &str| ['\'', '"'].iter().any(|q| config.source.text.contains(&format!("{q}{value}{q}")));
-    found.iter().filter(|value| !is_quoted(value)).for_each(|secret| redactor.add(secret));
+}
+
+/// The values of pairs such as `api_key={key}`.
+fn after_credential_names(text: &str) -> Vec<&str> {
+    let pairs =
+        text.split(|c: char| c.is_whitespace() || "?&#;".contains(c)).filter_map(|it| it.split_once('='));
+    pairs.filter(|(name, _)| is_credential_field(name)).map(|(_, value)| value).collect()
 }
 
 /// The names of the values that are sent as credentials.

@@ -11,7 +11,7 @@ use super::faults::Schedule;
 use super::pass::{Abandoned, Client, Pass, Passed, Standing};
 use super::{Manner, POLL, Session};
 use crate::error::{Fallible, Trouble};
-use crate::judge::Judged;
+use crate::judge::{Assessment, Judged};
 
 /// A recovery that takes longer than this may be why an awaited answer had not come yet.
 const SLOW_RECOVERY: Duration = Duration::from_secs(1);
@@ -73,7 +73,9 @@ impl<'a> Session<'a> {
     pub(super) async fn end_trial(&self) -> Fallible<Judged> {
         self.observe().await?;
         let judged = self.judged()?;
-        self.record(Event::TrialEnded { failures: judged.failures().cloned().collect() })?;
+        let held = judged.assessments.iter().filter(|(_, it)| **it == Assessment::Held);
+        let held = Some(held.map(|(property, _)| property.clone()).collect());
+        self.record(Event::TrialEnded { failures: judged.failures().cloned().collect(), held })?;
         Ok(judged)
     }
 

@@ -3,8 +3,7 @@
 use std::sync::Arc;
 
 use ordeal_core::{Config, Evidence, Phase, Trial};
-use ordeal_oracle::Oracle;
-use ordeal_trace::{Entry, Event, Exchange, Header, Purpose, accumulate};
+use ordeal_trace::{Entry, Event, Exchange, Purpose, accumulate};
 
 use crate::judge::{Judge, Rules};
 
@@ -25,19 +24,7 @@ pub(super) struct Recording {
 }
 
 impl Control {
-    /// Stored entries are masked, so they are judged with the masked configuration too.
-    pub(crate) fn new(header: &Header, entries: &[Entry], live: &Arc<Rules>) -> Self {
-        let masked = Config::parse(&live.config.source.name, &header.config).ok().and_then(|config| {
-            Some(Arc::new(Rules {
-                oracle: Oracle::new(&config).ok()?,
-                config,
-                environment: header.environment.clone(),
-            }))
-        });
-        Self::of_stored(masked.unwrap_or_else(|| live.clone()), entries)
-    }
-
-    pub(crate) fn of_stored(rules: Arc<Rules>, entries: &[Entry]) -> Self {
+    pub(crate) fn new(rules: Arc<Rules>, entries: &[Entry]) -> Self {
         let (mut evidence, mut passes) = (Evidence::default(), Vec::<Recording>::new());
         let mut judge = Judge::new(rules.clone());
         for entry in entries {

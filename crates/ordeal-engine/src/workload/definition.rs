@@ -13,7 +13,14 @@ impl Workload {
     /// with layout, comments, addresses or credentials.
     #[doc(hidden)]
     pub fn definition(&self, property: &str) -> Option<String> {
-        let Rules { config, oracle, .. } = &*self.rules;
+        Some(hex::encode(&Sha256::digest(self.rules.meaning(property)?)[..8]))
+    }
+}
+
+impl Rules {
+    /// All that a property's verdict depends on, as text.
+    pub(crate) fn meaning(&self, property: &str) -> Option<String> {
+        let Self { config, oracle, .. } = self;
         let meaning = if property == RECOVERS {
             let checks = config.operations.iter().map(|it| (&it.name, &it.checks, it.within));
             json!([config.app.recover_within, checks.collect::<Vec<_>>()])
@@ -28,7 +35,7 @@ impl Workload {
                 Some(json!([operation.checks[index], operation.within]))
             })?
         };
-        Some(hex::encode(&Sha256::digest(without_layout(meaning).to_string())[..8]))
+        Some(without_layout(meaning).to_string())
     }
 }
 

@@ -162,3 +162,150 @@ async fn observe_shows_no_secret_in_its_graph() {
     let result = engine(config, app).observe(&Default::default(), async |_| Ok(0)).await.unwrap();
     assert_eq!(result.graph[0].calls, ["POST /REDACTED_1"]);
 }
+
+const WRITE: &str = "operation = [{ name = 'write', request = 'POST http://api/' }]
+    table = [{ name = 'users', http = 'http://api/' }]";
+
+/// Each write adds the row that `row` makes from the number of rows so far.
+fn keeping(row: fn(&Context, usize) -> Json) -> FakeRuntime {
+    FakeRuntime::new().service("api", move |service, request| async move {
+        if request.line == "POST /" {
+            insert(&service, "rows", row(&service, rows(&service, "rows").len()));
+        }
+        Response::new(200, if request.line == "GET /" { json!(rows(&service, "rows")) } else { Json::Null })
+    })
+}
+
+#[tokio::test(start_paused = true)]
+async fn credentials_in_rows_reach_no_finding_and_equal_ones_stay_equal() {
+    let app = keeping(|service, count| {
+        let key = format!("planted-key-{}", if has_just_restarted(service) { 0 } else { count });
+        json!({ "id": count, "api_key": key, "password_hash": format!("planted-{count}"), "pin": "q7z",
+            "profile": { "oauth": { "refresh_token": "planted-refresh" } }, "token_type": "readable-kind",
+            "name": "smtp_password", "value": "planted-setting" })
+    });
+    for rule in [
+        "unique = 'users.api_key'",
+        "each = 'select *, count(*) as n from users group by api_key'\nmust = 'n = 1'",
+    ] {
+        let (result, offline, kept) =
+            run(&format!("{WRITE}\n[[invariant]]\nname = 'once'\n{rule}"), app.clone()).await;
+        assert_eq!((only_finding(&result).failure.property.as_str(), offline), ("once", Verdict::Fail));
+        assert!(
+            kept.contains("readable-kind") && !kept.contains("planted") && !kept.contains("q7z"),
+            "{rule}"
+        );
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_secret_that_is_learnt_late_leaves_the_traces_and_the_result() {
+    // Only the last trials give the first value a credential's name.
+    let restarts = std::sync::Arc::new(std::sync::atomic::AtomicU32::new(0));
+    let app = FakeRuntime::new().service("api", move |service, _| {
+        let is_wrong = has_just_restarted(&service);
+        let count = restarts.fetch_add(is_wrong.into(), std::sync::atomic::Ordering::Relaxed);
+        let name = if count >= 3 { "token" } else { "note" };
+        async move { Response::new(200, json!({ "ok": !is_wrong, name: "planted-late-value" })) }
+    });
+    let config = "operation = [{ name = 'read', request = 'GET http://api/', expect.json.'$.ok' = true }]";
+    let (result, offline, kept) = run(config, app).await;
+    assert_eq!((result.verdict, offline), (Verdict::Fail, Verdict::Fail));
+    assert!(kept.contains(r#""note":"REDACTED_"#) && !kept.contains("planted"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_promise_about_the_form_of_a_secret_gets_the_same_verdict_from_the_trace() {
+    let app = || {
+        keeping(
+            |_, count| json!({ "token": format!("tok_planted{count}"), "pin": 4000 + count, "copy": 4000 + count }),
+        )
+    };
+    let promising = |must: &str| {
+        format!(
+            "{WRITE}\n[[invariant]]\nname = 'form'\nwithin = '1s'\neach = 'select * from users'\nmust = \"{must}\""
+        )
+    };
+    for (must, verdict) in
+        [("token like 'tok%' and pin = copy", Verdict::Pass), ("token not like 'tok%'", Verdict::Fail)]
+    {
+        let (result, offline, kept) = run(&promising(must), app()).await;
+        assert_eq!((result.verdict, offline), (verdict, verdict), "{must}");
+        assert!(!kept.contains("planted") && !kept.contains("control does not pass"), "{must}");
+    }
+
+    // A promise that the run did not judge cannot be read from the stand-ins.
+    let folder = tempfile::tempdir().unwrap();
+    let engine = engine(&promising("1 = 1"), app()).with_traces(folder.path());
+    engine.explore(&Exploration::default()).await.unwrap();
+    for (must, verdict) in [
+        ("token not like 'tok%'", Verdict::Inconclusive),
+        ("length(token) = 12", Verdict::Inconclusive),
+        ("token is not null and copy >= 4000", Verdict::Pass),
+    ] {
+        let config = ordeal_core::Config::parse("ordeal.toml", &promising(must)).unwrap();
+        let stored =
+            Stored::new(Trace::read(&folder.path().join("run.trace")).unwrap(), Some(config)).unwrap();
+        assert_eq!(stored.judge().unwrap().verdict, verdict, "{must}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_password_that_is_also_a_name_leaves_the_name_readable() {
+    for password in ["users", "amount", "balance", "write", "request", "postgres", "user"] {
+        let config = format!(
+            "operation = [{{ name = 'write', request = 'POST http://api/', json.password = '{password}' }}]
+            table = [{{ name = 'users', http = 'http://api/' }}]
+            invariant = [{{ name = 'once', unique = 'users.amount' }}]"
+        );
+        let app = keeping(|_, count| json!({ "amount": count, "balance": 1, "user_id": 1 }));
+        let (result, offline, kept) = run(&config, app).await;
+        assert_eq!((result.verdict, offline), (Verdict::Pass, Verdict::Pass), "{password}");
+        for name in [
+            "unique = 'users.amount'",
+            "balance",
+            "user_id",
+            "name = 'write', request",
+            "password = 'REDACTED_",
+        ] {
+            assert!(kept.contains(name), "{password} hides {name}");
+        }
+        assert!(!kept.contains(&format!(r#""password":"{password}""#)), "{password}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_token_of_an_answer_that_a_fault_destroyed_is_masked() {
+    let app = FakeRuntime::new().service("store", |_, _| async { Response::new(200, Json::Null) });
+    let app = app.service("api", |service, _| async move {
+        let token = new_token();
+        let _ = service.call("store", "POST /logins", json!({ "id": token })).await;
+        Response::new(200, json!({ "token": token }))
+    });
+    let folder = tempfile::tempdir().unwrap();
+    let config =
+        "faults.kinds = ['crash_caller']\noperation = [{ name = 'log_in', request = 'POST http://api/' }]";
+    let result =
+        engine(config, app).with_traces(folder.path()).explore(&Exploration::default()).await.unwrap();
+    assert_verdict(&result, Verdict::Pass);
+    let trace = std::fs::read(folder.path().join("run.trace")).unwrap();
+    assert!(!String::from_utf8_lossy(&trace).contains("planted"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_finding_is_kept_when_no_trace_can_be_written() {
+    let app = FakeRuntime::new()
+        .service("api", |service, _| async move { Response::new(200, !has_just_restarted(&service)) });
+    let config = "faults.kinds = ['kill']\noperation = [{ name = 'read', request = 'GET http://api/', expect.text = 'true' }]";
+    let folder = tempfile::tempdir().unwrap();
+    let engine = engine(config, app).with_traces(folder.path().join("gone"));
+    let result = engine.explore(&Exploration::default()).await.unwrap();
+    let finding = only_finding(&result);
+    assert_eq!((finding.replay.reproduced, &finding.trace), (3, &None));
+    for file in ["run.trace", &format!("{}.trace", finding.id)] {
+        assert!(
+            result.reasons.iter().any(|it| it.contains("could not write") && it.contains(file)),
+            "{file}"
+        );
+    }
+}

@@ -21,6 +21,7 @@ use super::stack::Stack;
 use super::startup::Habits;
 use super::volumes::Archive;
 use super::{Project, agent_image, engine, lock};
+use crate::secrets::Secrets;
 use crate::{App, Runtime, RuntimeError, Service, random_hex};
 
 /// A trial is mostly waiting.
@@ -132,7 +133,15 @@ impl Runtime for ComposeRuntime {
     }
 
     fn secrets(&self) -> Vec<String> {
-        self.run.project.secrets()
+        // The images are known once the first copy has been started.
+        let prepared = self.prepared.get().and_then(Shared::peek).and_then(|it| it.as_ref().ok());
+        let variables =
+            prepared.iter().flat_map(|it| it.images.values()).flat_map(|image| &image.environment);
+        let mut of_images = Secrets::default();
+        variables
+            .filter_map(|it| it.split_once('='))
+            .for_each(|(name, value)| of_images.add_variable(name, value));
+        [self.run.project.secrets(), of_images.longest_first()].concat()
     }
 
     fn variable(&self, service: &str, name: &str) -> Option<String> {

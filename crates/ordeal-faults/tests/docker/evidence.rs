@@ -126,3 +126,16 @@ async fn telemetry_reaches_ordeal_before_and_after_a_reset() {
     assert!(ended.is_none() && stopped.is_ok());
     copy.finish().await;
 }
+
+#[tokio::test]
+async fn the_secrets_of_an_image_and_of_a_mounted_file_are_known() {
+    let files = Files::new("services: {app: {build: ., command: sleep 9999, volumes: ['./conf:/conf:ro']}}");
+    files.write("Dockerfile", "FROM ordeal-fixture/base\nENV API_TOKEN=planted-in-image\n");
+    files.write("conf/.env", "SMTP_PASSWORD=planted-in-file\n");
+    let runtime = runtime(files.options()).await;
+    let started = ordeal_faults::Runtime::start(&runtime).await.map(drop);
+    let secrets = ordeal_faults::Runtime::secrets(&runtime);
+    ordeal_faults::Runtime::shutdown(&runtime).await.unwrap();
+    started.unwrap();
+    assert_eq!(secrets, ["planted-in-file", "planted-in-image"]);
+}

@@ -8,8 +8,12 @@ use base64::prelude::{BASE64_STANDARD_NO_PAD, BASE64_URL_SAFE_NO_PAD, Engine};
 
 use super::escapes::Scheme;
 
-/// Shorter values occur by chance too often to be replaced everywhere.
+/// Shorter values occur by chance too often to be replaced inside other words.
 pub(super) const SHORTEST: usize = 6;
+/// Shorter values occur by chance even as words.
+pub(super) const SHORTEST_WORD: usize = 4;
+/// A table may hold a million password hashes. Those past this many are not looked for in hex or base64.
+const MOST_ENCODED: usize = 20_000;
 /// A line of a secret that is this long, and is one word, is taken for key material.
 const SHORTEST_LINE: usize = 20;
 /// A message quotes a body, which quotes a URL.
@@ -21,6 +25,13 @@ pub(super) enum StandIn {
     Word(usize),
     /// For a secret that may stand where JSON, TOML or a column needs a number.
     Number(usize),
+}
+
+impl StandIn {
+    pub(super) fn of(secret: &str, number: usize) -> Self {
+        let is_number = !secret.starts_with('0') && secret.bytes().all(|byte| byte.is_ascii_digit());
+        if is_number { Self::Number(number) } else { Self::Word(number) }
+    }
 }
 
 impl std::fmt::Display for StandIn {
@@ -35,6 +46,8 @@ impl std::fmt::Display for StandIn {
 /// Where a text may have been shortened.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Cuts {
+    /// Before an ellipsis. A cell that merely starts as a secret does is another value.
+    Ellipsis,
     /// At its end, and before an ellipsis.
     Marked,
     /// After any of its parts too, as in the detail of a call.
@@ -45,7 +58,9 @@ pub(super) enum Cuts {
 pub(super) struct Spellings {
     sorted: BTreeMap<Vec<u8>, StandIn>,
     /// Rules out most places in a text quickly.
-    starts: HashSet<[u8; SHORTEST]>,
+    starts: HashSet<[u8; SHORTEST_WORD]>,
+    /// The spellings that count only as whole words.
+    words: HashSet<Vec<u8>>,
 }
 
 impl Spellings {
@@ -53,10 +68,24 @@ impl Spellings {
         self.sorted.contains_key(secret.as_bytes())
     }
 
-    pub(super) fn add(&mut self, secret: &str, number: usize) -> StandIn {
-        let is_number = !secret.starts_with('0') && secret.bytes().all(|byte| byte.is_ascii_digit());
-        let own = if is_number { StandIn::Number(number) } else { StandIn::Word(number) };
+    pub(super) fn forget(&mut self, word: &str) {
+        self.sorted.remove(word.as_bytes());
+    }
+
+    /// Adds a secret that is left alone inside a longer word.
+    pub(super) fn add_word(&mut self, secret: &str, own: StandIn) {
+        self.words.insert(secret.into());
+        self.add(secret, own);
+    }
+
+    pub(super) fn add(&mut self, secret: &str, own: StandIn) {
+        let (StandIn::Word(number) | StandIn::Number(number)) = own;
+        // It may be another secret's spelling already.
+        self.forget(secret);
         self.insert(secret.to_owned(), own);
+        if secret.len() < SHORTEST || number > MOST_ENCODED {
+            return;
+        }
         // As messages, forms, SQL and blobs spell it.
         let in_one_line = secret.split_whitespace().collect::<Vec<_>>().join(" ");
         let reworded =
@@ -66,7 +95,6 @@ impl Spellings {
         for spelling in reworded.into_iter().chain(lines.map(str::to_owned)).chain(in_base64(secret)) {
             self.insert(spelling, StandIn::Word(number));
         }
-        own
     }
 
     fn insert(&mut self, spelling: String, stand_in: StandIn) {
@@ -76,21 +104,19 @@ impl Spellings {
         }
     }
 
-    /// The parts of a text that are secrets, in order. They may overlap.
+    /// The parts of a text that are secrets. They may overlap.
     pub(super) fn find(&self, text: &str, cuts: Cuts) -> Vec<(Range<usize>, StandIn)> {
         if self.sorted.is_empty() {
             return Vec::new();
         }
-        let mut found = self.find_under(text.as_bytes(), cuts, MOST_LAYERS);
-        found.sort_by_key(|(part, _)| (part.start, std::cmp::Reverse(part.end)));
-        found
+        self.find_under(text.as_bytes(), cuts, MOST_LAYERS)
     }
 
     fn find_under(&self, text: &[u8], cuts: Cuts, layers: u32) -> Vec<(Range<usize>, StandIn)> {
         let (mut found, mut at) = (Vec::new(), 0);
         while let Some(start) = text[at..].first_chunk() {
             let opener = self.starts.contains(start).then(|| self.opener(&text[at..], cuts)).flatten();
-            match opener.filter(|(length, it)| !is_in_longer_number(text, at..at + length, *it)) {
+            match opener.filter(|(length, it)| !self.is_in_longer(text, at..at + length, *it)) {
                 Some((length, stand_in)) => {
                     found.push((at..at + length, stand_in));
                     at += length;
@@ -105,11 +131,22 @@ impl Spellings {
         found
     }
 
+    fn is_in_longer(&self, text: &[u8], part: Range<usize>, stand_in: StandIn) -> bool {
+        let mut beside = [text[..part.start].last(), text.get(part.end)].into_iter().flatten();
+        match stand_in {
+            _ if self.words.contains(&text[part]) => {
+                beside.any(|it| it.is_ascii_alphanumeric() || *it == b'_')
+            }
+            StandIn::Number(_) => beside.any(u8::is_ascii_digit),
+            StandIn::Word(_) => false,
+        }
+    }
+
     /// The length of the longest secret that opens a text, or else of one that was cut off there.
     fn opener(&self, text: &[u8], cuts: Cuts) -> Option<(usize, StandIn)> {
         let up_to = |end: &[u8]| self.sorted.range::<[u8], _>((Unbounded, Included(end))).next_back();
         let mut start = text;
-        while let Some((spelling, stand_in)) = up_to(start).filter(|_| start.len() >= SHORTEST) {
+        while let Some((spelling, stand_in)) = up_to(start).filter(|_| start.len() >= SHORTEST_WORD) {
             if start.starts_with(spelling) {
                 return Some((spelling.len(), *stand_in));
             }
@@ -138,17 +175,12 @@ fn shared(first: &[u8], second: &[u8]) -> usize {
     first.iter().zip(second).take_while(|(a, b)| a == b).count()
 }
 
-fn is_in_longer_number(text: &[u8], part: Range<usize>, stand_in: StandIn) -> bool {
-    let beside = [text[..part.start].last(), text.get(part.end)];
-    matches!(stand_in, StandIn::Number(_)) && beside.into_iter().flatten().any(u8::is_ascii_digit)
-}
-
 fn is_cut_at(text: &[u8], length: usize, cuts: Cuts) -> bool {
     let is_ellipsis = |rest: &[u8]| rest.starts_with(b"...") || rest.starts_with("…".as_bytes());
     // Without a mark, a short text may just happen to start as a secret does.
     let is_telling = length >= 2 * SHORTEST;
     match &text[length..] {
-        [] => is_telling,
+        [] => is_telling && cuts != Cuts::Ellipsis,
         [b' ' | b';' | b'[', ..] => is_telling && cuts == Cuts::AfterParts,
         // The cut went through an escape.
         rest @ [first, ..] if Scheme::ALL.iter().any(|scheme| scheme.opener() == *first) => {

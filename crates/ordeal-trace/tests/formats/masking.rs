@@ -1,5 +1,5 @@
 use base64::prelude::*;
-use ordeal_core::{Table, Value};
+use ordeal_core::{LogLine, Table, Timestamp, Value};
 use ordeal_trace::{Event, Redactor, TableChange};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -78,6 +78,54 @@ fn a_number_stays_a_number() {
     );
 }
 
+/// What is stored of a span with these attributes and of these log lines, when nothing was known before.
+fn observed(attributes: Json, lines: &[&str]) -> String {
+    let mut event =
+        every_event().into_iter().map(|it| it.event).find(|it| matches!(it, Event::Observed { .. })).unwrap();
+    let Event::Observed { calls, logs, spans, dropped } = &mut event else { panic!() };
+    calls.clear();
+    dropped.clear();
+    *logs = lines.iter().map(|line| LogLine::new("app", "stdout", Timestamp(0), *line)).collect();
+    spans.truncate(1);
+    (spans[0].name, spans[0].attributes) = ("span".into(), attributes.as_object().unwrap().clone());
+    let mut redactor = Redactor::default();
+    redactor.learn(&event);
+    redactor.event(&mut event);
+    let once = event.clone();
+    redactor.learn(&once);
+    redactor.event(&mut event);
+    assert_eq!(event, once, "masking again changes nothing");
+    json!(event).to_string()
+}
+
+#[test]
+fn credentials_in_log_fields_and_span_attributes_are_masked() {
+    let attributes = json!({
+        "http.request.header.authorization": ["Bearer planted-1"], "db.password": "q7z", "user.pin": 73914,
+        "url.full": "https://planted2planted2@errors.test/1?access_token=planted-3", "user.name": "readable",
+    });
+    let lines = [
+        r#"{"level":"info","session":{"id":"planted4planted4planted4"},"headers":[{"name":"X-Api-Key","value":"planted-5"}]}"#,
+        "level=info password=q7z msg=readable",
+        "{'Cookie': 'theme=dark; sid=planted-6', 'Authorization': 'Basic YW5uOnBsYW50ZWQtNw=='}",
+        "<pre>{&quot;token&quot;:&quot;planted-9&quot;}</pre>",
+        "echoed planted-1 planted-6 planted-7",
+        "redirect to /login?next=%2Fhome%3Ftoken%3Dplanted-8",
+    ];
+    let stored = observed(attributes, &lines);
+    for secret in ["planted", "q7z", "73914", "YW5uOn"] {
+        assert!(!stored.contains(secret), "{secret} in {stored}");
+    }
+    assert_eq!(stored.matches("readable").count(), 2);
+}
+
+#[test]
+fn a_short_secret_is_masked_as_a_word_and_not_inside_one() {
+    assert_eq!(knowing("x7Qz").mask("with x7Qz, ax7Qz9"), "with REDACTED_1, ax7Qz9");
+    assert_eq!(knowing("charge").mask("charge charges charge_id"), "REDACTED_1 charges charge_id");
+    assert_eq!(knowing("8000").mask("port 8000, pin=8000"), "port 8000, pin=999999000001");
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
 
@@ -88,6 +136,17 @@ proptest! {
             let (start, end) = masked.split_once("REDACTED_1").ok_or(TestCaseError::fail(masked.clone()))?;
             // No more than one character on each side holds bits of the secret.
             prop_assert!(start.len() * 6 < before.len() * 8 + 6 && end.trim_end_matches('=').len() * 6 < after.len() * 8 + 12);
+        }
+    }
+
+    #[test]
+    fn no_text_makes_learning_fail(
+        text in r#"((password|Cookie|Bearer |token|https://|@tcp\(|eyJ|-----BEGIN|Basic )?[a1é"'\\=:;,@/<>{% ]{0,5}){0,6}"#
+    ) {
+        let mut redactor = Redactor::default();
+        for text in [&text, &json!({ "message": text, "secret": text }).to_string()] {
+            redactor.learn_text(text);
+            redactor.mask(text);
         }
     }
 

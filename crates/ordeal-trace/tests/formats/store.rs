@@ -51,6 +51,23 @@ fn version_1_opens_and_is_written_back_byte_for_byte() {
 }
 
 #[test]
+fn saves_at_the_same_moment_all_count() {
+    let (folder, sample) = (tempfile::tempdir().unwrap(), load(&golden("")).unwrap());
+    let open = || RegressionStore::open(folder.path(), folder.path()).unwrap();
+    let stores: Vec<_> = (0..8).map(|_| open()).collect();
+    std::thread::scope(|scope| {
+        for (number, mut store) in stores.into_iter().enumerate() {
+            let mut regression = sample.clone();
+            regression.signature.property = format!("promise_{number}");
+            regression.id = regression.signature.id();
+            scope.spawn(move || store.save(&regression, "ordeal.toml", None).unwrap());
+        }
+    });
+    assert_eq!(open().entries().len(), 8);
+    assert_eq!(fs::read_dir(folder.path().join(RegressionStore::FOLDER)).unwrap().count(), 9);
+}
+
+#[test]
 fn a_file_that_cannot_be_trusted_is_refused() {
     let path = "\"charged_once-71ab6179.json\"";
     for (file, from, to, said) in [

@@ -53,6 +53,27 @@ fn another_file_or_a_later_version_is_named_as_such() {
     assert!(read(b"ORDEALTR\x02\0\0\0").unwrap_err().contains("upgrade Ordeal"));
 }
 
+#[test]
+fn a_trace_beyond_the_limits_is_refused() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, write(&[])).unwrap();
+    file.as_file().set_len(5 << 30).unwrap();
+    assert!(Trace::read(file.path()).unwrap_err().to_string().contains("limit of 4 GiB"));
+
+    let nested = |levels: usize| {
+        let mut failure = ordeal_core::Failure::default();
+        let value = (0..levels).fold(serde_json::json!(1), |inner, _| serde_json::json!([inner]));
+        failure.rows.push([("deep".to_owned(), value)].into_iter().collect());
+        let event = serde_json::json!({ "trial_ended": { "failures": [] } });
+        let mut entry = Entry { at: Timestamp(0), event: serde_json::from_value(event).unwrap() };
+        let Event::TrialEnded { failures, .. } = &mut entry.event else { panic!() };
+        failures.push(failure);
+        read(&write(&[entry]))
+    };
+    assert_eq!(nested(127).unwrap().entries.len(), 1);
+    assert!(nested(200).unwrap_err().contains("limit of 160 levels"));
+}
+
 fn value() -> impl Strategy<Value = Value> {
     prop_oneof![
         Just(Value::Null),

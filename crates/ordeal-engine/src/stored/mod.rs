@@ -1,11 +1,14 @@
 //! A stored trace, judged again without the app.
 
+mod masked;
+
 use std::sync::Arc;
 
+use masked::Masking;
 use ordeal_core::config::ConfigError;
 use ordeal_core::{Config, Evidence, Plan, Replay, RunResult, Signature, Trial};
 use ordeal_oracle::Oracle;
-use ordeal_trace::{Entry, Event, Lifecycle, Purpose, Redactor, Trace};
+use ordeal_trace::{Entry, Event, Lifecycle, Purpose, Trace};
 
 use crate::coverage::Coverage;
 use crate::finding::Witness;
@@ -67,7 +70,7 @@ impl Stored {
                     trials.push((*purpose, trial.clone()));
                     failure = None;
                 }
-                Event::TrialEnded { failures } => failure = failures.first(),
+                Event::TrialEnded { failures, .. } => failure = failures.first(),
                 _ => {}
             }
         }
@@ -96,7 +99,7 @@ impl Stored {
                     current = Some((index, *purpose));
                     chosen = (trial == Some(*number)).then_some(());
                 }
-                Event::TrialEnded { failures } if trial.is_none() && !failures.is_empty() => {
+                Event::TrialEnded { failures, .. } if trial.is_none() && !failures.is_empty() => {
                     chosen = current.filter(|(_, purpose)| *purpose != Purpose::Mutant).map(drop);
                 }
                 _ => {}
@@ -115,6 +118,12 @@ impl Stored {
         }
     }
 
+    fn rules_of_the_run(&self) -> Option<Rules> {
+        let header = self.trace.header()?;
+        let config = Config::parse("", &header.config).ok()?;
+        Some(Rules { oracle: Oracle::new(&config).ok()?, config, environment: header.environment.clone() })
+    }
+
     /// Judges every trial. Its findings are not replayed, so each counts no attempts.
     ///
     /// # Errors
@@ -124,6 +133,8 @@ impl Stored {
         let config = self.config();
         let (mut result, mut coverage) = (RunResult::default(), Coverage::default());
         let mut judge = Judge::new(self.rules.clone());
+        let masking = Masking::of(&self.trace, &self.rules, self.rules_of_the_run().as_ref());
+        let is_decided = masking.decides_invariants(config);
         // An acceptance by id covers every point at which that promise breaks in that way.
         let mut named = Vec::new();
         let (mut fresh_at, mut control, mut under_faults) = (0, None, Evidence::default());
@@ -139,15 +150,20 @@ impl Stored {
                 _ => {}
             }
             judge.take(entry);
-            let judged = matches!(entry.event, Event::TrialEnded { .. }).then(|| judge.judged()).flatten();
-            let Some(judged) = judged.filter(|judged| judged.purpose != Purpose::Mutant) else { continue };
+            let Event::TrialEnded { failures, held } = &entry.event else { continue };
+            let Some(mut judged) = judge.judged().filter(|it| it.purpose != Purpose::Mutant) else {
+                continue;
+            };
+            masking.correct(config, &mut judged, failures, held.as_deref().unwrap_or_default());
             if judged.purpose == Purpose::Record && judge.evidence().faults.is_empty() {
-                self.rules.oracle.validate(judge.evidence())?;
+                if !is_decided {
+                    self.rules.oracle.validate(judge.evidence())?;
+                }
                 result.graph = sweep::graph(&judge.evidence().calls);
                 control = Some(&self.trace.entries[fresh_at..=index]);
             }
             coverage.add(config, &judged);
-            let too_short = judge.invariant_in_doubt().then(|| {
+            let too_short = (judge.invariant_in_doubt() && !is_decided).then(|| {
                 "an invariant was untrue when a trial ended, before its `within` had passed; run explore again".to_owned()
             });
             let doubt = judged.unreadable().or(too_short.filter(|_| !judged.failed()));
@@ -162,19 +178,8 @@ impl Stored {
                     .iter()
                     .all(|known| !known.failure.is_like(failure) || known.accepted.is_some())
                 {
-                    let witness = Witness::new(
-                        config,
-                        judge.evidence(),
-                        &self.trace.entries[fresh_at..=index],
-                        &judged,
-                        failure,
-                    );
-                    let finding = witness.finding(
-                        config,
-                        &Redactor::default(),
-                        judged.trial.clone().into(),
-                        Replay::default(),
-                    );
+                    let witness = Witness::new(&self.trace.entries[fresh_at..=index], &judged, failure);
+                    let finding = witness.finding(config, judged.trial.clone().into(), Replay::default());
                     result
                         .findings
                         .extend(Some(finding).filter(|new| result.findings.iter().all(|it| it.id != new.id)));
@@ -187,12 +192,7 @@ impl Stored {
         }
         result.coverage = coverage.cells().cloned().collect();
         let is_kept = self.trace.entries.iter().any(|entry| entry.event == Event::Lifecycle(Lifecycle::Kept));
-        let is_whole = |entry: &Entry| {
-            matches!(entry.event, Event::Lifecycle(Lifecycle::Stopped) | Event::Sought { .. })
-        };
-        let unfinished =
-            (!self.trace.entries.iter().any(is_whole)).then(|| "the run never came to its end".to_owned());
-        result.reasons.extend(self.trace.damage.clone().or(unfinished));
+        result.reasons.extend(self.trace.shortfall());
         result.conclude();
         if result.verdict != ordeal_core::Verdict::Fail {
             result.reasons.extend(Coverage::gaps(config, &result.coverage));
@@ -201,7 +201,7 @@ impl Stored {
         if let Some(entries) = control.filter(|_| result.verdict == ordeal_core::Verdict::Pass && !is_kept) {
             let is_richer = judge.evidence().faults.len() > under_faults.faults.len();
             let under_faults = if is_richer { judge.evidence() } else { &under_faults };
-            let control = Control::of_stored(self.rules.clone(), entries);
+            let control = Control::new(self.rules.clone(), entries);
             result.strength = Some(strength::measure_offline(&control, under_faults, &coverage));
         }
         Ok(result)

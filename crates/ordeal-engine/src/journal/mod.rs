@@ -1,15 +1,18 @@
 //! The one place where events are timed, judged, masked and stored.
 
+mod traces;
+
 use std::path::Path;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, SystemTime};
 
-use ordeal_core::{Bindings, Evidence, Template, Timestamp};
+use ordeal_core::{Bindings, Evidence, RunResult, Template, Timestamp};
 use ordeal_trace::{
     Entry, Event, Exchange, Header, Position, Redactor, Reply, Request, StoreError, TraceWriter,
 };
 use tokio::time::Instant;
+use traces::Traces;
 
 use crate::judge::{Judge, Rules};
 use crate::{lock, secrets};
@@ -18,7 +21,7 @@ pub(crate) struct Journal {
     /// It sees the true values, so masking cannot change a verdict.
     pub(crate) judge: Judge,
     shared: Arc<Shared>,
-    /// What has been stored since the app was fresh.
+    /// What has happened since the app was fresh. Of its secrets, only those in the names of calls are masked.
     pub(crate) entries: Vec<Entry>,
     rules: Arc<Rules>,
     writer: Option<TraceWriter>,
@@ -27,15 +30,38 @@ pub(crate) struct Journal {
 
 /// What the journals of one run have in common.
 struct Shared {
+    /// Locked before `traces`.
     redactor: Mutex<Redactor>,
+    traces: Mutex<Traces>,
+    header: Header,
     trials: AtomicU32,
 }
 
+/// A run that a signal ends is never closed.
+impl Drop for Shared {
+    fn drop(&mut self) {
+        let redactor = lock(&self.redactor);
+        lock(&self.traces).mask_again(&redactor);
+    }
+}
+
+/// What it takes to judge the stored entries.
+fn header(Rules { config, environment, .. }: &Rules, redactor: &Redactor) -> Header {
+    let checks = config.operations.iter().flat_map(|operation| &operation.checks);
+    let compared = checks.flat_map(|check| check.templates()).flat_map(Template::environment);
+    let masked = |name: &str| Some((name.to_owned(), redactor.mask_secret(environment.get(name)?)));
+    let (config, environment) = (redactor.mask(&config.source.text), compared.filter_map(masked).collect());
+    Header { ordeal: env!("CARGO_PKG_VERSION").to_owned(), config, environment }
+}
+
 impl Journal {
-    pub(crate) fn new(rules: Arc<Rules>, redactor: Redactor) -> Self {
+    pub(crate) fn new(rules: Arc<Rules>, mut redactor: Redactor) -> Self {
+        let header = header(&rules, &redactor);
+        redactor.allow_config(&rules.config.source.text);
+        let (traces, trials) = Default::default();
         Self {
             judge: Judge::new(rules.clone()),
-            shared: Arc::new(Shared { redactor: redactor.into(), trials: AtomicU32::new(0) }),
+            shared: Arc::new(Shared { redactor: redactor.into(), traces, header, trials }),
             entries: Vec::new(),
             rules,
             writer: None,
@@ -44,19 +70,27 @@ impl Journal {
     }
 
     /// The journal of another copy of the app. Its events wait in a file of their own for [`Self::absorb`].
-    pub(crate) fn fork(&self, path: Option<&Path>) -> Result<Self, StoreError> {
-        Ok(Self {
+    pub(crate) fn fork(&self, path: Option<&Path>) -> Self {
+        Self {
             judge: Judge::new(self.rules.clone()),
             shared: self.shared.clone(),
             entries: Vec::new(),
             rules: self.rules.clone(),
-            writer: path.map(TraceWriter::create).transpose()?,
+            writer: path.and_then(|path| self.begin(path)),
             opened: self.opened,
-        })
+        }
+    }
+
+    fn begin(&self, path: &Path) -> Option<TraceWriter> {
+        let redactor = self.redactor();
+        lock(&self.shared.traces).begin(path, &redactor)
     }
 
     pub(crate) fn absorb(&mut self, fork: &mut Self) -> Result<(), StoreError> {
-        self.writer.as_mut().zip(fork.writer.take()).map_or(Ok(()), |(own, other)| own.absorb(other))
+        if let Some((own, part)) = self.writer.as_mut().zip(fork.writer.take()) {
+            lock(&self.shared.traces).absorb(own, part);
+        }
+        Ok(())
     }
 
     pub(crate) fn redactor(&self) -> MutexGuard<'_, Redactor> {
@@ -67,12 +101,15 @@ impl Journal {
         secrets.iter().for_each(|secret| self.redactor().add(secret));
     }
 
-    /// Masks a result. Nothing from the app may be added to it afterwards.
-    pub(crate) fn close(&mut self, result: &mut ordeal_core::RunResult) {
-        let reasons = result.coverage.iter_mut().filter_map(|cell| cell.reason.as_mut());
-        let details = result.regressions.iter_mut().map(|verification| &mut verification.detail);
-        let texts = result.reasons.iter_mut().chain(&mut result.notes).chain(reasons).chain(details);
-        texts.for_each(|text| self.redactor().text(text));
+    /// Masks a result and the traces with all that is known by now, and adds what could not be written.
+    /// Nothing from the app may be added to the result afterwards.
+    pub(crate) fn close(&mut self, result: &mut RunResult) {
+        self.writer = None;
+        let redactor = self.redactor();
+        redactor.result(result);
+        let mut traces = lock(&self.shared.traces);
+        traces.mask_again(&redactor);
+        traces.report(result);
     }
 
     pub(crate) fn next_trial(&self) -> u32 {
@@ -81,29 +118,24 @@ impl Journal {
 
     /// Stores all further events in a file.
     pub(crate) fn write_to(&mut self, path: &Path) -> Result<(), StoreError> {
-        self.writer = Some(self.start_trace(path)?);
+        self.writer = self.begin(path);
+        self.store(self.opening());
         Ok(())
     }
 
-    /// A new trace file that holds its header.
-    pub(crate) fn start_trace(&self, path: &Path) -> Result<TraceWriter, StoreError> {
-        let mut writer = TraceWriter::create(path)?;
-        writer.append(&Entry { at: self.opened.0, event: Event::Opened(self.header()) })?;
-        Ok(writer)
+    /// Writes a trace of entries that are masked, and says whether it is there.
+    pub(crate) fn write_trace<'a>(&self, path: &Path, entries: impl Iterator<Item = &'a Entry>) -> bool {
+        let (mut opening, redactor) = (self.opening(), self.redactor());
+        redactor.event(&mut opening.event);
+        let entries: Vec<&Entry> = entries.collect();
+        lock(&self.shared.traces).write(path, [&opening].into_iter().chain(entries), &redactor)
     }
 
-    /// What it takes to judge the stored entries.
-    pub(crate) fn header(&self) -> Header {
-        let Rules { config, environment, .. } = &*self.rules;
-        let checks = config.operations.iter().flat_map(|operation| &operation.checks);
-        let compared = checks.flat_map(|check| check.templates()).flat_map(Template::environment);
-        let masked = |name: &str| Some((name.to_owned(), self.redactor().mask(environment.get(name)?)));
-        let environment = compared.filter_map(masked).collect();
-        let config = self.redactor().mask(&config.source.text);
-        Header { ordeal: env!("CARGO_PKG_VERSION").to_owned(), config, environment }
+    fn opening(&self) -> Entry {
+        Entry { at: self.opened.0, event: Event::Opened(self.shared.header.clone()) }
     }
 
-    /// The evidence as the trace has it, with secrets masked.
+    /// The evidence with the names that calls have in plans.
     pub(crate) fn stored_evidence(&self) -> Evidence {
         let mut evidence = Evidence::default();
         self.entries.iter().for_each(|entry| ordeal_trace::accumulate(&mut evidence, entry));
@@ -156,13 +188,22 @@ impl Journal {
         match &entry.event {
             Event::Lifecycle(action) if action.is_fresh() => self.entries.clear(),
             Event::Exchanged(exchange) => secrets::learn(&mut self.redactor(), &self.rules.config, exchange),
-            _ => {}
+            other => self.redactor().learn(other),
         }
         self.judge.take(&entry);
+        self.redactor().abridge(&mut entry.event);
+        if self.writer.is_some() || tracing::enabled!(tracing::Level::DEBUG) {
+            self.store(entry.clone());
+        }
+        self.entries.push(entry);
+        Ok(())
+    }
+
+    fn store(&mut self, mut entry: Entry) {
         self.redactor().event(&mut entry.event);
         tracing::debug!(event = ?entry.event);
-        let written = self.writer.as_mut().map_or(Ok(()), |writer| writer.append(&entry));
-        self.entries.push(entry);
-        written
+        if let Some(writer) = &mut self.writer {
+            lock(&self.shared.traces).append(writer, &entry);
+        }
     }
 }

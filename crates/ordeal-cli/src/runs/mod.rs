@@ -1,16 +1,23 @@
 //! `.ordeal/runs`, where each run keeps its traces and its result.
 
+mod prune;
+
+use std::collections::HashMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use ordeal_core::RunResult;
 use ordeal_core::config::closest;
+use ordeal_core::limit::{MIB, read_file};
+use serde_json::value::RawValue;
 
 use crate::error::{Error, Result};
 use crate::project::directory_of;
 
 const RUN_TRACE: &str = "run.trace";
 pub(crate) const RESULT: &str = "result.json";
+pub(crate) const REPORT: &str = "report.html";
+const LARGEST_RESULT: u64 = 256 * MIB;
 
 pub(crate) struct Runs {
     root: PathBuf,
@@ -21,16 +28,19 @@ impl Runs {
         Self { root: directory_of(config).join(".ordeal") }
     }
 
-    /// A new folder, named so that later runs sort later.
+    /// A new folder that only the user can enter, named so that later runs sort later.
     pub(crate) fn create(&self) -> Result<PathBuf> {
         let now = jiff::Timestamp::now().strftime("%Y%m%d-%H%M%S");
         let create = || {
-            fs::create_dir_all(self.root.join("runs"))?;
+            for folder in [self.root.clone(), self.root.join("runs")] {
+                private_folder().recursive(true).create(&folder)?;
+                close_to_others(&folder);
+            }
             let mut number = 0;
             loop {
                 number += 1;
                 let folder = self.root.join("runs").join(format!("{now}-{number}"));
-                match fs::create_dir(&folder) {
+                match private_folder().create(&folder) {
                     Err(error) if error.kind() == std::io::ErrorKind::AlreadyExists => {}
                     created => return created.map(|()| folder),
                 }
@@ -40,8 +50,19 @@ impl Runs {
             Error::Trouble(format!("could not write under {}: {error}", self.root.display()))
         })?;
         // This replaces a link that came with a checkout, where writing would follow it.
-        ordeal_trace::write_atomically(&self.root.join(".gitignore"), b"*\n")?;
+        let ignore = self.root.join(".gitignore");
+        if ignore.is_symlink() || !read_file(&ignore, 2).is_ok_and(|text| text == b"*\n") {
+            ordeal_trace::write_with_access(&ignore, b"*\n", ordeal_trace::Access::Private)?;
+        }
         Ok(folder)
+    }
+
+    /// Removes old runs, and says so if it did.
+    pub(crate) fn prune(&self) -> Option<String> {
+        let removed = prune::prune(self.newest_first());
+        let (latest, more) = (removed.first()?.display(), removed.len() - 1);
+        let more = if more > 0 { format!(" and {more} older") } else { String::new() };
+        Some(format!("removed the old run {latest}{more}; the latest trace of each finding stays"))
     }
 
     /// The result that a path, a run's folder or a finding's id stands for; by default the latest run's.
@@ -59,7 +80,13 @@ impl Runs {
 
     fn newest_first(&self) -> Vec<PathBuf> {
         let mut folders: Vec<PathBuf> = children(&self.root.join("runs")).collect();
-        folders.sort_by(|first, second| second.cmp(first));
+        // The tenth run of one second comes after the ninth.
+        let order = |folder: &PathBuf| {
+            let name = folder.file_name().unwrap_or_default().to_string_lossy();
+            let (time, number) = name.rsplit_once('-').unwrap_or((&name, ""));
+            std::cmp::Reverse((time.to_owned(), number.parse::<u32>().ok()))
+        };
+        folders.sort_by_cached_key(order);
         folders
     }
 
@@ -85,17 +112,42 @@ impl Runs {
     }
 }
 
+fn private_folder() -> fs::DirBuilder {
+    #[allow(unused_mut, reason = "only Unix has modes")]
+    let mut builder = fs::DirBuilder::new();
+    #[cfg(unix)]
+    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
+    builder
+}
+
+/// For a folder that an earlier version made. One that is a link or another user's stays as it is, since each run's
+/// own folder is private.
+#[cfg_attr(not(unix), allow(unused_variables))]
+fn close_to_others(folder: &Path) {
+    #[cfg(unix)]
+    if !folder.ancestors().take(2).any(Path::is_symlink) {
+        let _ = fs::set_permissions(folder, std::os::unix::fs::PermissionsExt::from_mode(0o700));
+    }
+}
+
 pub(crate) fn read_result(path: &Path) -> Result<RunResult> {
     let refuse = |problem: &dyn std::fmt::Display| Error::Usage(format!("{}: {problem}", path.display()));
-    let text = ordeal_core::decode_text(&fs::read(path).map_err(|error| refuse(&error))?)
+    let text = ordeal_core::decode_text(&read_file(path, LARGEST_RESULT).map_err(|error| refuse(&error))?)
         .map_err(|it| refuse(&it))?;
     // A later schema need not have this one's shape.
-    let is_later =
-        |json: serde_json::Value| json["schema"].as_u64().is_some_and(|it| it > RunResult::SCHEMA.into());
+    let is_later = |fields: HashMap<String, &RawValue>| {
+        fields
+            .get("schema")
+            .and_then(|it| it.get().parse::<u64>().ok())
+            .is_some_and(|it| it > RunResult::SCHEMA.into())
+    };
     match serde_json::from_str::<RunResult>(&text) {
         Ok(result) if result.schema == RunResult::SCHEMA => Ok(result),
         Err(error) if !serde_json::from_str(&text).is_ok_and(is_later) => {
-            Err(refuse(&format_args!("this is not the whole result of a run, as --json prints it ({error})")))
+            let problem = ordeal_trace::json_problem(&error);
+            Err(refuse(&format_args!(
+                "this is not the whole result of a run, as --json prints it ({problem})"
+            )))
         }
         _ => Err(refuse(&"a later Ordeal wrote this result; upgrade")),
     }

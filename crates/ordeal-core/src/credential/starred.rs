@@ -1,33 +1,10 @@
-//! Credentials, as their names give them away.
+//! Hides the credentials in a configuration that an error quotes.
 
 use std::ops::Range;
 
-const QUOTES: [char; 2] = ['"', '\''];
+use super::{Certainty, credentials_in, is_credential, is_credential_variable};
 
-/// Whether a header, field or variable with this name is likely to hold a credential.
-pub fn is_credential(name: &str) -> bool {
-    const MARKS: [&str; 16] = [
-        "authorization",
-        "cookie",
-        "password",
-        "passwd",
-        "passphrase",
-        "secret",
-        "token",
-        "apikey",
-        "accesskey",
-        "authkey",
-        "privatekey",
-        "sessionkey",
-        "signingkey",
-        "subscriptionkey",
-        "credential",
-        "jwt",
-    ];
-    let name: String = name.chars().filter(char::is_ascii_alphanumeric).collect::<String>().to_lowercase();
-    MARKS.iter().any(|mark| name.contains(mark))
-        || ["auth", "pass", "pwd", "session", "sessionid"].contains(&name.trim_start_matches('x'))
-}
+const QUOTES: [char; 2] = ['"', '\''];
 
 /// A configuration with stars for the credentials that it spells out. Every byte keeps its place.
 /// The text is not parsed, since it is shown when it is not valid.
@@ -43,6 +20,11 @@ pub(crate) fn starred(text: &str) -> String {
             }
         }
         shown.push_str(&line[done..]);
+    }
+    // These stand inside a value: in a URL, a command line or a body.
+    let inner = credentials_in(&shown, is_credential_variable);
+    for found in inner.into_iter().filter(|found| found.certainty == Certainty::Sure) {
+        shown.replace_range(found.at.clone(), &"*".repeat(found.at.len()));
     }
     shown
 }
@@ -66,7 +48,11 @@ fn credential_after(line: &str, equals: usize) -> Option<Range<usize>> {
     };
     let (start, written) = (line.len() - value.len(), end.map_or(value.trim_end(), |end| &value[..end]));
     // A placeholder or a JSON path is no secret, and may be the mistake.
-    (!written.contains('{') && !written.starts_with("$.")).then_some(start..start + written.len())
+    let last = written.rsplit(' ').next().unwrap_or_default();
+    let is_placeholder =
+        last.trim_start_matches('$').starts_with('{') || written.contains("={") || written.contains("=${");
+    (!is_placeholder && !written.starts_with('{') && !written.starts_with("$."))
+        .then_some(start..start + written.len())
 }
 
 fn closing(text: &str, quote: char) -> Option<usize> {
@@ -91,6 +77,9 @@ mod tests {
             ("env.DB_PASSWORD = unquoted\nname = 'a'", "env.DB_PASSWORD = ********\nname = 'a'"),
             ("token = \"unclosed\nname = 'a'", "token = \"********\nname = 'a'"),
             ("postgres = 'host=db password=abc user=u'", "postgres = 'host=db password=*** user=u'"),
+            ("password = 'ab{uuid}'", "password = '********'"),
+            ("run = 'redis-cli --pass abc1 ping'", "run = 'redis-cli --pass **** ping'"),
+            ("text = '{\"password\": \"abc\"}'", "text = '{\"password\": \"***\"}'"),
             ("request = 'GET /a?token=abc&b=c'", "request = 'GET /a?token=***&b=c'"),
         ] {
             assert_eq!(starred(written), shown);
