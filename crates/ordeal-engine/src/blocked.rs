@@ -9,8 +9,6 @@ use ordeal_faults::BlockedCalls;
 
 const MOST_DESTINATIONS: usize = 1000;
 const MOST_NAMED: usize = 10;
-/// A call that belongs to the start can come this long after the app says that it is ready.
-const END_OF_START: Duration = Duration::from_secs(1);
 
 /// Every destination that was blocked in a run.
 #[derive(Default)]
@@ -26,7 +24,7 @@ pub(crate) struct Attempts {
     by_service: BTreeMap<String, u64>,
     /// One came before the first step, so the app makes it by itself.
     pub(crate) before_steps: bool,
-    /// The soonest after the first step that one came.
+    /// Of those that came after the first step, the soonest since the app was ready.
     pub(crate) after_steps: Option<Duration>,
     /// The same, of those that neither the start nor a restart explains.
     pub(crate) while_running: Option<Duration>,
@@ -38,6 +36,16 @@ pub(crate) struct Attempts {
     pub(crate) by_steps: bool,
 }
 
+/// When a call came. The default is during the start.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Moment {
+    /// How long the app had been ready, if a step had begun.
+    pub(crate) after_steps: Option<Duration>,
+    /// Its service had only just started, or started again.
+    pub(crate) is_starting: bool,
+    pub(crate) is_disturbed: bool,
+}
+
 impl Attempts {
     pub(crate) fn count(&self) -> u64 {
         self.by_service.values().sum()
@@ -45,24 +53,16 @@ impl Attempts {
 }
 
 impl BlockedLog {
-    /// `since_steps` is how long ago the first step on this fresh app began, if it has.
-    pub(crate) fn add(
-        &mut self,
-        calls: Vec<BlockedCalls>,
-        since_steps: Option<Duration>,
-        is_disturbed: bool,
-    ) {
-        for BlockedCalls { service, host, port, count, .. } in calls {
-            let attempts = Attempts {
-                by_service: [(service, count.into())].into(),
-                before_steps: since_steps.is_none(),
-                after_steps: since_steps,
-                while_running: since_steps.filter(|age| !is_disturbed && *age > END_OF_START),
-                without_fault: !is_disturbed,
-                ..Attempts::default()
-            };
-            self.merge(Destination { host, port }, attempts);
-        }
+    pub(crate) fn add(&mut self, calls: BlockedCalls, when: Moment) {
+        let attempts = Attempts {
+            by_service: [(calls.service, calls.count.into())].into(),
+            before_steps: when.after_steps.is_none(),
+            after_steps: when.after_steps,
+            while_running: when.after_steps.filter(|_| !when.is_starting),
+            without_fault: !when.is_disturbed,
+            ..Attempts::default()
+        };
+        self.merge(Destination { host: calls.host, port: calls.port }, attempts);
     }
 
     /// Adds what another copy saw.
@@ -177,7 +177,11 @@ fn reason(outside: &OutsideConfig, costly: &[(&Destination, &Attempts)], is_brok
         true => "the app did not work, and Ordeal had blocked its calls to the outside",
         false => "a step called the outside, which Ordeal blocked, so that part went untested",
     };
-    let ignore = match named.iter().all(|(destination, _)| is_ignored(outside, destination)) {
+    // Ignoring cannot mend a step that fails for want of its call.
+    let ignore = match named
+        .iter()
+        .all(|(to, attempts)| is_ignored(outside, to) || is_broken && !attempts.before_steps)
+    {
         true => String::new(),
         false => format!(
             "\nor, if the app and its promises do not depend on them:\n  {}",

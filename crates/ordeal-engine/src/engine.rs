@@ -10,7 +10,7 @@ use ordeal_faults::{Runtime, RuntimeError};
 use ordeal_trace::Event;
 use tokio::time::Instant;
 
-use crate::blocked::BlockedLog;
+use crate::blocked::{BlockedLog, Moment};
 use crate::error::{Fallible, Trouble};
 use crate::journal::Journal;
 use crate::session::Session;
@@ -127,7 +127,7 @@ impl Run {
         let mut journal = lock(&self.journal);
         let (mut blocked, in_trouble) = (lock(&self.blocked), ended.is_err());
         if let Err(Trouble::Runtime(RuntimeError::Sealed { blocked: calls, .. })) = &ended {
-            blocked.add(calls.clone(), None, false);
+            calls.iter().for_each(|calls| blocked.add(calls.clone(), Moment::default()));
         }
         if let Err(trouble) = ended {
             // The trouble may be that the trace cannot be written.

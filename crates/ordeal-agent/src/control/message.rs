@@ -33,6 +33,8 @@ pub struct Seal {
     pub names: BTreeMap<String, Vec<String>>,
     /// Names such as `bank.NAMESPACE.svc` that the cluster resolves as another host, and that host.
     pub aliases: Vec<(String, String)>,
+    /// Only the copy is on its networks, so the multicast by which its services find each other stays inside.
+    pub has_private_networks: bool,
 }
 
 /// What a holder is told of its copy.

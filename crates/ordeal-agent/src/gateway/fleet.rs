@@ -75,14 +75,9 @@ impl Fleet {
     }
 
     fn peers_of(&self, own: &Instance, instances: &[Instance]) -> Peers {
-        let seal = lock(&self.seal).as_ref().map(|Seal { allow, inside, names, aliases }| {
-            let names = names.get_key_value(&own.name).map(|(own, names)| (own.clone(), names.clone()));
-            Seal {
-                allow: allow.clone(),
-                inside: inside.clone(),
-                names: names.into_iter().collect(),
-                aliases: aliases.clone(),
-            }
+        let seal = lock(&self.seal).clone().map(|mut seal| {
+            seal.names.retain(|instance, _| *instance == own.name);
+            seal
         });
         let former = lock(&self.addresses).iter().copied().collect();
         Peers { own: own.clone(), peers: instances.to_vec(), former, seal }

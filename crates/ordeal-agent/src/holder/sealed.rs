@@ -44,8 +44,14 @@ impl Sealed {
         let reader = guard.clone();
         tasks.spawn(async move {
             while let Ok(packet) = reader.queue.next().await {
-                let is_stale = lock(&reader.namespace.former).contains(&packet.to.ip());
-                let answer = if is_stale { Answer::Unreachable } else { reader.judge(&packet) };
+                let to = packet.to.ip();
+                let answer = if lock(&reader.namespace.former).contains(&to) {
+                    Answer::Unreachable
+                } else if is_own_group(to) && lock(&reader.names).seal.has_private_networks {
+                    Answer::Pass
+                } else {
+                    reader.judge(&packet)
+                };
                 reader.queue.answer(packet, answer);
             }
         });
@@ -58,7 +64,7 @@ impl Sealed {
         let inside: Vec<Rule> = inside.chain([Rule::new().over_loopback()]).collect();
         let mut names = lock(&self.guard.names);
         let own = std::mem::take(&mut seal.names).into_values().flatten();
-        names.own = own.map(|name| name.to_ascii_lowercase()).collect();
+        names.set_own(own.map(|name| name.to_ascii_lowercase()).collect());
         (names.seal, names.peers) = (seal, addresses);
         *lock(&self.guard.namespace.former) = former;
         lock(&self.guard.rules).pass(&inside)
@@ -67,4 +73,11 @@ impl Sealed {
     pub(super) fn take_blocked(&self) -> Vec<Blocked> {
         self.guard.take_blocked()
     }
+}
+
+/// A multicast group that the engine's machine has not joined. It may be in the local ones, such as that of
+/// mDNS, and in SSDP's.
+fn is_own_group(address: IpAddr) -> bool {
+    let IpAddr::V4(group) = address else { return false };
+    group.is_multicast() && !matches!(group.octets(), [224, 0, 0, _] | [239, 255, 255, 250])
 }

@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use socket2::Type;
@@ -19,51 +19,42 @@ use tokio::time::timeout;
 use super::Inside;
 use crate::packets::queue::{Answer, Kind, Packet};
 use crate::seal::{Guard, Namespace};
-use crate::socket;
+use crate::{lock, socket};
 
 const DIAL_WITHIN: Duration = Duration::from_secs(30);
 const CLAIM_WITHIN: Duration = Duration::from_secs(2);
 const IDLE_FOR: Duration = Duration::from_secs(60);
 const LONGEST_DATAGRAM: usize = 65_536;
 
+type Listeners = Arc<Mutex<HashMap<SocketAddr, Arc<TcpListener>>>>;
+
 pub(super) struct Forwarder {
     guard: Arc<Guard<Inside>>,
-    listeners: HashMap<SocketAddr, Arc<TcpListener>>,
+    listeners: Listeners,
     datagrams: HashMap<SocketAddr, Arc<UdpSocket>>,
     tasks: JoinSet<io::Result<()>>,
 }
 
 impl Forwarder {
     pub(super) fn new(guard: Arc<Guard<Inside>>) -> Self {
-        Self { guard, listeners: HashMap::new(), datagrams: HashMap::new(), tasks: JoinSet::new() }
+        Self { guard, listeners: Listeners::default(), datagrams: HashMap::new(), tasks: JoinSet::new() }
     }
 
     pub(super) fn serves(&self, to: SocketAddr) -> bool {
-        self.listeners.contains_key(&to) || self.datagrams.contains_key(&to)
+        lock(&self.listeners).contains_key(&to) || self.datagrams.contains_key(&to)
     }
 
     pub(super) fn carry(&mut self, packet: Packet) {
         while self.tasks.try_join_next().is_some() {}
         let answer = match packet.kind {
-            Kind::Syn => match self.listener(packet.to) {
-                Ok(listener) => return drop(self.tasks.spawn(connect(self.guard.clone(), listener, packet))),
-                Err(_) => Answer::Refused,
-            },
+            Kind::Syn => {
+                return drop(self.tasks.spawn(connect(self.guard.clone(), self.listeners.clone(), packet)));
+            }
             Kind::Datagram(_) if self.take_datagrams(packet.to).is_ok() => Answer::Pass,
             Kind::Segment => Answer::Pass,
             _ => Answer::Unreachable,
         };
         self.guard.queue.answer(packet, answer);
-    }
-
-    fn listener(&mut self, to: SocketAddr) -> io::Result<Arc<TcpListener>> {
-        Ok(match self.listeners.entry(to) {
-            Entry::Occupied(known) => known.get().clone(),
-            Entry::Vacant(new) => {
-                let listener = TcpListener::from_std(self.guard.namespace.bind(to, Type::STREAM)?.into())?;
-                new.insert(Arc::new(listener)).clone()
-            }
-        })
     }
 
     fn take_datagrams(&mut self, to: SocketAddr) -> io::Result<()> {
@@ -76,16 +67,24 @@ impl Forwarder {
 }
 
 /// The SYN waits while the host is dialled, so the process's `connect` meets the same fate.
-async fn connect(guard: Arc<Guard<Inside>>, listener: Arc<TcpListener>, syn: Packet) -> io::Result<()> {
+async fn connect(guard: Arc<Guard<Inside>>, listeners: Listeners, syn: Packet) -> io::Result<()> {
     let dialled =
         timeout(DIAL_WITHIN, socket::dial(syn.to, None)).await.unwrap_or_else(|late| Err(late.into()));
-    let answer = match dialled.as_ref().map_err(io::Error::kind) {
+    // Not before, since a port that this machine does not serve may be one that a process is about to take.
+    let opened = dialled.and_then(|outer| match lock(&listeners).entry(syn.to) {
+        Entry::Occupied(known) => Ok((outer, known.get().clone())),
+        Entry::Vacant(new) => {
+            let listener = TcpListener::from_std(guard.namespace.bind(syn.to, Type::STREAM)?.into())?;
+            Ok((outer, new.insert(Arc::new(listener)).clone()))
+        }
+    });
+    let answer = match opened.as_ref().map_err(io::Error::kind) {
         Ok(_) => Answer::Pass,
         Err(ErrorKind::ConnectionRefused) => Answer::Refused,
         Err(_) => Answer::Unreachable,
     };
     guard.queue.answer(syn, answer);
-    let mut outer = dialled?;
+    let (mut outer, listener) = opened?;
     let (mut inner, _) = timeout(CLAIM_WITHIN, listener.accept()).await??;
     inner.set_nodelay(true)?;
     tokio::io::copy_bidirectional(&mut inner, &mut outer).await.map(drop).inspect_err(|_| {

@@ -25,8 +25,8 @@ use crate::packets::queue::{Answer, Kind, Packet};
 use crate::seal::{Guard, Names, Namespace};
 use crate::{Blocked, Seal, lock};
 
-/// Finding a socket's process reads much of `/proc`, so a flood of calls shares one search.
-const CALLER_KNOWN_FOR: Duration = Duration::from_millis(250);
+/// Finding a socket or its process reads much of `/proc`, so a flood of calls shares one search.
+const SEARCH_HOLDS_FOR: Duration = Duration::from_millis(250);
 const UNKNOWN_CALLER: &str = "a process";
 
 /// Lists the processes of each service.
@@ -45,6 +45,8 @@ struct Inside {
     local: Vec<IpAddr>,
     /// Ports that are the copy's own, also while their process is down.
     ports: Mutex<HashSet<u16>>,
+    /// When a listener for datagrams was last looked for at each port.
+    searched: Mutex<HashMap<u16, Instant>>,
     callers: Mutex<HashMap<String, (Instant, String)>>,
 }
 
@@ -63,9 +65,10 @@ impl Sandbox {
         let mut names = Names::of_this_machine(false);
         names.seal = seal;
         let local = names.add_hostname(&rustix::system::uname().nodename().to_string_lossy());
-        let (ports, callers) = Default::default();
+        let (ports, searched, callers) = Default::default();
         let mut tasks = JoinSet::new();
-        let guard = Guard::install(Inside { helper, census, local, ports, callers }, names, &mut tasks)?;
+        let guard =
+            Guard::install(Inside { helper, census, local, ports, searched, callers }, names, &mut tasks)?;
         tasks.spawn(read_queue(guard.clone()));
         for cover in covers {
             tasks.spawn(cover.refuse(guard.clone()));
@@ -103,7 +106,8 @@ impl Sandbox {
         let (inside, mut blocked) = (&self.guard.namespace, self.guard.take_blocked());
         // A process may have called another before that one listened.
         let is_own = |call: &Blocked| {
-            call.host.parse().ok().zip(call.port).is_some_and(|to: (IpAddr, u16)| inside.has(to.into()))
+            call.host.parse().is_ok_and(|host| inside.is_local(host))
+                && call.port.is_some_and(|port| lock(&inside.ports).contains(&port))
         };
         blocked.retain(|call| !is_own(call));
         blocked
@@ -125,19 +129,29 @@ async fn read_queue(guard: Arc<Guard<Inside>>) {
 }
 
 impl Inside {
-    fn keeps(&self, packet: &Packet) -> bool {
-        self.has(packet.to)
-            || self.is_local(packet.to.ip()) && matches!(packet.kind, Kind::Segment | Kind::Other)
-    }
-
     /// On loopback, a port at which no process of the copy has ever listened is one of this machine's.
-    fn has(&self, to: SocketAddr) -> bool {
-        let mut ports = lock(&self.ports);
-        if self.is_local(to.ip()) && !ports.contains(&to.port()) {
-            let listening = sockets::list(self.helper.id()).into_iter().filter(|socket| socket.is_listening);
-            ports.extend(listening.map(|socket| socket.port).filter(|port| *port == to.port()));
+    fn keeps(&self, packet: &Packet) -> bool {
+        let (address, port) = (packet.to.ip(), packet.to.port());
+        if !self.is_local(address) {
+            return false;
         }
-        self.is_local(to.ip()) && ports.contains(&to.port())
+        let tables = match packet.kind {
+            Kind::Segment | Kind::Other => return true,
+            _ if lock(&self.ports).contains(&port) => return true,
+            Kind::Syn => sockets::TCP,
+            Kind::Datagram(_) => {
+                let mut searched = lock(&self.searched);
+                if searched.get(&port).is_some_and(|at| at.elapsed() < SEARCH_HOLDS_FOR) {
+                    return false;
+                }
+                searched.insert(port, Instant::now());
+                sockets::UDP
+            }
+        };
+        let listens =
+            sockets::list(self.helper.id(), &tables).iter().any(|it| it.is_listening && it.port == port);
+        lock(&self.ports).extend(listens.then_some(port));
+        listens
     }
 
     fn is_local(&self, address: IpAddr) -> bool {
@@ -162,8 +176,10 @@ impl Namespace for Inside {
         let mut callers = lock(&self.callers);
         let last = callers.remove(host);
         let (found, service) =
-            last.clone().filter(|(found, _)| found.elapsed() < CALLER_KNOWN_FOR).unwrap_or_else(|| {
-                let sockets = sockets::list(self.helper.id()).into_iter().filter(|it| it.port == from.port());
+            last.clone().filter(|(found, _)| found.elapsed() < SEARCH_HOLDS_FOR).unwrap_or_else(|| {
+                let sockets = sockets::list(self.helper.id(), [sockets::TCP, sockets::UDP].as_flattened())
+                    .into_iter()
+                    .filter(|it| it.port == from.port());
                 let inodes: Vec<u64> = sockets.map(|socket| socket.inode).collect();
                 // A socket that sent one datagram may be closed by now.
                 let service =

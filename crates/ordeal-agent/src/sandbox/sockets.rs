@@ -7,13 +7,16 @@ pub(super) struct Entry {
     pub(super) is_listening: bool,
 }
 
-/// The TCP and UDP sockets in the namespace of a process.
-pub(super) fn list(process: u32) -> Vec<Entry> {
-    const LISTEN: &str = "0A";
-    const UNCONNECTED: &str = "07";
+/// A file of `/proc/net`, and the state that a listening socket has in it.
+type Table = (&'static str, &'static str);
+
+pub(super) const TCP: [Table; 2] = [("tcp", "0A"), ("tcp6", "0A")];
+pub(super) const UDP: [Table; 2] = [("udp", "07"), ("udp6", "07")];
+
+/// The sockets in the namespace of a process.
+pub(super) fn list(process: u32, tables: &[Table]) -> Vec<Entry> {
     let mut entries = Vec::new();
-    for (table, listening) in [("tcp", LISTEN), ("tcp6", LISTEN), ("udp", UNCONNECTED), ("udp6", UNCONNECTED)]
-    {
+    for &(table, listening) in tables {
         let entry = |line: &str| {
             let fields: Vec<&str> = line.split_whitespace().collect();
             let port = u16::from_str_radix(fields.get(1)?.split_once(':')?.1, 16).ok()?;

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::io;
 use std::os::unix::fs::{FileTypeExt, PermissionsExt};
+use std::os::unix::net::UnixDatagram;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -42,6 +43,7 @@ pub(super) fn cover(allowed: &[PathBuf], folder: &Path) -> io::Result<Vec<Cover>
     paths.retain(|path| {
         path.metadata().is_ok_and(|found| found.file_type().is_socket())
             && !spared.iter().any(|spared| path.starts_with(spared))
+            && has_server(path)
     });
     let cover = |(number, real)| {
         let own = folder.join(format!("{number}"));
@@ -51,6 +53,12 @@ pub(super) fn cover(allowed: &[PathBuf], folder: &Path) -> io::Result<Vec<Cover>
         Ok(Cover { real, own, listener })
     };
     paths.into_iter().enumerate().map(cover).collect()
+}
+
+/// A process must be able to replace a file that its last run left. Aiming a datagram socket reaches no server.
+fn has_server(path: &Path) -> bool {
+    let aimed = UnixDatagram::unbound().and_then(|socket| socket.connect(path));
+    !aimed.is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused)
 }
 
 fn sockets_in(folder: &Path, depth: u32) -> Vec<PathBuf> {

@@ -143,7 +143,9 @@ async fn forward<N: Namespace>(
     over: Transport,
 ) -> Option<Vec<u8>> {
     let servers = lock(&guard.names).servers.clone();
-    lock(&guard.asking).push(name.to_owned());
+    if !lock(&guard.names).is_own(name) {
+        lock(&guard.asking).push(name.to_owned());
+    }
     let mut answer = None;
     for server in servers {
         if let Ok(Ok(bytes)) = timeout(ANSWER_WITHIN, ask((server, PORT).into(), N::MARK, query, over)).await

@@ -112,7 +112,7 @@ pub(crate) struct Habits {
 struct Life {
     /// What setup has bound; `None` until it has run.
     set_up: Option<Client>,
-    first_step: Option<Instant>,
+    timeline: blocked::Timeline,
     warmed: HashSet<Vec<String>>,
     history: Vec<Trial>,
     seeds: HashSet<u64>,
@@ -148,12 +148,12 @@ impl<'a> Session<'a> {
 
     /// Removes the app and its other copies, and passes on how the work with them ended.
     pub(crate) async fn stop(mut self, others: Vec<Self>, mut ended: Fallible) -> Fallible {
+        if ended.is_ok() || !lock(&self.blocked).app_works {
+            join_all(others.iter().chain([&self]).map(Self::take_last_blocked_calls)).await;
+        }
         others.iter().for_each(|other| lock(&self.blocked).absorb(std::mem::take(&mut lock(&other.blocked))));
         if ended.is_ok() {
             ended = self.attribute_blocked_calls().await;
-        } else if !lock(&self.blocked).app_works {
-            // What kept the app from starting has not been looked at yet.
-            self.note_blocked(self.app.observe().await.map(|seen| seen.blocked).unwrap_or_default());
         }
         let stopped = join_all(others.iter().chain([&self]).map(|session| session.app.stop())).await;
         let absorbed = others.iter().try_for_each(|other| self.journal().absorb(&mut other.journal()));
@@ -238,6 +238,9 @@ impl<'a> Session<'a> {
     /// Makes the app as it was when it first started.
     pub(crate) async fn refresh(&mut self) -> Fallible {
         let has_run_a_trial = !self.life.warmed.is_empty() || self.life.spoilt;
+        if has_run_a_trial {
+            self.take_last_blocked_calls().await;
+        }
         if has_run_a_trial && std::mem::take(&mut self.life).set_up.is_some() {
             self.record(Event::Lifecycle(Lifecycle::Resetting))?;
             self.app.reset().await?;
@@ -297,6 +300,7 @@ impl<'a> Session<'a> {
     fn begin(&mut self, trial: &Trial) -> Trial {
         let number = self.journal().next_trial();
         self.trials = number;
+        self.expect_restarts(trial);
         self.has_suffered |= !trial.faults.is_empty();
         // The same values twice would break a correct app's promises, such as one row for each key.
         let mut seed = self.salted(trial.seed);
@@ -334,7 +338,7 @@ impl<'a> Session<'a> {
         self.record(Event::Lifecycle(if self.salt.is_some() { Lifecycle::Kept } else { Lifecycle::Ready }))?;
         // What was blocked so far is no step's doing.
         self.observe().await?;
-        self.life.first_step = Some(Instant::now());
+        self.life.timeline.begin_steps();
         let config = self.config();
         let names = config.operations.iter().filter(|it| it.setup).map(|it| it.name.value.clone());
         let steps: Vec<Step> = steps_of(config, &names.collect::<Vec<_>>());

@@ -39,6 +39,10 @@ struct Shop {
     charges_after: Option<u64>,
     /// It calls the bank once as it starts.
     greets_the_bank: bool,
+    /// It calls the bank for its first order only, as behind a circuit breaker.
+    charges_once: bool,
+    /// It calls the bank when the ledger's reply is lost.
+    refunds: bool,
     needs_the_bank: bool,
     /// It calls the ledger again when a reply is lost, which is a defect.
     enters_twice: bool,
@@ -84,14 +88,18 @@ impl Shop {
                 let _ = bank(own).await;
             });
         }
+        if self.charges_once && shop.disk(|disk| std::mem::replace(disk, json!("open")).is_null()) {
+            let _ = bank(shop.clone()).await;
+        }
         if self.needs_the_bank && bank(shop.clone()).await.is_err() {
             return Response::new(502, "no bank");
         }
         let enter = || shop.call("ledger", "POST /entries", request.body.clone());
-        if enter().await.is_err()
-            && (self.enters_twice || self.asks_the_bank && bank(shop.clone()).await.is_err())
-        {
-            let _ = enter().await;
+        if enter().await.is_err() {
+            let bank_failed = (self.asks_the_bank || self.refunds) && bank(shop.clone()).await.is_err();
+            if self.enters_twice || self.asks_the_bank && bank_failed {
+                let _ = enter().await;
+            }
         }
         Response::new(201, Json::Null)
     }
@@ -183,11 +191,17 @@ async fn a_regression_is_not_green_while_a_step_is_blocked() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_call_at_each_start_hides_no_late_call_to_the_same_host() {
-    for (charges_after, verdict) in [(None, Verdict::Pass), (Some(3_500), Verdict::Inconclusive)] {
-        let shop = Shop { greets_the_bank: true, charges_after, ..Shop::default() };
+async fn a_call_at_each_start_hides_no_other_call_to_the_same_host() {
+    let greets = Shop { greets_the_bank: true, ..Shop::default() };
+    for (shop, verdict) in [
+        (greets, Verdict::Pass),
+        (Shop { heartbeat: Some(("bank.example", 5_000)), ..greets }, Verdict::Pass),
+        (Shop { charges_after: Some(3_500), ..greets }, Verdict::Inconclusive),
+        (Shop { charges_once: true, ..greets }, Verdict::Inconclusive),
+        (Shop { refunds: true, ..greets }, Verdict::Inconclusive),
+    ] {
         let result = explore(CONFIG, shop.runtime()).await;
         assert_verdict(&result, verdict);
-        assert_eq!(listed(&result), [("bank.example:80", charges_after.is_some())]);
+        assert_eq!(listed(&result), [("bank.example:80", verdict != Verdict::Pass)]);
     }
 }

@@ -80,7 +80,11 @@ pub(super) async fn start(
     }
     // The start of its id is its host name, which a service may give to its peers.
     let own_names = [scope.name_of(&name), id.chars().take(12).collect()];
-    joined.iter_mut().for_each(|(_, names)| names.extend(own_names.clone()));
+    for (network, names) in &mut joined {
+        names.extend(own_names.clone());
+        // A reverse look-up gives this, and Java and MySQL look it up in turn.
+        names.insert(format!("{}.{network}", own_names[0]));
+    }
     Ok(Holder { id, service: service.name.clone(), addresses, names: joined, predecessors })
 }
 
@@ -98,7 +102,7 @@ pub(super) async fn seal(
         let names = visible.flat_map(|(_, names)| names).cloned().chain([GATEWAY_HOST.to_owned()]);
         seal.names.insert(instance.clone(), names.collect());
     }
-    seal.inside = its_addresses.to_vec();
+    (seal.inside, seal.has_private_networks) = (its_addresses.to_vec(), true);
     gateway.set_seal(seal).await.map_err(trouble)
 }
 

@@ -14,13 +14,15 @@ const FIRST_PLACEHOLDER: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 1);
 pub(crate) struct Names {
     pub(crate) seal: Seal,
     /// The names of the copy's services that its name server knows.
-    pub(crate) own: HashSet<String>,
+    own: HashSet<String>,
+    /// Those of instances that were replaced.
+    former: HashSet<String>,
     /// The addresses of the copy's services.
     pub(crate) peers: Vec<IpAddr>,
     pub(super) servers: Vec<IpAddr>,
     search: Vec<String>,
-    /// Whether a name without dots is tried with the search domains first.
-    searches_first: bool,
+    /// A name with fewer dots is tried with the search domains first.
+    ndots: usize,
     /// In a pod, the cluster's domain with a dot in front.
     cluster: Option<String>,
     hosts: Vec<(IpAddr, String)>,
@@ -77,7 +79,7 @@ impl Names {
             servers,
             cluster: cluster.map(|domain| format!(".{domain}")),
             search,
-            searches_first: settings.ndots > 0,
+            ndots: settings.ndots as usize,
             hosts: hosts.lines().filter_map(entries).flatten().collect(),
             ..Self::default()
         }
@@ -90,6 +92,14 @@ impl Names {
             self.hosts.push((Ipv4Addr::LOCALHOST.into(), name.clone()));
         }
         self.in_hosts(&name)
+    }
+
+    pub(crate) fn set_own(&mut self, own: HashSet<String>) {
+        self.former.extend(std::mem::replace(&mut self.own, own));
+    }
+
+    pub(super) fn is_own(&self, host: &str) -> bool {
+        self.own.contains(host)
     }
 
     pub(super) fn decide(&mut self, name: &str, wanted: Wanted) -> Lookup {
@@ -116,14 +126,16 @@ impl Names {
         if let Some(known) = self.inside(host, wanted) {
             return if host == name { known } else { Lookup::NoSuchName };
         }
-        let is_on_the_way = self.searches_first || wanted != Wanted::Ipv4;
+        let is_on_the_way = self.ndots > 0 || wanted != Wanted::Ipv4;
         if is_on_the_way
             && stems.iter().any(|stem| self.inside(stem, wanted).is_some())
             && !self.allows(host, None)
         {
             return Lookup::NoSuchName;
         }
-        let meant = stems.into_iter().find(|stem| self.meant.contains(*stem) || self.allows(stem, None));
+        let is_searched = |stem: &str| (1..self.ndots).contains(&stem.matches('.').count());
+        let meant =
+            stems.into_iter().find(|it| self.meant.contains(*it) || self.allows(it, None) || is_searched(it));
         let meant = meant.filter(|_| !self.meant.contains(host) && !self.allows(host, None)).unwrap_or(host);
         self.outside(meant, wanted)
     }
@@ -144,7 +156,7 @@ impl Names {
         }
         match &self.cluster {
             Some(cluster) => self.is_short_cluster_name(host, cluster).then_some(Lookup::NoSuchName),
-            None if !self.own.contains(host) => None,
+            None if !self.own.contains(host) => self.former.contains(host).then_some(Lookup::NoSuchName),
             None if self.peers.iter().any(is_wanted) => Some(Lookup::Forward(host.to_owned())),
             // Docker would pass such a query on.
             None => Some(Lookup::Answer(Vec::new())),

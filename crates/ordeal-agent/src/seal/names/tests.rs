@@ -96,3 +96,16 @@ fn a_cluster_s_names_for_other_things_stay_blocked() {
         !names.allows_address(at("192.0.2.20"), Some(1)) && names.allows_address(at("192.0.2.21"), Some(1))
     );
 }
+
+#[test]
+fn a_search_domain_that_is_tried_first_is_no_part_of_a_blocked_name() {
+    let mut names = names("search ci.example\noptions ndots:5\n", &[]);
+    assert_eq!(blocked(&mut names, "api.pay.example.ci.example"), "api.pay.example");
+}
+
+#[test]
+fn the_name_of_a_replaced_instance_is_no_outside_host() {
+    let mut names = names(DOCKER, &[]);
+    names.set_own(HashSet::new());
+    assert_eq!(names.decide("payments", Ipv4), Lookup::NoSuchName);
+}

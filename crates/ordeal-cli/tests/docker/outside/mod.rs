@@ -263,3 +263,25 @@ fn a_process_inherits_an_address_or_a_credential_only_by_name() {
     assert_eq!(folder.read("seen"), ",,http://a.example,blue\n700\n");
     assert_says(&report, &["do not inherit", "DATABASE_URL", "API_TOKEN"]);
 }
+
+#[test]
+fn the_names_that_services_learn_of_each_other_are_not_outside() {
+    let service = "{image: ordeal-fixture/python, command: python3 -m http.server, expose: [8000]}";
+    let script = "import socket as s; s.gethostbyname(s.gethostbyaddr(s.gethostbyname('peer'))[0]); \
+        s.socket(type=s.SOCK_DGRAM).sendto(b'hello', ('239.1.2.3', 9))";
+    let config = format!(
+        "faults.kinds = ['kill']\nfaults.placements = ['after']\n\
+         [[operation]]\nname = 'ask'\nservice = 'shop'\nrun = ['python3', '-c', \"{script}\"]"
+    );
+    let compose = format!("services: {{shop: {service}, peer: {service}}}");
+    let folder = Folder::with(&[("ordeal.toml", &config), ("compose.yaml", &compose)]);
+    assert_eq!(folder.json(&["explore"], 0)["blocked"], json!([]));
+}
+
+#[test]
+fn a_process_can_replace_the_socket_that_its_last_run_left() {
+    let stale = tempfile::Builder::new().make_in("/tmp", |path| UnixListener::bind(path).map(drop)).unwrap();
+    let folder = as_process(&[], &format!("health = ['rm', '-f', {:?}]", stale.path()));
+    folder.edit("ordeal.toml", "process =", "app.start_within = '20s'\nprocess =");
+    folder.json(&["explore"], 0);
+}
