@@ -46,8 +46,9 @@ impl ProcessRuntime {
                 config.source.name
             )));
         }
-        // A process could print what it does not inherit, too, from a file.
         let mut secrets = Secrets::default();
+        // A process may read any file beside it, such as `.env`.
+        secrets.look_under(&Path::new(".").join(directory));
         for (name, value) in std::env::vars_os() {
             secrets.add_variable(&name.to_string_lossy(), &value.to_string_lossy());
         }
