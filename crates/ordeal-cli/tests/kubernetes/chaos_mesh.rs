@@ -4,7 +4,7 @@
 use ordeal_core::FaultKind::{Kill, Partition, Replace};
 use ordeal_faults::conformance::Suite;
 
-use crate::cluster::{AGENT, app, is_our_own, with_crds};
+use crate::cluster::{AGENT, OPEN, app, is_our_own, with_crds};
 use crate::runners::{cells, embedded};
 use crate::support::{Folder, assert_says};
 
@@ -12,7 +12,7 @@ fn through_chaos_mesh(variant: &'static str, faults: &str) -> Folder {
     let folder = app("compose_e2e", variant);
     folder.edit("ordeal.toml", AGENT, "chaos_mesh = true");
     folder.edit("ordeal.toml", "\"3s\"", "'20s'");
-    folder.append("ordeal.toml", &format!("[faults]\n{faults}"));
+    folder.append("ordeal.toml", &format!("{OPEN}\n[faults]\n{faults}"));
     folder
 }
 

@@ -10,6 +10,9 @@ use crate::support::{Folder, repository, run};
 
 pub(crate) const AGENT: &str = "agent_image = \"localhost/ordeal-agent:test\"";
 
+/// Without the agent there is no seal.
+pub(crate) const OPEN: &str = "[outside]\nallow = ['*']";
+
 /// Whether Chaos Mesh's CRDs are installed. One test removes them for a while.
 pub(crate) static CRDS: RwLock<bool> = RwLock::new(false);
 
@@ -28,6 +31,12 @@ pub(crate) fn kubectl(arguments: &[&str]) -> String {
 pub(crate) fn app(fixture: &str, variant: &'static str) -> Folder {
     context();
     runners::app(fixture, Kubernetes, variant)
+}
+
+/// Runs a script beside the app, and gives all that was printed.
+#[track_caller]
+pub(crate) fn observe(folder: &Folder, script: &str, exit_code: i32) -> String {
+    folder.text(&["observe", "--trust-command", "--", "sh", "-ec", script], exit_code)
 }
 
 pub(crate) fn crds() -> String {

@@ -4,8 +4,11 @@
 mod attached;
 mod chaos_mesh;
 mod cluster;
+mod context;
+mod guards;
 #[path = "../support/runners.rs"]
 mod runners;
+mod seal;
 mod stand_in;
 #[path = "../support/mod.rs"]
 mod support;

@@ -2,7 +2,7 @@
 
 use ordeal_core::config::Runner::Kubernetes;
 
-use crate::cluster::{AGENT, app, is_our_own, kubectl};
+use crate::cluster::{AGENT, OPEN, app, is_our_own, kubectl};
 use crate::runners::{cells, conforms, signal, started, whole_loop};
 use crate::support::assert_says;
 
@@ -40,6 +40,8 @@ async fn the_runtime_conforms() {
 fn without_the_agent_what_cannot_be_injected_says_why() {
     let folder = app("compose_e2e", "fixed");
     folder.edit("ordeal.toml", AGENT, "");
+    assert_says(&folder.text(&["explore"], 3), &["`agent_image`", "allow = [\"*\"]"]);
+    folder.append("ordeal.toml", OPEN);
     folder.edit("ordeal.toml", "\"3s\"", "'20s'");
     let result = folder.json(&["explore"], 0);
     assert_eq!(

@@ -3,20 +3,21 @@
 use std::time::Duration;
 
 use http::Method;
-use kube::config::{KubeConfigOptions, Kubeconfig};
 use serde_json::Value as Json;
 use tokio::io::AsyncRead;
 use tokio_util::compat::FuturesAsyncReadCompatExt;
 
+use super::kubeconfig::{self, Access};
 use crate::RuntimeError;
 
 const ANSWER_WITHIN: Duration = Duration::from_secs(45);
+/// A login command may wait for the user.
+const LOGIN_WITHIN: Duration = Duration::from_secs(120);
 
 #[derive(Clone)]
 pub(super) struct Cluster {
     pub(super) client: kube::Client,
-    /// `None` inside a pod that has no kubeconfig.
-    pub(super) context: Option<String>,
+    pub(super) access: Access,
 }
 
 /// A request that failed.
@@ -65,38 +66,11 @@ impl Refusal {
 }
 
 impl Cluster {
-    /// Without a context it takes the current one, or else the pod's own account.
     pub(super) async fn connect(context: Option<String>) -> Result<Self, RuntimeError> {
-        let (mut config, context) = match (Kubeconfig::read(), context) {
-            (Ok(file), context) => {
-                let known: Vec<String> = file.contexts.iter().map(|context| context.name.clone()).collect();
-                let context = context.or(file.current_context.clone()).unwrap_or_default();
-                if !known.contains(&context) {
-                    return Err(RuntimeError::Invalid(format!(
-                        "the kubeconfig has no context `{context}`; set `context` under [kubernetes] to one of: {}",
-                        known.join(", ")
-                    )));
-                }
-                let options = KubeConfigOptions { context: Some(context.clone()), ..Default::default() };
-                let config = kube::Config::from_custom_kubeconfig(file, &options).await;
-                (
-                    config
-                        .map_err(|cause| RuntimeError::failed(format!("use the context {context}"), cause))?,
-                    Some(context),
-                )
-            }
-            (Err(cause), context) => {
-                let own = context.is_none().then(kube::Config::incluster).and_then(Result::ok);
-                let missing =
-                    || RuntimeError::Unavailable(format!("there is no kubeconfig ({cause}); set KUBECONFIG"));
-                (own.ok_or_else(missing)?, None)
-            }
-        };
+        let (mut config, access) = kubeconfig::choose(context).await?;
         // Logs and watches can be silent for any time.
         config.read_timeout = None;
-        let client = kube::Client::try_from(config)
-            .map_err(|cause| RuntimeError::failed("use the kubeconfig", cause))?;
-        Ok(Self { client, context })
+        Ok(Self { client: log_in(config).await?, access })
     }
 
     pub(super) async fn get(&self, path: &str) -> Result<Json, Refusal> {
@@ -110,6 +84,11 @@ impl Cluster {
     /// A misspelt field is refused. Dropped in silence, it could leave a selector that selects everything.
     pub(super) async fn create(&self, path: &str, object: &Json) -> Result<Json, Refusal> {
         self.send(Method::POST, &format!("{path}?fieldValidation=Strict"), Some(object)).await
+    }
+
+    /// Has the object judged as for `create`, and not stored.
+    pub(super) async fn try_out(&self, path: &str, object: &Json) -> Result<Json, Refusal> {
+        self.send(Method::POST, &format!("{path}?dryRun=All"), Some(object)).await
     }
 
     pub(super) async fn patch(&self, path: &str, change: &Json) -> Result<Json, Refusal> {
@@ -142,7 +121,7 @@ impl Cluster {
         let request = http::Request::get(path).body(Vec::new());
         let request =
             request.map_err(|cause| Refusal { code: Some(400), message: format!("{path}: {cause}") })?;
-        Ok(self.client.request_stream(request).await?.compat())
+        Ok(in_time(self.client.request_stream(request)).await?.compat())
     }
 
     async fn send(&self, method: Method, path: &str, body: Option<&Json>) -> Result<Json, Refusal> {
@@ -151,11 +130,44 @@ impl Cluster {
         let request = request.body(body.map(|body| body.to_string().into_bytes()).unwrap_or_default());
         let request =
             request.map_err(|cause| Refusal { code: Some(400), message: format!("{path}: {cause}") })?;
-        match tokio::time::timeout(ANSWER_WITHIN, self.client.request(request)).await {
-            Ok(answer) => Ok(answer?),
-            Err(_) => Err(Refusal { code: None, message: format!("no answer in {ANSWER_WITHIN:?}") }),
+        in_time(self.client.request(request)).await
+    }
+}
+
+pub(super) async fn in_time<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T, Refusal> {
+    match tokio::time::timeout(ANSWER_WITHIN, request).await {
+        Ok(answer) => Ok(answer?),
+        Err(_) => Err(Refusal { code: None, message: format!("no answer in {ANSWER_WITHIN:?}") }),
+    }
+}
+
+/// Making a client runs the kubeconfig's login command and blocks. Unlike a blocking task, a thread that is
+/// stuck there does not keep the program from ending.
+async fn log_in(config: kube::Config) -> Result<kube::Client, RuntimeError> {
+    let failed = |cause: &dyn std::fmt::Display| RuntimeError::failed("use the kubeconfig", cause);
+    let (runtime, (done, client)) = (tokio::runtime::Handle::current(), tokio::sync::oneshot::channel());
+    let make = move || {
+        let _entered = runtime.enter();
+        drop(done.send(kube::Client::try_from(config)));
+    };
+    std::thread::Builder::new().spawn(make).map_err(|cause| failed(&cause))?;
+    match tokio::time::timeout(LOGIN_WITHIN, client).await {
+        Ok(made) => made.map_err(|cause| failed(&cause))?.map_err(|cause| failed(&cause)),
+        Err(_) => {
+            Err(failed(&format_args!("its login command did not end within {LOGIN_WITHIN:?}; log in first")))
         }
     }
+}
+
+/// Only such a name can be a namespace, and it needs no encoding in a path.
+pub(super) fn require_namespace_name(name: String) -> Result<String, RuntimeError> {
+    if name.len() <= 63 && name.bytes().all(|it| matches!(it, b'a'..=b'z' | b'0'..=b'9' | b'-')) {
+        return Ok(name);
+    }
+    Err(RuntimeError::Invalid(format!(
+        "`namespace` under [kubernetes] is {name:?}, but a namespace is named with up to 63 lower-case \
+         letters, digits and hyphens"
+    )))
 }
 
 /// The path of the objects of one resource in a namespace.
@@ -176,4 +188,19 @@ pub(super) fn text(value: &Json) -> &str {
 
 pub(super) fn name(object: &Json) -> &str {
     text(&object["metadata"]["name"])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_login_command_has_a_deadline() {
+        let mut config = kube::Config::new("https://127.0.0.1:1".parse().unwrap());
+        let login =
+            serde_json::json!({ "exec": { "command": "sleep", "args": ["3"], "interactiveMode": "Never" } });
+        config.auth_info = serde_json::from_value(login).unwrap();
+        let refusal = log_in(config).await.err().unwrap().to_string();
+        assert!(refusal.contains("its login command did not end within 120s"), "{refusal}");
+    }
 }

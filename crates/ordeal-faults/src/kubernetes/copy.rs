@@ -44,7 +44,8 @@ impl Copy {
         *lock(&self.unseen) =
             ["calls", "spans"].into_iter().filter(|_| life.agents.is_none()).map(unseen).collect();
         if !life.run.layout.unknown_secrets.is_empty() {
-            let reason = "they could hold the values of Secrets that Ordeal may not read".to_owned();
+            let reason =
+                "they could hold the values of Secrets or ConfigMaps that Ordeal may not read".to_owned();
             lock(&self.unseen).push(Unreadable::new("logs", reason));
         }
         life.begin().await
@@ -103,16 +104,20 @@ impl App for Copy {
 
     fn whereabouts(&self) -> Vec<(String, String)> {
         let life = self.life();
-        let context = life.cluster.context.clone().map(|context| ("ORDEAL_CONTEXT".to_owned(), context));
+        let context =
+            life.cluster.access.context.clone().map(|context| ("ORDEAL_CONTEXT".to_owned(), context));
         let pod = |(instance, pod): (&String, &Pod)| {
             (crate::environment::variable_for("POD", instance), pod.name().to_owned())
         };
         let pods = life.pods.borrow();
-        [("ORDEAL_NAMESPACE".to_owned(), life.namespace.clone())]
-            .into_iter()
-            .chain(context)
-            .chain(pods.placed().map(pod))
-            .collect()
+        [
+            ("ORDEAL_NAMESPACE".to_owned(), life.namespace.clone()),
+            ("KUBECONFIG".to_owned(), life.kubeconfig.display().to_string()),
+        ]
+        .into_iter()
+        .chain(context)
+        .chain(pods.placed().map(pod))
+        .collect()
     }
 
     async fn inject(
@@ -180,7 +185,7 @@ impl App for Copy {
         life.log_doubts.settled().await;
         let mut observations = Observations::default();
         if let Some(agents) = &life.agents {
-            let seen = match agents.gateway.observe().await {
+            let mut seen = match agents.gateway.observe().await {
                 Ok(seen) => seen,
                 // Another tool may just have deleted a pod.
                 Err(_) => {
@@ -190,6 +195,9 @@ impl App for Copy {
                     agents.gateway.observe().await.map_err(trouble)?
                 }
             };
+            // A Job has a sidecar for the seal alone. It is no target, and a CronJob's calls belong to no step.
+            let is_target = |service: &str| life.run.layout.workload(service).is_some_and(|it| !it.is_job());
+            seen.calls.retain(|call| is_target(&call.caller) && is_target(&call.callee));
             add_observed(&mut observations, seen);
         }
         let (logs, lost) = life.logs.take();

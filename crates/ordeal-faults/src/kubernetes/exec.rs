@@ -6,6 +6,7 @@ use kube::Api;
 use kube::api::{AttachParams, AttachedProcess};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 
+use super::api::in_time;
 use super::forward::unreachable;
 use super::pods::Pod;
 use crate::output::{MAX_OUTPUT_BYTES, read};
@@ -33,7 +34,7 @@ async fn attach(
     command: &[String],
     streams: AttachParams,
 ) -> Result<Attached, ConnectError> {
-    let attached = api.exec(pod.name(), command, &streams.container(pod.main_container())).await;
+    let attached = in_time(api.exec(pod.name(), command, &streams.container(pod.main_container()))).await;
     attached.map(Attached).map_err(|error| unreachable(error, pod.name(), "run a command in"))
 }
 

@@ -11,7 +11,7 @@ use kube::Api;
 use kube::api::Portforwarder;
 use tokio::io::{AsyncRead, AsyncWrite, DuplexStream, ReadBuf};
 
-use super::api::Refusal;
+use super::api::{Refusal, in_time};
 use crate::ConnectError;
 
 /// It opens whether or not anything listens. A refusal or a reset shows as an error at the first read.
@@ -22,8 +22,9 @@ pub(super) struct Forwarded {
 }
 
 pub(super) async fn connect(pods: &Api<Pod>, pod: &str, port: u16) -> Result<Forwarded, ConnectError> {
-    let mut forwarder =
-        pods.portforward(pod, &[port]).await.map_err(|error| unreachable(error, pod, "port-forward to"))?;
+    let mut forwarder = in_time(pods.portforward(pod, &[port]))
+        .await
+        .map_err(|error| unreachable(error, pod, "port-forward to"))?;
     let stream = forwarder
         .take_stream(port)
         .ok_or_else(|| ConnectError::Unreachable(format!("{pod} has no port {port}")))?;
@@ -31,8 +32,8 @@ pub(super) async fn connect(pods: &Api<Pod>, pod: &str, port: u16) -> Result<For
 }
 
 /// The kubelet refuses a stream to a pod or container that is not running.
-pub(super) fn unreachable(error: kube::Error, pod: &str, action: &str) -> ConnectError {
-    match Refusal::from(error) {
+pub(super) fn unreachable(refusal: Refusal, pod: &str, action: &str) -> ConnectError {
+    match refusal {
         Refusal { code: Some(400 | 404 | 500), .. } => {
             ConnectError::Unreachable(format!("{pod} is not running"))
         }

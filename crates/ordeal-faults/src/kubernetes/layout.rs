@@ -10,17 +10,18 @@ use super::api::{self, Cluster, Refusal, items, name, text};
 use super::manifests::template_of;
 use super::pods::Pod;
 use super::private::is_applied;
-use crate::secrets::Secrets;
+use super::secrets::{self, sources_of};
 use crate::{RuntimeError, Service};
 
 const MAX_REPLICAS: u64 = 100;
+/// Where a Secret or a ConfigMap has its values. The first wins.
+const DATA: [&str; 3] = ["stringData", "data", "binaryData"];
 
 pub(super) struct Layout {
     pub(super) workloads: Vec<Workload>,
     fronts: Vec<Json>,
-    /// The values of the Secret objects that are known.
-    hidden: Vec<String>,
-    /// The Secret objects that pods use and that could not be read, so their values cannot be masked.
+    secrets: Vec<String>,
+    /// The Secrets and ConfigMaps that pods use and that could not be read, so their values cannot be masked.
     pub(super) unknown_secrets: Vec<String>,
 }
 
@@ -78,15 +79,23 @@ impl Layout {
                     .then(|| Workload::new(name, text(&object["kind"]), replicas as usize, pod, objects)),
             );
         }
-        Self::new(workloads, objects, "the manifests have no Deployment, StatefulSet, DaemonSet or Pod")
+        let pods: Vec<&Json> = objects.iter().filter_map(|it| it.pointer(template_of(it)?)).collect();
+        Self::new(
+            workloads,
+            &pods,
+            objects,
+            "the manifests have no Deployment, StatefulSet, DaemonSet or Pod",
+        )
     }
 
     pub(super) async fn of_namespace(cluster: &Cluster, namespace: &str) -> Result<Self, RuntimeError> {
-        let mut objects = Vec::new();
+        let (mut objects, mut knows_config_maps) = (Vec::new(), true);
         for (resource, kind) in [("services", "Service"), ("configmaps", "ConfigMap")] {
             let listed = match cluster.list(&api::path("v1", namespace, resource)).await {
-                // ConfigMaps only help to guess the links.
-                Err(_) if kind == "ConfigMap" => Vec::new(),
+                Err(_) if kind == "ConfigMap" => {
+                    knows_config_maps = false;
+                    Vec::new()
+                }
                 listed => {
                     listed.map_err(|refusal| refusal.during(&format!("list the services of {namespace}")))?
                 }
@@ -98,16 +107,20 @@ impl Layout {
         }
         let pods = cluster.list(&api::path("v1", namespace, "pods")).await;
         let pods = pods.map_err(|refusal| refusal.during(&format!("list the pods of {namespace}")))?;
-        let mut unknown_secrets = Vec::new();
-        for name in pods.iter().flat_map(secrets_of).collect::<BTreeSet<_>>() {
+        let used = |kind| pods.iter().flat_map(|pod| sources_of(pod, kind)).collect::<BTreeSet<_>>();
+        // Every pod has the cluster's certificate.
+        let unread =
+            used("ConfigMap").into_iter().filter(|name| !knows_config_maps && *name != "kube-root-ca.crt");
+        let mut unknown_secrets: Vec<String> = unread.map(|name| format!("ConfigMap {name}")).collect();
+        for name in used("Secret") {
             match cluster.get(&api::path("v1", namespace, &format!("secrets/{name}"))).await {
                 Ok(secret) => objects.push(secret),
                 Err(Refusal { code: Some(404), .. }) => {}
-                Err(_) => unknown_secrets.push(name.to_owned()),
+                Err(_) => unknown_secrets.push(format!("Secret {name}")),
             }
         }
         let mut workloads: Vec<Workload> = Vec::new();
-        for pod in pods.into_iter().map(Pod).filter(|pod| pod.is_present() && !pod.has_ended()) {
+        for pod in pods.iter().cloned().map(Pod).filter(|pod| pod.is_present() && !pod.has_ended()) {
             let (kind, owner) = pod.owner();
             match workloads.iter_mut().find(|known| known.name == owner) {
                 _ if kind == "Job" => {}
@@ -116,19 +129,22 @@ impl Layout {
             }
         }
         let if_empty = format!("the namespace {namespace} does not exist, or runs no pod");
-        Ok(Self { unknown_secrets, ..Self::new(workloads, &objects, &if_empty)? })
+        Ok(Self { unknown_secrets, ..Self::new(workloads, &Vec::from_iter(&pods), &objects, &if_empty)? })
     }
 
-    fn new(workloads: Vec<Workload>, objects: &[Json], if_empty: &str) -> Result<Self, RuntimeError> {
+    fn new(
+        workloads: Vec<Workload>,
+        pods: &[&Json],
+        objects: &[Json],
+        if_empty: &str,
+    ) -> Result<Self, RuntimeError> {
         if workloads.iter().all(Workload::is_job) {
             return Err(RuntimeError::Invalid(if_empty.to_owned()));
         }
-        let of_kind = |kind| objects.iter().filter(move |object| object["kind"] == kind);
-        let hidden = of_kind("Secret").flat_map(entries).map(|(_, value)| value).collect();
         Ok(Self {
             workloads,
-            fronts: of_kind("Service").cloned().collect(),
-            hidden,
+            fronts: objects.iter().filter(|object| object["kind"] == "Service").cloned().collect(),
+            secrets: secrets::find(pods, objects),
             unknown_secrets: Vec::new(),
         })
     }
@@ -172,13 +188,7 @@ impl Layout {
     }
 
     pub(super) fn secrets(&self) -> Vec<String> {
-        let mut secrets = Secrets::default();
-        self.hidden.iter().for_each(|value| secrets.add(value.trim()));
-        for workload in &self.workloads {
-            workload.environment.iter().for_each(|(name, value)| secrets.add_variable(name, value));
-            secrets.look_in(&workload.words.join(" "));
-        }
-        secrets.longest_first()
+        self.secrets.clone()
     }
 
     /// Each workload whose variables or arguments name a Service of another.
@@ -220,52 +230,42 @@ pub(super) fn selects(front: &Json, labels: &Json) -> bool {
     selector.is_some_and(|selector| selector.iter().all(|(label, value)| labels[label] == *value))
 }
 
-/// The names of the Secret objects in a pod's variables and volumes.
-fn secrets_of(pod: &Json) -> impl Iterator<Item = &str> {
-    let all = |list: &str| items(&pod["spec"][list]).iter();
-    let in_variables = all("containers").chain(all("initContainers")).flat_map(|container| {
-        let whole = items(&container["envFrom"]).iter().map(|from| &from["secretRef"]["name"]);
-        whole.chain(items(&container["env"]).iter().map(|it| &it["valueFrom"]["secretKeyRef"]["name"]))
-    });
-    let in_volumes = all("volumes").flat_map(|volume| {
-        let projected = items(&volume["projected"]["sources"]).iter().map(|it| &it["secret"]["name"]);
-        projected.chain([&volume["secret"]["secretName"]])
-    });
-    in_variables.chain(in_volumes).filter_map(Json::as_str)
+/// The keys and values of a ConfigMap or a Secret.
+pub(super) fn entries(source: &Json) -> Vec<(String, String)> {
+    let keys = DATA.iter().filter_map(|field| source[field].as_object()).flat_map(|data| data.keys());
+    keys.filter_map(|key| Some((key.clone(), entry(source, key)?))).collect()
 }
 
-/// The keys and values of a ConfigMap or a Secret.
-fn entries(source: &Json) -> Vec<(String, String)> {
-    let of = |field: &str| source[field].as_object().into_iter().flatten();
-    let decode = |value: &Json| match source["kind"] == "Secret" {
-        true => String::from_utf8(BASE64_STANDARD.decode(text(value)).ok()?).ok(),
-        false => Some(text(value).to_owned()),
-    };
-    let data = of("data").filter_map(|(key, value)| Some((key.clone(), decode(value)?)));
-    data.chain(of("stringData").map(|(key, value)| (key.clone(), text(value).to_owned()))).collect()
+fn entry(source: &Json, key: &str) -> Option<String> {
+    let (field, value) = DATA.into_iter().find_map(|field| Some((field, source[field][key].as_str()?)))?;
+    if field == "binaryData" || field == "data" && source["kind"] == "Secret" {
+        // As for the API server, the text may be wrapped.
+        return String::from_utf8(BASE64_STANDARD.decode(value.replace(['\r', '\n'], "")).ok()?).ok();
+    }
+    Some(value.to_owned())
 }
 
 pub(super) fn environment(container: &Json, sources: &[Json]) -> BTreeMap<String, String> {
     let referred = |kind: &str, reference: &Json| {
         let is_it =
             |source: &&Json| source["kind"] == kind && source["metadata"]["name"] == reference["name"];
-        sources.iter().find(is_it).map(entries).unwrap_or_default()
+        reference.is_object().then(|| sources.iter().find(is_it)).flatten()
     };
     let mut variables = BTreeMap::new();
     for from in items(&container["envFrom"]) {
-        let all =
-            [referred("ConfigMap", &from["configMapRef"]), referred("Secret", &from["secretRef"])].concat();
-        variables
-            .extend(all.into_iter().map(|(key, value)| (format!("{}{key}", text(&from["prefix"])), value)));
+        let all = [referred("ConfigMap", &from["configMapRef"]), referred("Secret", &from["secretRef"])];
+        variables.extend(
+            all.into_iter()
+                .flatten()
+                .flat_map(entries)
+                .map(|(key, value)| (format!("{}{key}", text(&from["prefix"])), value)),
+        );
     }
     for variable in items(&container["env"]) {
         let indirect = [("ConfigMap", "configMapKeyRef"), ("Secret", "secretKeyRef")].into_iter().find_map(
             |(kind, field)| {
                 let reference = &variable["valueFrom"][field];
-                referred(kind, reference)
-                    .into_iter()
-                    .find(|(key, _)| reference["key"] == *key)
-                    .map(|(_, value)| value)
+                entry(referred(kind, reference)?, text(&reference["key"]))
             },
         );
         let value = variable["value"].as_str().map(str::to_owned).or(indirect);

@@ -1,6 +1,8 @@
 //! One namespace that the app runs in, from a reset to the next.
 
 use std::collections::HashMap;
+use std::net::IpAddr;
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -10,24 +12,30 @@ use tokio_util::sync::CancellationToken;
 
 use super::api::{self, Cluster, text};
 use super::exec::{FileServer, PodApi};
+use super::manifests::template_of;
 use super::pods::{self, Pod, Pods};
-use super::sidecar::Agents;
-use super::{Run, Source, chaos, logs, namespace, private};
-use crate::agent::GATEWAY_HOST;
+use super::sidecar::{self, Agents};
+use super::{Run, Source, admission, chaos, claims, logs, members, namespace, private, probe};
+use crate::agent::{GATEWAY_HOST, explain};
 use crate::damage::Outstanding;
 use crate::logs::Logs;
 use crate::{RuntimeError, Unready, lock};
 
 const ACCOUNT_WITHIN: Duration = Duration::from_secs(30);
+const EXPLAINED_WITHIN: Duration = Duration::from_secs(10);
 
 pub(super) struct Life {
     pub(super) run: Arc<Run>,
     pub(super) cluster: Cluster,
     pub(super) api: PodApi,
     pub(super) namespace: String,
+    /// For the user's commands.
+    pub(super) kubeconfig: PathBuf,
     pub(super) pods: watch::Sender<Pods>,
     /// The Service objects, with their addresses.
     pub(super) fronts: Mutex<Vec<Json>>,
+    /// The names that stand for another host, and that host.
+    pub(super) aliases: Mutex<Vec<(String, String)>>,
     pub(super) logs: Arc<Logs>,
     pub(super) log_doubts: logs::Doubts,
     pub(super) agents: Option<Agents>,
@@ -47,8 +55,10 @@ impl Life {
         let life = Arc::new(Self {
             run: run.clone(),
             api: PodApi::namespaced(cluster.client.clone(), &namespace),
+            kubeconfig: run.pin(&cluster, &namespace)?,
             pods: watch::Sender::default(),
             fronts: Mutex::default(),
+            aliases: Mutex::default(),
             logs: Arc::default(),
             log_doubts: logs::Doubts::default(),
             agents: run.agent_image.as_ref().map(|_| Agents::new()).transpose()?,
@@ -83,23 +93,27 @@ impl Life {
         }
         let fronts = self.cluster.list(&self.path("services")).await;
         *lock(&self.fronts) = fronts.map_err(|refusal| refusal.during("list the services"))?;
+        if self.run.seal.is_some() {
+            *lock(&self.aliases) = members::aliases(&self.cluster).await?;
+        }
         let life = self.clone();
         self.spawn(async move {
-            let Some(agents) = &life.agents else { return };
+            let (Some(agents), Some(image)) = (&life.agents, &life.run.agent_image) else { return };
             let introduce = async {
-                let error = agents.keep_introducing(&life).await;
+                let error = agents.keep_introducing(&life, image).await;
                 life.pods.send_modify(|pods| pods.lost = Some(error));
             };
-            tokio::join!(agents.forward(&life), introduce);
+            tokio::join!(agents.forward(&life, GATEWAY_HOST), introduce);
         });
-        self.await_ready().await
+        let Err(error) = self.await_ready().await else { return Ok(()) };
+        let Some(agents) = &self.agents else { return Err(error) };
+        let seen = tokio::time::timeout(EXPLAINED_WITHIN, agents.gateway.observe()).await;
+        Err(explain(error, seen.ok().and_then(Result::ok).unwrap_or_default().blocked))
     }
 
     async fn apply(&self, objects: &[Json]) -> Result<(), RuntimeError> {
         let mut objects = private::moved(objects, &self.namespace);
-        if let (Some(agents), Some(image)) = (&self.agents, &self.run.agent_image) {
-            agents.add_to(&mut objects, &self.run, image);
-        }
+        claims::assign_classes(&self.cluster, &mut objects).await?;
         // No pod is admitted until a controller has made this account.
         let account = async {
             while self
@@ -112,10 +126,24 @@ impl Life {
             }
         };
         let _ = tokio::time::timeout(ACCOUNT_WITHIN, account).await;
-        for object in &objects {
+        // The pods are tried out first, for which their accounts must exist.
+        let first_workload = objects.iter().position(|it| template_of(it).is_some()).unwrap_or_default();
+        self.create(&objects[..first_workload]).await?;
+        if let (Some(agents), Some(image)) = (&self.agents, &self.run.agent_image) {
+            admission::make_room_for_agent(self, &objects).await?;
+            agents.add_to(&mut objects, &self.run, image);
+            if self.run.seal.is_some() {
+                admission::require_sidecars_first(self, &objects).await?;
+            }
+        }
+        self.create(&objects[first_workload..]).await
+    }
+
+    async fn create(&self, objects: &[Json]) -> Result<(), RuntimeError> {
+        for object in objects {
             let (kind, name) = (text(&object["kind"]), api::name(object));
-            let path =
-                api::path(text(&object["apiVersion"]), &self.namespace, &format!("{}s", kind.to_lowercase()));
+            let resource = format!("{}s", kind.to_lowercase().replace("policy", "policie"));
+            let path = api::path(text(&object["apiVersion"]), &self.namespace, &resource);
             match self.cluster.create(&path, object).await {
                 Ok(_) => {}
                 Err(refusal)
@@ -136,7 +164,8 @@ impl Life {
         let within = self.run.start_within;
         let hopeless = |pods: &Pods| {
             let own = pods.all.values().filter(|pod| {
-                pod.name() == GATEWAY_HOST || self.run.layout.workload(pod.owner().1).is_some()
+                [GATEWAY_HOST, probe::POD].contains(&pod.name())
+                    || self.run.layout.workload(pod.owner().1).is_some()
             });
             own.filter(|pod| pod.is_present())
                 .find_map(|pod| Some((pod.owner().1.to_owned(), pod.hopeless()?)))
@@ -151,9 +180,13 @@ impl Life {
         let name = ordeal_core::service_of(&service);
         let events =
             self.cluster.list(&self.path("events?fieldSelector=type=Warning")).await.unwrap_or_default();
-        if let Some(event) =
-            events.iter().rfind(|event| text(&event["involvedObject"]["name"]).starts_with(name))
-        {
+        // A sidecar fails its probe for as long as it holds the pod back.
+        let is_relevant = |event: &&Json| {
+            text(&event["involvedObject"]["name"]).starts_with(name)
+                && !(event["reason"] == "Unhealthy"
+                    && text(&event["involvedObject"]["fieldPath"]).contains(sidecar::CONTAINER))
+        };
+        if let Some(event) = events.iter().rfind(is_relevant) {
             problem = format!("{problem}; its last warning is: {}", text(&event["message"]));
         }
         Err(RuntimeError::Service { logs: self.logs.last(name), service, problem })
@@ -191,6 +224,15 @@ impl Life {
             }
         };
         tokio::time::timeout(within, found).await.ok().transpose()
+    }
+
+    /// Waits until a pod of Ordeal's own runs.
+    pub(super) async fn addresses_of(&self, name: &str) -> Result<Vec<IpAddr>, RuntimeError> {
+        let running = |pods: &Pods| {
+            pods.all.values().find(|pod| pod.name() == name && pod.is_running()).map(Pod::addresses)
+        };
+        let found = self.until(self.run.start_within, running).await?;
+        found.ok_or_else(|| RuntimeError::failed(format!("start the pod {name}"), "it is still not running"))
     }
 
     pub(super) fn path(&self, resource: &str) -> String {

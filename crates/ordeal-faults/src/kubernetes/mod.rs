@@ -3,27 +3,34 @@
 //! [`runtime_for`](crate::runtime_for) gives the runtime. As with any user of `kube`, your own program
 //! turns on one of the version features of `k8s-openapi`.
 
+mod admission;
 mod api;
 mod chaos;
+mod claims;
 mod copy;
 mod exec;
 mod faults;
 mod forward;
+mod kubeconfig;
 mod layout;
 mod life;
 mod logs;
 mod manifests;
+mod members;
 mod namespace;
 mod pods;
 mod private;
+mod probe;
+mod secrets;
 mod sidecar;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicU32;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use async_trait::async_trait;
+use ordeal_agent::Seal;
 use ordeal_core::config::KubernetesConfig;
 use ordeal_core::{Config, Fault, FaultKind, Template};
 use serde_json::Value as Json;
@@ -32,17 +39,23 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use self::api::Cluster;
 use self::copy::Copy;
+use self::kubeconfig::Pinned;
 use self::layout::Layout;
 use self::namespace::Namespaces;
+use self::private::Consent;
+use crate::agent::{self, cannot_seal};
 use crate::damage::Outstanding;
 use crate::environment::render;
 use crate::{App, Runtime, RuntimeError, Service, random_hex};
+
+const SEAL_NEEDS_AGENT: &str = "the seal takes the agent. Write its image with `ordeal agent-image`, and name it \
+                                as `agent_image` under [kubernetes]";
 
 /// Removes the namespaces and Chaos Mesh objects of runs that have not been heard of for two minutes,
 /// and returns one line for each. It looks only where this configuration would run.
 pub(crate) async fn clean(config: &KubernetesConfig) -> Result<Vec<String>, RuntimeError> {
     let cluster = Cluster::connect(optional(&config.context)?).await?;
-    match optional(&config.namespace)? {
+    match attached_namespace(config)? {
         Some(attached) => chaos::remove_dead(&cluster, &attached).await,
         None => namespace::remove_dead(&cluster).await,
     }
@@ -60,7 +73,16 @@ struct Run {
     layout: Layout,
     context: Option<String>,
     agent_image: Option<String>,
+    /// `None` if the namespace is the user's own, or the configuration does without.
+    seal: Option<Seal>,
+    /// Set once the seal has been seen to hold.
+    probed: OnceCell<()>,
     chaos_mesh: bool,
+    /// The labels that give a throwaway namespace the user's Pod Security level.
+    pod_security: serde_json::Map<String, Json>,
+    /// Whether a `[[fault]]` runs its commands on this machine.
+    heals_here: bool,
+    kubeconfigs: Mutex<Option<Pinned>>,
     links: Vec<(String, String)>,
     start_within: Duration,
     opentelemetry: bool,
@@ -92,6 +114,19 @@ fn optional(template: &Option<Template>) -> Result<Option<String>, RuntimeError>
     }
 }
 
+fn attached_namespace(config: &KubernetesConfig) -> Result<Option<String>, RuntimeError> {
+    optional(&config.namespace)?.map(api::require_namespace_name).transpose()
+}
+
+fn consent(config: &Config) -> Consent {
+    let commands =
+        config.command_faults.iter().flat_map(|it| [&it.inject, &it.heal].into_iter().chain(&it.proof));
+    Consent {
+        outside: config.outside.clone(),
+        commands: commands.flatten().map(|word| format!("{word} ")).collect(),
+    }
+}
+
 impl KubernetesRuntime {
     /// Reads the manifests, or the namespace to attach to. It changes nothing.
     pub(crate) async fn resolve(config: &Config, directory: &Path) -> Result<Self, RuntimeError> {
@@ -102,8 +137,9 @@ impl KubernetesRuntime {
             ))
         })?;
         let (context, agent_image) = (optional(&own.context)?, optional(&own.agent_image)?);
-        let mut notes = Vec::new();
-        let (source, layout, cluster) = match optional(&own.namespace)? {
+        kubeconfig::require_context(context.as_deref())?;
+        let (mut notes, mut pod_security) = (Vec::new(), serde_json::Map::new());
+        let (source, layout, cluster) = match attached_namespace(own)? {
             Some(namespace) => {
                 let cluster = Cluster::connect(context.clone()).await?;
                 let layout = Layout::of_namespace(&cluster, &namespace).await?;
@@ -113,8 +149,8 @@ impl KubernetesRuntime {
                 ));
                 if !layout.unknown_secrets.is_empty() {
                     notes.push(format!(
-                        "No logs are collected, since the values of these Secrets could not be masked: {}. \
-                         Grant `get` on them.",
+                        "No logs are collected, since the values of these could not be masked: {}. \
+                         Grant `get` on secrets, and `list` on configmaps.",
                         layout.unknown_secrets.join(", ")
                     ));
                 }
@@ -123,7 +159,8 @@ impl KubernetesRuntime {
             None => {
                 let objects = manifests::read(directory, own.manifests.iter().map(|path| path.as_str()))?;
                 let layout = Layout::of_manifests(&objects)?;
-                (Source::Manifests(private::keep(objects, &mut notes)), layout, None)
+                pod_security = admission::labels(&objects);
+                (Source::Manifests(private::keep(objects, &consent(config), &mut notes)?), layout, None)
             }
         };
         notes.push(match agent_image {
@@ -132,6 +169,10 @@ impl KubernetesRuntime {
             None => "No agent rides along, so calls and spans are not seen, and no fault strikes a call."
                 .to_owned(),
         });
+        let seal = agent::seal(&config.outside).filter(|_| matches!(source, Source::Manifests(_)));
+        if seal.is_some() && agent_image.is_none() {
+            notes.push(format!("The app cannot be started: {SEAL_NEEDS_AGENT}."));
+        }
         let links = match &own.links[..] {
             [] => layout.likely_links(),
             named => named.iter().map(|link| layout.require_link(link)).collect::<Result<_, _>>()?,
@@ -143,7 +184,12 @@ impl KubernetesRuntime {
         }
         let run = Run {
             id: random_hex(namespace::RUN_DIGITS)?,
+            seal,
+            probed: OnceCell::new(),
             chaos_mesh: own.chaos_mesh,
+            pod_security,
+            heals_here: config.command_faults.iter().any(|fault| fault.service.is_none()),
+            kubeconfigs: Mutex::default(),
             start_within: config.app.start_within,
             opentelemetry: config.app.opentelemetry,
             notes: notes.into(),
@@ -172,6 +218,13 @@ impl Run {
             Ok(cluster)
         };
         self.cluster.get_or_try_init(connect).await
+    }
+
+    /// Writes a kubeconfig that leads to this namespace alone.
+    fn pin(&self, cluster: &Cluster, namespace: &str) -> Result<PathBuf, RuntimeError> {
+        let mut kept = crate::lock(&self.kubeconfigs);
+        let pinned = kept.take().map_or_else(|| Pinned::new(self.heals_here), Ok)?;
+        kept.insert(pinned).write(&cluster.access, namespace)
     }
 
     fn new_name(&self) -> String {
@@ -211,6 +264,10 @@ impl Runtime for KubernetesRuntime {
     }
 
     async fn start(&self) -> Result<Arc<dyn App>, RuntimeError> {
+        // A NetworkPolicy could neither hold back look-ups nor say which calls it had refused.
+        if self.run.seal.is_some() && self.run.agent_image.is_none() {
+            return Err(cannot_seal(SEAL_NEEDS_AGENT));
+        }
         Ok(Arc::new(Copy::start(self.run.clone()).await?))
     }
 
@@ -218,6 +275,10 @@ impl Runtime for KubernetesRuntime {
         // A Chaos Mesh object goes before its namespace, or it could never recover.
         let healed = self.run.chaos.heal_all().await;
         self.run.ended.cancel();
+        let kubeconfigs = crate::lock(&self.run.kubeconfigs).take();
+        if let Some(kubeconfigs) = kubeconfigs {
+            kubeconfigs.remove().await;
+        }
         match self.run.cluster.get() {
             Some(cluster) => healed.and(self.run.namespaces.remove_all(cluster).await),
             None => healed,

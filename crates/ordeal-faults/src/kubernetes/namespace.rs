@@ -50,8 +50,8 @@ pub(super) async fn create(run: &Arc<Run>, cluster: &Cluster) -> Result<String, 
         if run.chaos_mesh {
             metadata["annotations"]["chaos-mesh.org/inject"] = "enabled".into();
         }
-        if run.agent_image.is_some() {
-            metadata["labels"]["pod-security.kubernetes.io/enforce"] = "privileged".into();
+        for (label, value) in &run.pod_security {
+            metadata["labels"][label] = value.clone();
         }
         let created = cluster
             .create(ALL, &json!({ "apiVersion": "v1", "kind": "Namespace", "metadata": metadata }))

@@ -38,6 +38,11 @@ impl Pod {
         text(&self.0["status"]["podIP"]).parse().ok()
     }
 
+    /// One in each family, the primary first.
+    pub(super) fn addresses(&self) -> Vec<IpAddr> {
+        items(&self.0["status"]["podIPs"]).iter().filter_map(|it| text(&it["ip"]).parse().ok()).collect()
+    }
+
     /// The kind and name of its workload.
     pub(super) fn owner(&self) -> (&str, &str) {
         let owner =
@@ -61,6 +66,28 @@ impl Pod {
 
     pub(super) fn has_succeeded(&self) -> bool {
         self.0["status"]["phase"] == "Succeeded"
+            || self.0["spec"]["restartPolicy"] != "Always" && self.have_all_exited(|code| code == 0)
+    }
+
+    /// None of its own containers will run again. Its phase says so only once the sidecar has ended too.
+    pub(super) fn is_done(&self) -> bool {
+        let has_failed =
+            |status: &Json| status["state"]["terminated"]["exitCode"].as_i64().is_some_and(|it| it != 0);
+        let failed_to_begin = || {
+            let mut once =
+                items(&self.0["spec"]["initContainers"]).iter().filter(|it| it["restartPolicy"].is_null());
+            once.any(|init| self.all_statuses().any(|it| it["name"] == init["name"] && has_failed(it)))
+        };
+        self.has_ended()
+            || self.has_succeeded()
+            || self.0["spec"]["restartPolicy"] == "Never"
+                && (self.have_all_exited(|_| true) || failed_to_begin())
+    }
+
+    fn have_all_exited(&self, with: impl Fn(i64) -> bool) -> bool {
+        let has_exited =
+            |status: &Json| status["state"]["terminated"]["exitCode"].as_i64().is_some_and(&with);
+        !self.statuses().is_empty() && self.statuses().iter().all(has_exited)
     }
 
     pub(super) fn containers(&self) -> &[Json] {

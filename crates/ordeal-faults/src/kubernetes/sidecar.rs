@@ -1,31 +1,37 @@
 //! The agent in a throwaway namespace: a sidecar in each pod, and the gateway in a pod of its own.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::convert::Infallible;
+use std::net::IpAddr;
 use std::time::Duration;
 
 use ordeal_agent::launch::{GATEWAY_PORT, SIDECAR_READY_PORT};
-use ordeal_agent::{Gateway, Instance, Launch, Token};
+use ordeal_agent::{Gateway, Launch, Token};
 use serde_json::{Value as Json, json};
 use tokio::sync::Mutex;
 
 use super::api::{items, text};
-use super::layout::{environment, selects};
+use super::layout::environment;
 use super::life::Life;
 use super::manifests::{each, pod_spec};
-use super::{Run, forward};
+use super::members::Members;
+use super::{Run, Source, forward, probe};
 use crate::agent::{GATEWAY_HOST, trouble};
 use crate::{RuntimeError, lock, loopback, random_hex, telemetry};
 
 pub(super) const CONTAINER: &str = "ordeal-agent";
+/// On the pods that are Ordeal's own.
+pub(super) const ROLE_LABEL: &str = "dev.ordeal.role";
 const UP_WITHIN: Duration = Duration::from_secs(30);
+/// How long a sidecar outlives its Job, so that what it saw last can be collected.
+const LINGER_SECONDS: u64 = 10;
 
 pub(super) struct Agents {
     pub(super) gateway: Gateway,
     token: Token,
     listener: tokio::net::TcpListener,
     /// What the gateway was last told. It is locked while it is told.
-    introduced: Mutex<Vec<Instance>>,
+    introduced: Mutex<Members>,
 }
 
 impl Agents {
@@ -36,51 +42,55 @@ impl Agents {
         Ok(Self { gateway, token, listener, introduced: Mutex::default() })
     }
 
-    /// Gives every lasting pod its sidecar, and adds the gateway.
+    /// Gives every pod its sidecar, and adds the gateway.
     pub(super) fn add_to(&self, objects: &mut Vec<Json>, run: &Run, image: &str) {
         let sources = objects.clone();
         for object in objects.iter_mut() {
-            let (name, is_job) =
-                (super::api::name(object).to_owned(), text(&object["kind"]).ends_with("Job"));
+            let name = super::api::name(object).to_owned();
             let Some(pod) = pod_spec(object) else { continue };
             if run.opentelemetry {
                 each(pod, "containers").for_each(|container| redirect_telemetry(&name, container, &sources));
             }
-            if is_job {
-                continue;
-            }
             let mut sidecar = container(image, Launch::sidecar(&self.token));
-            // The other containers wait for this probe, which passes once calls are intercepted.
+            // The other containers wait for this probe, which passes once calls are intercepted and the pod is sealed.
             sidecar["restartPolicy"] = "Always".into();
             sidecar["startupProbe"] = json!({ "tcpSocket": { "port": SIDECAR_READY_PORT }, "periodSeconds": 1, "failureThreshold": 3600 });
+            if ["Never", "OnFailure"].contains(&text(&pod["restartPolicy"])) {
+                sidecar["lifecycle"] = json!({ "preStop": { "sleep": { "seconds": LINGER_SECONDS } } });
+                let grace = pod["terminationGracePeriodSeconds"].as_u64().unwrap_or(30);
+                pod["terminationGracePeriodSeconds"] = grace.max(LINGER_SECONDS).into();
+            }
             pod["initContainers"] = [&[sidecar], items(&pod["initContainers"])].concat().into();
             pod["shareProcessNamespace"] = true.into();
         }
-        let labels = json!({ "dev.ordeal.role": "gateway" });
+        let labels = json!({ ROLE_LABEL: "gateway" });
         let metadata = json!({ "name": GATEWAY_HOST, "labels": labels });
-        let pull_secrets = sources.iter().filter(|it| it["type"] == "kubernetes.io/dockerconfigjson");
-        let pod = json!({
-            "containers": [container(image, Launch::gateway(&self.token))],
-            "imagePullSecrets": pull_secrets.map(|it| json!({ "name": it["metadata"]["name"] })).collect::<Json>(),
-            "automountServiceAccountToken": false,
-        });
         let ports =
             telemetry::USUAL_PORTS.map(|port| json!({ "name": format!("otlp-{port}"), "port": port }));
         objects.extend([
             json!({ "apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": { "selector": labels, "ports": ports } }),
-            json!({ "apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": pod }),
+            own_pod(run, metadata, &[container(image, Launch::gateway(&self.token))]),
         ]);
     }
 
+    /// A gateway, and a holder that seals it.
+    pub(super) fn probe_pod(&self, run: &Run, image: &str) -> Json {
+        let mut containers =
+            [Launch::gateway, Launch::holder].map(|role| container(image, role(&self.token)));
+        containers[0]["name"] = "gateway".into();
+        containers[1]["name"] = "holder".into();
+        own_pod(run, json!({ "name": probe::POD, "labels": { ROLE_LABEL: "probe" } }), &containers)
+    }
+
     /// Carries the client's connections to the gateway's pod, for as long as it is polled.
-    pub(super) async fn forward(&self, life: &Life) {
+    pub(super) async fn forward(&self, life: &Life, pod: &'static str) -> Infallible {
         let mut connections = tokio::task::JoinSet::new();
         loop {
             let (mut accepted, api) = (loopback::accept(&self.listener).await, life.api.clone());
             connections.spawn(async move {
                 let _ = accepted.set_nodelay(true);
                 // The client reports a connection that ends early.
-                if let Ok(mut gateway) = forward::connect(&api, GATEWAY_HOST, GATEWAY_PORT).await {
+                if let Ok(mut gateway) = forward::connect(&api, pod, GATEWAY_PORT).await {
                     let _ = tokio::io::copy_bidirectional(&mut accepted, &mut gateway).await;
                 }
             });
@@ -88,15 +98,26 @@ impl Agents {
         }
     }
 
-    /// Introduces the pods to each other whenever they change, and returns only with an error.
-    pub(super) async fn keep_introducing(&self, life: &Arc<Life>) -> RuntimeError {
-        let mut changes = life.pods.subscribe();
-        let _ = changes
-            .wait_for(|pods| pods.all.values().any(|pod| pod.name() == GATEWAY_HOST && pod.is_running()))
-            .await;
-        if let Err(error) = self.gateway.wait_until_up(UP_WITHIN).await {
-            return trouble(error);
+    /// Waits until the gateway in this pod answers, and gives the pod's addresses.
+    pub(super) async fn await_gateway(&self, life: &Life, pod: &str) -> Result<Vec<IpAddr>, RuntimeError> {
+        let addresses = life.addresses_of(pod).await?;
+        self.gateway.wait_until_up(UP_WITHIN).await.map_err(trouble)?;
+        Ok(addresses)
+    }
+
+    /// Introduces the pods to each other whenever they change, and returns only with an error. No container
+    /// of a pod runs before that.
+    pub(super) async fn keep_introducing(&self, life: &Life, image: &str) -> RuntimeError {
+        let probed = async {
+            if life.run.seal.is_some() {
+                life.run.probed.get_or_try_init(|| probe::require_seal(life, image)).await?;
+            }
+            Ok(())
+        };
+        if let Err(error) = tokio::try_join!(self.await_gateway(life, GATEWAY_HOST), probed) {
+            return error;
         }
+        let mut changes = life.pods.subscribe();
         loop {
             changes.mark_unchanged();
             match self.introduce(life, None).await {
@@ -111,33 +132,32 @@ impl Agents {
     /// Tells the gateway of the pods as they are now, but for one that is about to go.
     pub(super) async fn introduce(&self, life: &Life, without: Option<&str>) -> Result<(), RuntimeError> {
         let mut introduced = self.introduced.lock().await;
-        let mut instances = instances(life);
-        instances.retain(|instance| Some(instance.name.as_str()) != without);
-        if instances != *introduced {
-            for note in self.gateway.set_instances(instances.clone()).await.map_err(trouble)? {
+        let members = Members::of(life, without);
+        if members != *introduced {
+            if let Some(seal) = members.seal.clone() {
+                self.gateway.set_seal(seal).await.map_err(trouble)?;
+            }
+            for note in self.gateway.set_instances(members.instances.clone()).await.map_err(trouble)? {
                 let mut notes = lock(&life.run.notes);
                 if !notes.contains(&note) {
                     notes.push(note);
                 }
             }
-            *introduced = instances;
+            *introduced = members;
         }
         Ok(())
     }
 }
 
-/// The pods whose sidecar runs. A caller sees a Service's address, and never that of the pod behind it.
-fn instances(life: &Life) -> Vec<Instance> {
-    let (pods, fronts) = (life.pods.borrow(), lock(&life.fronts));
-    let instance = |(name, pod): (&String, &super::pods::Pod)| {
-        pod.all_statuses()
-            .find(|status| status["name"] == CONTAINER && status["state"]["running"].is_object())?;
-        let in_front = fronts.iter().filter(|front| selects(front, pod.labels()));
-        let in_front = in_front.filter_map(|front| text(&front["spec"]["clusterIP"]).parse().ok());
-        let addresses = [pod.address()?].into_iter().chain(in_front).collect();
-        Some(Instance { name: name.clone(), service: ordeal_core::service_of(name).to_owned(), addresses })
-    };
-    pods.placed().filter_map(instance).collect()
+fn own_pod(run: &Run, metadata: Json, containers: &[Json]) -> Json {
+    let objects = if let Source::Manifests(objects) = &run.source { &objects[..] } else { &[] };
+    let pull_secrets = objects.iter().filter(|it| it["type"] == "kubernetes.io/dockerconfigjson");
+    let spec = json!({
+        "containers": containers,
+        "imagePullSecrets": pull_secrets.map(|it| json!({ "name": it["metadata"]["name"] })).collect::<Json>(),
+        "automountServiceAccountToken": false,
+    });
+    json!({ "apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec })
 }
 
 fn container(image: &str, launch: Launch) -> Json {
