@@ -86,7 +86,7 @@ mod tests {
             "\x1b[3mpw\x1b[0m\x1b[2m=\x1b[0mXy7-z\x1b[0m",
             "using API key: Xy7-z",
             "reset_code=Xy7-z",
-            "curl -s -u ann:Xy7-z http://a/",
+            "curl -u ann:Xy7-z http://a/",
             "mysql -uroot -pXy7-z shop",
             "user[password]=Xy7-z",
             "STRIPE_SK=Xy7-z",

@@ -54,11 +54,8 @@ pub(super) fn in_commands(text: &str) -> Vec<Range<usize>> {
         return Vec::new();
     }
     let logins =
-        after("curl ", " -u ").chain(after("curl ", " --user ")).filter_map(|it| Some(it.split_once(':')?.1));
-    let passwords = logins
-        .chain(after("mysql ", " -p"))
-        .chain(after("mysqladmin ", " -p"))
-        .chain(after("redis-cli ", " -a "));
+        after("curl", " -u ").chain(after("curl", " --user ")).filter_map(|it| Some(it.split_once(':')?.1));
+    let passwords = logins.chain(after("mysql", " -p")).chain(after("redis-cli", " -a "));
     passwords.filter(|it| could_be_secret("", it)).map(|it| range_in(text, it)).collect()
 }
 
