@@ -52,6 +52,8 @@ fn many_sections_are_read_up_to_the_limit_and_many_mistakes_are_counted() {
     };
     assert_eq!(Config::parse("t", &sections(10_000, "request")).unwrap().operations.len(), 10_000);
     assert!(refusal(&sections(10_000, "request")).contains("limit of 10000 [[operation]]"));
+    let lets: String = (0..2001).map(|it| format!("let.a{it} = 1\n")).collect();
+    assert!(refusal(&lets).contains("limit of 2000 values"));
     assert!(refusal(&sections(100, "reqest")).ends_with("and 70 more"));
 }
 

@@ -117,6 +117,9 @@ impl Settings {
                 ],
             ),
         ];
+        let outside =
+            self.outside.clone().map(|keys| Table::from_iter([("outside".to_owned(), keys.into())]));
+        sections.extend(outside.map(|table| table.to_string()));
         sections.extend(self.values(&parts)?);
 
         // Each comes after those that capture what it needs.

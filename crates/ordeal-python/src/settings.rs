@@ -3,8 +3,7 @@
 use std::collections::HashSet;
 
 use ordeal_core::FaultKind;
-use ordeal_core::config::has_table;
-use ordeal_core::config::{BUILT_IN_TABLES, closest};
+use ordeal_core::config::{BUILT_IN_TABLES, closest, has_table};
 use serde_json::{Map, Value as Json};
 
 use crate::{ImportError, Result, refuse};
@@ -52,6 +51,8 @@ const FAULTS: [FaultKind; 4] =
 pub struct Settings {
     pub(crate) base_url: String,
     pub(crate) health_path: String,
+    /// The configuration's own `[outside]`. A trace has none, since it may come from anyone.
+    pub(crate) outside: Option<toml::Table>,
     pub(crate) file: String,
     pub(crate) services: Vec<String>,
     pub(crate) initial_state: Map<String, Json>,
@@ -94,12 +95,15 @@ impl Settings {
     /// The settings in a configuration. `None` if it is not TOML with a `[compose]` table.
     pub fn parse(text: &str) -> Option<Result<Self>> {
         let document: Json = has_table(text, "compose").then(|| toml::from_str(text).ok())??;
-        let compose = &document["compose"];
+        let outside = document.get("outside").map(toml::Table::try_from).transpose();
         Some(match document.get("operation") {
             Some(_) => {
                 refuse("it has both [compose] and [[operation]]; keep one, as `ordeal convert` prints it")
             }
-            None => Self::read(compose),
+            None => match outside {
+                Ok(outside) => Self::read(&document["compose"]).map(|settings| Self { outside, ..settings }),
+                Err(_) => refuse("`outside` must be a table, as in [outside]"),
+            },
         })
     }
 
@@ -162,6 +166,7 @@ impl Settings {
         let base_url =
             table.text("base_url")?.ok_or_else(|| ImportError("[compose] needs `base_url`".to_owned()))?;
         Ok(Self {
+            outside: None,
             base_url: base_url.trim_end_matches('/').to_owned(),
             health_path: table.text("health_path")?.unwrap_or_else(|| "/".to_owned()),
             file: table.text("file")?.unwrap_or_else(|| "compose.yaml".to_owned()),

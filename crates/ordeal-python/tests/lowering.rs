@@ -210,3 +210,11 @@ fn a_small_file_cannot_ask_for_a_huge_configuration() {
         assert!(text(&keys).err().is_some_and(|error| error.to_string().contains("limit")));
     }
 }
+
+#[test]
+fn what_the_copy_may_reach_is_kept() {
+    assert_eq!(
+        lower("[outside]\nallow = ['pay.example:443']")["outside"],
+        json!({ "allow": ["pay.example:443"] })
+    );
+}

@@ -121,7 +121,7 @@ fn what_a_service_prints_is_no_command_to_a_ci_runner() {
     let reports = ["--html=r.html", "--junit=r.xml", "--markdown=r.md"];
     let text = folder.text(&[&["explore", "--verbose"][..], &reports].concat(), 3);
     assert_says(&text, &["  | ::error::a\n", "  | # #[error]b"]);
-    let (json, _) = run(&mut folder.command(&["report", "--json"]), 3);
+    let (json, _) = run(&mut folder.command(&["report", "--json"]), 0);
     assert_says(&serde_json::from_str::<serde_json::Value>(&json).unwrap().to_string(), &["##[error]b"]);
     let files = ["r.html", "r.xml", "r.md"].map(|name| folder.read(name));
     for shown in [text, json, folder.text(&["show", "--all"], 0)].iter().chain(&files) {

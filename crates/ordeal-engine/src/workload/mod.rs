@@ -20,6 +20,9 @@ use crate::judge::Rules;
 use crate::secrets;
 use crate::values::Environment;
 
+/// How many unset variables are reported, since each is searched for in the file.
+const MOST_UNSET: usize = 100;
+
 /// All that is needed to exercise one application, checked as far as it can be without starting it.
 pub struct Workload {
     pub(crate) rules: Arc<Rules>,
@@ -46,7 +49,8 @@ impl Workload {
         let hosts = Hosts::new(&config, services);
 
         let unset = names.iter().filter(|name| !environment.contains_key(**name));
-        let mut problems: Vec<Problem> = unset.map(|name| unset_variable(&config, name)).collect();
+        let mut problems: Vec<Problem> =
+            unset.take(MOST_UNSET).map(|name| unset_variable(&config, name)).collect();
         problems.extend(unknown_services(&config, &hosts));
         problems.extend(foreign_hosts(&config, &hosts, &environment));
         let oracle = Oracle::new(&config);

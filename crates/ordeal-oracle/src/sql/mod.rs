@@ -13,6 +13,7 @@ mod number;
 mod parse;
 mod plan;
 mod rewrite;
+mod size;
 
 pub(crate) use built_in::history_column;
 pub(crate) use catalog::Catalog;

@@ -8,6 +8,7 @@ use sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer, Word};
 
 use super::database::{Database, TIME_LIMIT};
 use super::error::{Cause, Place, SqlError};
+use super::size;
 
 const DEEPEST: i32 = 100;
 /// How SQLite's complaints about syntax read, unlike those about names.
@@ -46,6 +47,7 @@ impl Statement {
         let each = parser.parse_query().map_err(not_understood)?;
         while parser.consume_token(&Token::SemiColon) {}
         expect_end(&parser, "only one query can be given")?;
+        size::check_copies(&each)?;
         Ok(Self { each, must: None })
     }
 
@@ -72,11 +74,13 @@ fn condition(sql: &str) -> Result<Expr, SqlError> {
     let mut parser = parser(sql, "select ")?;
     let condition = parser.parse_expr().map_err(not_understood)?;
     expect_end(&parser, "`must` is one condition, such as \"n = 1\"")?;
+    size::check_copies(&condition)?;
     Ok(condition)
 }
 
 /// SQLite has the first word on syntax: its errors have places, and it bounds the depth.
 fn parser(sql: &str, lead_in: &str) -> Result<Parser<'static>, SqlError> {
+    size::check_text(sql)?;
     let database = Database::open(TIME_LIMIT)?;
     database.limit_depth(DEEPEST)?;
     if let Err(error) = database.examine(&format!("{lead_in}{sql}"))

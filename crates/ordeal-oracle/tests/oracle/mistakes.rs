@@ -96,6 +96,20 @@ fn sql_that_is_too_deep_is_an_error_and_no_crash() {
 }
 
 #[test]
+fn sql_that_would_take_too_long_to_compile_is_refused() {
+    let chain = |steps: usize, step: &str| {
+        let step = |at: usize| format!(", c{}{step} from c{at})", at + 1);
+        let steps_text: String = (0..steps).map(step).collect();
+        let sql = format!("with c0 as (select seq as a from history){steps_text} select a from c{steps}");
+        Oracle::new(&one_invariant(&each(&sql, "a > 0"))).map(drop).map_err(|error| error.to_string())
+    };
+    assert_eq!(chain(8, " as (select a + a as a"), Ok(()));
+    assert!(chain(40, " as (select a + a as a").unwrap_err().contains("100000 terms"));
+    assert!(chain(40, "(a) as (select a + a").unwrap_err().contains("100000 terms"));
+    assert!(chain(2000, " as (select a").unwrap_err().contains("1000 selects"));
+}
+
+#[test]
 fn every_faulty_invariant_is_reported() {
     let faulty =
         |name: &str| format!("[[invariant]]\nname = '{name}'\n{}\n", each("select 1 from nowhere", "1"));

@@ -10,6 +10,8 @@ use crate::template::is_name;
 use crate::{Generator, Step};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
+/// Each is a column of a view, and SQLite allows no more.
+const MOST_VALUES: usize = 2_000;
 
 pub(super) fn operation(node: Node<'_>) -> Read<Operation> {
     let section = node.section::<file::Operation>("[[operation]]")?;
@@ -75,6 +77,9 @@ fn action(section: &Section<'_>) -> Read<Action> {
 }
 
 pub(super) fn values<'a, T>(node: Node<'a>, read: impl Fn(Node<'a>) -> Read<T>) -> Read<IndexMap<String, T>> {
+    if let Some(extra) = node.entries()?.get(MOST_VALUES) {
+        return Err(extra.problem(format!("`{}` is over the limit of {MOST_VALUES} values", node.key())));
+    }
     node.map(|entry| {
         let name = entry.key();
         if is_name(name) && matches!(Generator::parse(name), Ok(None)) {
