@@ -109,7 +109,12 @@ impl Console {
 
     pub(crate) fn fail(self, error: &Error) -> Exit {
         // A mistake is shown in its line, which may hold a connection string.
-        let text = Redactor::default().mask(&error.to_string());
+        let (text, mut redactor) = (error.to_string(), Redactor::default());
+        // Compose and other tools quote the line that they refuse. A configuration's own lines are starred already.
+        if !matches!(error, Error::Config(_)) {
+            redactor.learn_text(&text);
+        }
+        let text = redactor.mask(&text);
         self.warn(&format!("{}{text}", if matches!(error, Error::Config(_)) { "" } else { "error: " }));
         self.print(error.exit(), String::new, || {
             envelope(Verdict::Inconclusive, json!({ "reasons": [text], "error": text }))
