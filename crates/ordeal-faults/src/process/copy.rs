@@ -209,8 +209,8 @@ impl App for Copy {
                 ))
             })?;
             let failed = |cause: &dyn std::fmt::Display| RuntimeError::failed(format!("read {path}"), cause);
-            if tokio::fs::metadata(&real).await.is_ok_and(|file| file.len() > MAX_FILE_BYTES) {
-                return Err(failed(&"it is larger than 1 GiB").into());
+            if tokio::fs::metadata(&real).await.is_ok_and(|it| !it.is_file() || it.len() > MAX_FILE_BYTES) {
+                return Err(failed(&"it is no plain file of at most 1 GiB").into());
             }
             files.push(match tokio::fs::read(real).await {
                 Err(cause) if cause.kind() == ErrorKind::NotFound => None,
