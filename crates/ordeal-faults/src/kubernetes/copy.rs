@@ -185,7 +185,7 @@ impl App for Copy {
         life.log_doubts.settled().await;
         let mut observations = Observations::default();
         if let Some(agents) = &life.agents {
-            let mut seen = match agents.gateway.observe().await {
+            let last = match agents.gateway.observe().await {
                 Ok(seen) => seen,
                 // Another tool may just have deleted a pod.
                 Err(_) => {
@@ -197,8 +197,10 @@ impl App for Copy {
             };
             // A Job has a sidecar for the seal alone. It is no target, and a CronJob's calls belong to no step.
             let is_target = |service: &str| life.run.layout.workload(service).is_some_and(|it| !it.is_job());
-            seen.calls.retain(|call| is_target(&call.caller) && is_target(&call.callee));
-            add_observed(&mut observations, seen);
+            for mut seen in std::mem::take(&mut *lock(&agents.early)).into_iter().chain([last]) {
+                seen.calls.retain(|call| is_target(&call.caller) && is_target(&call.callee));
+                add_observed(&mut observations, seen);
+            }
         }
         let (logs, lost) = life.logs.take();
         observations.logs = logs;

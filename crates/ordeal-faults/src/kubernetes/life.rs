@@ -105,10 +105,17 @@ impl Life {
             };
             tokio::join!(agents.forward(&life, GATEWAY_HOST), introduce);
         });
-        let Err(error) = self.await_ready().await else { return Ok(()) };
-        let Some(agents) = &self.agents else { return Err(error) };
-        let seen = tokio::time::timeout(EXPLAINED_WITHIN, agents.gateway.observe()).await;
-        Err(explain(error, seen.ok().and_then(Result::ok).unwrap_or_default().blocked))
+        let Some(agents) = &self.agents else { return self.await_ready().await };
+        let started = CancellationToken::new();
+        let ready = async {
+            let _guard = started.drop_guard_ref();
+            self.await_ready().await
+        };
+        let (Err(error), ()) = tokio::join!(ready, agents.collect_until(&started)) else { return Ok(()) };
+        let last = tokio::time::timeout(EXPLAINED_WITHIN, agents.gateway.observe()).await;
+        let seen =
+            std::mem::take(&mut *lock(&agents.early)).into_iter().chain(last.ok().and_then(Result::ok));
+        Err(explain(error, seen.flat_map(|seen| seen.blocked).collect()))
     }
 
     async fn apply(&self, objects: &[Json]) -> Result<(), RuntimeError> {

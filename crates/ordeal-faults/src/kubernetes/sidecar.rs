@@ -6,9 +6,10 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use ordeal_agent::launch::{GATEWAY_PORT, SIDECAR_READY_PORT};
-use ordeal_agent::{Gateway, Launch, Token};
+use ordeal_agent::{Gateway, Launch, Observed, Token};
 use serde_json::{Value as Json, json};
 use tokio::sync::Mutex;
+use tokio_util::sync::CancellationToken;
 
 use super::api::{items, text};
 use super::layout::environment;
@@ -22,6 +23,7 @@ use crate::{RuntimeError, lock, loopback, random_hex, telemetry};
 pub(super) const CONTAINER: &str = "ordeal-agent";
 /// On the pods that are Ordeal's own.
 pub(super) const ROLE_LABEL: &str = "dev.ordeal.role";
+const COLLECT_EVERY: Duration = Duration::from_millis(500);
 const UP_WITHIN: Duration = Duration::from_secs(30);
 /// How long a sidecar outlives its Job, so that what it saw last can be collected.
 const LINGER_SECONDS: u64 = 10;
@@ -32,6 +34,8 @@ pub(super) struct Agents {
     listener: tokio::net::TcpListener,
     /// What the gateway was last told. It is locked while it is told.
     introduced: Mutex<Members>,
+    /// What was seen while the app started, until it is observed.
+    pub(super) early: std::sync::Mutex<Vec<Observed>>,
 }
 
 impl Agents {
@@ -39,7 +43,7 @@ impl Agents {
         let failed = |cause| RuntimeError::failed("listen on 127.0.0.1", cause);
         let (listener, token) = (loopback::listen().map_err(failed)?, Token::new(random_hex(64)?));
         let gateway = Gateway::new(listener.local_addr().map_err(failed)?, token.clone());
-        Ok(Self { gateway, token, listener, introduced: Mutex::default() })
+        Ok(Self { gateway, token, listener, introduced: Mutex::default(), early: Default::default() })
     }
 
     /// Gives every pod its sidecar, and adds the gateway.
@@ -125,6 +129,17 @@ impl Agents {
                 Err(error) if !changes.has_changed().unwrap_or_default() => return error,
                 Err(_) => {}
                 Ok(()) => drop(changes.changed().await),
+            }
+        }
+    }
+
+    /// Collects what the sidecars see while the app starts. On a busy node, a Job's sidecar can be gone before
+    /// the pod's status shows that the Job has ended.
+    pub(super) async fn collect_until(&self, started: &CancellationToken) {
+        while started.run_until_cancelled(tokio::time::sleep(COLLECT_EVERY)).await.is_some() {
+            if self.introduced.try_lock().is_ok_and(|members| !members.instances.is_empty()) {
+                let seen = self.gateway.observe().await;
+                lock(&self.early).extend(seen);
             }
         }
     }
