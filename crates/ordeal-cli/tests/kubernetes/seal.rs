@@ -52,7 +52,7 @@ fn answer_queries(address: &str, heard: &Heard) -> u16 {
     port
 }
 
-/// The pod's address. It prints what it gets by TCP at port 80, and by UDP at port 5353.
+/// The pod's address. It logs each HTTP request.
 fn provider_pod(folder: &Folder) -> String {
     folder.write(
         "provider.yaml",
@@ -64,13 +64,19 @@ fn provider_pod(folder: &Folder) -> String {
 { apiVersion: apps/v1, kind: Deployment, metadata: { name: bank }, spec: { selector: { matchLabels: { app: bank } },
   template: { metadata: { labels: { app: bank } }, spec: { terminationGracePeriodSeconds: 1, containers: [{
     name: bank, image: ordeal-fixture/base, imagePullPolicy: Never, readinessProbe: { exec: { command: ['true'] } },
-    command: [sh, -c, 'for it in deployment init job cron bare; do echo $it-pod-udp.test 10.77.0.1; done > /names;
-      dnsd -v -c /names -p 5353 & httpd -f -vv'] }] } } } }",
+    command: [httpd, -f, -vv] }] } } } }",
     );
     kubectl(&["create", "namespace", "provider"]);
     kubectl(&["-n", "provider", "apply", "--filename", folder.path.join("provider.yaml").to_str().unwrap()]);
     kubectl(&["-n", "provider", "rollout", "status", "deployment/bank"]);
     kubectl(&["-n", "provider", "get", "pods", "--output=jsonpath={.items[0].status.podIP}"])
+}
+
+/// How many datagrams came to that pod, as its kernel counts those for a closed port.
+fn datagrams_in_pod() -> usize {
+    let counters =
+        kubectl(&["-n", "provider", "exec", "deployment/bank", "--", "grep", "^Udp:", "/proc/net/snmp"]);
+    counters.lines().last().unwrap().split(' ').nth(2).unwrap().parse().unwrap()
 }
 
 /// Each kind of pod runs `script` once, with its name in `$0`.
@@ -143,6 +149,7 @@ fn a_provider_gets_no_call_until_it_is_allowed() {
     let output =
         folder.command(&["observe", "--json", "--trust-command", "--", "sh", "-ec", cron]).output().unwrap();
     assert_eq!((heard.lock().unwrap().clone(), in_pod()), (BTreeSet::new(), before));
+    assert_eq!(datagrams_in_pod(), 0);
     let result: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap();
     assert_eq!(output.status.code(), Some(0), "{result:#}");
     let blocked = result["blocked"].as_array().unwrap();
@@ -163,12 +170,13 @@ fn a_provider_gets_no_call_until_it_is_allowed() {
             let heard = heard.lock().unwrap();
             assert!(heard.contains(&format!("{caller}-{way}")), "{caller}-{way} is not in {heard:?}");
         }
-        for way in ["pod-tcp", "pod-udp", "service"] {
+        for way in ["pod-tcp", "service"] {
             eventually(&format!("{caller}-{way} is logged"), || {
                 in_pod().contains(&format!("{caller}-{way}"))
             });
         }
     }
+    assert!(datagrams_in_pod() >= CALLERS.len());
     kubectl(&["delete", "--wait=false", "namespace", "provider"]);
 }
 
