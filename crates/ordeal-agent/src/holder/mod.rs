@@ -4,6 +4,7 @@ mod firewall;
 mod intercept;
 mod network;
 mod processes;
+mod raw_frames;
 mod retransmits;
 mod sealed;
 
@@ -132,6 +133,11 @@ impl Holder {
             let cannot =
                 |cause: io::Error| Error::CannotSeal(format!("the kernel refused its packet rules: {cause}"));
             let mut sealed = lock(&self.sealed);
+            // Only programs that forge frames use a packet socket, so an older kernel is not refused over it.
+            // A pod does without the capability instead.
+            if sealed.is_none() && self.post != Post::Sidecar {
+                let _ = raw_frames::drop_all();
+            }
             let sealed = match &mut *sealed {
                 Some(sealed) => sealed,
                 none => {

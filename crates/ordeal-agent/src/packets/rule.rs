@@ -14,6 +14,7 @@ pub(crate) const ACK: u8 = 0x10;
 pub(crate) const COUNTER_OBJECT: u32 = 1;
 
 const REGISTER: u32 = 1;
+const MARK: u32 = 3;
 const TRANSPORT_HEADER: u32 = 2;
 
 #[derive(Clone, Copy)]
@@ -47,6 +48,11 @@ impl Rule {
             .compare(Test::Is, &port.to_be_bytes())
     }
 
+    pub(crate) fn arp(self) -> Self {
+        const LINK_HEADER: u32 = 0;
+        self.payload(LINK_HEADER, 12, 2).compare(Test::Is, &(libc::ETH_P_ARP as u16).to_be_bytes())
+    }
+
     pub(crate) fn over_loopback(self) -> Self {
         const OIF: u32 = 5;
         self.meta(OIF).compare(Test::Is, &1_u32.to_ne_bytes())
@@ -76,7 +82,6 @@ impl Rule {
     }
 
     pub(crate) fn mark(self, test: Test, mark: u32) -> Self {
-        const MARK: u32 = 3;
         self.meta(MARK).compare(test, &mark.to_ne_bytes())
     }
 
@@ -115,6 +120,12 @@ impl Rule {
     pub(crate) fn count(self, counter: &str) -> Self {
         let (kind, name) = (1, 2);
         self.then("objref", Attributes::new().number(kind, COUNTER_OBJECT).text(name, counter))
+    }
+
+    pub(crate) fn set_mark(self, mark: u32) -> Self {
+        let (key, source) = (2, 3);
+        self.immediate(REGISTER, value(&mark.to_ne_bytes()))
+            .then("meta", Attributes::new().number(key, MARK).number(source, REGISTER))
     }
 
     pub(crate) fn accept(self) -> Self {

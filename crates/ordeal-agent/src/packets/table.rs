@@ -26,24 +26,42 @@ pub(crate) type Enqueue = fn(Rule, u16) -> Rule;
 
 pub(crate) struct Table {
     socket: Socket,
+    family: i32,
     name: &'static str,
 }
 
 impl Table {
     /// Makes the table and its chains. They stay for good, since removing a chain drops queued packets.
     pub(crate) fn install(socket: Socket, name: &'static str, chains: &[Chain]) -> io::Result<Self> {
-        let table = Self { socket, name };
-        let mut batch = table.batch();
-        batch.add(NEW_TABLE, CREATE, table.named());
+        Self { socket, family: libc::NFPROTO_INET, name }.create(chains, &Attributes::new())
+    }
+
+    /// Makes a table with one chain, which sees each frame that leaves by these interfaces.
+    pub(crate) fn on_egress(
+        socket: Socket,
+        name: &'static str,
+        chain: &'static str,
+        interfaces: &[&str],
+    ) -> io::Result<Self> {
+        const EGRESS: i32 = 1;
+        let (devices, device) = (4, 1);
+        let listed = interfaces.iter().fold(Attributes::new(), |listed, name| listed.text(device, name));
+        let table = Self { socket, family: libc::NFPROTO_NETDEV, name };
+        table.create(&[(chain, "filter", EGRESS, 0)], &Attributes::new().nested(devices, listed))
+    }
+
+    fn create(self, chains: &[Chain], devices: &Attributes) -> io::Result<Self> {
+        let mut batch = self.batch();
+        batch.add(NEW_TABLE, CREATE, self.named());
         for &(chain, chain_type, hook_number, hook_priority) in chains {
             let (name, hook, kind, number, priority) = (3, 4, 7, 1, 2);
             let place =
-                Attributes::new().number(number, hook_number as u32).number(priority, hook_priority as u32);
-            let body = table.named().text(name, chain).nested(hook, place).text(kind, chain_type);
+                devices.clone().number(number, hook_number as u32).number(priority, hook_priority as u32);
+            let body = self.named().text(name, chain).nested(hook, place).text(kind, chain_type);
             batch.add(NEW_CHAIN, CREATE, body);
         }
         batch.commit()?;
-        Ok(table)
+        Ok(self)
     }
 
     pub(crate) fn batch(&self) -> Batch<'_> {
@@ -75,10 +93,14 @@ impl Table {
     /// How many packets a counter has seen.
     pub(crate) fn count(&self, counter: &str) -> io::Result<u64> {
         let (data, packets) = (4, 2);
-        let answer = netlink::exchange(&self.socket, &request(GET_OBJECT, 0, self.counter(counter)))?;
+        let answer = netlink::exchange(&self.socket, &self.request(GET_OBJECT, 0, self.counter(counter)))?;
         let count = netlink::bodies(&answer, SUBSYSTEM << 8 | NEW_OBJECT)
             .find_map(|body| netlink::attribute(netlink::attribute(body, data)?, packets)?.first_chunk());
         count.copied().map(u64::from_be_bytes).ok_or_else(|| io::Error::other("the kernel sent no count"))
+    }
+
+    fn request(&self, kind: u16, flags: u16, body: Attributes) -> Vec<u8> {
+        netlink::message(SUBSYSTEM << 8 | kind, flags, self.family as u8, 0, body)
     }
 
     fn named(&self) -> Attributes {
@@ -125,10 +147,6 @@ impl Batch<'_> {
     }
 
     fn add(&mut self, kind: u16, flags: u16, body: Attributes) {
-        self.messages.extend(request(kind, flags, body));
+        self.messages.extend(self.table.request(kind, flags, body));
     }
-}
-
-fn request(kind: u16, flags: u16, body: Attributes) -> Vec<u8> {
-    netlink::message(SUBSYSTEM << 8 | kind, flags, libc::NFPROTO_INET as u8, 0, body)
 }

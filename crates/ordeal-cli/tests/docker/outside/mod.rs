@@ -285,3 +285,17 @@ fn a_process_can_replace_the_socket_that_its_last_run_left() {
     folder.edit("ordeal.toml", "process =", "app.start_within = '20s'\nprocess =");
     folder.json(&["explore"], 0);
 }
+
+#[test]
+fn a_frame_from_a_packet_socket_does_not_leave() {
+    let folder = on_compose(&[], "restart: 'no'");
+    let script = "import socket as s; raw = s.socket(s.AF_PACKET, s.SOCK_DGRAM)\n\
+        try: raw.sendto(bytes(64), ('eth0', 0x88B5, 0, 0, bytes([255] * 6)))\n\
+        except OSError as dropped: exit(dropped.errno != 105)\nexit(2)";
+    folder.write("send.py", script);
+    folder.append(
+        "ordeal.toml",
+        "[[operation]]\nname = 'send'\nsetup = true\nservice = 'shop'\nrun = 'python3 /app/send.py'",
+    );
+    folder.json(&["explore"], 0);
+}

@@ -1,4 +1,4 @@
-"""Prints a line for each thing that reaches it. Arguments: an address, a port, and optionally a DNS answer."""
+"""Prints a line for all that reaches it. Arguments: an address, a port, and optionally a DNS answer."""
 
 import socket
 import sys
