@@ -13,7 +13,9 @@ use crate::support::*;
 fn project() -> Files {
     let files =
         Files::new("services: {app: {build: ., command: sleep 9999, restart: always, volumes: [/data]}}");
-    files.write("Dockerfile", "FROM ordeal-fixture/base\nENV BUILT=1\n");
+    // Equal builds share one image, which one test could remove before the other has tagged it.
+    let dockerfile = format!("FROM ordeal-fixture/base\nENV BUILT_IN=\"{}\"\n", files.directory().display());
+    files.write("Dockerfile", &dockerfile);
     files
 }
 

@@ -112,8 +112,10 @@ secrets: {token: {environment: TOKEN_IN_DOTENV}}
         assert!(matches!(Project::resolve(files.options()).await, Err(RuntimeError::Invalid(_))));
         return;
     }
-    assert_eq!(Project::resolve(files.options()).await.unwrap().secrets(), ["t0ken"]);
-    let copy = files.start().await;
+    let mut options = files.options();
+    options.outside.privileged.push("app".to_owned());
+    assert_eq!(Project::resolve(options.clone()).await.unwrap().secrets(), ["t0ken"]);
+    let copy = Running::start(options).await;
     let facts = "echo $OLD $NEW $(cat /etc/app/settings) $(stat -c '%u %a' /etc/app/settings) $(cat /run/secrets/token)";
     assert_eq!(copy.sh("app", facts).await, "new cost=$5 7 440 t0ken");
     assert!(!copy.succeeds("app", "grep ' /proc/sys ' /proc/mounts").await);
