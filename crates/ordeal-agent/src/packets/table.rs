@@ -87,7 +87,8 @@ impl Table {
             );
             batch.commit().map(|()| enqueue)
         };
-        attempt(Rule::queue).or_else(|_| attempt(Rule::queue_by_target))
+        // A refusal takes the kernel some 20 ms, and more kernels have the target.
+        attempt(Rule::queue_by_target).or_else(|_| attempt(Rule::queue))
     }
 
     /// How many packets a counter has seen.

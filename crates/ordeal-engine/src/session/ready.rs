@@ -5,13 +5,14 @@ use std::time::Duration;
 use futures_util::future::try_join_all;
 use ordeal_core::{Bindings, Template, excerpt};
 use ordeal_faults::{ConnectError, RuntimeError, Unready};
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
-use super::{Session, pause};
+use super::{LONGEST_PAUSE, Session};
 use crate::client::{Delivery, Destination, Prepared};
 use crate::error::{Fallible, Trouble};
 use crate::values::Values;
 
+const FIRST_PAUSE: Duration = Duration::from_millis(3);
 const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
 
 impl Session<'_> {
@@ -32,7 +33,8 @@ impl Session<'_> {
                 let problem = format!("was not ready after {limit:?}: it {}", unready.problem);
                 return Err(RuntimeError::Service { service: unready.service, problem, logs }.into());
             }
-            pause(began).await;
+            // A light app is up within milliseconds, and every reset waits for it.
+            sleep((began.elapsed() / 4).clamp(FIRST_PAUSE, LONGEST_PAUSE)).await;
         }
         Ok(())
     }
