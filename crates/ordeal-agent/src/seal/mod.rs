@@ -78,7 +78,7 @@ impl<N: Namespace> Guard<N> {
             return Answer::Pass;
         }
         // The rest of a connection that the kernel has forgotten is no new call.
-        if packet.kind != Kind::Segment {
+        if packet.kind != Kind::Segment && !lock(&self.names).is_of_own_service(packet.to.ip()) {
             let host = lock(&self.names).host_at(packet.to.ip());
             self.count(self.namespace.caller(packet.from, &host), host, port);
         }

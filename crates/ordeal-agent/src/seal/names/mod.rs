@@ -232,6 +232,16 @@ impl Names {
         hosts.flat_map(|host| self.ports_of(host)).any(|allowed| allowed.is_none() || allowed == port)
     }
 
+    /// Whether the name server gave this address for one of the copy's own services. That of a new instance
+    /// is handed out before the holders are told of it.
+    pub(super) fn is_of_own_service(&self, address: IpAddr) -> bool {
+        let namespace = self.cluster.as_ref().and(self.search.first()).map(|domain| format!(".{domain}"));
+        let is_own = |host: &String| {
+            self.own.contains(host) || namespace.as_ref().is_some_and(|it| host.ends_with(it))
+        };
+        self.learnt.get(&address).is_some_and(|hosts| hosts.iter().any(is_own))
+    }
+
     /// The name that a user would know an address by.
     pub(super) fn host_at(&self, address: IpAddr) -> String {
         let mut placeholders = self.placeholders.iter().filter(|_| is_placeholder(address));

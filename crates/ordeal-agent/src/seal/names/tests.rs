@@ -109,3 +109,16 @@ fn the_name_of_a_replaced_instance_is_no_outside_host() {
     names.set_own(HashSet::new());
     assert_eq!(names.decide("payments", Ipv4), Lookup::NoSuchName);
 }
+
+#[test]
+fn a_new_instance_that_is_no_peer_yet_is_no_outside_host() {
+    for (resolv_conf, own, other) in [
+        (DOCKER, "payments", "api.example"),
+        (POD, "db-0.db.copy.svc.cluster.local", "db.team.svc.cluster.local"),
+    ] {
+        let mut names = names(resolv_conf, &[]);
+        names.learn(own, at("192.0.2.30"));
+        names.learn(other, at("192.0.2.31"));
+        assert!(names.is_of_own_service(at("192.0.2.30")) && !names.is_of_own_service(at("192.0.2.31")));
+    }
+}

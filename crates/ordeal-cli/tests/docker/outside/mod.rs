@@ -299,3 +299,19 @@ fn a_frame_from_a_packet_socket_does_not_leave() {
     );
     folder.json(&["explore"], 0);
 }
+
+#[test]
+fn a_call_to_a_service_that_is_being_replaced_is_not_outside() {
+    let folder = on_compose(&[], "healthcheck: {test: 'true'}");
+    folder.edit(
+        "ordeal.toml",
+        "['kill']\nfaults.placements = ['after']",
+        "['replace']\nfaults.spare = ['caller']",
+    );
+    let script = "import socket, time\nwhile True:\n  time.sleep(0.01)\n  \
+        try: socket.create_connection(('shop', 1), 0.02)\n  except OSError: pass";
+    folder.write("call.py", script);
+    let caller = "{image: ordeal-fixture/python, volumes: ['.:/app:ro'], command: python3 /app/call.py}";
+    folder.edit("compose.yaml", "services: {", &format!("services: {{caller: {caller}, "));
+    assert_eq!(folder.json(&["explore", "--jobs=1"], 0)["blocked"], json!([]));
+}
