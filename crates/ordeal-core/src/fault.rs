@@ -246,6 +246,9 @@ pub struct CallTarget {
     pub callee: String,
     /// The call's normalised shape, as in [`Call::name`](crate::Call::name).
     pub call: String,
+    /// Count only calls with this [`Call::variant`](crate::Call::variant).
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub variant: Option<String>,
     /// Which of the calls with that name, from 1.
     pub nth: u32,
     /// Count only calls whose reply carries data, including one sent before the fault was armed.
@@ -256,7 +259,8 @@ pub struct CallTarget {
 impl CallTarget {
     /// The first call with this name.
     pub fn new(caller: impl Into<String>, callee: impl Into<String>, call: impl Into<String>) -> Self {
-        Self { caller: caller.into(), callee: callee.into(), call: call.into(), nth: 1, with_data: false }
+        let (caller, callee, call) = (caller.into(), callee.into(), call.into());
+        Self { caller, callee, call, variant: None, nth: 1, with_data: false }
     }
 
     /// Another call of the same name, counted from 1.
@@ -269,6 +273,9 @@ impl CallTarget {
 impl fmt::Display for CallTarget {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} -> {} {}", self.caller, self.callee, self.call)?;
+        if let Some(variant) = &self.variant {
+            write!(f, " ({variant})")?;
+        }
         if self.with_data {
             f.write_str(" => data")?;
         }

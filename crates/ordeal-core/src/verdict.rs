@@ -175,13 +175,7 @@ mod tests {
     use crate::{CallTarget, FaultKind};
 
     fn signature(nth: u32, summary: &str) -> Signature {
-        let call = CallTarget {
-            caller: "orders".into(),
-            callee: "payments".into(),
-            call: "POST /charges".into(),
-            nth,
-            with_data: false,
-        };
+        let call = CallTarget::new("orders", "payments", "POST /charges").with_nth(nth);
         let failure = Failure {
             property: "read.$.items[0]".into(),
             mismatch: "differs".into(),

@@ -190,6 +190,10 @@ impl App for AdaptedApp {
         self.inner.observe().await
     }
 
+    async fn side_channels(&self) -> Result<Vec<crate::SideChannel>, RuntimeError> {
+        self.inner.side_channels().await
+    }
+
     async fn accept_telemetry(&self) -> Option<Box<dyn Stream>> {
         self.inner.accept_telemetry().await
     }

@@ -138,6 +138,12 @@ pub trait App: Send + Sync {
     /// milliseconds, and includes every call that had ended when it was called.
     async fn observe(&self) -> Result<Observations, RuntimeError>;
 
+    /// The ways in which services have passed data to each other where no fault can be placed. It is called
+    /// a few times for each recorded step, and includes every use that was over when it was called.
+    async fn side_channels(&self) -> Result<Vec<SideChannel>, RuntimeError> {
+        Ok(Vec::new())
+    }
+
     /// Waits for a service's next connection to the OpenTelemetry endpoint, gRPC and HTTP alike.
     /// `None` means that no more will come. It goes on working across resets.
     async fn accept_telemetry(&self) -> Option<Box<dyn Stream>> {
@@ -193,10 +199,50 @@ pub struct Observations {
     pub held: usize,
     /// How many requests await a reply, leaving out those that block until there is work.
     pub in_flight: usize,
+    /// The calls that have begun and not ended, streams included.
+    pub open: Vec<OpenCall>,
     /// Records that were dropped to keep memory bounded, by table (`calls` or `logs`).
     pub dropped: Vec<Unreadable>,
     /// Calls that were kept from leaving the copy.
     pub blocked: Vec<BlockedCalls>,
+}
+
+/// A call that has begun and not ended.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct OpenCall {
+    /// What is known of it so far. It has no status, and `ended` means nothing.
+    pub call: Call,
+    /// It counts towards [`Observations::in_flight`].
+    pub in_flight: bool,
+    /// How many messages have passed on it in either direction, if it is a stream.
+    pub messages: u64,
+}
+
+impl OpenCall {
+    /// A request that awaits its reply.
+    pub fn new(call: Call) -> Self {
+        Self { call, in_flight: true, messages: 0 }
+    }
+}
+
+/// A way between two services that the proxy does not see.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct SideChannel {
+    /// The same in every copy and run: `socket /sockets/pay.sock`, `volume spool`, `loopback port 6379`.
+    pub name: String,
+    /// The services at its ends.
+    pub services: Vec<String>,
+    /// Rises with each use, from one reset to the next.
+    pub uses: u64,
+}
+
+impl SideChannel {
+    /// A channel, and how often it has been used.
+    pub fn new(name: impl Into<String>, services: Vec<String>, uses: u64) -> Self {
+        Self { name: name.into(), services, uses }
+    }
 }
 
 /// Calls from one service to one destination outside its copy, which never got them.

@@ -54,7 +54,10 @@ pub use adapter::{FaultAdapter, with_adapter};
 #[cfg(feature = "agent-image")]
 #[doc(hidden)]
 pub use agent_image::agent_image_archive;
-pub use app::{ActiveFault, App, BlockedCalls, Injection, Observations, Runtime, Service, Stream, Unready};
+pub use app::{
+    ActiveFault, App, BlockedCalls, Injection, Observations, OpenCall, Runtime, Service, SideChannel, Stream,
+    Unready,
+};
 /// Goes on each `impl` of the traits here.
 pub use async_trait::async_trait;
 #[doc(hidden)]

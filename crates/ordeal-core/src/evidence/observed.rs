@@ -43,6 +43,12 @@ pub struct Call {
     pub protocol: String,
     /// The shape without ids or values: `POST /orders/{id}`, `COMMIT[INSERT orders]`.
     pub name: String,
+    /// What tells calls of one name apart: an RPC method, a GraphQL operation, a hash of a statement.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub variant: Option<String>,
+    /// Why its connection could not be understood, if it could not: "MySQL turned on TLS".
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub opaque_reason: Option<String>,
     /// A short excerpt with the values left in, so that a business key can be found in it.
     pub detail: String,
     /// What it can change.
@@ -82,6 +88,8 @@ impl Call {
             callee: callee.into(),
             protocol: protocol.into(),
             name: name.into(),
+            variant: None,
+            opaque_reason: None,
             detail: String::new(),
             effect,
             has_request: true,
