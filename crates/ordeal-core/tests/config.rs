@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use ordeal_core::config::parse_duration;
+use ordeal_core::config::{Check, ColumnType, matches_pattern, parse_duration};
 use ordeal_core::{Config, Generator, Random, Scope, Template};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -33,6 +33,31 @@ fn each_mistake_has_its_place_and_its_fix() {
         ),
         ("[[accept]]\nproperty = \"recover\"\nreason = \"known\"", "5:12", "did you mean `recovers`?"),
         ("[[accept]]\nproperty = \"recovers\"", "4:1", "reason"),
+        ("success = {}", "4:11", "needs one of: status, location"),
+        ("success = { has = [] }", "4:11", "needs one of: status, location"),
+        ("success.stauts = 200", "4:9", "did you mean `status`?"),
+        ("success.status = 0", "4:18", "from 100 to 599"),
+        ("success.lacks = 'errors'", "4:17", "as in \"$.errors\""),
+        ("success.location = '/orders/{id}'", "4:29", "no earlier step binds"),
+        (
+            "[[operation]]\nname = 'c'\nservice = 's'\nrun = 'c'\nsuccess.location = '/'",
+            "8:20",
+            "beside `run`",
+        ),
+        ("[faults]\nexclude = ['a', '']", "5:17", "names no point"),
+        ("[faults]\nexclude = '**'", "5:11", "names no point"),
+        ("[faults]\nmax_hold = 0", "5:12", "longer than zero"),
+        ("[[table]]\nname = 't'\nsqlite = 'a:/b'\ndelimiter = ';'", "7:13", "prints CSV"),
+        (
+            "[[table]]\nname = 't'\nservice = 's'\nrun = 'c'\nformat = 'csv'\ndelimiter = '\\t'",
+            "9:13",
+            "one character",
+        ),
+        (
+            "[[table]]\nname = 't'\nservice = 's'\nrun = 'c'\nformat = 'csv'\ntypes.a = 'numbr'",
+            "9:11",
+            "`number`?",
+        ),
         ("[aap]", "4:2", "did you mean `app`?"),
         ("name = ", "4:", "invalid TOML"),
         ("timeout = \u{201c}5s\u{201d}", "4:", "straight quotes"),
@@ -42,6 +67,91 @@ fn each_mistake_has_its_place_and_its_fix() {
         let error = Config::parse("ordeal.toml", &format!("{OPERATION}{more}")).unwrap_err().to_string();
         assert!(error.contains(&format!("ordeal.toml:{place}")) && error.contains(said), "{more}\n{error}");
     }
+}
+
+fn read(more: &str) -> Config {
+    Config::parse("t", &format!("{OPERATION}{more}")).unwrap()
+}
+
+#[test]
+fn the_waits_have_defaults_and_max_hold_is_at_least_hold() {
+    let seconds = |more| {
+        let faults = read(more).faults;
+        [faults.hold, faults.max_hold, faults.watch].map(|it| it.as_secs())
+    };
+    assert_eq!(seconds(""), [3, 35, 35]);
+    assert_eq!(seconds("[faults]\nmax_hold = 5\nwatch = 0"), [3, 5, 0]);
+    assert_eq!(seconds("[faults]\nhold = '1m'\nwatch = '0s'"), [60, 60, 0]);
+    assert!(!read("").explore.sample && read("[explore]\nsample = true").explore.sample);
+}
+
+#[test]
+fn a_pattern_matches_the_whole_text() {
+    for (pattern, text, is_match) in [
+        ("a", "a", true),
+        ("a", "ab", false),
+        ("a*", "a", true),
+        ("*b", "abc", false),
+        ("a*a", "a", false),
+        ("a*b*b", "ab", false),
+        ("a**é*c", "a/x/é/c", true),
+        ("*b*a*", "ab", false),
+        ("a?[b]", "a?[b]", true),
+    ] {
+        assert_eq!(matches_pattern(pattern, text), is_match, "{pattern} and {text}");
+    }
+    let faults = read("[faults]\nexclude = ['a -> b POST /c', 'a -> *']").faults;
+    let found = ["a -> b POST /c", "a -> b POST /cd", "delay a -> b"].map(|name| faults.excludes(name));
+    assert_eq!(found, [Some("a -> b POST /c"), Some("a -> *"), None]);
+}
+
+#[test]
+fn the_status_of_success_is_the_default_of_the_check() {
+    let check = |more: &str| read(more).operations.pop().unwrap().checks.remove(0);
+    assert_eq!(check("success.status = [200, 302]"), Check::Status(vec![200, 302]));
+    assert_eq!(check("success.status = 302\nexpect.status = 303"), Check::Status(vec![303]));
+    assert_eq!(check("success.has = '$.id'"), Check::Status(Vec::new()));
+    let command = "[[operation]]\nname = 'c'\nservice = 's'\nrun = 'c'\nsuccess.status = [0, 3]";
+    assert_eq!(check(command), Check::Exit(vec![0, 3]));
+}
+
+#[test]
+fn the_values_that_success_uses_are_inputs() {
+    let success = "success = { location = '{a}', json = { '$.b' = '{b}' }, contains = '{c}' }";
+    let config = read(&format!("{success}\n[values]\na = 1\nb = 2\nc = 3"));
+    assert_eq!(Vec::from_iter(config.operations[0].inputs()), ["a", "b", "c"]);
+    assert_eq!(config.operations[0].templates().len(), 4);
+}
+
+#[test]
+fn read_only_is_a_guess_until_it_is_written() {
+    assert!(read("").operations[0].read_only_is_guessed);
+    assert!(!read("read_only = true").operations[0].read_only_is_guessed);
+}
+
+#[test]
+fn an_operation_in_no_scenario_is_unused() {
+    let more = "[[operation]]\nname = 'a'\nrequest = 'GET http://api/'\nsetup = true\n\
+                [[operation]]\nname = 'b'\nrequest = 'GET http://api/'\n";
+    assert!(read(more).unused_operations().is_empty());
+    let config = read(&format!("{more}[[scenario]]\nname = 's'\nsteps = 'read'"));
+    assert_eq!(config.unused_operations(), [&config.operations[2]]);
+}
+
+#[test]
+fn the_keys_for_csv_are_stored_only_when_they_are_used() {
+    let table = |more| {
+        read(&format!("[[table]]\nname = 't'\nservice = 's'\nrun = 'c'\nformat = 'csv'\n{more}"))
+            .tables
+            .remove(0)
+    };
+    let typed = table("delimiter = \"\\t\"\ntypes.qty = 'number'");
+    assert_eq!((typed.delimiter, typed.types["qty"]), (Some('\t'), ColumnType::Number));
+    // A saved regression has a digest of this.
+    assert_eq!(
+        json!(table("")).to_string(),
+        r#"{"name":"t","source":{"command":{"service":"s","run":["c"],"format":"csv","rows":null}},"columns":[]}"#
+    );
 }
 
 #[test]

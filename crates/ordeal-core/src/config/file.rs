@@ -213,6 +213,7 @@ pub(super) struct Operation {
     /// A plain body.
     text: Option<Scalar>,
     expect: Option<Expect>,
+    success: Option<Success>,
     /// Values to take from the answer: a JSONPath, "header NAME" or "text".
     capture: Option<BTreeMap<String, String>>,
     /// How often the same request is sent again after an unknown outcome.
@@ -248,6 +249,24 @@ pub(super) struct Expect {
     contains: Option<OneOrMore<Scalar>>,
     /// How long the checks may take to come true.
     within: Option<Duration>,
+}
+
+/// Which answers acknowledge the operation. Any other has an unknown outcome.
+#[derive(JsonSchema)]
+#[schemars(deny_unknown_fields)]
+pub(super) struct Success {
+    /// The status, or a command's exit code.
+    status: Option<OneOrMore<u16>>,
+    /// The Location header, in which `*` stands for any text.
+    location: Option<String>,
+    /// The value at each JSONPath.
+    json: Option<BTreeMap<String, Json>>,
+    /// Text that the body holds.
+    contains: Option<Scalar>,
+    /// JSONPaths that match.
+    has: Option<Texts>,
+    /// JSONPaths that do not match.
+    lacks: Option<Texts>,
 }
 
 /// What one client does, in order.
@@ -302,6 +321,18 @@ pub(super) struct Table {
     service: Option<String>,
     /// What `run` prints.
     format: Option<Format>,
+    /// The character between the fields of CSV.
+    delimiter: Option<char>,
+    /// The type of each column of CSV.
+    types: Option<BTreeMap<String, ColumnType>>,
+}
+
+#[derive(JsonSchema)]
+#[schemars(rename_all = "lowercase")]
+enum ColumnType {
+    Text,
+    Number,
+    Boolean,
 }
 
 /// How an HTTP table continues.
@@ -365,8 +396,14 @@ pub(super) struct Faults {
     placements: Option<OneOrMore<Placement>>,
     /// Services that no fault touches.
     spare: Option<Texts>,
-    /// The longest that a pause, partition or delay lasts. Default: 3s.
+    /// Points that a run does not owe, as the report prints them. `*` stands for any text.
+    exclude: Option<Texts>,
+    /// How long a pause or partition lasts. Default: 3s.
     hold: Option<Duration>,
+    /// How long `delay` holds a call for its caller to give up. Default: 35s.
+    max_hold: Option<Duration>,
+    /// How long late damage is waited for before a kill or reset can erase it. Default: 35s.
+    watch: Option<Duration>,
     /// What `latency` adds to each message. Default: 300ms.
     latency: Option<Duration>,
 }
@@ -395,6 +432,8 @@ pub(super) struct Explore {
     max_time: Option<Duration>,
     /// As --fail-fast.
     fail_fast: Option<bool>,
+    /// As --sample.
+    sample: Option<bool>,
     /// How often a finding is replayed. Default: 3.
     replay_attempts: Option<u32>,
     /// After the sweep, send operations in random order until this many have been tried.

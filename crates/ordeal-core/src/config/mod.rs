@@ -6,11 +6,13 @@ mod json_path;
 mod operation;
 mod outside;
 mod parse;
+mod pattern;
 mod problem;
 mod runner;
 mod table;
 mod validate;
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use indexmap::IndexMap;
@@ -21,12 +23,13 @@ pub use {
     file::json_schema,
     invariant::{Column, Invariant, Rule},
     json_path::JsonPath,
-    operation::{Action, Body, Check, Operation, Selector},
+    operation::{Action, Body, Check, Operation, Selector, Success},
     outside::{Destination, OutsideConfig},
     parse::{has_table, parse_duration},
+    pattern::matches_pattern,
     problem::{Located, Problem, Source, closest},
     runner::{KubernetesConfig, ProcessConfig, ProcessValue},
-    table::{OutputFormat, Paging, TableSource, TableSpec},
+    table::{ColumnType, OutputFormat, Paging, TableSource, TableSpec},
 };
 
 use crate::{Fault, FaultKind, JsonTemplate, Placement, RECOVERS, Signature, Target, Template};
@@ -139,8 +142,14 @@ pub struct FaultsConfig {
     pub placements: Vec<Placement>,
     /// Services that no fault touches.
     pub spare: Vec<Located<String>>,
-    /// The longest that a pause, a partition or a delay lasts.
+    /// Patterns for the points that a run does not owe.
+    pub exclude: Vec<Located<String>>,
+    /// How long a pause or a partition lasts.
     pub hold: Duration,
+    /// How long `delay` holds a call for its caller to give up. It is at least `hold`.
+    pub max_hold: Duration,
+    /// How long late damage is waited for before a kill or a reset can erase it. It may be zero.
+    pub watch: Duration,
     /// What `latency` adds to each message.
     pub latency: Duration,
 }
@@ -157,6 +166,11 @@ impl FaultsConfig {
     /// Whether a service is kept out of every fault.
     pub fn spares(&self, service: &str) -> bool {
         self.spare.iter().any(|spared| spared.value == service)
+    }
+
+    /// The first pattern of `exclude` that matches the whole name of a point.
+    pub fn excludes(&self, name: &str) -> Option<&str> {
+        self.exclude.iter().map(|pattern| pattern.as_str()).find(|pattern| matches_pattern(pattern, name))
     }
 }
 
@@ -204,6 +218,8 @@ pub struct ExploreConfig {
     pub max_time: Option<Duration>,
     /// Stop at the first finding.
     pub fail_fast: bool,
+    /// A partial sweep may pass, and its verdict says that it is a sample.
+    pub sample: bool,
     /// How often a finding is replayed.
     pub replay_attempts: u32,
     /// After the sweep, operations are sent in random order until this many have been tried.
@@ -243,6 +259,14 @@ impl Config {
     #[doc(hidden)]
     pub fn operation(&self, name: &str) -> Option<&Operation> {
         self.operations.iter().find(|operation| *operation.name == name)
+    }
+
+    /// The operations that never run: they are not for setup, and no scenario has them.
+    #[doc(hidden)]
+    pub fn unused_operations(&self) -> Vec<&Operation> {
+        let used: HashSet<&str> =
+            self.scenarios.iter().flat_map(|it| &it.steps).map(|step| step.as_str()).collect();
+        self.operations.iter().filter(|it| !it.setup && !used.contains(it.name.as_str())).collect()
     }
 
     /// Every property that a trial of these operations can judge: their checks, the invariants, `recovers`.

@@ -21,6 +21,8 @@ pub struct Operation {
     pub checks: Vec<Check>,
     /// How long the checks may take to become true; it is asked again meanwhile.
     pub within: Option<Duration>,
+    /// Which answers acknowledge it, if that is said.
+    pub success: Option<Success>,
     /// Values that are taken from the answer.
     pub captures: IndexMap<String, Selector>,
     /// How many times it is sent again after an unknown outcome.
@@ -31,6 +33,8 @@ pub struct Operation {
     pub setup: bool,
     /// It changes nothing, so it may be asked again.
     pub read_only: bool,
+    /// `read_only` was not written, and the request's method decided it.
+    pub read_only_is_guessed: bool,
     /// Faults may be anchored to it.
     pub faultable: bool,
     /// A redirect is followed, and the last answer is checked.
@@ -69,6 +73,31 @@ pub enum Body {
     Form(IndexMap<String, Template>),
     /// `text/plain`, unless a header says otherwise.
     Text(Template),
+}
+
+/// The answers that acknowledge an operation: those of which all this is true. Any other has an unknown outcome.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Success {
+    /// The status or the exit code is one of these, if there are any.
+    pub status: Vec<i64>,
+    /// The `Location` header matches this, as in [`matches_pattern`](super::matches_pattern).
+    pub location: Option<Template>,
+    /// What each path matches equals its value.
+    pub json: Vec<(JsonPath, JsonTemplate)>,
+    /// The body or the standard output contains this.
+    pub contains: Option<Template>,
+    /// Each of these paths matches.
+    pub has: Vec<JsonPath>,
+    /// None of these paths matches.
+    pub lacks: Vec<JsonPath>,
+}
+
+impl Success {
+    /// Every template in it.
+    pub fn templates(&self) -> Vec<&Template> {
+        let values = self.json.iter().flat_map(|(_, value)| value.templates());
+        self.location.iter().chain(values).chain(&self.contains).collect()
+    }
 }
 
 /// One expectation about an answer.
@@ -150,7 +179,12 @@ impl Operation {
     /// Every template in it.
     pub fn templates(&self) -> Vec<&Template> {
         let lets = self.lets.values().flat_map(JsonTemplate::templates);
-        lets.chain(self.sent_templates()).chain(self.checks.iter().flat_map(Check::templates)).collect()
+        lets.chain(self.sent_templates()).chain(self.answer_templates()).collect()
+    }
+
+    /// The templates that its answer is compared with.
+    fn answer_templates(&self) -> impl Iterator<Item = &Template> {
+        self.checks.iter().flat_map(Check::templates).chain(self.success.iter().flat_map(Success::templates))
     }
 
     /// The names that an earlier step has to bind.
@@ -162,8 +196,8 @@ impl Operation {
                 used.filter(|name| self.lets.get_index_of(*name).is_none_or(|index| index >= position)),
             );
         }
-        let checked = self.checks.iter().flat_map(Check::templates);
-        let used = self.sent_templates().into_iter().chain(checked).flat_map(Template::variables);
+        let used =
+            self.sent_templates().into_iter().chain(self.answer_templates()).flat_map(Template::variables);
         inputs.extend(used.filter(|name| !self.lets.contains_key(*name)));
         inputs
     }

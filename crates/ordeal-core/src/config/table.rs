@@ -15,6 +15,25 @@ pub struct TableSpec {
     pub source: TableSource,
     /// Columns that exist even when no row has them, for sources without a schema.
     pub columns: Vec<String>,
+    // Saved regressions have a digest of this struct, so a key that is not used must leave no mark.
+    /// What separates the fields of CSV, if that is said.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub delimiter: Option<char>,
+    /// The types that are given to columns of CSV.
+    #[serde(skip_serializing_if = "IndexMap::is_empty")]
+    pub types: IndexMap<String, ColumnType>,
+}
+
+/// What a column of CSV holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ColumnType {
+    /// Text, also where it looks like a number.
+    Text,
+    /// Numbers.
+    Number,
+    /// True or false.
+    Boolean,
 }
 
 /// Where a table's rows come from. Templates may use `${ENV}` and values bound by setup.

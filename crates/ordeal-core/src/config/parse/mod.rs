@@ -204,7 +204,10 @@ impl Default for FaultsConfig {
             kinds: None,
             placements: PLACEMENTS.map(|(_, placement)| placement).into(),
             spare: Vec::new(),
+            exclude: Vec::new(),
             hold: Duration::from_secs(3),
+            max_hold: Duration::from_secs(35),
+            watch: Duration::from_secs(35),
             latency: Duration::from_millis(300),
         }
     }
@@ -213,15 +216,29 @@ impl Default for FaultsConfig {
 fn faults(node: Node<'_>) -> Read<FaultsConfig> {
     let section = node.section::<file::Faults>("[faults]")?;
     let default = FaultsConfig::default();
+    let hold = section.optional("hold", Node::duration)?.unwrap_or(default.hold);
     Ok(FaultsConfig {
         kinds: section.optional("kinds", |node| node.list(fault_kind))?,
         placements: section
             .optional("placements", |node| node.list(placement))?
             .unwrap_or(default.placements),
         spare: section.or_default("spare", |node| node.list(Node::located_text))?,
-        hold: section.optional("hold", Node::duration)?.unwrap_or(default.hold),
+        exclude: section.or_default("exclude", |node| node.list(excluded_point))?,
+        hold,
+        max_hold: section.optional("max_hold", Node::duration)?.unwrap_or(default.max_hold).max(hold),
+        watch: section.optional("watch", Node::duration_or_zero)?.unwrap_or(default.watch),
         latency: section.optional("latency", Node::duration)?.unwrap_or(default.latency),
     })
+}
+
+fn excluded_point(node: Node<'_>) -> Read<Located<String>> {
+    let pattern = node.located_text()?;
+    if pattern.chars().all(|c| c == '*' || c.is_whitespace()) {
+        return Err(node
+            .problem("this pattern names no point")
+            .help("write a point as the report prints it, such as \"orders -> payments POST /charges\""));
+    }
+    Ok(pattern)
 }
 
 fn placement(node: Node<'_>) -> Read<Placement> {
@@ -254,6 +271,7 @@ impl Default for ExploreConfig {
             seed: 0,
             max_time: None,
             fail_fast: false,
+            sample: false,
             replay_attempts: Replay::USUAL_ATTEMPTS,
             steps: None,
             fault_probability: 0.3,
@@ -269,6 +287,7 @@ fn explore(node: Node<'_>) -> Read<ExploreConfig> {
         seed: section.or_default("seed", |node| node.integer_in(0, i64::MAX))?.unsigned_abs(),
         max_time: section.optional("max_time", Node::duration)?,
         fail_fast: section.or_default("fail_fast", Node::flag)?,
+        sample: section.or_default("sample", Node::flag)?,
         replay_attempts: section.optional("replay_attempts", count(1000))?.unwrap_or(default.replay_attempts),
         steps: section.optional("steps", count(100_000_000))?,
         fault_probability: section

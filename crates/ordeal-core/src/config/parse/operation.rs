@@ -5,7 +5,7 @@ use std::time::Duration;
 use indexmap::IndexMap;
 
 use super::reader::{Node, Read, Section};
-use crate::config::{Action, Body, Check, Operation, Selector, file};
+use crate::config::{Action, Body, Check, Operation, Selector, Success, file};
 use crate::template::is_name;
 use crate::{Generator, Step};
 
@@ -28,20 +28,52 @@ pub(super) fn operation(node: Node<'_>) -> Read<Operation> {
             .problem("`within` sends the request again and again, and this one is a write")
             .help("move the check to a read, or set `read_only = true` if the request changes nothing"));
     }
+    let is_http = matches!(action, Action::Http { .. });
+    let success = section.optional("success", |node| success(node, is_http))?;
+    let mut checks = checks(expect.as_ref(), &action)?;
+    let has_status = expect.iter().any(|expect| expect.node("status").or(expect.node("exit")).is_some());
+    if let Some(Success { status, .. }) = success.as_ref().filter(|it| !has_status && !it.status.is_empty()) {
+        checks[0] = if is_http { Check::Status(status.clone()) } else { Check::Exit(status.clone()) };
+    }
     Ok(Operation {
         name: section.required("name", Node::name)?,
         lets: section.or_default("let", |node| values(node, Node::json_template))?,
-        checks: checks(expect.as_ref(), &action)?,
+        checks,
         within,
+        success,
         captures: section.or_default("capture", |node| values(node, selector))?,
         retry: section.or_default("retry", |node| node.integer_in(0, Step::MOST_RETRIES.into()))? as u32,
         timeout: section.optional("timeout", Node::duration)?.unwrap_or(DEFAULT_TIMEOUT),
         setup: section.or_default("setup", Node::flag)?,
         read_only,
+        read_only_is_guessed: is_http && section.node("read_only").is_none(),
         faultable: section.optional("faultable", Node::flag)?.unwrap_or(true),
         follow_redirects: section.or_default("follow_redirects", Node::flag)?,
         action,
     })
+}
+
+fn success(node: Node<'_>, is_http: bool) -> Read<Success> {
+    let section = node.section::<file::Success>("`success`")?;
+    if !is_http {
+        section.refuse(&["location"], "run")?;
+    }
+    let (low, high) = if is_http { (100, 599) } else { (0, 255) };
+    let equality = |entry: Node<'_>| Ok((entry.json_path_of(entry.key())?, entry.json_template()?));
+    let success = Success {
+        status: section.or_default("status", |node| node.list(|code| code.integer_in(low, high)))?,
+        location: section.optional("location", Node::template)?,
+        json: section.or_default("json", Node::entries)?.into_iter().map(equality).collect::<Read<_>>()?,
+        contains: section.optional("contains", Node::template)?,
+        has: section.or_default("has", |node| node.list(Node::json_path))?,
+        lacks: section.or_default("lacks", |node| node.list(Node::json_path))?,
+    };
+    if success == Success::default() {
+        return Err(
+            section.problem("this `success` needs one of: status, location, json, contains, has, lacks")
+        );
+    }
+    Ok(success)
 }
 
 fn action(section: &Section<'_>) -> Read<Action> {

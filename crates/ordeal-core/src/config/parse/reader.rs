@@ -192,8 +192,12 @@ impl<'a> Node<'a> {
         number.ok_or_else(|| self.problem(format!("`{}` must be a number from 0 to 1", self.key)))
     }
 
+    pub(super) fn duration_or_zero(self) -> Read<Duration> {
+        parse_duration(&self.scalar_text()?).map_err(|message| self.problem(message))
+    }
+
     pub(super) fn duration(self) -> Read<Duration> {
-        let duration = parse_duration(&self.scalar_text()?).map_err(|message| self.problem(message))?;
+        let duration = self.duration_or_zero()?;
         if duration.is_zero() {
             return Err(self.problem(format!("`{}` must be longer than zero", self.key)));
         }

@@ -1,7 +1,7 @@
 //! Reads `[[table]]`.
 
 use super::reader::{Node, Read};
-use crate::config::{Located, OutputFormat, Paging, TableSource, TableSpec, file};
+use crate::config::{ColumnType, Located, OutputFormat, Paging, TableSource, TableSpec, file};
 
 const SOURCES: [&str; 7] = ["postgres", "mysql", "sqlite", "redis", "http", "run", "collector"];
 const OPTIONS: [&str; 7] = ["query", "keys", "headers", "rows", "paging", "service", "format"];
@@ -56,7 +56,37 @@ pub(super) fn table(node: Node<'_>) -> Read<TableSpec> {
         },
         _ => TableSource::Custom { collector: from.text()? },
     };
-    Ok(TableSpec { name, source, columns: section.or_default("columns", |node| node.list(Node::text))? })
+    let is_csv = matches!(source, TableSource::Command { format: OutputFormat::Csv, .. });
+    if let Some(key) = section.node("delimiter").or(section.node("types")).filter(|_| !is_csv) {
+        return Err(key
+            .problem(format!("`{}` is only for a command that prints CSV", key.key()))
+            .help("remove it, or use `run` with `format = \"csv\"`"));
+    }
+    Ok(TableSpec {
+        name,
+        source,
+        columns: section.or_default("columns", |node| node.list(Node::text))?,
+        delimiter: section.optional("delimiter", delimiter)?,
+        types: section.or_default("types", |node| node.map(column_type))?,
+    })
+}
+
+fn delimiter(node: Node<'_>) -> Read<char> {
+    node.text()?.parse().ok().filter(|c| !['"', '\r', '\n'].contains(c)).ok_or_else(|| {
+        node.problem("`delimiter` must be one character, and no quote or line break")
+            .help(r#"for example ";", or "\t" in double quotes for a tab"#)
+    })
+}
+
+fn column_type(node: Node<'_>) -> Read<ColumnType> {
+    match node.text()?.as_str() {
+        "text" => Ok(ColumnType::Text),
+        "number" => Ok(ColumnType::Number),
+        "boolean" => Ok(ColumnType::Boolean),
+        other => {
+            Err(node.problem(format!("unknown type `{other}`")).suggest(other, ["text", "number", "boolean"]))
+        }
+    }
 }
 
 fn paging(node: Node<'_>) -> Read<Paging> {
