@@ -103,23 +103,6 @@ impl FaultKind {
     }
 }
 
-impl From<String> for FaultKind {
-    fn from(name: String) -> Self {
-        Self::BUILT_IN
-            .iter()
-            .cloned()
-            .chain([Self::None, Self::Swallow])
-            .find(|kind| kind.name() == name)
-            .unwrap_or(Self::Custom(name))
-    }
-}
-
-impl From<FaultKind> for String {
-    fn from(kind: FaultKind) -> Self {
-        kind.name().to_owned()
-    }
-}
-
 impl fmt::Display for FaultKind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(self.name())

@@ -10,6 +10,7 @@ pub mod config;
 pub mod credential;
 mod evidence;
 mod fault;
+mod fault_name;
 mod generator;
 #[doc(hidden)]
 pub mod limit;

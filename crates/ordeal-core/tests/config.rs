@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use ordeal_core::config::{Check, ColumnType, matches_pattern, parse_duration};
+use ordeal_core::config::{Check, ColumnType, json_schema, matches_pattern, parse_duration};
 use ordeal_core::{Config, Generator, Random, Scope, Template};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -58,6 +58,22 @@ fn each_mistake_has_its_place_and_its_fix() {
             "9:11",
             "`number`?",
         ),
+        ("expect.status = [200, 99]", "4:23", "`status` must be from 100 to 599"),
+        ("expect.contains = ['a', '{int 3..1}']", "4:25", "from low to high"),
+        ("json = { a = [1, '{int 3..1}'] }", "4:18", "from low to high"),
+        ("json = { a = nan }", "4:14", "no such number"),
+        ("json = 9223372036854775808", "4:8", "too large"),
+        ("let.uuid = 1", "4:5", "cannot name a value"),
+        ("checks = []", "4:1", "unknown key `checks` in [[operation]]"),
+        ("service = 's'", "4:11", "no meaning beside `request`"),
+        ("[app]\nallow_hosts = ['a', 'http://b']", "5:21", "no scheme"),
+        ("[app]\ntls_verify = 'no'", "5:14", "`tls_verify` must be true or false"),
+        ("[faults]\nplacements = 'inflight'", "5:14", "did you mean `in_flight`?"),
+        ("[explore]\nfault_probability = nan", "5:21", "from 0 to 1"),
+        ("[[scenario]]\nname = 's'\nsteps = []", "6:9", "at least 1"),
+        ("[[invariant]]\nname = 'i'\nincluded = 'a.b'", "6:12", "must be 2"),
+        ("[[invariant]]\nname = 'i'\neach = 'q'", "4:1", "needs `must`"),
+        ("[[table]]\nname = 't'", "4:1", "needs one of: postgres"),
         ("[aap]", "4:2", "did you mean `app`?"),
         ("name = ", "4:", "invalid TOML"),
         ("timeout = \u{201c}5s\u{201d}", "4:", "straight quotes"),
@@ -152,6 +168,22 @@ fn the_keys_for_csv_are_stored_only_when_they_are_used() {
         json!(table("")).to_string(),
         r#"{"name":"t","source":{"command":{"service":"s","run":["c"],"format":"csv","rows":null}},"columns":[]}"#
     );
+}
+
+/// Saved regressions have digests of these.
+#[test]
+fn a_number_that_stands_for_text_is_kept_as_it_was_written() {
+    let config = read("expect.text = 1.10\n[[invariant]]\nname = 'i'\nconserved = 'a.b'\ntotal = 99.50");
+    assert_eq!(json!(config.operations[0].checks[1]), json!({ "equals": ["text", "1.10"] }));
+    assert_eq!(json!(config.invariants[0].rule)["conserved"]["total"], "99.50");
+}
+
+#[test]
+fn the_schema_shows_defaults_as_they_are_written() {
+    let schema = json_schema();
+    let faults = &schema["properties"]["faults"]["properties"];
+    assert_eq!([&faults["watch"]["default"], &faults["latency"]["default"]], ["35s", "300ms"]);
+    assert!(!schema.to_string().contains("null"));
 }
 
 #[test]

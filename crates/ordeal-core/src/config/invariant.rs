@@ -2,20 +2,27 @@
 
 use std::time::Duration;
 
-use serde::Serialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 use super::Located;
+use super::parse::format::{Name, Wait};
+use super::parse::invariant::{RuleKeys, unread_rule};
 
 /// One business promise.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 pub struct Invariant {
     /// Its name, which is also its property's name.
+    #[serde(with = "Name")]
     pub name: Located<String>,
-    /// The promise in the user's words.
+    /// The promise in your own words.
     pub promise: Option<String>,
     /// How it is checked.
+    #[serde(skip, default = "unread_rule")]
+    #[schemars(!skip, flatten, with = "RuleKeys")]
     pub rule: Rule,
     /// How long it may take to become true. Without it, it must hold once the app has settled.
+    #[serde(default, with = "Wait")]
     pub within: Option<Duration>,
 }
 

@@ -1,5 +1,7 @@
 //! JSONPath (RFC 9535), kept with its text.
 
+use std::hash::{Hash, Hasher};
+
 use serde::Serialize;
 use serde_json::Value as Json;
 
@@ -11,12 +13,18 @@ const MOST_DESCENTS: usize = 4;
 const MOST_COMBINATIONS: usize = 1_024;
 
 /// A parsed JSONPath.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[serde(transparent)]
 pub struct JsonPath {
     source: String,
     #[serde(skip)]
     parsed: serde_json_path::JsonPath,
+}
+
+impl Hash for JsonPath {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.source.hash(state);
+    }
 }
 
 impl JsonPath {

@@ -1,6 +1,5 @@
 //! `ordeal.toml`. `docs/configuration.md` describes every key.
 
-mod file;
 mod invariant;
 mod json_path;
 mod operation;
@@ -12,27 +11,31 @@ mod runner;
 mod table;
 mod validate;
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::time::Duration;
 
 use indexmap::IndexMap;
+use parse::format::{
+    Command, Hosts, Name, Probability, Reason, Urls, Values, Wait, WaitOrZero, milliseconds, seconds, yes,
+};
 pub use problem::ConfigError;
 pub use runner::Runner;
+use schemars::JsonSchema;
+use serde::Deserialize;
 #[doc(hidden)]
 pub use {
-    file::json_schema,
     invariant::{Column, Invariant, Rule},
     json_path::JsonPath,
     operation::{Action, Body, Check, Operation, Selector, Success},
     outside::{Destination, OutsideConfig},
-    parse::{has_table, parse_duration},
+    parse::{has_table, json_schema, parse_duration},
     pattern::matches_pattern,
     problem::{Located, Problem, Source, closest},
     runner::{KubernetesConfig, ProcessConfig, ProcessValue},
     table::{ColumnType, OutputFormat, Paging, TableSource, TableSpec},
 };
 
-use crate::{Fault, FaultKind, JsonTemplate, Placement, RECOVERS, Signature, Target, Template};
+use crate::{Fault, FaultKind, JsonTemplate, Placement, RECOVERS, Replay, Signature, Target, Template};
 
 /// The tables that always exist.
 #[doc(hidden)]
@@ -40,125 +43,162 @@ pub const BUILT_IN_TABLES: [&str; 5] = ["history", "faults", "calls", "logs", "s
 
 /// A whole configuration, checked for everything that needs neither the app nor a database. The TOML
 /// is its only interface: see [`Config::parse`].
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, JsonSchema)]
+#[schemars(
+    title = "ordeal.toml",
+    description = "What a client does, and what must stay true after any fault."
+)]
 #[non_exhaustive]
 pub struct Config {
     /// The text it was read from.
     #[doc(hidden)]
+    #[schemars(skip)]
     pub source: Source,
-    /// `[app]`.
     #[doc(hidden)]
     pub app: AppConfig,
-    /// `[[process]]`.
     #[doc(hidden)]
+    #[schemars(rename = "process")]
     pub processes: Vec<ProcessConfig>,
-    /// `[kubernetes]`.
     #[doc(hidden)]
     pub kubernetes: Option<KubernetesConfig>,
-    /// `[outside]`.
     #[doc(hidden)]
     pub outside: OutsideConfig,
-    /// `[values]`.
+    /// Values that every pass starts with.
     #[doc(hidden)]
+    #[schemars(with = "Values")]
     pub values: IndexMap<String, JsonTemplate>,
-    /// `[[operation]]`, in file order.
     #[doc(hidden)]
+    #[schemars(rename = "operation")]
     pub operations: Vec<Operation>,
-    /// `[[scenario]]`, or the default one.
+    /// Without any, there is one that holds every operation.
     #[doc(hidden)]
+    #[schemars(rename = "scenario")]
     pub scenarios: Vec<Scenario>,
-    /// `[[table]]`.
     #[doc(hidden)]
+    #[schemars(rename = "table")]
     pub tables: Vec<TableSpec>,
-    /// `[[invariant]]`.
     #[doc(hidden)]
+    #[schemars(rename = "invariant")]
     pub invariants: Vec<Invariant>,
-    /// `[faults]`.
     #[doc(hidden)]
     pub faults: FaultsConfig,
-    /// `[[fault]]`.
     #[doc(hidden)]
+    #[schemars(rename = "fault")]
     pub command_faults: Vec<CommandFault>,
-    /// `[explore]`.
     #[doc(hidden)]
     pub explore: ExploreConfig,
-    /// `[[accept]]`.
     #[doc(hidden)]
+    #[schemars(rename = "accept")]
     pub accepted: Vec<Acceptance>,
-    /// `[[exclude_mutant]]`.
     #[doc(hidden)]
+    #[schemars(rename = "exclude_mutant")]
     pub excluded_mutants: Vec<MutantExclusion>,
 }
 
 /// `[app]`: how the application is started and when it counts as working.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[doc(hidden)]
 pub struct AppConfig {
-    /// Where it runs, if that is said. See [`Config::runner`].
+    /// Where it runs, if the file describes several ways.
+    #[schemars(extend("anyOf" = [{ "enum": ["compose", "process", "kubernetes"] }]))]
     pub runner: Option<Runner>,
-    /// Compose files, relative to the configuration. None means what Compose would find.
+    /// Compose files. Without any, what Compose finds.
+    #[serde(default)]
     pub compose: Vec<Located<String>>,
     /// Compose profiles to turn on.
+    #[serde(default)]
     pub profiles: Vec<String>,
     /// URLs that answer once the app is ready.
+    #[serde(default, with = "Urls")]
     pub ready: Vec<Located<Template>>,
-    /// Their status must be below this.
+    /// A `ready` URL must answer with a status below this.
+    #[serde(default = "first_redirect")]
+    #[schemars(range(min = 201, max = 600))]
     pub ready_below: i64,
     /// An error from an app that is ready again breaks `recovers` at once.
+    #[serde(default)]
     pub ready_means_working: bool,
     /// How long a fresh app may take to become ready.
+    #[serde(default = "seconds::<60>", with = "Wait")]
     pub start_within: Duration,
     /// After the heal, the time allowed for one wholly successful pass.
+    #[serde(default = "seconds::<30>", with = "Wait")]
     pub recover_within: Duration,
-    /// How long the app must be quiet to count as settled.
+    /// How long the app must make no call before invariants are judged.
+    #[serde(default = "milliseconds::<150>", with = "Wait")]
     pub settle: Duration,
     /// Hosts outside the app that requests may go to, as `host` or `host:port`.
+    #[serde(default, with = "Hosts")]
     pub allow_hosts: Vec<String>,
-    /// A PEM file of further certificates to trust, relative to the configuration.
+    /// A PEM file of further certificates to trust.
     pub tls_ca: Option<Located<String>>,
     /// Whether certificates are checked at all.
+    #[serde(default = "yes")]
     pub tls_verify: bool,
     /// Whether the services' `OTEL_*` variables are pointed at Ordeal.
+    #[serde(default)]
     pub opentelemetry: bool,
 }
 
+fn first_redirect() -> i64 {
+    300
+}
+
 /// `[[scenario]]`: operations that one client performs in order.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[doc(hidden)]
 pub struct Scenario {
     /// Its name.
+    #[serde(with = "Name")]
     pub name: Located<String>,
-    /// The operations' names.
+    /// The names of its operations.
+    #[schemars(length(min = 1))]
     pub steps: Vec<Located<String>>,
 }
 
 /// `[faults]`: what may be injected.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[doc(hidden)]
 pub struct FaultsConfig {
-    /// The kinds to inject; `None` means all that are not opt-in.
+    /// The kinds to inject. By default, all that are not opt-in.
     pub kinds: Option<Vec<Located<FaultKind>>>,
     /// When they may strike, relative to their step.
+    #[serde(default = "every_placement")]
     pub placements: Vec<Placement>,
     /// Services that no fault touches.
+    #[serde(default)]
     pub spare: Vec<Located<String>>,
-    /// Patterns for the points that a run does not owe.
+    /// Points that a run does not owe, as the report prints them. `*` stands for any text.
+    #[serde(default)]
     pub exclude: Vec<Located<String>>,
     /// How long a pause or a partition lasts.
+    #[serde(default = "seconds::<3>", with = "Wait")]
     pub hold: Duration,
     /// How long `delay` holds a call for its caller to give up. It is at least `hold`.
+    #[serde(default = "seconds::<35>", with = "Wait")]
     pub max_hold: Duration,
     /// How long late damage is waited for before a kill or a reset can erase it. It may be zero.
+    #[serde(default = "seconds::<35>", with = "WaitOrZero")]
     pub watch: Duration,
     /// What `latency` adds to each message.
+    #[serde(default = "milliseconds::<300>", with = "Wait")]
     pub latency: Duration,
+    /// The names of the file's own faults.
+    #[serde(skip)]
+    own: BTreeSet<String>,
+}
+
+fn every_placement() -> Vec<Placement> {
+    vec![Placement::Before, Placement::InFlight, Placement::After]
 }
 
 impl FaultsConfig {
-    /// Whether faults of this kind are wanted.
+    /// Whether faults of this kind are wanted. A built-in kind is not, if a `[[fault]]` has its name.
     pub fn wants(&self, kind: &FaultKind) -> bool {
         match &self.kinds {
-            Some(kinds) => kinds.iter().any(|wanted| wanted.value == *kind),
+            _ if !matches!(kind, FaultKind::Custom(_)) && self.own.contains(kind.name()) => false,
+            // By name, since an adapter's kind may have that of a newer built-in one.
+            Some(kinds) => kinds.iter().any(|wanted| wanted.name() == kind.name()),
             None => !kind.is_opt_in(),
         }
     }
@@ -175,19 +215,23 @@ impl FaultsConfig {
 }
 
 /// `[[fault]]`: a fault that commands inject and heal.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[non_exhaustive]
 #[doc(hidden)]
 pub struct CommandFault {
-    /// Its kind.
+    /// Its kind, in reports and in `kinds`.
+    #[serde(with = "Name")]
     pub name: Located<String>,
-    /// The service that the commands run in; `None` for this machine.
+    /// The service that the commands run in. By default, this machine.
     pub service: Option<Located<String>>,
-    /// The fault is in force when this has exited 0.
+    /// The fault is in force when this command has exited 0.
+    #[serde(with = "Command")]
     pub inject: Vec<Template>,
-    /// Undoes it.
+    /// The command that undoes it.
+    #[serde(with = "Command")]
     pub heal: Vec<Template>,
-    /// Exits 0 only while the fault is in force.
+    /// A command that exits 0 only while the fault is in force.
+    #[serde(default, with = "Command")]
     pub proof: Option<Vec<Template>>,
 }
 
@@ -208,28 +252,45 @@ impl CommandFault {
 }
 
 /// `[explore]`: how far to explore, unless the command line says otherwise.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[non_exhaustive]
 #[doc(hidden)]
 pub struct ExploreConfig {
     /// Fixes the order of the trials and every generated value.
+    #[serde(default)]
     pub seed: u64,
     /// The time to use.
+    #[serde(default, with = "Wait")]
     pub max_time: Option<Duration>,
     /// Stop at the first finding.
+    #[serde(default)]
     pub fail_fast: bool,
     /// A partial sweep may pass, and its verdict says that it is a sample.
+    #[serde(default)]
     pub sample: bool,
     /// How often a finding is replayed.
+    #[serde(default = "usual_attempts")]
+    #[schemars(range(min = 1, max = 1000))]
     pub replay_attempts: u32,
     /// After the sweep, operations are sent in random order until this many have been tried.
+    #[schemars(range(min = 1, max = 100_000_000))]
     pub steps: Option<u32>,
-    /// The chance that one of those has a fault.
+    /// With `steps`, the chance that an operation has a fault.
+    #[serde(default = "usual_probability", with = "Probability")]
+    #[schemars(range(min = 0, max = 1))]
     pub fault_probability: f64,
 }
 
+fn usual_attempts() -> u32 {
+    Replay::USUAL_ATTEMPTS
+}
+
+fn usual_probability() -> f64 {
+    0.3
+}
+
 /// `[[accept]]`: a known finding that stays visible and does not fail the run.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[doc(hidden)]
 pub struct Acceptance {
     /// The id of a finding.
@@ -239,18 +300,22 @@ pub struct Acceptance {
     /// Only when the fault is anchored to this operation.
     pub operation: Option<Located<String>>,
     /// Only under this kind of fault.
+    #[serde(default)]
+    #[schemars(with = "FaultKind")]
     pub fault: Option<Located<FaultKind>>,
     /// Why it is tolerated.
+    #[serde(with = "Reason")]
     pub reason: String,
 }
 
 /// `[[exclude_mutant]]`: a wrong answer that the checks need not notice.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[doc(hidden)]
 pub struct MutantExclusion {
     /// The mutant's id, as the strength report prints it.
     pub id: Located<String>,
     /// Why it does not matter.
+    #[serde(with = "Reason")]
     pub reason: String,
 }
 
@@ -289,7 +354,7 @@ impl Config {
             None => {
                 accepted.property.as_ref().is_some_and(|it| it.value == signature.property)
                     && accepted.operation.as_ref().is_none_or(|it| it.value == signature.operation)
-                    && accepted.fault.as_ref().is_none_or(|it| it.value == signature.fault.kind)
+                    && accepted.fault.as_ref().is_none_or(|it| it.name() == signature.fault.kind.name())
             }
         };
         self.accepted.iter().find(covers).map(|accepted| accepted.reason.as_str())
@@ -298,16 +363,16 @@ impl Config {
     /// The kinds of fault that it names and that are neither built in, a `[[fault]]`, nor among these.
     #[doc(hidden)]
     pub fn unknown_kinds(&self, offered: &[Fault]) -> Vec<Problem> {
-        let own = self.command_faults.iter().map(|it| it.fault().kind);
-        let offered = offered.iter().map(|fault| fault.kind.clone());
-        let known: indexmap::IndexSet<FaultKind> =
-            FaultKind::BUILT_IN.iter().cloned().chain(own).chain(offered).collect();
+        let own = self.command_faults.iter().map(|fault| fault.name.as_str());
+        let offered = offered.iter().map(|fault| fault.kind.name());
+        let known: indexmap::IndexSet<&str> =
+            FaultKind::BUILT_IN.iter().map(FaultKind::name).chain(own).chain(offered).collect();
         let named = self.faults.kinds.iter().flatten().chain(self.accepted.iter().flat_map(|it| &it.fault));
         let problem = |kind: &Located<FaultKind>| {
             Problem::new(&kind.span, format!("unknown kind of fault `{}`", kind.value))
-                .suggest(kind.name(), known.iter().map(FaultKind::name))
+                .suggest(kind.name(), known.iter().copied())
         };
-        named.filter(|kind| !known.contains(&kind.value)).map(problem).collect()
+        named.filter(|kind| !known.contains(kind.name())).map(problem).collect()
     }
 
     /// The invariant with this name.

@@ -3,41 +3,59 @@
 use std::time::Duration;
 
 use indexmap::{IndexMap, IndexSet};
-use serde::Serialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
+use super::parse::format::{Captures, Equalities, Name, Values, Wait, seconds, yes};
+use super::parse::operation::{ActionKeys, unread_action};
 use super::{JsonPath, Located};
-use crate::{JsonTemplate, Template};
+use crate::{JsonTemplate, Step, Template};
 
 /// One thing that a client of the application does.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 pub struct Operation {
-    /// Its name, which is also the name of its view.
+    /// Its name, which is also the name of its view in SQL.
+    #[serde(with = "Name")]
     pub name: Located<String>,
     /// What is sent.
+    #[serde(skip, default = "unread_action")]
+    #[schemars(!skip, flatten, with = "ActionKeys")]
     pub action: Action,
-    /// Values that are bound before it is sent, in order.
+    /// Values that are made anew in each pass, in order, such as "{uuid}" or "{int 1..3}".
+    #[serde(default, rename = "let", with = "Values")]
     pub lets: IndexMap<String, JsonTemplate>,
     /// What the answer must be. The first is always the status or the exit code.
+    #[serde(skip)]
     pub checks: Vec<Check>,
     /// How long the checks may take to become true; it is asked again meanwhile.
+    #[serde(skip)]
     pub within: Option<Duration>,
-    /// Which answers acknowledge it, if that is said.
+    /// Which answers acknowledge it. Any other has an unknown outcome.
     pub success: Option<Success>,
-    /// Values that are taken from the answer.
+    /// Values that are taken from the answer: a JSONPath, "header NAME" or "text".
+    #[serde(default, rename = "capture", with = "Captures")]
     pub captures: IndexMap<String, Selector>,
     /// How many times it is sent again after an unknown outcome.
+    #[serde(default)]
+    #[schemars(range(max = Step::MOST_RETRIES))]
     pub retry: u32,
     /// How long one attempt may take.
+    #[serde(default = "seconds::<10>", with = "Wait")]
     pub timeout: Duration,
     /// It runs once on each fresh app, and in no scenario.
+    #[serde(default)]
     pub setup: bool,
     /// It changes nothing, so it may be asked again.
+    #[serde(skip)]
     pub read_only: bool,
     /// `read_only` was not written, and the request's method decided it.
+    #[serde(skip)]
     pub read_only_is_guessed: bool,
     /// Faults may be anchored to it.
+    #[serde(default = "yes")]
     pub faultable: bool,
     /// A redirect is followed, and the last answer is checked.
+    #[serde(default)]
     pub follow_redirects: bool,
 }
 
@@ -76,19 +94,21 @@ pub enum Body {
 }
 
 /// The answers that acknowledge an operation: those of which all this is true. Any other has an unknown outcome.
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
 pub struct Success {
     /// The status or the exit code is one of these, if there are any.
     pub status: Vec<i64>,
-    /// The `Location` header matches this, as in [`matches_pattern`](super::matches_pattern).
+    /// The `Location` header matches this, in which `*` stands for any text.
     pub location: Option<Template>,
-    /// What each path matches equals its value.
+    /// What each JSONPath matches equals its value.
+    #[serde(with = "Equalities")]
     pub json: Vec<(JsonPath, JsonTemplate)>,
     /// The body or the standard output contains this.
     pub contains: Option<Template>,
-    /// Each of these paths matches.
+    /// Each of these JSONPaths matches.
     pub has: Vec<JsonPath>,
-    /// None of these paths matches.
+    /// None of these JSONPaths matches.
     pub lacks: Vec<JsonPath>,
 }
 

@@ -4,14 +4,23 @@ use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 use std::str::FromStr;
 
+use schemars::JsonSchema;
+use serde::Deserialize;
+
 use crate::ParseError;
 
-/// `[outside]`.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+/// `[outside]`: what the copy may reach beyond its own services. By default, nothing.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(default)]
 pub struct OutsideConfig {
     /// The hosts in `allow`.
+    #[schemars(
+        description = "What really gets the copy's calls: \"host\", \"host:port\", \"*.domain\", or the path \
+                              of a socket or device. \"*\" opens every host."
+    )]
     pub allow: Vec<Destination>,
     /// The paths in `allow`: sockets and devices of this machine.
+    #[serde(skip)]
     pub mounts: Vec<String>,
     /// What stays blocked, and costs no verdict.
     pub ignore: Vec<Destination>,

@@ -4,7 +4,10 @@ use std::fmt;
 use std::str::FromStr;
 
 use indexmap::IndexMap;
+use schemars::JsonSchema;
+use serde::Deserialize;
 
+use super::parse::format::{DataPath, Links, LocatedCommand, Name};
 use super::{Config, Located};
 use crate::{ParseError, Template};
 
@@ -44,27 +47,40 @@ impl fmt::Display for Runner {
 }
 
 /// `[[process]]`: a service that runs as a plain process.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct ProcessConfig {
     /// The host name that operations and tables use.
+    #[serde(with = "Name")]
     pub name: Located<String>,
     /// The program and its arguments.
+    #[serde(with = "LocatedCommand")]
     pub run: Located<Vec<Template>>,
-    /// Further environment variables.
+    /// Further environment variables. They can use {port}, {data}, {PEER} and {PEER_port}.
+    #[serde(default)]
     pub env: IndexMap<String, Located<Template>>,
     /// Where it runs, relative to the configuration.
     pub directory: Option<String>,
     /// The ports that URLs name. Without any it has one, to which every port leads.
+    #[serde(default)]
+    #[schemars(inner(range(min = 1)))]
     pub ports: Vec<u16>,
     /// The path under which tables and commands name its data folder.
+    #[serde(default = "usual_data", with = "DataPath")]
     pub data: String,
-    /// The processes that come first.
+    /// Processes that must be ready, or have finished, before it first starts.
+    #[serde(default)]
     pub needs: Vec<Located<String>>,
     /// A command that exits 0 once it is ready.
+    #[serde(default, with = "LocatedCommand")]
     pub health: Option<Located<Vec<Template>>>,
     /// Whether it is started again when it fails by itself.
+    #[serde(default)]
     pub restart: bool,
+}
+
+fn usual_data() -> String {
+    "/data".to_owned()
 }
 
 /// What a placeholder of a `[[process]]` stands for.
@@ -112,11 +128,13 @@ impl ProcessConfig {
     }
 }
 
-/// `[kubernetes]`.
-#[derive(Clone, Debug, PartialEq)]
+/// `[kubernetes]`: the app on Kubernetes.
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct KubernetesConfig {
-    /// Files and folders to apply into a throwaway namespace. Empty when attaching.
+    /// Files and folders to apply into a throwaway namespace. There are none when attaching.
+    #[serde(default)]
+    #[schemars(length(min = 1))]
     pub manifests: Vec<Located<String>>,
     /// The running namespace to attach to.
     pub namespace: Option<Template>,
@@ -125,8 +143,10 @@ pub struct KubernetesConfig {
     /// The agent's image, as the cluster names it.
     pub agent_image: Option<Template>,
     /// Whether Chaos Mesh injects the faults that it can.
+    #[serde(default)]
     pub chaos_mesh: bool,
-    /// Callers and their callees, for when no agent sees the calls.
+    /// Callers and their callees, for when no agent sees the calls, such as "orders -> payments".
+    #[serde(default, with = "Links")]
     pub links: Vec<Located<(String, String)>>,
 }
 

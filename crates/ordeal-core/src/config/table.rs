@@ -1,31 +1,38 @@
 //! `[[table]]`: where evidence is read from.
 
 use indexmap::IndexMap;
-use serde::Serialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
+use super::parse::format::{Delimiter, Name};
+use super::parse::table::{SourceKeys, unread_source};
 use super::{JsonPath, Located};
 use crate::Template;
 
 /// One table of evidence.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct TableSpec {
     /// The name that queries use.
+    #[serde(with = "Name")]
     pub name: Located<String>,
     /// Where its rows come from.
+    #[serde(skip_deserializing, default = "unread_source")]
+    #[schemars(!skip_deserializing, flatten, with = "SourceKeys")]
     pub source: TableSource,
     /// Columns that exist even when no row has them, for sources without a schema.
+    #[serde(default)]
     pub columns: Vec<String>,
     // Saved regressions have a digest of this struct, so a key that is not used must leave no mark.
-    /// What separates the fields of CSV, if that is said.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    /// What separates the fields of CSV.
+    #[serde(default, with = "Delimiter", skip_serializing_if = "Option::is_none")]
     pub delimiter: Option<char>,
     /// The types that are given to columns of CSV.
-    #[serde(skip_serializing_if = "IndexMap::is_empty")]
+    #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
     pub types: IndexMap<String, ColumnType>,
 }
 
 /// What a column of CSV holds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ColumnType {
     /// Text, also where it looks like a number.
@@ -124,12 +131,13 @@ pub enum Paging {
 }
 
 /// What a command prints.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum OutputFormat {
     /// One JSON value.
     Json,
     /// One JSON value on each line.
+    #[serde(alias = "ndjson")]
     Jsonl,
     /// Delimited values under a header line.
     Csv,

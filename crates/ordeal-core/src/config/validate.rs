@@ -3,7 +3,8 @@
 use std::collections::{BTreeSet, HashMap};
 
 use super::{Action, BUILT_IN_TABLES, Config, Located, Operation, Problem, Scenario};
-use crate::{FaultKind, RECOVERS, Template};
+use crate::fault_name::RESERVED;
+use crate::{RECOVERS, Template};
 
 /// Each suggestion searches all the names, so no more mistakes of a kind than this are looked into.
 const MOST_PROBLEMS: usize = 100;
@@ -58,7 +59,6 @@ fn names(config: &Config) -> Vec<Problem> {
     let scenarios: Vec<_> = config.scenarios.iter().map(|scenario| &scenario.name).collect();
     let processes: Vec<_> = config.processes.iter().map(|process| &process.name).collect();
     let faults: Vec<_> = config.command_faults.iter().map(|fault| &fault.name).collect();
-    let kinds = FaultKind::BUILT_IN.iter().cloned().chain([FaultKind::None, FaultKind::Swallow]);
     let mut built_in: Vec<String> = BUILT_IN_TABLES.map(str::to_owned).into();
     built_in.extend(config.tables.iter().map(|table| format!("{}_before", *table.name)));
     [
@@ -66,7 +66,7 @@ fn names(config: &Config) -> Vec<Problem> {
         clashes(&invariants, "an invariant", &[RECOVERS.to_owned()]),
         clashes(&scenarios, "a scenario", &[]),
         clashes(&processes, "a process", &["port".to_owned(), "data".to_owned()]),
-        clashes(&faults, "a fault", &kinds.map(String::from).collect::<Vec<_>>()),
+        clashes(&faults, "a fault", &RESERVED.map(str::to_owned)),
     ]
     .concat()
 }

@@ -1,82 +1,82 @@
-//! Reads `[[invariant]]`.
+//! The keys of `[[invariant]]` that make its rule.
 
-use super::reader::{Node, Read};
-use crate::config::{Column, Invariant, Located, Rule, file};
+use schemars::JsonSchema;
+use serde::Deserialize;
 
-const RULES: [&str; 6] = ["each", "unique", "agree", "conserved", "included", "acknowledged"];
-/// Keys that belong to one rule only.
-const OPTIONS: [(&str, &str); 3] = [("must", "each"), ("by", "agree"), ("total", "conserved")];
+use super::Read;
+use super::convert::written_as;
+use super::format::Quantity;
+use super::section::{Section, keys};
+use crate::config::{Column, Invariant, Located, Rule};
 
-pub(super) fn invariant(node: Node<'_>) -> Read<Invariant> {
-    let section = node.section::<file::Invariant>("[[invariant]]")?;
-    let form = section.exactly_one(&RULES)?;
-    for (option, _) in OPTIONS.iter().filter(|(_, rule)| *rule != form.key()) {
-        section.refuse(&[option], form.key())?;
+const RULES: [(&str, &[&str]); 6] = [
+    ("each", &["must"]),
+    ("unique", &[]),
+    ("agree", &["by"]),
+    ("conserved", &["total"]),
+    ("included", &[]),
+    ("acknowledged", &[]),
+];
+
+#[derive(Deserialize, JsonSchema)]
+pub(in crate::config) struct RuleKeys {
+    /// A query that selects the subjects.
+    each: Option<Located<String>>,
+    /// "table.column", or several columns of one table: no value occurs twice.
+    #[schemars(length(min = 1))]
+    unique: Option<Vec<Located<Column>>>,
+    /// Two columns that are equal for each key of `by`, such as ["orders.state", "payments.state"].
+    agree: Option<[Located<Column>; 2]>,
+    /// Columns whose sum never changes, such as "accounts.balance".
+    #[schemars(length(min = 1))]
+    conserved: Option<Vec<Located<Column>>>,
+    /// Every value of the first column is in the second, as in ["charges.order_id", "orders.id"].
+    included: Option<[Located<Column>; 2]>,
+    /// An operation's value, and the column that holds it once if it was acknowledged, such as
+    /// ["place_order.ref", "orders.ref"].
+    acknowledged: Option<[Located<Column>; 2]>,
+    /// What has to be true of each subject.
+    must: Option<Located<String>>,
+    /// The key column of `agree`, or one for each table.
+    #[serde(default)]
+    #[schemars(length(min = 1, max = 2))]
+    by: Vec<Located<String>>,
+    /// The sum of `conserved`.
+    total: Option<Decimal>,
+}
+
+written_as!(Decimal(String), |number: Quantity| {
+    let is_whole = |part: &str| !part.is_empty() && part.bytes().all(|byte| byte.is_ascii_digit());
+    match number.0.strip_prefix('-').unwrap_or(&number.0).splitn(2, '.').all(is_whole) {
+        true => Ok(number.0),
+        false => Err("expected a number such as 1000 or \"99.50\"".to_owned()),
     }
-    let rule = match form.key() {
-        "each" => {
-            Rule::Each { each: form.located_text()?, must: section.required("must", Node::located_text)? }
+});
+
+/// Holds the place of the rule until [`invariant`] has read it.
+pub(in crate::config) fn unread_rule() -> Rule {
+    Rule::Unique(Vec::new())
+}
+
+pub(super) fn invariant(section: &Section<'_>) -> Read<Invariant> {
+    let it: RuleKeys = keys(section)?;
+    section.one_form(&RULES)?;
+    let rule = if let Some(each) = it.each {
+        Rule::Each { each, must: it.must.ok_or_else(|| section.needs("must"))? }
+    } else if let Some(columns) = it.unique {
+        if columns.iter().any(|column| column.table != columns[0].table) {
+            return Err(section.problem_at("unique", "these columns must belong to one table"));
         }
-        "unique" => Rule::Unique(columns_of_one_table(form)?),
-        "agree" => Rule::Agree { columns: pair(form)?, by: section.required("by", keys_of_both)? },
-        "conserved" => {
-            Rule::Conserved { columns: columns(form)?, total: section.optional("total", decimal)? }
-        }
-        "included" => Rule::Included(pair(form)?),
-        _ => Rule::Acknowledged(pair(form)?),
+        Rule::Unique(columns)
+    } else if let Some(columns) = it.agree {
+        let (first, last) = it.by.first().zip(it.by.last()).ok_or_else(|| section.needs("by"))?;
+        Rule::Agree { columns, by: [first.clone(), last.clone()] }
+    } else if let Some(columns) = it.conserved {
+        Rule::Conserved { columns, total: it.total.map(|total| total.0) }
+    } else if let Some(columns) = it.included {
+        Rule::Included(columns)
+    } else {
+        Rule::Acknowledged(it.acknowledged.ok_or_else(|| section.needs("acknowledged"))?)
     };
-    Ok(Invariant {
-        name: section.required("name", Node::name)?,
-        promise: section.optional("promise", Node::text)?,
-        rule,
-        within: section.optional("within", Node::duration)?,
-    })
-}
-
-fn column(node: Node<'_>) -> Read<Located<Column>> {
-    let text = node.text()?;
-    match text.split_once('.').map(|(table, column)| (table.trim(), column.trim())) {
-        Some((table, column)) if !table.is_empty() && !column.is_empty() => {
-            Ok(node.locate(Column { table: table.to_owned(), column: column.to_owned() }))
-        }
-        _ => Err(node.problem("expected a table and a column").help("for example \"charges.order_id\"")),
-    }
-}
-
-fn columns(node: Node<'_>) -> Read<Vec<Located<Column>>> {
-    let columns = node.list(column)?;
-    if columns.is_empty() { Err(node.problem("name at least one column")) } else { Ok(columns) }
-}
-
-fn columns_of_one_table(node: Node<'_>) -> Read<Vec<Located<Column>>> {
-    let columns = columns(node)?;
-    if columns.iter().any(|column| column.table != columns[0].table) {
-        return Err(node.problem("these columns must belong to one table"));
-    }
-    Ok(columns)
-}
-
-fn pair(node: Node<'_>) -> Read<[Located<Column>; 2]> {
-    node.list(column)?.try_into().map_err(|_| {
-        node.problem(format!("`{}` takes two columns", node.key()))
-            .help(format!("for example {} = [\"first.column\", \"second.column\"]", node.key()))
-    })
-}
-
-fn keys_of_both(node: Node<'_>) -> Read<[Located<String>; 2]> {
-    match node.list(Node::located_text)?.as_slice() {
-        [both] => Ok([both.clone(), both.clone()]),
-        [first, second] => Ok([first.clone(), second.clone()]),
-        _ => Err(node.problem("`by` takes one key column, or one for each table")),
-    }
-}
-
-fn decimal(node: Node<'_>) -> Read<String> {
-    let text = node.scalar_text()?;
-    let digits = text.strip_prefix('-').unwrap_or(&text);
-    let mut parts = digits.splitn(2, '.');
-    if parts.all(|part| !part.is_empty() && part.bytes().all(|byte| byte.is_ascii_digit())) {
-        return Ok(text);
-    }
-    Err(node.problem("expected a number such as 1000 or \"99.50\""))
+    Ok(Invariant { rule, ..keys(section)? })
 }

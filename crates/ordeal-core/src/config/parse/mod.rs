@@ -1,27 +1,37 @@
 //! From TOML text to a [`Config`]. Each section is read by itself, so one run shows many mistakes.
+//!
+//! A key is one field of a struct that derives `Deserialize` and `JsonSchema`. Its doc comment is what editors
+//! show, `#[schemars(range)]` and `#[schemars(length)]` are enforced, and `#[serde(with)]` names one of
+//! [`format`](mod@format). Only rules that span several keys need code.
 
-mod invariant;
-mod operation;
-mod reader;
-mod runner;
+mod conform;
+mod convert;
+pub(super) mod format;
+pub(super) mod invariant;
+pub(super) mod operation;
+mod schema;
+mod section;
 mod size;
-mod table;
+pub(super) mod table;
 
-use std::time::Duration;
-
-pub use reader::parse_duration;
-use reader::{Node, Read, Section};
+use conform::{conform, known_keys};
+pub use format::parse_duration;
+use schema::SCHEMA;
+pub use schema::json_schema;
+use section::{Section, keys};
+use serde_json::Value as Json;
 pub use size::has_table;
-use toml::de::DeTable;
+use toml::Spanned;
+use toml::de::{DeTable, DeValue};
 
 use super::{
-    Acceptance, AppConfig, CommandFault, Config, ConfigError, Destination, ExploreConfig, FaultsConfig,
-    Located, MutantExclusion, Operation, OutsideConfig, Problem, Scenario, Source, file, validate,
+    Acceptance, Config, ConfigError, Destination, FaultsConfig, KubernetesConfig, Operation, OutsideConfig,
+    Problem, Scenario, Source, validate,
 };
-use crate::{FaultKind, Placement, Replay};
+use crate::FaultKind;
 
-const PLACEMENTS: [(&str, Placement); 3] =
-    [("before", Placement::Before), ("in_flight", Placement::InFlight), ("after", Placement::After)];
+type Read<T> = Result<T, Problem>;
+type Reader<T> = fn(&Section<'_>) -> Read<T>;
 
 impl Config {
     /// Reads a configuration. `name` is what errors call the file.
@@ -51,29 +61,74 @@ impl Config {
 fn read(source: &Source, problems: &mut Vec<Problem>) -> Read<Config> {
     let document = DeTable::parse(&source.text).map_err(|error| invalid_toml(&source.text, &error))?;
     size::check(document.get_ref())?;
-    let root = Section::new::<file::File>("this file", 0..0, document.get_ref())?;
-    let operations = each(&root, "operation", operation::operation, problems);
-    let mut scenarios = each(&root, "scenario", scenario, problems);
-    if scenarios.is_empty() {
-        scenarios.push(default_scenario(&operations));
-    }
-    Ok(Config {
+    known_keys("this file", document.get_ref(), SCHEMA.as_value())?;
+    let mut file = File { sections: document.into_inner(), problems };
+    let mut config = Config {
         source: source.clone(),
-        app: single(&root, "app", app, problems),
-        processes: each(&root, "process", runner::process, problems),
-        kubernetes: single(&root, "kubernetes", |node| runner::kubernetes(node).map(Some), problems),
-        outside: single(&root, "outside", outside, problems),
-        values: single(&root, "values", |node| operation::values(node, Node::json_template), problems),
-        operations,
-        scenarios,
-        tables: each(&root, "table", table::table, problems),
-        invariants: each(&root, "invariant", invariant::invariant, problems),
-        faults: single(&root, "faults", faults, problems),
-        command_faults: each(&root, "fault", command_fault, problems),
-        explore: single(&root, "explore", explore, problems),
-        accepted: each(&root, "accept", acceptance, problems),
-        excluded_mutants: each(&root, "exclude_mutant", exclusion, problems),
-    })
+        app: file.single("app", keys)?,
+        processes: file.each("process", keys),
+        kubernetes: file.optional("kubernetes", kubernetes),
+        outside: file.single("outside", outside)?,
+        values: file.single("values", keys::<format::Values>)?.0,
+        operations: file.each("operation", operation::operation),
+        scenarios: file.each("scenario", keys),
+        tables: file.each("table", table::table),
+        invariants: file.each("invariant", invariant::invariant),
+        faults: file.single("faults", faults)?,
+        command_faults: file.each("fault", keys),
+        explore: file.single("explore", keys)?,
+        accepted: file.each("accept", acceptance),
+        excluded_mutants: file.each("exclude_mutant", keys),
+    };
+    if config.scenarios.is_empty() {
+        config.scenarios.push(default_scenario(&config.operations));
+    }
+    resolve_kinds(&mut config);
+    Ok(config)
+}
+
+/// The sections that are still to be read, and the mistakes in those that were.
+struct File<'a> {
+    sections: DeTable<'a>,
+    problems: &'a mut Vec<Problem>,
+}
+
+impl File<'_> {
+    fn each<T>(&mut self, key: &str, read: Reader<T>) -> Vec<T> {
+        let items = match self.sections.remove(key) {
+            Some(value) => value.get_ref().as_array().map_or_else(|| vec![value.clone()], |all| all.to_vec()),
+            None => Vec::new(),
+        };
+        let schema = &SCHEMA.as_value()["properties"][key]["items"];
+        items
+            .into_iter()
+            .filter_map(|item| self.read(key, format!("[[{key}]]"), item, schema, read))
+            .collect()
+    }
+
+    fn optional<T>(&mut self, key: &str, read: Reader<T>) -> Option<T> {
+        let value = self.sections.remove(key)?;
+        self.read(key, format!("[{key}]"), value, &SCHEMA.as_value()["properties"][key], read)
+    }
+
+    /// A section that is left out has the defaults of all its keys.
+    fn single<T>(&mut self, key: &str, read: Reader<T>) -> Read<T> {
+        let empty = Spanned::new(0..0, DeValue::Table(DeTable::new()));
+        self.optional(key, read).map_or_else(|| read(&Section { title: key.to_owned(), value: &empty }), Ok)
+    }
+
+    fn read<T>(
+        &mut self,
+        key: &str,
+        title: String,
+        mut value: Spanned<DeValue<'_>>,
+        schema: &Json,
+        read: Reader<T>,
+    ) -> Option<T> {
+        let read =
+            conform(key, &title, &mut value, schema).and_then(|()| read(&Section { title, value: &value }));
+        read.map_err(|problem| self.problems.push(problem)).ok()
+    }
 }
 
 /// Names the causes that are hard to see, which come with pasted text and Windows paths.
@@ -98,98 +153,36 @@ fn invalid_toml(text: &str, error: &toml::de::Error) -> Problem {
     }
 }
 
-fn each<T>(
-    root: &Section<'_>,
-    key: &str,
-    read: fn(Node<'_>) -> Read<T>,
-    problems: &mut Vec<Problem>,
-) -> Vec<T> {
-    let items = root.node(key).map(Node::items).unwrap_or_default();
-    items.into_iter().filter_map(|item| read(item).map_err(|problem| problems.push(problem)).ok()).collect()
+fn outside(section: &Section<'_>) -> Read<OutsideConfig> {
+    let outside: OutsideConfig = keys(section)?;
+    let (paths, allow): (Vec<_>, _) = outside.allow.into_iter().partition(Destination::is_path);
+    Ok(OutsideConfig { allow, mounts: paths.into_iter().map(|path| path.host).collect(), ..outside })
 }
 
-fn single<T: Default>(
-    root: &Section<'_>,
-    key: &str,
-    read: fn(Node<'_>) -> Read<T>,
-    problems: &mut Vec<Problem>,
-) -> T {
-    root.or_default(key, read).map_err(|problem| problems.push(problem)).unwrap_or_default()
-}
-
-impl Default for AppConfig {
-    fn default() -> Self {
-        Self {
-            runner: None,
-            compose: Vec::new(),
-            profiles: Vec::new(),
-            ready: Vec::new(),
-            ready_below: 300,
-            ready_means_working: false,
-            start_within: Duration::from_secs(60),
-            recover_within: Duration::from_secs(30),
-            settle: Duration::from_millis(150),
-            allow_hosts: Vec::new(),
-            tls_ca: None,
-            tls_verify: true,
-            opentelemetry: false,
-        }
+fn kubernetes(section: &Section<'_>) -> Read<KubernetesConfig> {
+    section.one_form(&[("manifests", &["agent_image"]), ("namespace", &[])])?;
+    let kubernetes: KubernetesConfig = keys(section)?;
+    if kubernetes.namespace.is_some() && kubernetes.context.is_none() {
+        return Err(section.problem_at("namespace", "attaching to a namespace needs `context` too").help(
+            "name the cluster's context; the current one is never assumed, since faults do real damage",
+        ));
     }
+    Ok(kubernetes)
 }
 
-fn app(node: Node<'_>) -> Read<AppConfig> {
-    let section = node.section::<file::App>("[app]")?;
-    let default = AppConfig::default();
-    Ok(AppConfig {
-        runner: section.optional("runner", |node| {
-            node.text()?.parse().map_err(|it: crate::ParseError| node.problem(it.to_string()))
-        })?,
-        compose: section.or_default("compose", |node| node.list(Node::located_text))?,
-        profiles: section.or_default("profiles", |node| node.list(Node::text))?,
-        ready: section.or_default("ready", |node| node.list(Node::located_template))?,
-        ready_below: section
-            .optional("ready_below", |node| node.integer_in(201, 600))?
-            .unwrap_or(default.ready_below),
-        ready_means_working: section.or_default("ready_means_working", Node::flag)?,
-        start_within: section.optional("start_within", Node::duration)?.unwrap_or(default.start_within),
-        recover_within: section.optional("recover_within", Node::duration)?.unwrap_or(default.recover_within),
-        settle: section.optional("settle", Node::duration)?.unwrap_or(default.settle),
-        allow_hosts: section.or_default("allow_hosts", |node| node.list(allowed_host))?,
-        tls_ca: section.optional("tls_ca", Node::located_text)?,
-        tls_verify: section.optional("tls_verify", Node::flag)?.unwrap_or(default.tls_verify),
-        opentelemetry: section.or_default("opentelemetry", Node::flag)?,
-    })
-}
-
-fn allowed_host(node: Node<'_>) -> Read<String> {
-    let host = node.text()?;
-    if host.is_empty() || host.contains(['/', '*', ' ']) {
-        return Err(node.problem("expected `host` or `host:port`, with no scheme, path or wildcard"));
+fn faults(section: &Section<'_>) -> Read<FaultsConfig> {
+    let faults: FaultsConfig = keys(section)?;
+    if let Some(pattern) = faults.exclude.iter().find(|it| it.chars().all(|c| c == '*' || c.is_whitespace()))
+    {
+        return Err(Problem::new(&pattern.span, "this pattern names no point")
+            .help("write a point as the report prints it, such as \"orders -> payments POST /charges\""));
     }
-    Ok(host.to_ascii_lowercase())
+    Ok(FaultsConfig { max_hold: faults.max_hold.max(faults.hold), ..faults })
 }
 
-fn outside(node: Node<'_>) -> Read<OutsideConfig> {
-    let section = node.section::<file::Outside>("[outside]")?;
-    let destination =
-        |node: Node<'_>| node.text()?.parse::<Destination>().map_err(|wrong| node.problem(wrong.to_string()));
-    let allowed = section.or_default("allow", |node| node.list(destination))?;
-    let (paths, allow): (Vec<_>, _) = allowed.into_iter().partition(Destination::is_path);
-    Ok(OutsideConfig {
-        allow,
-        mounts: paths.into_iter().map(|path| path.host).collect(),
-        ignore: section.or_default("ignore", |node| node.list(destination))?,
-        privileged: section.or_default("privileged", |node| node.list(Node::text))?,
-    })
-}
-
-fn scenario(node: Node<'_>) -> Read<Scenario> {
-    let section = node.section::<file::Scenario>("[[scenario]]")?;
-    let steps = section.required("steps", |node| node.list(Node::located_text))?;
-    if steps.is_empty() {
-        return Err(section.problem("this [[scenario]] has no steps"));
-    }
-    Ok(Scenario { name: section.required("name", Node::name)?, steps })
+fn acceptance(section: &Section<'_>) -> Read<Acceptance> {
+    section.one_form(&[("finding", &[]), ("property", &["operation", "fault"])])?;
+    keys(section)
 }
 
 fn default_scenario(operations: &[Operation]) -> Scenario {
@@ -198,126 +191,38 @@ fn default_scenario(operations: &[Operation]) -> Scenario {
     Scenario { name: "default".to_owned().into(), steps: steps.collect() }
 }
 
-impl Default for FaultsConfig {
-    fn default() -> Self {
-        Self {
-            kinds: None,
-            placements: PLACEMENTS.map(|(_, placement)| placement).into(),
-            spare: Vec::new(),
-            exclude: Vec::new(),
-            hold: Duration::from_secs(3),
-            max_hold: Duration::from_secs(35),
-            watch: Duration::from_secs(35),
-            latency: Duration::from_millis(300),
+/// A name means the file's own `[[fault]]` if there is one, so a new built-in kind changes no file.
+fn resolve_kinds(config: &mut Config) {
+    let FaultsConfig { kinds, own, .. } = &mut config.faults;
+    *own = config.command_faults.iter().map(|fault| fault.name.value.clone()).collect();
+    for kind in kinds.iter_mut().flatten().chain(config.accepted.iter_mut().flat_map(|it| &mut it.fault)) {
+        if own.contains(kind.name()) {
+            kind.value = FaultKind::Custom(kind.name().to_owned());
+        } else if let Some(built_in) = FaultKind::BUILT_IN.iter().find(|it| it.name() == kind.name()) {
+            kind.value = built_in.clone();
         }
     }
 }
 
-fn faults(node: Node<'_>) -> Read<FaultsConfig> {
-    let section = node.section::<file::Faults>("[faults]")?;
-    let default = FaultsConfig::default();
-    let hold = section.optional("hold", Node::duration)?.unwrap_or(default.hold);
-    Ok(FaultsConfig {
-        kinds: section.optional("kinds", |node| node.list(fault_kind))?,
-        placements: section
-            .optional("placements", |node| node.list(placement))?
-            .unwrap_or(default.placements),
-        spare: section.or_default("spare", |node| node.list(Node::located_text))?,
-        exclude: section.or_default("exclude", |node| node.list(excluded_point))?,
-        hold,
-        max_hold: section.optional("max_hold", Node::duration)?.unwrap_or(default.max_hold).max(hold),
-        watch: section.optional("watch", Node::duration_or_zero)?.unwrap_or(default.watch),
-        latency: section.optional("latency", Node::duration)?.unwrap_or(default.latency),
-    })
-}
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-fn excluded_point(node: Node<'_>) -> Read<Located<String>> {
-    let pattern = node.located_text()?;
-    if pattern.chars().all(|c| c == '*' || c.is_whitespace()) {
-        return Err(node
-            .problem("this pattern names no point")
-            .help("write a point as the report prints it, such as \"orders -> payments POST /charges\""));
-    }
-    Ok(pattern)
-}
-
-fn placement(node: Node<'_>) -> Read<Placement> {
-    let name = node.text()?;
-    let found = PLACEMENTS.into_iter().find(|(known, _)| *known == name).map(|(_, placement)| placement);
-    found.ok_or_else(|| {
-        node.problem(format!("unknown placement `{name}`")).suggest(&name, PLACEMENTS.map(|it| it.0))
-    })
-}
-
-/// Which kinds an adapter adds is known only later, so other names pass for now.
-fn fault_kind(node: Node<'_>) -> Read<Located<FaultKind>> {
-    Ok(node.locate(FaultKind::from(node.text()?)))
-}
-
-fn command_fault(node: Node<'_>) -> Read<CommandFault> {
-    let section = node.section::<file::Fault>("[[fault]]")?;
-    Ok(CommandFault {
-        name: section.required("name", Node::name)?,
-        service: section.optional("service", Node::located_text)?,
-        inject: section.required("inject", Node::command)?,
-        heal: section.required("heal", Node::command)?,
-        proof: section.optional("proof", Node::command)?,
-    })
-}
-
-impl Default for ExploreConfig {
-    fn default() -> Self {
-        Self {
-            seed: 0,
-            max_time: None,
-            fail_fast: false,
-            sample: false,
-            replay_attempts: Replay::USUAL_ATTEMPTS,
-            steps: None,
-            fault_probability: 0.3,
+    /// `kill` stands for a kind of a later release: only `validate` knows that its name is reserved.
+    #[test]
+    fn a_fault_of_the_file_takes_the_place_of_a_built_in_kind() {
+        let own = FaultKind::Custom("kill".to_owned());
+        let config = |more: &str| {
+            let text = format!("fault = [{{ name = 'kill', inject = 'a', heal = 'b' }}]\n{more}");
+            read(&Source { name: "t".to_owned(), text }, &mut Vec::new()).expect("valid TOML")
+        };
+        let named = config(
+            "faults.kinds = ['kill', 'pause']\naccept = [{ property = 'p', fault = 'kill', reason = 'r' }]",
+        );
+        assert_eq!(named.accepted[0].fault.as_deref(), Some(&own));
+        for config in [named, config("")] {
+            let wanted = [&own, &FaultKind::Kill, &FaultKind::Pause].map(|kind| config.faults.wants(kind));
+            assert_eq!(wanted, [true, false, true]);
         }
     }
-}
-
-fn explore(node: Node<'_>) -> Read<ExploreConfig> {
-    let section = node.section::<file::Explore>("[explore]")?;
-    let default = ExploreConfig::default();
-    let count = |most| move |node: Node<'_>| node.integer_in(1, most).map(|count| count as u32);
-    Ok(ExploreConfig {
-        seed: section.or_default("seed", |node| node.integer_in(0, i64::MAX))?.unsigned_abs(),
-        max_time: section.optional("max_time", Node::duration)?,
-        fail_fast: section.or_default("fail_fast", Node::flag)?,
-        sample: section.or_default("sample", Node::flag)?,
-        replay_attempts: section.optional("replay_attempts", count(1000))?.unwrap_or(default.replay_attempts),
-        steps: section.optional("steps", count(100_000_000))?,
-        fault_probability: section
-            .optional("fault_probability", Node::fraction)?
-            .unwrap_or(default.fault_probability),
-    })
-}
-
-fn reason(node: Node<'_>) -> Read<String> {
-    Some(node.text()?).filter(|reason| !reason.trim().is_empty()).ok_or_else(|| node.problem("give a reason"))
-}
-
-fn acceptance(node: Node<'_>) -> Read<Acceptance> {
-    let section = node.section::<file::Accept>("[[accept]]")?;
-    if section.exactly_one(&["finding", "property"])?.key() == "finding" {
-        section.refuse(&["operation", "fault"], "finding")?;
-    }
-    Ok(Acceptance {
-        finding: section.optional("finding", Node::text)?,
-        property: section.optional("property", Node::located_text)?,
-        operation: section.optional("operation", Node::located_text)?,
-        fault: section.optional("fault", fault_kind)?,
-        reason: section.required("reason", reason)?,
-    })
-}
-
-fn exclusion(node: Node<'_>) -> Read<MutantExclusion> {
-    let section = node.section::<file::ExcludeMutant>("[[exclude_mutant]]")?;
-    Ok(MutantExclusion {
-        id: section.required("id", Node::located_text)?,
-        reason: section.required("reason", reason)?,
-    })
 }

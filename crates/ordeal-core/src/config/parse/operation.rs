@@ -1,164 +1,147 @@
-//! Reads `[[operation]]`.
+//! The keys of `[[operation]]` that make its action and its checks.
 
 use std::time::Duration;
 
 use indexmap::IndexMap;
+use schemars::JsonSchema;
+use serde::Deserialize;
 
-use super::reader::{Node, Read, Section};
-use crate::config::{Action, Body, Check, Operation, Selector, Success, file};
-use crate::template::is_name;
-use crate::{Generator, Step};
+use super::Read;
+use super::convert::{mistake, written_as};
+use super::format::{Command, Equalities, Headers, Wait, template};
+use super::section::{Section, keys};
+use crate::config::{Action, Body, Check, JsonPath, Located, Operation, Selector, Success};
+use crate::{JsonTemplate, Template};
 
-const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
-/// Each is a column of a view, and SQLite allows no more.
-const MOST_VALUES: usize = 2_000;
+const FORMS: [(&str, &[&str]); 2] =
+    [("request", &["headers", "json", "form", "text", "follow_redirects"]), ("run", &["service"])];
 
-pub(super) fn operation(node: Node<'_>) -> Read<Operation> {
-    let section = node.section::<file::Operation>("[[operation]]")?;
-    let action = action(&section)?;
-    let is_safe = matches!(&action, Action::Http { method, .. } if ["GET", "HEAD", "OPTIONS"].contains(&method.as_str()));
-    let expect = section.optional("expect", |node| node.section::<file::Expect>("`expect`"))?;
-    let within =
-        expect.as_ref().map(|expect| expect.optional("within", Node::duration)).transpose()?.flatten();
-    // A command has no method to go by; polling it with `within` says that it is safe to repeat.
-    let is_polled_command = within.is_some() && matches!(action, Action::Command { .. });
-    let read_only = section.optional("read_only", Node::flag)?.unwrap_or(is_safe || is_polled_command);
-    if let Some(within) = expect.as_ref().and_then(|expect| expect.node("within")).filter(|_| !read_only) {
-        return Err(within
-            .problem("`within` sends the request again and again, and this one is a write")
-            .help("move the check to a read, or set `read_only = true` if the request changes nothing"));
-    }
-    let is_http = matches!(action, Action::Http { .. });
-    let success = section.optional("success", |node| success(node, is_http))?;
-    let mut checks = checks(expect.as_ref(), &action)?;
-    let has_status = expect.iter().any(|expect| expect.node("status").or(expect.node("exit")).is_some());
-    if let Some(Success { status, .. }) = success.as_ref().filter(|it| !has_status && !it.status.is_empty()) {
-        checks[0] = if is_http { Check::Status(status.clone()) } else { Check::Exit(status.clone()) };
-    }
-    Ok(Operation {
-        name: section.required("name", Node::name)?,
-        lets: section.or_default("let", |node| values(node, Node::json_template))?,
-        checks,
-        within,
-        success,
-        captures: section.or_default("capture", |node| values(node, selector))?,
-        retry: section.or_default("retry", |node| node.integer_in(0, Step::MOST_RETRIES.into()))? as u32,
-        timeout: section.optional("timeout", Node::duration)?.unwrap_or(DEFAULT_TIMEOUT),
-        setup: section.or_default("setup", Node::flag)?,
-        read_only,
-        read_only_is_guessed: is_http && section.node("read_only").is_none(),
-        faultable: section.optional("faultable", Node::flag)?.unwrap_or(true),
-        follow_redirects: section.or_default("follow_redirects", Node::flag)?,
-        action,
-    })
+#[derive(Deserialize, JsonSchema)]
+pub(in crate::config) struct ActionKeys {
+    /// A method and a URL, such as "POST http://orders:8000/orders".
+    request: Option<Request>,
+    /// The service that `run` runs in.
+    service: Option<Located<String>>,
+    /// A program and its arguments. No shell reads them.
+    run: Option<Command>,
+    /// Request headers.
+    #[serde(default, with = "Headers")]
+    headers: IndexMap<String, Template>,
+    /// A JSON body.
+    json: Option<JsonTemplate>,
+    /// A form body.
+    form: Option<IndexMap<String, Template>>,
+    /// A plain body.
+    text: Option<Template>,
+    #[serde(default)]
+    expect: Expect,
+    /// It changes nothing, so Ordeal may ask again. By default, its method decides.
+    read_only: Option<bool>,
 }
 
-fn success(node: Node<'_>, is_http: bool) -> Read<Success> {
-    let section = node.section::<file::Success>("`success`")?;
+/// What the answer must be.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default)]
+struct Expect {
+    /// Default: any 2xx.
+    #[schemars(inner(range(min = 100, max = 599)))]
+    status: Option<Vec<i64>>,
+    /// A command's exit code. Default: 0.
+    #[schemars(inner(range(min = 0, max = 255)))]
+    exit: Option<Vec<i64>>,
+    /// The value at each JSONPath.
+    #[serde(with = "Equalities")]
+    json: Vec<(JsonPath, JsonTemplate)>,
+    /// The value of each header.
+    #[serde(with = "Headers")]
+    headers: IndexMap<String, Template>,
+    /// The whole body, trimmed.
+    text: Option<Template>,
+    /// Text that the body holds.
+    contains: Vec<Located<Template>>,
+    /// How long the checks may take to come true.
+    #[serde(with = "Wait")]
+    within: Option<Duration>,
+}
+
+written_as!(Request((String, Located<Template>)), |request: Located<String>| {
+    match request.trim().split_once(char::is_whitespace) {
+        Some((method, url)) if method.chars().all(|c| c.is_ascii_alphabetic()) => template(url.trim())
+            .map(|value| (method.to_ascii_uppercase(), Located { value, span: request.span.clone() })),
+        _ => Err(mistake("a request is a method and a URL", "for example \"GET http://orders:8000/health\"")),
+    }
+});
+
+/// Holds the place of the action until [`operation`] has read it.
+pub(in crate::config) fn unread_action() -> Action {
+    Action::Command { service: String::new().into(), run: Vec::new() }
+}
+
+pub(super) fn operation(section: &Section<'_>) -> Read<Operation> {
+    let plain: Operation = keys(section)?;
+    let ActionKeys { request, service, run, headers, json, form, text, expect, read_only } = keys(section)?;
+    section.one_form(&FORMS)?;
+    section.at_most_one(&["json", "form", "text"])?;
+    let within = expect.within;
+    let (action, is_safe) = match request {
+        Some(Request((method, url))) => {
+            let is_safe = ["GET", "HEAD", "OPTIONS"].contains(&method.as_str());
+            let body = json.map(Body::Json).or(form.map(Body::Form)).or(text.map(Body::Text));
+            (Action::Http { method, url, headers, body }, is_safe)
+        }
+        None => {
+            let service = service.ok_or_else(|| section.needs("service"))?;
+            // A command has no method to go by; polling it with `within` says that it is safe to repeat.
+            (Action::Command { service, run: run.ok_or_else(|| section.needs("run"))?.0 }, within.is_some())
+        }
+    };
+    let is_http = matches!(action, Action::Http { .. });
+    let read_only_is_guessed = is_http && read_only.is_none();
+    let read_only = read_only.unwrap_or(is_safe);
+    if let Some(expect) = section.get("expect") {
+        match is_http {
+            true => expect.refuse(["exit"], "request")?,
+            false => expect.refuse(["status", "headers"], "run")?,
+        }
+        if within.is_some() && !read_only {
+            return Err(expect
+                .problem_at("within", "`within` sends the request again and again, and this one is a write")
+                .help("move the check to a read, or set `read_only = true` if the request changes nothing"));
+        }
+    }
+    if let Some((section, success)) = section.get("success").zip(plain.success.as_ref()) {
+        check_success(&section, success, is_http)?;
+    }
+    let checks = checks(expect, plain.success.as_ref(), is_http);
+    Ok(Operation { action, checks, within, read_only, read_only_is_guessed, ..plain })
+}
+
+fn check_success(section: &Section<'_>, success: &Success, is_http: bool) -> Read<()> {
     if !is_http {
-        section.refuse(&["location"], "run")?;
+        section.refuse(["location"], "run")?;
     }
     let (low, high) = if is_http { (100, 599) } else { (0, 255) };
-    let equality = |entry: Node<'_>| Ok((entry.json_path_of(entry.key())?, entry.json_template()?));
-    let success = Success {
-        status: section.or_default("status", |node| node.list(|code| code.integer_in(low, high)))?,
-        location: section.optional("location", Node::template)?,
-        json: section.or_default("json", Node::entries)?.into_iter().map(equality).collect::<Read<_>>()?,
-        contains: section.optional("contains", Node::template)?,
-        has: section.or_default("has", |node| node.list(Node::json_path))?,
-        lacks: section.or_default("lacks", |node| node.list(Node::json_path))?,
-    };
-    if success == Success::default() {
-        return Err(
-            section.problem("this `success` needs one of: status, location, json, contains, has, lacks")
-        );
+    if success.status.iter().any(|code| !(low..=high).contains(code)) {
+        return Err(section.problem_at("status", format!("`status` must be from {low} to {high}")));
     }
-    Ok(success)
+    if *success == Success::default() {
+        return Err(section.needs_one_of(&["status", "location", "json", "contains", "has", "lacks"]));
+    }
+    Ok(())
 }
 
-fn action(section: &Section<'_>) -> Read<Action> {
-    let node = section.exactly_one(&["request", "run"])?;
-    if node.key() == "run" {
-        section.refuse(&["headers", "json", "form", "text", "follow_redirects"], "run")?;
-        return Ok(Action::Command {
-            service: section.required("service", Node::located_text)?,
-            run: node.command()?,
-        });
-    }
-    section.refuse(&["service"], "request")?;
-    let request = node.text()?;
-    let (method, url) = request
-        .trim()
-        .split_once(char::is_whitespace)
-        .filter(|(method, _)| method.chars().all(|c| c.is_ascii_alphabetic()))
-        .ok_or_else(|| {
-            node.problem("a request is a method and a URL")
-                .help("for example \"GET http://orders:8000/health\"")
-        })?;
-    let body = section.at_most_one(&["json", "form", "text"])?.map(|body| match body.key() {
-        "json" => body.json_template().map(Body::Json),
-        "form" => body.map(Node::template).map(Body::Form),
-        _ => body.template().map(Body::Text),
-    });
-    Ok(Action::Http {
-        method: method.to_ascii_uppercase(),
-        url: node.locate(node.template_of(url.trim())?),
-        headers: section.or_default("headers", Node::headers)?,
-        body: body.transpose()?,
-    })
-}
-
-pub(super) fn values<'a, T>(node: Node<'a>, read: impl Fn(Node<'a>) -> Read<T>) -> Read<IndexMap<String, T>> {
-    if let Some(extra) = node.entries()?.get(MOST_VALUES) {
-        return Err(extra.problem(format!("`{}` is over the limit of {MOST_VALUES} values", node.key())));
-    }
-    node.map(|entry| {
-        let name = entry.key();
-        if is_name(name) && matches!(Generator::parse(name), Ok(None)) {
-            return read(entry);
-        }
-        Err(entry
-            .problem(format!("`{name}` cannot name a value"))
-            .help("use ASCII letters, digits and `_`, start with a letter, and avoid `uuid` and `null`"))
-    })
-}
-
-fn selector(node: Node<'_>) -> Read<Selector> {
-    let text = node.text()?;
-    match text.strip_prefix("header ").or_else(|| text.strip_prefix("header:")) {
-        Some(name) => Ok(Selector::Header(name.trim().to_ascii_lowercase())),
-        None if text == "text" => Ok(Selector::Text),
-        None => node.json_path().map(Selector::Json),
-    }
-}
-
-fn checks(expect: Option<&Section<'_>>, action: &Action) -> Read<Vec<Check>> {
-    let is_http = matches!(action, Action::Http { .. });
-    let Some(expect) = expect else {
-        return Ok(vec![if is_http { Check::Status(Vec::new()) } else { Check::Exit(vec![0]) }]);
-    };
-    let mut checks = if is_http {
-        expect.refuse(&["exit"], "request")?;
-        vec![Check::Status(expect.or_default("status", |node| node.list(|code| code.integer_in(100, 599)))?)]
-    } else {
-        expect.refuse(&["status", "headers"], "run")?;
-        let codes = expect.or_default("exit", |node| node.list(|code| code.integer_in(0, 255)))?;
-        vec![Check::Exit(if codes.is_empty() { vec![0] } else { codes })]
-    };
-    for entry in expect.or_default("json", Node::entries)? {
-        checks.push(Check::Equals(Selector::Json(entry.json_path_of(entry.key())?), entry.json_template()?));
-    }
-    for (name, value) in expect.or_default("headers", Node::headers)? {
-        checks.push(Check::Equals(
-            Selector::Header(name.to_ascii_lowercase()),
-            crate::JsonTemplate::Text(value),
-        ));
-    }
-    if let Some(text) = expect.optional("text", Node::template)? {
-        checks.push(Check::Equals(Selector::Text, crate::JsonTemplate::Text(text)));
-    }
-    checks.extend(
-        expect.or_default("contains", |node| node.list(Node::template))?.into_iter().map(Check::Contains),
-    );
-    Ok(checks)
+fn checks(expect: Expect, success: Option<&Success>, is_http: bool) -> Vec<Check> {
+    let Expect { status, exit, json, headers, text, contains, within: _ } = expect;
+    let codes = status.or(exit).or(success.map(|it| it.status.clone())).unwrap_or_default();
+    let mut checks = vec![match is_http {
+        true => Check::Status(codes),
+        false => Check::Exit(if codes.is_empty() { vec![0] } else { codes }),
+    }];
+    checks.extend(json.into_iter().map(|(path, value)| Check::Equals(Selector::Json(path), value)));
+    let headers =
+        headers.into_iter().map(|(name, value)| (Selector::Header(name.to_ascii_lowercase()), value));
+    let texts = headers.chain(text.map(|text| (Selector::Text, text)));
+    checks.extend(texts.map(|(selector, value)| Check::Equals(selector, JsonTemplate::Text(value))));
+    checks.extend(contains.into_iter().map(|text| Check::Contains(text.value)));
+    checks
 }

@@ -1,115 +1,128 @@
-//! Reads `[[table]]`.
+//! The keys of `[[table]]` that make its source.
 
-use super::reader::{Node, Read};
-use crate::config::{ColumnType, Located, OutputFormat, Paging, TableSource, TableSpec, file};
+use indexmap::IndexMap;
+use schemars::JsonSchema;
+use serde::Deserialize;
 
-const SOURCES: [&str; 7] = ["postgres", "mysql", "sqlite", "redis", "http", "run", "collector"];
-const OPTIONS: [&str; 7] = ["query", "keys", "headers", "rows", "paging", "service", "format"];
+use super::Read;
+use super::convert::{mistake, written_as};
+use super::format::{Command, Headers, Url};
+use super::section::{Section, keys};
+use crate::Template;
+use crate::config::{JsonPath, Located, OutputFormat, Paging, TableSource, TableSpec};
 
-pub(super) fn table(node: Node<'_>) -> Read<TableSpec> {
-    let section = node.section::<file::Table>("[[table]]")?;
-    let name = section.required("name", Node::name)?;
-    let from = section.exactly_one(&SOURCES)?;
-    let takes: &[&str] = match from.key() {
-        "postgres" | "mysql" | "sqlite" => &["query"],
-        "redis" => &["keys"],
-        "http" => &["headers", "rows", "paging"],
-        "run" => &["service", "format", "rows"],
-        _ => &[],
-    };
-    let unused: Vec<&str> = OPTIONS.into_iter().filter(|option| !takes.contains(option)).collect();
-    section.refuse(&unused, from.key())?;
+const SOURCES: [(&str, &[&str]); 7] = [
+    ("postgres", &["query"]),
+    ("mysql", &["query"]),
+    ("sqlite", &["query"]),
+    ("redis", &["keys"]),
+    ("http", &["headers", "rows", "paging"]),
+    ("run", &["service", "format", "rows"]),
+    ("collector", &[]),
+];
 
-    let whole_table = || Located { value: format!("select * from {}", *name), span: name.span.clone() };
-    let query = section.optional("query", Node::located_text)?.unwrap_or_else(whole_table);
-    let rows = section.optional("rows", Node::json_path)?;
-    let source = match from.key() {
-        "postgres" => TableSource::Postgres { url: from.located_template()?, query },
-        "mysql" => TableSource::Mysql { url: from.located_template()?, query },
-        "sqlite" => match from.text()?.split_once(":/") {
-            Some((service, path)) if !service.is_empty() => TableSource::Sqlite {
-                service: from.locate(service.to_owned()),
-                path: format!("/{path}"),
-                query,
-            },
-            _ => {
-                return Err(from
-                    .problem("expected a service and the file's absolute path in it")
-                    .help("for example \"orders:/data/orders.db\""));
-            }
-        },
-        "redis" => TableSource::Redis {
-            url: from.located_template()?,
-            keys: section.optional("keys", Node::text)?.unwrap_or_else(|| "*".to_owned()),
-        },
-        "http" => TableSource::Http {
-            url: from.located_template()?,
-            headers: section.or_default("headers", Node::headers)?,
-            rows,
-            paging: section.optional("paging", paging)?,
-        },
-        "run" => TableSource::Command {
-            service: section.required("service", Node::located_text)?,
-            run: from.command()?,
-            format: section.optional("format", format)?.unwrap_or(OutputFormat::Json),
-            rows,
-        },
-        _ => TableSource::Custom { collector: from.text()? },
-    };
+#[derive(Deserialize, JsonSchema)]
+pub(in crate::config) struct SourceKeys {
+    /// A connection string.
+    postgres: Option<Url>,
+    /// A connection string, also for MariaDB.
+    mysql: Option<Url>,
+    /// A service and a path in it, such as "orders:/data/orders.db".
+    sqlite: Option<ServiceFile>,
+    /// A connection string.
+    redis: Option<Url>,
+    /// A URL that gives JSON.
+    http: Option<Url>,
+    /// A program and its arguments. No shell reads them.
+    run: Option<Command>,
+    /// The name of a collector that your harness registers.
+    collector: Option<String>,
+    /// By default, all of the table that has the same name.
+    query: Option<Located<String>>,
+    /// A glob of Redis keys.
+    keys: Option<String>,
+    /// Request headers.
+    #[serde(default, with = "Headers")]
+    headers: IndexMap<String, Template>,
+    /// A JSONPath; each match is a row.
+    rows: Option<JsonPath>,
+    paging: Option<PagingKeys>,
+    /// The service that `run` runs in.
+    service: Option<Located<String>>,
+    /// What `run` prints.
+    format: Option<OutputFormat>,
+}
+
+/// How an HTTP table continues.
+#[derive(Deserialize, JsonSchema)]
+struct PagingKeys {
+    /// The JSONPath of the next URL, or of a cursor.
+    next: Option<JsonPath>,
+    /// The query parameter that takes the cursor.
+    param: Option<String>,
+    /// The query parameter that counts pages.
+    page: Option<String>,
+    /// The query parameter that counts rows.
+    offset: Option<String>,
+}
+
+written_as!(ServiceFile((Located<String>, String)), |text: Located<String>| match text.split_once(":/") {
+    Some((service, path)) if !service.is_empty() => {
+        Ok((Located { value: service.to_owned(), span: text.span.clone() }, format!("/{path}")))
+    }
+    _ => Err(mistake(
+        "expected a service and the file's absolute path in it",
+        "for example \"orders:/data/orders.db\"",
+    )),
+});
+
+/// Holds the place of the source until [`table`] has read it.
+pub(in crate::config) fn unread_source() -> TableSource {
+    TableSource::Custom { collector: String::new() }
+}
+
+pub(super) fn table(section: &Section<'_>) -> Read<TableSpec> {
+    let plain: TableSpec = keys(section)?;
+    let source = source(section, &plain.name)?;
     let is_csv = matches!(source, TableSource::Command { format: OutputFormat::Csv, .. });
-    if let Some(key) = section.node("delimiter").or(section.node("types")).filter(|_| !is_csv) {
-        return Err(key
-            .problem(format!("`{}` is only for a command that prints CSV", key.key()))
+    if let Some(key) = ["delimiter", "types"].into_iter().find(|key| !is_csv && section.get(key).is_some()) {
+        return Err(section
+            .problem_at(key, format!("`{key}` is only for a command that prints CSV"))
             .help("remove it, or use `run` with `format = \"csv\"`"));
     }
-    Ok(TableSpec {
-        name,
-        source,
-        columns: section.or_default("columns", |node| node.list(Node::text))?,
-        delimiter: section.optional("delimiter", delimiter)?,
-        types: section.or_default("types", |node| node.map(column_type))?,
-    })
+    Ok(TableSpec { source, ..plain })
 }
 
-fn delimiter(node: Node<'_>) -> Read<char> {
-    node.text()?.parse().ok().filter(|c| !['"', '\r', '\n'].contains(c)).ok_or_else(|| {
-        node.problem("`delimiter` must be one character, and no quote or line break")
-            .help(r#"for example ";", or "\t" in double quotes for a tab"#)
-    })
-}
-
-fn column_type(node: Node<'_>) -> Read<ColumnType> {
-    match node.text()?.as_str() {
-        "text" => Ok(ColumnType::Text),
-        "number" => Ok(ColumnType::Number),
-        "boolean" => Ok(ColumnType::Boolean),
-        other => {
-            Err(node.problem(format!("unknown type `{other}`")).suggest(other, ["text", "number", "boolean"]))
-        }
+fn source(section: &Section<'_>, name: &Located<String>) -> Read<TableSource> {
+    let it: SourceKeys = keys(section)?;
+    section.one_form(&SOURCES)?;
+    if let Some(paging) = section.get("paging") {
+        paging.one_form(&[("next", &["param"]), ("page", &[]), ("offset", &[])])?;
     }
-}
-
-fn paging(node: Node<'_>) -> Read<Paging> {
-    let section = node.section::<file::Paging>("`paging`")?;
-    let style = section.exactly_one(&["next", "page", "offset"])?;
-    if style.key() != "next" {
-        section.refuse(&["param"], style.key())?;
-    }
-    Ok(match (style.key(), section.optional("param", Node::text)?) {
-        ("next", Some(param)) => Paging::Cursor { next: style.json_path()?, param },
-        ("next", None) => Paging::NextUrl(style.json_path()?),
-        ("page", _) => Paging::Page(style.text()?),
-        _ => Paging::Offset(style.text()?),
+    let whole_table = || Located { value: format!("select * from {}", name.value), span: name.span.clone() };
+    let query = it.query.unwrap_or_else(whole_table);
+    Ok(if let Some(Url(url)) = it.postgres {
+        TableSource::Postgres { url, query }
+    } else if let Some(Url(url)) = it.mysql {
+        TableSource::Mysql { url, query }
+    } else if let Some(ServiceFile((service, path))) = it.sqlite {
+        TableSource::Sqlite { service, path, query }
+    } else if let Some(Url(url)) = it.redis {
+        TableSource::Redis { url, keys: it.keys.unwrap_or_else(|| "*".to_owned()) }
+    } else if let Some(Url(url)) = it.http {
+        TableSource::Http { url, headers: it.headers, rows: it.rows, paging: it.paging.and_then(paging) }
+    } else if let Some(Command(run)) = it.run {
+        let service = it.service.ok_or_else(|| section.needs("service"))?;
+        TableSource::Command { service, run, format: it.format.unwrap_or(OutputFormat::Json), rows: it.rows }
+    } else {
+        TableSource::Custom { collector: it.collector.ok_or_else(|| section.needs("collector"))? }
     })
 }
 
-fn format(node: Node<'_>) -> Read<OutputFormat> {
-    match node.text()?.to_ascii_lowercase().as_str() {
-        "json" => Ok(OutputFormat::Json),
-        "jsonl" | "ndjson" => Ok(OutputFormat::Jsonl),
-        "csv" => Ok(OutputFormat::Csv),
-        other => {
-            Err(node.problem(format!("unknown format `{other}`")).suggest(other, ["json", "jsonl", "csv"]))
-        }
+fn paging(PagingKeys { next, param, page, offset }: PagingKeys) -> Option<Paging> {
+    match (next, param) {
+        (Some(next), Some(param)) => Some(Paging::Cursor { next, param }),
+        (Some(next), None) => Some(Paging::NextUrl(next)),
+        (None, _) => page.map(Paging::Page).or(offset.map(Paging::Offset)),
     }
 }
