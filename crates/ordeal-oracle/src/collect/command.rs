@@ -53,8 +53,19 @@ fn json_value(text: &str, path: Option<&JsonPath>) -> Result<Rows, Failure> {
         ..failure
     })?;
     let mut rows = Rows::default();
-    RowPath::new(path).select(&mut document)?.into_iter().try_for_each(|row| json::push(&mut rows, row))?;
-    Ok(rows)
+    let path = RowPath::new(path);
+    let selected = path.select(&mut document)?;
+    selected.iter().try_for_each(|row| json::push(&mut rows, row))?;
+
+    let items = path.list(&mut document).unwrap_or(selected).len();
+    let envelope = path.envelope(&document.tree);
+    let more = envelope.sign_of_more().filter(|_| !envelope.is_empty());
+    match more.map(|name| format!("`{name}` leads on")).or_else(|| envelope.shortfall(items, 1)) {
+        Some(sign) => Err(Failure::new(format!(
+            "its {sign}, so these {items} items are only one page; have the command print them all"
+        ))),
+        None => Ok(rows),
+    }
 }
 
 /// Values may also span lines, as jq prints them.

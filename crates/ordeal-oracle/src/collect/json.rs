@@ -10,6 +10,7 @@ use serde_json::Value as Json;
 use serde_json::value::RawValue;
 
 use super::cell;
+use super::envelope::Envelope;
 use super::failure::Failure;
 use super::rows::{Rows, over_limit};
 
@@ -90,21 +91,53 @@ impl RowPath {
     pub(super) fn select<'a>(&self, document: &mut Document<'a>) -> Result<Vec<&'a RawValue>, Failure> {
         let Some((path, _)) = self.prefixes.last() else { return Ok(Vec::new()) };
         let matches = document.matches(path)?;
-        let singular = self.prefixes.iter().all(|(_, segment)| *segment != Segment::Many);
-        match matches[..] {
-            [] => self.explain_absence(&document.tree).map(|()| matches),
-            [one] if singular && one.get() == "null" => Ok(Vec::new()),
-            [one] if singular && one.get().starts_with('[') => {
-                serde_json::from_str(one.get()).map_err(invalid)
+        let rows = match matches[..] {
+            [] => self.explain_absence(&document.tree).map(|()| matches)?,
+            [one] if self.is_singular() && one.get() == "null" => Vec::new(),
+            [one] if self.is_singular() && one.get().starts_with('[') => {
+                serde_json::from_str(one.get()).map_err(invalid)?
             }
-            _ => Ok(matches),
+            _ => matches,
+        };
+        let (envelope, holder) = (self.envelope(&document.tree), self.way(&document.tree).pop());
+        envelope.refuse_errors(!rows.is_empty() || holder.is_some_and(|list| list.get(0).is_some()))?;
+        if holder.is_some_and(Json::is_null) {
+            envelope.refuse_explained_null()?;
         }
+        Ok(rows)
     }
 
     /// The items of the list that the rows are picked from, which a filter may pass none of.
     pub(super) fn list<'a>(&self, document: &mut Document<'a>) -> Option<Vec<&'a RawValue>> {
-        let (path, _) = self.prefixes.iter().take_while(|(_, segment)| *segment != Segment::Many).last()?;
+        let path = self.singular_prefixes().last()?;
         serde_json::from_str(document.matches(path).ok()?.first()?.get()).ok()
+    }
+
+    /// What stands around the rows.
+    pub(super) fn envelope<'a>(&self, tree: &'a Json) -> Envelope<'a> {
+        let mut way = self.way(tree);
+        let descends = self.prefixes.get(way.len()).is_some_and(|(path, _)| path.source().contains(".."));
+        match way.last() {
+            Some(Json::Array(_) | Json::Null) => {}
+            _ if self.is_singular() => way.clear(),
+            // The fields of this one are the rows.
+            Some(Json::Object(_)) if !descends => way.truncate(way.len() - 1),
+            _ => {}
+        }
+        Envelope::new(tree, &way)
+    }
+
+    /// The values from the document down to the one that the rows are picked from.
+    fn way<'a>(&self, tree: &'a Json) -> Vec<&'a Json> {
+        self.singular_prefixes().map_while(|path| path.matches(tree).first().copied()).collect()
+    }
+
+    fn singular_prefixes(&self) -> impl Iterator<Item = &JsonPath> {
+        self.prefixes.iter().take_while(|(_, segment)| *segment != Segment::Many).map(|(path, _)| path)
+    }
+
+    fn is_singular(&self) -> bool {
+        self.singular_prefixes().count() == self.prefixes.len()
     }
 
     /// A misspelt name and an error message in place of the data must not read as an empty table.

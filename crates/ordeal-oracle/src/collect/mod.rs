@@ -5,6 +5,7 @@ mod cell;
 mod command;
 mod csv;
 mod encoding;
+mod envelope;
 mod failure;
 mod http;
 mod json;

@@ -55,6 +55,13 @@ fn rows_picks_from_the_document() {
 }
 
 #[test]
+fn one_page_that_a_command_prints_is_no_table() {
+    refused(printed("rows = '$.Items'", r#"{"Items": [1], "NextToken": "a"}"#), "`NextToken` leads on");
+    refused(printed("rows = '$.Items'", r#"{"Items": [1], "total": 2}"#), "only one page");
+    assert_eq!(lines(printed("rows = '$.Items'", r#"{"Items": [1], "Count": 1}"#)), ["value", "1"]);
+}
+
+#[test]
 fn json_lines_gives_a_row_for_each_value() {
     let text = "{\"a\": 1}\r\n\r\n{\n  \"b\": 2\n}\n";
     assert_eq!(lines(printed("format = 'jsonl'", text)), ["a b", "1 NULL", "NULL 2"]);

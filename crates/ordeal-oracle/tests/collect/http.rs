@@ -78,7 +78,7 @@ async fn pages_and_offsets_count_until_one_is_empty() {
         [(queries[0], ok("[1, 2]")), (queries[1], ok("[3]")), (queries[2], ok("[]"))]
     };
     let (page, offset) = ("paging = { page = 'p' }", "paging = { offset = 'o' }");
-    assert_eq!(lines(read(page, &pages(["", "?p=2", "?p=3"])).await), THREE);
+    assert_eq!(lines(read(page, &pages(["?p=1", "?p=2", "?p=3"])).await), THREE);
     assert_eq!(lines(read(page, &pages(["?p=0", "?p=1", "?p=2"])).await), THREE);
     assert_eq!(lines(read(offset, &pages(["", "?o=2", "?o=3"])).await), THREE);
     let filtered = format!("{offset}\nrows = '$[?@ > 2]'");
@@ -86,11 +86,116 @@ async fn pages_and_offsets_count_until_one_is_empty() {
 }
 
 #[tokio::test]
+async fn pages_may_count_from_0_or_from_1() {
+    let page = "paging = { page = 'p' }";
+    let from_0 = [("", ok("[1, 2]")), ("?p=1", ok("[3]")), ("?p=2", ok("[]"))];
+    assert_eq!(lines(read(page, &from_0).await), THREE);
+    let from_1 = [("", ok("[1, 2]")), ("?p=1", ok("[1, 2]")), ("?p=2", ok("[3]")), ("?p=3", ok("[]"))];
+    assert_eq!(lines(read(page, &from_1).await), THREE);
+    let whole_unless_asked = [("", ok("[1, 2, 3]")), ("?p=1", ok("[1, 2]"))];
+    refused(read(page, &whole_unless_asked).await, "put `p=0` or `p=1` in the URL");
+}
+
+/// Reads `rows` from one page.
+async fn only_page(query: &str, rows: &str, header: &str, body: &str) -> Result<Table, Unreadable> {
+    let headers = header.split_once(": ").map(|(name, value)| (name.to_owned(), value.to_owned()));
+    let page = Response::new(200, headers.into_iter().collect(), body.into());
+    read(&format!("rows = '{rows}'"), &[(query, page)]).await
+}
+
+#[tokio::test]
+async fn a_first_page_is_never_the_table() {
+    for (beside, reason) in [
+        (r#""total": 25"#, "`total` is 25, but only 3 items were read"),
+        (r#""count": "4""#, "`count` is 4"),
+        (r#""total": {"value": 4}"#, "`total` is 4"),
+        (r#""meta": {"pagination": {"total_pages": 2}}"#, "`total_pages` is 2"),
+        (r#""page": {"totalElements": 4}"#, "`totalElements` is 4"),
+        (r#""@odata.nextLink": "items?skip=3""#, "`@odata.nextLink` says"),
+        (r#""_links": {"next": {"href": "items?p=2"}}"#, "`next` says"),
+        (r#""links": [{"rel": "next", "href": "?p=2"}]"#, "`links` says"),
+        (r#""last": false"#, "`last` says"),
+        (r#""NextToken": "abc""#, "`NextToken` says"),
+        (r#""next_page": 2"#, "`next_page` says"),
+        (r#""next_cursor": 3"#, "`next_cursor` says"),
+        (r#""next": "abc""#, "`next` says"),
+        (r#""per_page": 3"#, "as many items as `per_page` allows"),
+    ] {
+        for rows in ["$.items", "$.items[*]", "$..items[*]"] {
+            refused(only_page("", rows, "", &format!(r#"{{"items": [1, 2, 3], {beside}}}"#)).await, reason);
+        }
+    }
+    for (query, header, reason) in [
+        ("", "X-Total-Count: 4", "`X-Total-Count` counts 4"),
+        ("", "x-total-pages: 2", "`x-total-pages` counts 2"),
+        ("", "X-Next-Page: 2", "`X-Next-Page` says"),
+        ("", "Content-Range: items 0-2/4", "`Content-Range` counts 4"),
+        ("", "Content-Range: 0-2/*", "has no total"),
+        ("?limit=3", "", "as many items as `limit` allows"),
+        ("?$top=3", "", "as many items as `$top` allows"),
+    ] {
+        refused(only_page(query, "$", header, "[1, 2, 3]").await, reason);
+    }
+}
+
+#[tokio::test]
+async fn an_only_page_is_the_table() {
+    for (query, header, beside) in [
+        ("?limit=3", "", r#""total": 3, "pages": 1, "last": true"#),
+        ("?limit=3", "", r#""next": null"#),
+        ("?limit=3", "X-Total-Count: 3", r#""size": 3"#),
+        ("?limit=4", "X-Next-Page: ", r#""next_cursor": 0, "_links": {"next": {"href": null}}"#),
+        ("", "Content-Range: 0-2/3", r#""_shards": {"total": 5}, "users": {"count": 9}"#),
+        ("", "", r#""total": 12.50, "errors": []"#),
+    ] {
+        let body = format!(r#"{{"items": [1, 2, 3], {beside}}}"#);
+        assert_eq!(lines(only_page(query, "$.items", header, &body).await), THREE, "{beside}");
+    }
+    let bank = r#"{"accounts": [{"balance": 70}, {"balance": 30}], "total": 100}"#;
+    assert_eq!(lines(only_page("", "$.accounts[*]", "", bank).await), ["balance", "70", "30"]);
+    assert_eq!(lines(only_page("", "$.items[?@ > 2]", "", r#"{"items": [1, 2, 3], "total": 3}"#).await), ["value", "3"]);
+    let row = r#"{"total": 450, "next": "ship"}"#;
+    assert_eq!(lines(only_page("", "$", "", row).await), ["total next", "450 'ship'"]);
+    assert_eq!(lines(only_page("", "$.*", "", row).await), ["value", "450", "'ship'"]);
+}
+
+#[tokio::test]
+async fn paging_that_misses_a_page_is_found_out_by_the_total() {
+    let pages = [("?p=1", ok(r#"{"items": [3], "total": 3}"#)), ("?p=2", ok(r#"{"items": [], "total": 3}"#))];
+    refused(read("rows = '$.items'\npaging = { page = 'p' }", &pages).await, "`total` is 3, but only 1");
+}
+
+#[tokio::test]
+async fn an_error_in_place_of_the_rows_is_no_empty_table() {
+    for rows in ["$.data.orders", "$.data.orders[*]"] {
+        let read = async |orders: &str, beside: &str| {
+            only_page("", rows, "", &format!(r#"{{"data": {{"orders": {orders}}}, {beside}}}"#)).await
+        };
+        for (orders, beside, reason) in [
+            ("null", r#""errors": [{"message": "db down"}]"#, "db down"),
+            ("[1, null]", r#""errors": [{"message": "db down"}]"#, "db down"),
+            ("[]", r#""error": "busy""#, "`error` is \"busy\""),
+            ("[]", r#""success": false"#, "`success` is false"),
+            ("null", r#""status": "error""#, "`status` is"),
+            ("null", r#""code": 10001"#, "`code` is 10001"),
+            ("null", r#""message": "try later""#, "try later"),
+            ("null", r#""total": 2"#, "`total` is 2"),
+        ] {
+            refused(read(orders, beside).await, reason);
+        }
+        for beside in [r#""errors": null, "total": 0"#, r#""code": 0, "message": "OK", "request_id": "a""#] {
+            assert_eq!(lines(read("null", beside).await), [""], "{beside}");
+        }
+    }
+    assert_eq!(lines(only_page("", "$.errors", "", r#"{"data": 1, "errors": [1, 2, 3]}"#).await), THREE);
+}
+
+#[tokio::test]
 async fn a_loop_is_never_a_table() {
     let circle = [("", linked("[1]", "<?p=2>; rel=next")), ("?p=2", linked("[2]", "</items>; rel=next"))];
     refused(read("", &circle).await, "form a loop");
     refused(
-        read("paging = { page = 'p' }", &[("", ok("[1]")), ("?p=2", ok("[1]"))]).await,
+        read("paging = { page = 'p' }", &[("?p=1", ok("[1]")), ("?p=2", ok("[1]"))]).await,
         "repeats an earlier page",
     );
 }
