@@ -17,7 +17,7 @@ mod words;
 
 #[doc(hidden)]
 pub use {
-    invariant::{Breach, Checked, Edit, EditError, Judgement, Loaded, Mismatch, Oracle},
+    invariant::{Breach, Checked, Edit, EditError, Judgement, Loaded, Mismatch, Oracle, Snapshot},
     query::{QueryError, query},
     sql::sql_name,
     story::story,

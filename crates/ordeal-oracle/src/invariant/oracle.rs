@@ -61,6 +61,7 @@ impl Oracle {
             let result = template::compile(&invariant.rule, config).and_then(|(each, must)| {
                 Statement::invariant(&each, &must)
                     .and_then(|statement| Plan::new(&statement, &catalog).map(|plan| (statement, plan)))
+                    .and_then(|(statement, plan)| plan.check_not_constant().map(|()| (statement, plan)))
                     .map_err(|error| place::problem(&config.source, &invariant.rule, &error))
             });
             match result {
@@ -77,6 +78,20 @@ impl Oracle {
             time_limit: TIME_LIMIT,
             excused: Arc::default(),
         })
+    }
+
+    /// Checks the services that invariants name, as in `logs.service = 'orders'`, against the app's.
+    ///
+    /// # Errors
+    ///
+    /// The first unknown service in each invariant, at its place in the configuration.
+    pub fn check_services(&self, services: &[impl AsRef<str>]) -> Result<(), ConfigError> {
+        let known: Vec<&str> = services.iter().map(AsRef::as_ref).collect();
+        let problems = self.config.invariants.iter().zip(&*self.compiled).filter_map(|(invariant, (_, plan))| {
+            Some(place::problem(&self.config.source, &invariant.rule, &plan.check_services(&known).err()?))
+        });
+        let problems: Vec<Problem> = problems.collect();
+        if problems.is_empty() { Ok(()) } else { Err(self.config.source.error(problems)) }
     }
 
     /// Sets how long one invariant may run before it is left unjudged; 10 seconds by default.
@@ -142,7 +157,8 @@ impl Oracle {
     }
 
     /// The tables that an invariant reads, by their names in SQL: `charges`, `charges_before`,
-    /// `place_order`, `spans`. Empty if there is no such invariant.
+    /// `place_order`, `spans`. Empty if there is no such invariant. [`Snapshot`](super::Snapshot) tells
+    /// which of them changed.
     pub fn tables(&self, invariant: &str) -> BTreeSet<String> {
         self.position(invariant).map(|index| self.compiled[index].1.tables.clone()).unwrap_or_default()
     }

@@ -6,12 +6,14 @@ use ordeal_core::config::{Operation, TableSpec};
 use ordeal_core::{Config, Evidence, Table, Unreadable};
 
 use super::built_in::{self, BuiltIn};
+use super::domain::Domain;
 use super::error::SqlError;
 use super::kinds::Kinds;
 
 /// Every table of one read of the evidence.
 #[derive(Clone, Debug)]
 pub(crate) struct Catalog<'a> {
+    config: &'a Config,
     evidence: &'a Evidence,
     schemas: Vec<Schema<'a>>,
 }
@@ -73,7 +75,7 @@ impl<'a> Catalog<'a> {
             schema.incomplete = lack.map(|lack| lack.reason.as_str());
             schema.refuse_repeated_columns();
         }
-        Self { evidence, schemas }
+        Self { config, evidence, schemas }
     }
 
     pub(crate) fn get(&self, name: &str) -> Option<&Schema<'a>> {
@@ -85,6 +87,19 @@ impl<'a> Catalog<'a> {
             let known = self.schemas.iter().map(|schema| schema.name.as_str());
             SqlError::new(format!("there is no table `{name}`")).suggest(name, known).at(name)
         })
+    }
+
+    /// The texts that a column can hold, if Ordeal fills it.
+    pub(super) fn domain(&self, table: &str, column: &str) -> Option<Domain<'a>> {
+        match self.get(table)?.rows {
+            Rows::BuiltIn(_) => Domain::of(table, column, self.config),
+            Rows::View(operation) => {
+                let shared = column.trim_start_matches("history_");
+                Domain::of("history", shared, self.config)
+                    .filter(|_| built_in::history_column(operation, shared) == column)
+            }
+            Rows::Configured(_) => None,
+        }
     }
 
     /// The rows of a table, under those of its columns that the rows have.

@@ -6,6 +6,7 @@
 mod built_in;
 mod catalog;
 mod database;
+mod domain;
 mod error;
 mod functions;
 mod kinds;

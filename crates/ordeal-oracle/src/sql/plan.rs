@@ -7,6 +7,7 @@ use super::database::{Database, TIME_LIMIT};
 use super::error::{Cause, Part, Place, SqlError};
 use super::functions::PREFIX;
 use super::parse::Statement;
+use super::quote_text;
 use super::rewrite::{Notes, Rewriter};
 
 /// A table and one of its columns.
@@ -39,6 +40,9 @@ pub(crate) struct Plan {
     pub(crate) guessed: BTreeSet<ColumnName>,
     /// One of the guesses looks like a slip for a column of another table.
     pub(crate) doubtful: bool,
+    /// Texts that have to be the names of services, and where each is.
+    services: Vec<(String, Part)>,
+    must_reads: bool,
     /// Why it cannot be run until its tables' columns are known.
     blocked: Option<SqlError>,
 }
@@ -66,6 +70,8 @@ impl Plan {
             join_keys: notes.join_keys.clone(),
             guessed: notes.guessed.clone(),
             doubtful: notes.doubtful,
+            services: notes.services.clone(),
+            must_reads: notes.must_reads,
             ..Self::default()
         };
 
@@ -97,6 +103,28 @@ impl Plan {
             }
         }
         Ok(plan)
+    }
+
+    /// Fails if no evidence could change what an invariant says of a subject.
+    pub(crate) fn check_not_constant(&self) -> Result<(), SqlError> {
+        if !self.must_reads {
+            let help = "have `each` select every subject, and `must` test its columns, as \"n = 1\" does";
+            return Err(SqlError::new("`must` reads no column, so it is the same for every row").help(help).in_must());
+        }
+        if self.tables.is_empty() {
+            return Err(SqlError::new("this reads no table, so nothing that the app does can change it")
+                .help("select from a [[table]], an operation or a built-in table"));
+        }
+        Ok(())
+    }
+
+    /// Fails if it names a service that is not among these.
+    pub(crate) fn check_services(&self, known: &[&str]) -> Result<(), SqlError> {
+        let Some((name, part)) = self.services.iter().find(|(name, _)| !known.contains(&name.as_str())) else {
+            return Ok(());
+        };
+        let error = SqlError::new(format!("there is no service `{name}`"));
+        Err(SqlError { part: *part, ..error.suggest(name, known.iter().copied()).at(quote_text(name)) })
     }
 
     /// Fails if a table could not be read, or has to have rows first.

@@ -204,7 +204,7 @@ fn seven_compared_with_the_text_seven_cannot_pass() {
 #[test]
 fn a_query_that_never_ends_is_stopped() {
     let rule =
-        each("with recursive up(n) as (select 1 union all select n + 1 from up) select n from up", "n > 0");
+        each("with recursive up(n) as (select 1 union all select n + 1 from up) select n from up", "n > (select count(*) from logs)");
     let oracle = Oracle::new(&one_invariant(&rule)).unwrap().with_time_limit(Duration::from_millis(20));
     let found = in_words(&oracle.check(&evidence(json!({})))[0].judgement);
     assert!(found.starts_with("unjudged: the query ran for more than 20ms"), "{found}");

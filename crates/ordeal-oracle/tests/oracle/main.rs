@@ -5,6 +5,7 @@ mod edits;
 mod guards;
 mod mistakes;
 mod recipes;
+mod snapshots;
 mod sql;
 mod stories;
 mod support;

@@ -71,6 +71,59 @@ fn faulty_conditions() {
 }
 
 #[test]
+fn what_no_evidence_could_change_is_refused() {
+    for must in ["1=1", "true", "false", "length('id') = (select 2)"] {
+        before_the_app_starts(&each("select id from orders", must), &format!("'''{must} '''"), "reads no column");
+    }
+    before_the_app_starts(&each("select 0 as n", "n = 0"), "'''select 0 as n '''", "reads no table");
+    Oracle::new(&one_invariant(&each("select 1", "not exists (select 1 from locks)"))).unwrap();
+}
+
+#[test]
+fn a_text_that_a_built_in_column_never_holds_is_refused() {
+    let count = |from: &str| each(&format!("select count(*) as n from {from}"), "n = 0");
+    for (from, place, says) in [
+        ("(select o.ref from place_order o where o.outcome = 'OK')", "'OK'", "did you mean `ok`?"),
+        ("(select outcome as how from history) where ('failed') = how", "'failed'", "did you mean `fail`?"),
+        ("history where phase in ('main', 'warm-up')", "'warm-up'", "setup, main, recovery, control"),
+        ("history where operation <> 'place_ordr'", "'place_ordr'", "did you mean `place_order`?"),
+        ("faults where case firing when 'hit' then 1 end", "'hit'", "`firing` is never 'hit'"),
+        ("calls where effect = 'writes'", "'writes'", "did you mean `write`?"),
+        ("logs where level = 'ERROR'", "'ERROR'", "lower case: 'error'"),
+        ("spans where status = 'failed'", "'failed'", "ok, error, unset"),
+    ] {
+        before_the_app_starts(&count(from), place, says);
+    }
+    before_the_app_starts(&each("select * from place_order", "outcome <> 'lost'"), "'lost'", "is never");
+    for from in [
+        "read_order where status = 'PAID'",
+        "orders where outcome = 'OK'",
+        "history where upper(outcome) = 'OK' or outcome > 'g' or error in (outcome, 'reset')",
+        "(select outcome from history union all select 'none') where outcome = 'none'",
+    ] {
+        Oracle::new(&one_invariant(&count(from))).unwrap();
+    }
+}
+
+#[test]
+fn a_service_that_the_app_does_not_have_is_refused() {
+    let services = ["orders", "payments"];
+    for (sql, must) in [
+        ("select count(*) as n from logs where service = 'order'", "n = 0"),
+        ("select * from calls", "callee in ('payments', 'order')"),
+        ("select * from place_order", "service <> 'order'"),
+    ] {
+        let config = one_invariant(&each(sql, must));
+        let oracle = Oracle::new(&config).unwrap();
+        assert_problem(&config, &oracle.check_services(&services).unwrap_err(), "'order'", "mean `orders`?");
+        oracle.check_services(&["order", "payments"]).unwrap();
+    }
+    let mut config = one_invariant(&each("select * from logs", "service <> 'named-by-its-sdk'"));
+    config.app.opentelemetry = true;
+    Oracle::new(&config).unwrap().check_services(&services).unwrap();
+}
+
+#[test]
 fn faulty_templates() {
     before_the_app_starts("included = ['charges.id', 'history.sqe']", "'history.sqe'", "did you mean `seq`?");
     before_the_app_starts("included = ['charges.id', 'charges.ID']", "'charges.ID'", "matches itself");
@@ -92,7 +145,8 @@ fn sql_that_is_too_deep_is_an_error_and_no_crash() {
     for must in [vec!["1"; 50_000].join(" + "), format!("{}1{}", "(".repeat(5000), ")".repeat(5000))] {
         assert!(Oracle::new(&one_invariant(&each("select 1", &must))).is_err());
     }
-    assert!(Oracle::new(&one_invariant(&each("select 1", &vec!["1"; 90].join(" + ")))).is_ok());
+    let long = vec!["seq"; 90].join(" + ");
+    assert!(Oracle::new(&one_invariant(&each("select seq from history", &long))).is_ok());
 }
 
 #[test]

@@ -1,9 +1,10 @@
 //! Keeps comparisons from mixing text, numbers and binary data.
 
-use sqlparser::ast::{Expr, Query, SelectItem, SetExpr};
+use sqlparser::ast::{Expr, Query, SelectItem, SetExpr, Value};
 
 use super::{Kinds, Rewriter, Rewritten, SqlError, Typed, raw, unparenthesised, unsupported, wrap};
 use crate::sql::functions::CAST_HELP;
+use crate::sql::plan::ColumnName;
 use crate::sql::quote_text;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -57,12 +58,23 @@ impl Rewriter<'_> {
             self.refuse_double_quoted_text(left, other)?;
         }
         let mut operands: Vec<(&mut Expr, Typed)> = Vec::new();
+        let mut texts = Vec::new();
         for operand in [left].into_iter().chain(others) {
+            if let Expr::Value(literal) = unparenthesised(operand)
+                && let Value::SingleQuotedString(text) = &literal.value
+            {
+                texts.push(text.clone());
+            }
             let typed = self.expr(operand)?;
             operands.push((operand, typed));
         }
         if let [(_, a), (_, b)] = operands.as_slice() {
             self.note_pair(a, b, test, written)?;
+        }
+        // In `x in (y, 'a')`, the text is compared with `x` alone.
+        let columns = if operands.len() == 2 { &operands[..] } else { &operands[..1] };
+        for column in columns.iter().filter(|_| test == Test::Equality).filter_map(|(_, it)| it.origin.as_ref()) {
+            self.check_texts(column, &texts)?;
         }
 
         let certain = operands.iter().map(|(_, typed)| typed.kinds).find(|kinds| kinds.is_certain());
@@ -101,6 +113,18 @@ impl Rewriter<'_> {
             self.compare(part, rows.iter_mut().map(|row| &mut row[index]).collect(), test, written)?;
         }
         Ok(Kinds::ANY)
+    }
+
+    /// Refuses a text that a built-in column can never equal.
+    fn check_texts(&mut self, (table, column): &ColumnName, texts: &[String]) -> Rewritten {
+        let Some(domain) = self.catalog.domain(table, column) else { return Ok(()) };
+        for text in texts {
+            domain.check(column, text)?;
+            if domain.takes_for_service(text) {
+                self.notes.services.push((text.clone(), self.part));
+            }
+        }
+        Ok(())
     }
 
     /// Notes the keys of a join. A column that equals itself is a name that missed its table.

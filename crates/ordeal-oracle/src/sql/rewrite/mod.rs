@@ -20,7 +20,7 @@ pub(super) use call::is_allowed;
 use scope::{Guess, Relation, Scope, Unresolved};
 
 use super::catalog::Catalog;
-use super::error::SqlError;
+use super::error::{Part, SqlError};
 use super::kinds::Kinds;
 use super::plan::ColumnName;
 
@@ -35,6 +35,8 @@ pub(super) struct Rewriter<'c> {
     guesses: Vec<Guess>,
     /// Numbers sources and the places where values are matched.
     counter: usize,
+    /// The half of an invariant that is being rewritten.
+    part: Part,
     notes: Notes,
 }
 
@@ -48,6 +50,10 @@ pub(super) struct Notes {
     pub(super) guessed: BTreeSet<ColumnName>,
     pub(super) doubtful: bool,
     pub(super) unresolved: Vec<Unresolved>,
+    /// Texts that have to be the names of services, and where each is.
+    pub(super) services: Vec<(String, Part)>,
+    /// `must` names a column or a table.
+    pub(super) must_reads: bool,
 }
 
 /// What is known of an expression's value.
@@ -74,6 +80,7 @@ impl<'c> Rewriter<'c> {
             common_tables: Vec::new(),
             guesses: Vec::new(),
             counter: 0,
+            part: Part::Each,
             notes: Notes::default(),
         }
     }
@@ -84,6 +91,7 @@ impl<'c> Rewriter<'c> {
         subjects: Relation,
         must: &mut Expr,
     ) -> Rewritten<Vec<(Option<ColumnName>, bool)>> {
+        self.part = Part::Must;
         self.scopes.push(Scope::default());
         self.add_source(String::new(), subjects);
         self.expr(must)?;
@@ -94,6 +102,10 @@ impl<'c> Rewriter<'c> {
     pub(super) fn finish(mut self) -> Notes {
         self.settle_guesses();
         self.notes
+    }
+
+    fn note_read(&mut self) {
+        self.notes.must_reads |= self.part == Part::Must;
     }
 
     fn next_number(&mut self) -> usize {

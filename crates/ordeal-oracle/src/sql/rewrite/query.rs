@@ -266,6 +266,7 @@ impl Rewriter<'_> {
         }
         let schema = self.catalog.require(name)?;
         self.notes.tables.insert(schema.name.clone());
+        self.note_read();
         let field = |(column, kinds): &(String, Kinds)| {
             Field::new(
                 column,

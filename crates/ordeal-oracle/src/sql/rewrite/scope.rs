@@ -112,6 +112,7 @@ impl Rewriter<'_> {
     }
 
     pub(super) fn column(&mut self, qualifier: Option<&Ident>, name: &Ident) -> Typed {
+        self.note_read();
         if let Some(typed) = self.find(qualifier, &name.value) {
             return typed;
         }
