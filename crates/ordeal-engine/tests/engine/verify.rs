@@ -69,7 +69,10 @@ async fn weakening_the_configuration_is_no_fix() {
     let (regression, config) = (double_charge().await, shop::config());
     for (edited, verdict, said) in [
         (
-            config.replace("unique = \"charges.ref\"", "each = 'select ref from charges'\nmust = 'ref is not null'"),
+            config.replace(
+                "unique = \"charges.ref\"",
+                "each = 'select ref from charges'\nmust = 'ref is not null'",
+            ),
             Verdict::Inconclusive,
             "edited",
         ),

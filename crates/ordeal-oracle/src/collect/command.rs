@@ -40,7 +40,7 @@ pub(super) async fn read(table: &TableSpec, access: &dyn Access) -> Result<Rows,
         ))),
         _ if text.trim().is_empty() => Ok(Rows::default()),
         OutputFormat::Json => json_value(&text, path.as_ref()),
-        OutputFormat::Csv => csv::parse(&text),
+        OutputFormat::Csv => csv::parse(&text, table),
     });
     let mut rows = parsed.map_err(|failure| failure.at(format!("the output of {command}")))?;
     rows.declare(&table.columns)?;

@@ -8,8 +8,7 @@ use super::failure::Failure;
 type Fields = Map<String, Json>;
 
 // Names are spelt as `plain` gives them.
-const SECTIONS: &str =
-    "cursor cursors info links meta metadata page pageinfo pager pages pagination paging responsemetadata resultinfo";
+const SECTIONS: &str = "cursor cursors info links meta metadata page pageinfo pager pages pagination paging responsemetadata resultinfo";
 const HAS_MORE: &str = "hasmore hasnext hasnextpage istruncated";
 const NEXT_PAGE: &str = "continuationtoken nextcursor nextlink nextmarker nextoffset nextpage nextpagetoken \
     nextpageuri nextpageurl nexttoken nexturl odatanextlink";
@@ -35,7 +34,8 @@ impl<'a> Envelope<'a> {
         let mut objects: Vec<&Fields> = way.iter().filter_map(|json| json.as_object()).collect();
         let mut fields = Vec::new();
         while let Some(object) = objects.pop() {
-            for (name, value) in object.iter().filter(|(_, it)| !way.iter().any(|on| std::ptr::eq(*on, *it))) {
+            for (name, value) in object.iter().filter(|(_, it)| !way.iter().any(|on| std::ptr::eq(*on, *it)))
+            {
                 let plain = plain(name);
                 objects.extend(value.as_object().filter(|_| is_among(&plain, SECTIONS)));
                 fields.push((name.as_str(), plain, value));
@@ -53,9 +53,11 @@ impl<'a> Envelope<'a> {
         let beside_rows = self.find(|name, value| match name {
             "next" | "more" | "truncated" => leads_on(value),
             "last" | "islast" | "islastpage" => *value == false,
-            "link" | "links" => {
-                value.as_array().into_iter().flatten().any(|it| it["rel"] == "next" || it["relation"] == "next")
-            }
+            "link" | "links" => value
+                .as_array()
+                .into_iter()
+                .flatten()
+                .any(|it| it["rel"] == "next" || it["relation"] == "next"),
             _ => false,
         });
         beside_rows.map(|(name, _)| name).or_else(|| plain_sign_of_more(self.document))
@@ -116,7 +118,10 @@ impl<'a> Envelope<'a> {
     }
 
     fn find(&self, matches: impl Fn(&str, &Json) -> bool) -> Option<(&'a str, &'a Json)> {
-        self.fields.iter().find(|(_, plain, value)| matches(plain, value)).map(|(name, _, value)| (*name, *value))
+        self.fields
+            .iter()
+            .find(|(_, plain, value)| matches(plain, value))
+            .map(|(name, _, value)| (*name, *value))
     }
 
     /// Whether a field of the items adds up to it, as balances do to a bank's `total`.

@@ -87,9 +87,14 @@ impl Oracle {
     /// The first unknown service in each invariant, at its place in the configuration.
     pub fn check_services(&self, services: &[impl AsRef<str>]) -> Result<(), ConfigError> {
         let known: Vec<&str> = services.iter().map(AsRef::as_ref).collect();
-        let problems = self.config.invariants.iter().zip(&*self.compiled).filter_map(|(invariant, (_, plan))| {
-            Some(place::problem(&self.config.source, &invariant.rule, &plan.check_services(&known).err()?))
-        });
+        let problems =
+            self.config.invariants.iter().zip(&*self.compiled).filter_map(|(invariant, (_, plan))| {
+                Some(place::problem(
+                    &self.config.source,
+                    &invariant.rule,
+                    &plan.check_services(&known).err()?,
+                ))
+            });
         let problems: Vec<Problem> = problems.collect();
         if problems.is_empty() { Ok(()) } else { Err(self.config.source.error(problems)) }
     }

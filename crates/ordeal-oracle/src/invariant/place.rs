@@ -36,7 +36,7 @@ pub(super) fn in_template(mut error: SqlError) -> SqlError {
     } else if !error.help.as_ref().is_some_and(|help| help.starts_with("convert")) {
         return error;
     }
-    error.help("convert the column in its table's `query`, or write `each` and `must` with a cast")
+    error.help("convert the column in its table's `query` or `types`, or write `each` and `must` with a cast")
 }
 
 fn within(source: &Source, sql: &Located<String>, error: &SqlError) -> Option<Range<usize>> {

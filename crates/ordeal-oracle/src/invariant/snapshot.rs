@@ -24,7 +24,8 @@ impl Snapshot {
             ("logs", evidence.logs.len()),
             ("spans", evidence.spans.len()),
         ];
-        let mut recorded: BTreeMap<String, usize> = built_in.map(|(name, rows)| (name.to_owned(), rows)).into();
+        let mut recorded: BTreeMap<String, usize> =
+            built_in.map(|(name, rows)| (name.to_owned(), rows)).into();
         for row in &evidence.history {
             *recorded.entry(row.operation.clone()).or_default() += 1;
         }
@@ -40,9 +41,12 @@ impl Snapshot {
     /// The tables that are known to differ. One that was unreadable either time is not, and `<table>_before`
     /// never is.
     pub fn changed_since(&self, earlier: &Self) -> BTreeSet<String> {
-        let configured =
-            self.configured.iter().filter(|(name, now)| earlier.configured.get(*name).is_some_and(|then| then != *now));
-        let recorded = self.recorded.iter().filter(|(name, now)| earlier.recorded.get(*name).unwrap_or(&0) != *now);
+        let configured = self
+            .configured
+            .iter()
+            .filter(|(name, now)| earlier.configured.get(*name).is_some_and(|then| then != *now));
+        let recorded =
+            self.recorded.iter().filter(|(name, now)| earlier.recorded.get(*name).unwrap_or(&0) != *now);
         configured.map(|(name, _)| name).chain(recorded.map(|(name, _)| name)).cloned().collect()
     }
 }

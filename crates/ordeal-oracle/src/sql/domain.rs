@@ -20,14 +20,16 @@ impl<'a> Domain<'a> {
             ("history", "phase") => {
                 words(&[Phase::Setup, Phase::Main, Phase::Recovery, Phase::Control].map(Phase::name))
             }
-            ("history", "outcome") => words(&[Outcome::Ok, Outcome::Fail, Outcome::Unknown].map(Outcome::name)),
+            ("history", "outcome") => {
+                words(&[Outcome::Ok, Outcome::Fail, Outcome::Unknown].map(Outcome::name))
+            }
             ("history", "operation") => {
                 Self::Words(config.operations.iter().map(|operation| operation.name.as_str()).collect())
             }
             ("faults", "firing") => words(&["fired", "partly", "missed"]),
-            ("calls", "effect") => {
-                words(&[Effect::Write, Effect::Read, Effect::InTransaction, Effect::Handshake].map(Effect::name))
-            }
+            ("calls", "effect") => words(
+                &[Effect::Write, Effect::Read, Effect::InTransaction, Effect::Handshake].map(Effect::name),
+            ),
             ("logs", "stream") => words(&["stdout", "stderr", "otlp"]),
             ("spans", "kind") => words(&["server", "client", "producer", "consumer", "internal"]),
             ("spans", "status") => words(&["ok", "error", "unset"]),
@@ -42,7 +44,8 @@ impl<'a> Domain<'a> {
 
     /// Fails if `column` can never be `text`.
     pub(super) fn check(&self, column: &str, text: &str) -> Result<(), SqlError> {
-        let never = || SqlError::new(format!("`{column}` is never {}", quote_text(text))).at(quote_text(text));
+        let never =
+            || SqlError::new(format!("`{column}` is never {}", quote_text(text))).at(quote_text(text));
         match self {
             Self::Words(words) if !words.contains(&text) => Err(never().suggest(text, words.iter().copied())),
             Self::LowerCase if text.contains(|c: char| c.is_ascii_uppercase()) => {

@@ -109,7 +109,9 @@ impl Plan {
     pub(crate) fn check_not_constant(&self) -> Result<(), SqlError> {
         if !self.must_reads {
             let help = "have `each` select every subject, and `must` test its columns, as \"n = 1\" does";
-            return Err(SqlError::new("`must` reads no column, so it is the same for every row").help(help).in_must());
+            return Err(SqlError::new("`must` reads no column, so it is the same for every row")
+                .help(help)
+                .in_must());
         }
         if self.tables.is_empty() {
             return Err(SqlError::new("this reads no table, so nothing that the app does can change it")
@@ -120,7 +122,8 @@ impl Plan {
 
     /// Fails if it names a service that is not among these.
     pub(crate) fn check_services(&self, known: &[&str]) -> Result<(), SqlError> {
-        let Some((name, part)) = self.services.iter().find(|(name, _)| !known.contains(&name.as_str())) else {
+        let Some((name, part)) = self.services.iter().find(|(name, _)| !known.contains(&name.as_str()))
+        else {
             return Ok(());
         };
         let error = SqlError::new(format!("there is no service `{name}`"));

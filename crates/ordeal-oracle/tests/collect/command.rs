@@ -21,6 +21,10 @@ fn csv(stdout: impl Into<Vec<u8>>) -> Result<Table, Unreadable> {
     printed("format = 'csv'", stdout)
 }
 
+fn csv_with(options: &str, stdout: impl Into<Vec<u8>>) -> Result<Table, Unreadable> {
+    printed(&format!("format = 'csv'\n{options}"), stdout)
+}
+
 #[test]
 fn json_keeps_every_digit_and_type() {
     let text = r#"[{"id": 18446744073709551616123, "price": 0.10000000000000000001, "tiny": 1.5e-7},
@@ -114,7 +118,7 @@ fn output_that_would_swell_in_memory_is_refused_first() {
     // The end is missing, so that only a look before the parsing can name the limit.
     refused(printed("", format!("[{}", "0,".repeat(10_000_001))), "limit of 10000000 values");
     refused(csv(format!("a,b\n{}\"", ",".repeat(3000))), "limit of 2000 columns");
-    refused(csv("a;".repeat(3000)), "limit of 2000 columns");
+    refused(csv("a,".repeat(3000)), "limit of 2000 columns");
 }
 
 #[test]
@@ -122,56 +126,66 @@ fn csv_is_read_as_tools_print_it() {
     let plain = "id,name,price\n1,Zoë,2.50\n2,,3\n";
     let utf16 =
         |text: &str, bytes: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(bytes).collect::<Vec<_>>();
-    let forms: [Vec<u8>; 15] = [
-        plain.replace(',', ", ").into(),
-        plain.into(),
-        plain.trim_end().into(),
-        format!("\u{feff}{plain}").into(),
-        format!("\n{plain}\n\n").into(),
-        plain.replace('\n', "\r\n").into(),
-        plain.replace('\n', "\r").into(),
-        plain.replace(',', "|").into(),
-        utf16(&format!("\u{feff}{plain}"), u16::to_le_bytes),
-        utf16(&format!("\u{feff}{plain}"), u16::to_be_bytes),
-        utf16(plain, u16::to_le_bytes),
-        "id\tname\tprice\n1\tZoë\t2.50\n2\tNULL\t3\n".into(),
-        "id;name;price\n1;Zoë;2,50\n2;;3\n".into(),
-        "sep=;\r\nid;name;price\r\n1;Zoë;2.50\r\n2;\\N;3\r\n".into(),
-        "#TYPE Order\r\n\"id\",\"name\",\"price\"\r\n\"1\",\"Zoë\",\"2.50\"\r\n\"2\",,\"3\"\r\n".into(),
+    let forms: [(&str, Vec<u8>); 13] = [
+        (",", plain.replace(',', ", ").into()),
+        (",", plain.into()),
+        (",", plain.trim_end().into()),
+        (",", format!("\u{feff}{plain}").into()),
+        (",", format!("\n{plain}\n,,\n , ,\n").into()),
+        (",", plain.replace('\n', "\r\n").into()),
+        (",", plain.replace('\n', "\r").into()),
+        (",", utf16(&format!("\u{feff}{plain}"), u16::to_le_bytes)),
+        (",", utf16(&format!("\u{feff}{plain}"), u16::to_be_bytes)),
+        (",", "\"id\",\"name\",\"price\"\r\n\"1\",\"Zoë\",\"2.50\"\r\n\"2\",,\"3\"\r\n".into()),
+        ("|", plain.replace(',', "|").into()),
+        ("\t", "id\tname\tprice\n1\tZoë\t2.50\n2\tNULL\t3\n".into()),
+        (";", "id;name;price\n1;Zoë;2.50\n;;\n2;\\N;3\n".into()),
     ];
-    for form in forms {
-        assert_eq!(lines(csv(&*form)), ["id name price", "1 'Zoë' decimal(2.50)", "2 NULL 3"], "{form:?}");
+    for (delimiter, form) in forms {
+        let read = csv_with(
+            &format!("delimiter = {delimiter:?}\ntypes = {{ id = 'number', Price = 'number' }}"),
+            &*form,
+        );
+        assert_eq!(lines(read), ["id name price", "1 'Zoë' decimal(2.50)", "2 NULL 3"], "{form:?}");
     }
 }
 
 #[test]
-fn a_csv_column_has_a_type_only_if_all_its_cells_do() {
-    let text = ",zip,hex,mixed,paid,float,note\n0,007,12e4,7,t,1e-05,\"\"\n1,123,5,x,FALSE,-2,\"NULL\"\n";
+fn a_csv_column_is_text_unless_its_type_is_given() {
+    let text = ",version,paid,note\n0,1.10,t,\"\"\n1,1e-05,FALSE,\"NULL\"\n2,\"\",,NULL\n";
+    let header = "column_1 version paid note";
     assert_eq!(
         lines(csv(text)),
-        [
-            "column_1 zip hex mixed paid float note",
-            "0 '007' '12e4' '7' true decimal(0.00001) ''",
-            "1 '123' '5' 'x' false -2 'NULL'"
-        ]
+        [header, "'0' '1.10' 't' ''", "'1' '1e-05' 'FALSE' 'NULL'", "'2' '' NULL NULL"]
     );
-    assert_eq!(lines(csv("id\n1\n\n2\n")), ["id", "1", "NULL", "2"]);
+    assert_eq!(
+        lines(csv_with("types = { version = 'number', paid = 'boolean' }", text)),
+        [header, "'0' decimal(1.10) true ''", "'1' decimal(0.00001) false 'NULL'", "'2' NULL NULL NULL"]
+    );
+    assert_eq!(lines(csv("id,\n1,\n")), ["id column_2", "'1' NULL"]);
+    assert_eq!(lines(csv("id\n1\n\n2\n")), ["id", "'1'", "NULL", "'2'"]);
+    assert_eq!(lines(csv("\"a;b\"\nc;d\n")), ["a;b", "'c;d'"]);
 }
 
 #[test]
 fn csv_that_could_be_misread_is_refused() {
-    refused(csv("id;total\n1;1,234\n"), "`total` holds formatted amounts");
-    for amounts in
-        ["\"1,234.75\"", "$2.50", "-$2.50", "\"1.234,75\"", "\"1 234,75\"", "\"2,50 €\"", "\"1,234\""]
-    {
-        refused(csv(format!("id,total\n1,3\n2,{amounts}\n")), "`total` holds formatted amounts");
+    for amount in ["\"1,234.75\"", "$2.50", "\"2,50\"", "1 234", "Total"] {
+        let read = csv_with("types = { sum = 'number' }", format!("id,sum\n1,3\n2,{amount}\n"));
+        refused(read, &format!("line 3, column `sum`: {:?} is no number", amount.trim_matches('"')));
     }
-    assert_eq!(lines(csv("ip,at\n192.168.100.200,31.01.2024\n"))[1], "'192.168.100.200' '31.01.2024'");
-    refused(csv("Report,,\nid,name,price\n"), "line 1 leaves several columns unnamed");
+    refused(csv_with("types = { paid = 'boolean' }", "paid\nyes\n"), "\"yes\" is no boolean");
+    assert!(refused(csv_with("types = { sun = 'number' }", "id,sum\n"), "the header has [id, sum]"));
+    assert!(refused(csv("id;name\n1;tea\n"), r#"set `delimiter = ";"`"#));
+    refused(csv("\"id\"\t\"a,b\"\n"), r#"set `delimiter = "\t"`"#);
+    refused(csv_with("delimiter = ';'", "id,name\n"), r#"set `delimiter = ","`"#);
+    refused(csv("sep=,\nid,name\n"), "line 1 leaves columns unnamed");
+    refused(csv("Report,,\nid,name,price\n"), "line 1 leaves columns unnamed");
+    refused(csv("#TYPE Order\nid,name\n"), "line 2 has 2 fields");
     refused(csv("1,tea\n2,milk\n"), "print a header line");
-    refused(csv("id|name\n1|tea\n(1 row)\n"), "line 3 has 1 fields");
+    refused(csv("id,name\n1,tea\n(1 row)\n"), "line 3 has 1 fields");
     refused(csv(*b"id\nZo\xeb\n"), "line 2 is not UTF-8");
     refused(csv(*b"\xff\xfei\0d"), "cut short");
+    refused(csv(*b"i\0d\0"), "UTF-16 without a byte order mark");
 }
 
 proptest! {

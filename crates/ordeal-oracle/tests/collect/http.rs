@@ -153,7 +153,10 @@ async fn an_only_page_is_the_table() {
     }
     let bank = r#"{"accounts": [{"balance": 70}, {"balance": 30}], "total": 100}"#;
     assert_eq!(lines(only_page("", "$.accounts[*]", "", bank).await), ["balance", "70", "30"]);
-    assert_eq!(lines(only_page("", "$.items[?@ > 2]", "", r#"{"items": [1, 2, 3], "total": 3}"#).await), ["value", "3"]);
+    assert_eq!(
+        lines(only_page("", "$.items[?@ > 2]", "", r#"{"items": [1, 2, 3], "total": 3}"#).await),
+        ["value", "3"]
+    );
     let row = r#"{"total": 450, "next": "ship"}"#;
     assert_eq!(lines(only_page("", "$", "", row).await), ["total next", "450 'ship'"]);
     assert_eq!(lines(only_page("", "$.*", "", row).await), ["value", "450", "'ship'"]);

@@ -73,7 +73,7 @@ fn a_null_cannot_pass() {
         "null: `state <> 'lost'` is NULL for n 2, state NULL",
     );
     check(&each("select * from orders", "n"), tables(), "false: `n` is 2, not true,");
-    check(&each("select * from orders", "'true'"), tables(), "false");
+    check(&each("select * from orders", "iif(n, 'true', 0)"), tables(), "false");
 }
 
 #[test]
@@ -203,8 +203,10 @@ fn seven_compared_with_the_text_seven_cannot_pass() {
 
 #[test]
 fn a_query_that_never_ends_is_stopped() {
-    let rule =
-        each("with recursive up(n) as (select 1 union all select n + 1 from up) select n from up", "n > (select count(*) from logs)");
+    let rule = each(
+        "with recursive up(n) as (select 1 union all select n + 1 from up) select n from up",
+        "n > (select count(*) from logs)",
+    );
     let oracle = Oracle::new(&one_invariant(&rule)).unwrap().with_time_limit(Duration::from_millis(20));
     let found = in_words(&oracle.check(&evidence(json!({})))[0].judgement);
     assert!(found.starts_with("unjudged: the query ran for more than 20ms"), "{found}");

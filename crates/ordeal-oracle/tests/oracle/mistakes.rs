@@ -73,7 +73,11 @@ fn faulty_conditions() {
 #[test]
 fn what_no_evidence_could_change_is_refused() {
     for must in ["1=1", "true", "false", "length('id') = (select 2)"] {
-        before_the_app_starts(&each("select id from orders", must), &format!("'''{must} '''"), "reads no column");
+        before_the_app_starts(
+            &each("select id from orders", must),
+            &format!("'''{must} '''"),
+            "reads no column",
+        );
     }
     before_the_app_starts(&each("select 0 as n", "n = 0"), "'''select 0 as n '''", "reads no table");
     Oracle::new(&one_invariant(&each("select 1", "not exists (select 1 from locks)"))).unwrap();

@@ -12,7 +12,8 @@ fn changed(earlier: Json, later: Json) -> Vec<String> {
 #[test]
 fn a_table_changes_with_its_rows_and_not_with_their_order() {
     let is_changed = |rows: Json| {
-        changed(json!({"orders": [{"id": 1, "qty": 2}, {"id": 2, "qty": 3}]}), json!({"orders": rows})) == ["orders"]
+        changed(json!({"orders": [{"id": 1, "qty": 2}, {"id": 2, "qty": 3}]}), json!({"orders": rows}))
+            == ["orders"]
     };
     assert!(!is_changed(json!([{"qty": 3, "id": 2, "note": null}, {"id": 1, "qty": 2}])));
     assert!(!is_changed(json!("connection refused")));
@@ -38,6 +39,9 @@ fn changes_have_the_names_that_invariants_read() {
         let read = Oracle::new(&one_invariant(rule)).unwrap().tables("it");
         read.intersection(&changed).cloned().collect::<Vec<_>>()
     };
-    assert_eq!(read_and_changed("acknowledged = ['place_order.ref', 'orders.ref']"), ["orders", "place_order"]);
+    assert_eq!(
+        read_and_changed("acknowledged = ['place_order.ref', 'orders.ref']"),
+        ["orders", "place_order"]
+    );
     assert_eq!(read_and_changed("conserved = 'stock.qty'"), [""; 0]);
 }

@@ -1,44 +1,33 @@
 //! Delimited text under a header line.
 
-mod column;
 mod records;
 
+use ordeal_core::config::{ColumnType, TableSpec};
+use ordeal_core::{Value, excerpt};
+
+use super::cell;
 use super::failure::Failure;
-use super::rows::{MAX_COLUMNS, Rows};
-use column::{Column, number};
-use records::{Record, Records};
+use super::rows::Rows;
+use records::{Field, Record, Records};
 
-/// In the order that settles a tie.
-const DELIMITERS: [char; 4] = ['\t', ';', ',', '|'];
+/// A header that has one of these, and not the table's own, is more likely misread than one column.
+const USUAL_DELIMITERS: [char; 4] = [',', ';', '\t', '|'];
 
-pub(super) fn parse(text: &str) -> Result<Rows, Failure> {
-    let (mut records, delimiter) = open(text);
-    let header = records.next().ok_or_else(|| Failure::new("there is no header line"))??;
-    if header.fields.iter().filter(|field| field.text.trim().is_empty()).count() > 1 {
-        let line = header.line;
-        return Err(Failure::new(format!(
-            "line {line} leaves several columns unnamed; print the header line first"
-        )));
-    }
+pub(super) fn parse(text: &str, table: &TableSpec) -> Result<Rows, Failure> {
+    let delimiter = table.delimiter.unwrap_or(',');
+    check_delimiter(text, delimiter)?;
+    let mut records = Records::new(text, delimiter);
+    let header = records.find(|record| !record.as_ref().is_ok_and(is_blank));
+    let header = header.ok_or_else(|| Failure::new("there is no header line"))??;
     if header.fields.get(1).is_some_and(|second| !second.quoted && second.text.starts_with(' ')) {
         records.trim_fields();
     }
-    let names = header.fields.iter().zip(1..).map(|(field, place)| match field.text.trim() {
-        "" => Ok(format!("column_{place}")),
-        // Taking a row for the header would lose that row.
-        name if !field.quoted && number(name).is_some() => Err(Failure::new(format!(
-            "line {} holds the number {name} where a column name belongs; print a header line",
-            header.line
-        ))),
-        name => Ok(name.to_owned()),
-    });
-    let names: Vec<String> = names.collect::<Result<_, _>>()?;
+    let names = names(&header)?;
+    let types = types(&names, table)?;
     let mut rows = Rows::new(&names)?;
 
     // With one column, a blank line is how NULL is printed.
-    let body = records.filter(|record| names.len() == 1 || !record.as_ref().is_ok_and(is_blank));
-    let mut columns = vec![Column::new(delimiter); names.len()];
-    for record in body.clone() {
+    for record in records.filter(|record| names.len() == 1 || !record.as_ref().is_ok_and(is_blank)) {
         let Record { line, fields } = record?;
         if fields.len() != names.len() {
             return Err(Failure::new(format!(
@@ -48,42 +37,76 @@ pub(super) fn parse(text: &str) -> Result<Rows, Failure> {
                 names.len()
             )));
         }
-        columns.iter_mut().zip(&fields).for_each(|(column, field)| column.observe(field));
-    }
-    if let Some((name, _)) = names.iter().zip(&columns).find(|(_, column)| column.is_ambiguous()) {
-        return Err(Failure::new(format!(
-            "`{name}` holds formatted amounts; print plain numbers, such as 1234.75"
-        )));
-    }
-    for record in body {
-        rows.push(columns.iter().zip(record?.fields).map(|(column, field)| column.value(field)).collect())?;
+        let cells = fields.into_iter().zip(&types).zip(&names).map(|((field, kind), name)| {
+            value(field, *kind).map_err(|failure| failure.at(format!("line {line}, column `{name}`")))
+        });
+        rows.push(cells.collect::<Result<_, _>>()?)?;
     }
     Ok(rows)
 }
 
-/// Skips what comes before the header, and finds the delimiter that splits it most.
-fn open(mut text: &str) -> (Records<'_>, char) {
-    let (mut line, mut stated) = (1, None);
-    while let Some((first, rest)) = text.split_once('\n') {
-        match first.trim_end_matches('\r').strip_prefix("sep=") {
-            Some(delimiter) if delimiter.len() == 1 => stated = delimiter.chars().next(),
-            // Windows PowerShell names the rows' class first.
-            _ if first.trim().is_empty() || first.starts_with("#TYPE ") => {}
-            _ => break,
-        }
-        (text, line) = (rest, line + 1);
+fn check_delimiter(text: &str, delimiter: char) -> Result<(), Failure> {
+    let header = text.split(['\r', '\n']).find(|line| !line.trim().is_empty()).unwrap_or_default();
+    let unquoted: String = header.split('"').step_by(2).collect();
+    match unquoted.chars().find(|c| USUAL_DELIMITERS.contains(c)) {
+        Some(other) if !unquoted.contains(delimiter) => Err(Failure::misconfigured(format!(
+            "its header has {other:?} and no {delimiter:?}; set `delimiter = {:?}`",
+            other.to_string()
+        ))),
+        _ => Ok(()),
     }
-    let width = |&delimiter: &char| match Records::new(text, delimiter, line).next() {
-        Some(Ok(header)) => header.fields.len(),
-        // A header that is too wide must not be read as one column with another delimiter.
-        _ if text.lines().next().is_some_and(|it| it.matches(delimiter).count() >= MAX_COLUMNS) => usize::MAX,
-        _ => 0,
-    };
-    let widest = DELIMITERS.into_iter().rev().max_by_key(width).filter(|delimiter| width(delimiter) > 1);
-    let delimiter = stated.or(widest).unwrap_or(',');
-    (Records::new(text, delimiter, line), delimiter)
 }
 
+fn names(header: &Record<'_>) -> Result<Vec<String>, Failure> {
+    let line = header.line;
+    // An index or a trailing delimiter leaves one unnamed. A title leaves more, and `sep=;` names none.
+    let unnamed = header.fields.iter().filter(|field| field.text.trim().is_empty()).count();
+    if unnamed > 1 || header.fields.first().is_some_and(|first| first.text == "sep=") {
+        return Err(Failure::new(format!("line {line} leaves columns unnamed; print the header line first")));
+    }
+    let names = header.fields.iter().zip(1..).map(|(field, place)| match field.text.trim() {
+        "" => Ok(format!("column_{place}")),
+        // Taking a row for the header would lose that row.
+        name if !field.quoted && cell::number(name).is_some() => Err(Failure::new(format!(
+            "line {line} holds the number {name} where a column name belongs; print a header line"
+        ))),
+        name => Ok(name.to_owned()),
+    });
+    names.collect()
+}
+
+fn types(names: &[String], table: &TableSpec) -> Result<Vec<ColumnType>, Failure> {
+    let mut types = vec![ColumnType::Text; names.len()];
+    for (column, kind) in &table.types {
+        let place = names.iter().position(|name| name.eq_ignore_ascii_case(column)).ok_or_else(|| {
+            let header = excerpt(&names.join(", "), 200);
+            Failure::misconfigured(format!("`types` names `{column}`, but the header has [{header}]"))
+        })?;
+        types[place] = *kind;
+    }
+    Ok(types)
+}
+
+fn value(field: Field<'_>, kind: ColumnType) -> Result<Value, Failure> {
+    if !field.quoted && matches!(&*field.text, "" | "NULL" | "\\N") {
+        return Ok(Value::Null);
+    }
+    let text = field.text.trim();
+    let is = |words: [&str; 3]| words.iter().any(|word| text.eq_ignore_ascii_case(word));
+    let wrong = |fix: &str| Failure::new(format!("{:?} is no {fix}", excerpt(text, 40)));
+    match kind {
+        ColumnType::Text => Ok(Value::Text(field.text.to_string())),
+        _ if text.is_empty() => Ok(Value::Null),
+        ColumnType::Number => {
+            cell::number(text).ok_or_else(|| wrong("number; print plain ones, such as 1234.75"))
+        }
+        ColumnType::Boolean if is(["true", "t", "1"]) => Ok(Value::Bool(true)),
+        ColumnType::Boolean if is(["false", "f", "0"]) => Ok(Value::Bool(false)),
+        ColumnType::Boolean => Err(wrong("boolean; print true or false")),
+    }
+}
+
+/// An empty line, or one of nothing but delimiters.
 fn is_blank(record: &Record<'_>) -> bool {
-    matches!(&record.fields[..], [only] if !only.quoted && only.text.trim().is_empty())
+    record.fields.iter().all(|field| !field.quoted && field.text.trim().is_empty())
 }

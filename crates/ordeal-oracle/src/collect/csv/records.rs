@@ -18,7 +18,6 @@ pub(super) struct Record<'a> {
     pub(super) fields: Vec<Field<'a>>,
 }
 
-#[derive(Clone)]
 pub(super) struct Records<'a> {
     rest: &'a str,
     delimiter: char,
@@ -27,9 +26,8 @@ pub(super) struct Records<'a> {
 }
 
 impl<'a> Records<'a> {
-    /// The records of `text`, which starts on line `line` of the output.
-    pub(super) fn new(text: &'a str, delimiter: char, line: usize) -> Self {
-        Self { rest: text, delimiter, line, trim: false }
+    pub(super) fn new(text: &'a str, delimiter: char) -> Self {
+        Self { rest: text, delimiter, line: 1, trim: false }
     }
 
     /// Takes the spaces around unquoted fields as layout from here on.

@@ -56,7 +56,8 @@ impl LastPage<'_> {
     pub(super) fn check_not_cut(&self, items: usize) -> Result<(), Failure> {
         let range = self.header("contentrange").map(|(_, range)| range);
         let has_no_total = range.is_some_and(|range| range.ends_with("/*"));
-        let tells = |name: &str| ["link xnextpage", ROW_COUNTS, PAGE_COUNTS].iter().any(|it| is_among(name, it));
+        let tells =
+            |name: &str| ["link xnextpage", ROW_COUNTS, PAGE_COUNTS].iter().any(|it| is_among(name, it));
         if items == 0
             || range.is_some() && !has_no_total
             || self.headers.iter().any(|(name, _)| tells(&plain(name)))
@@ -68,7 +69,8 @@ impl LastPage<'_> {
             return Err(Failure::new("its `Content-Range` has no total, so more may follow; set `paging`"));
         }
         let is_size = |name: &str| is_page_size(name) || is_among(name, SIZE_PARAMETERS);
-        let in_url = self.url.query_pairs().find(|(name, size)| is_size(&plain(name)) && size.parse() == Ok(items));
+        let in_url =
+            self.url.query_pairs().find(|(name, size)| is_size(&plain(name)) && size.parse() == Ok(items));
         match in_url.as_ref().map(|(name, _)| &**name).or_else(|| self.envelope.page_size_of(items)) {
             Some(name) => Err(Failure::new(format!(
                 "it has as many items as `{name}` allows, {items}, so more may follow; set `paging`"

@@ -82,7 +82,15 @@ struct Reader<'a> {
 impl<'a> Reader<'a> {
     fn new(path: RowPath, paging: Option<&'a Paging>) -> Self {
         let (urls_seen, pages_seen) = Default::default();
-        Self { path, paging, rows: Rows::default(), items: 0, hasher: RandomState::new(), urls_seen, pages_seen }
+        Self {
+            path,
+            paging,
+            rows: Rows::default(),
+            items: 0,
+            hasher: RandomState::new(),
+            urls_seen,
+            pages_seen,
+        }
     }
 
     /// Gets one page, takes it in and says where the next is.

@@ -27,7 +27,9 @@ pub(super) fn next(
     match paging {
         None => Ok(Next::Unknown),
         Some(Paging::NextUrl(path)) => by_marker(path, document, |link| follow(url, link)),
-        Some(Paging::Cursor { next, param }) => by_marker(next, document, |cursor| Ok(with(url, param, cursor))),
+        Some(Paging::Cursor { next, param }) => {
+            by_marker(next, document, |cursor| Ok(with(url, param, cursor)))
+        }
         Some(Paging::Page(_) | Paging::Offset(_)) if items == 0 => Ok(Next::End),
         Some(Paging::Page(param)) => advance(url, param, 1).map(Next::Page),
         Some(Paging::Offset(param)) => advance(url, param, items).map(Next::Page),

@@ -73,7 +73,9 @@ impl Rewriter<'_> {
         }
         // In `x in (y, 'a')`, the text is compared with `x` alone.
         let columns = if operands.len() == 2 { &operands[..] } else { &operands[..1] };
-        for column in columns.iter().filter(|_| test == Test::Equality).filter_map(|(_, it)| it.origin.as_ref()) {
+        for column in
+            columns.iter().filter(|_| test == Test::Equality).filter_map(|(_, it)| it.origin.as_ref())
+        {
             self.check_texts(column, &texts)?;
         }
 
