@@ -11,6 +11,7 @@ use ordeal_core::limit::size_text;
 use ordeal_core::{Fault, Firing, Template, excerpt};
 use tokio::io::AsyncReadExt;
 use tokio::process::{Child, ChildStdout, Command};
+use tokio::time::Instant;
 
 use crate::group::{self, Group};
 use crate::output::MAX_OUTPUT_BYTES;
@@ -23,6 +24,9 @@ const COMMAND_WITHIN: Duration = Duration::from_secs(120);
 const KEPT_OF_OUTPUT: usize = 4096;
 /// How long the output of a command that has failed may take to end.
 const LAST_WORDS_WITHIN: Duration = Duration::from_millis(500);
+/// How long a heal may take to show in the proof.
+const HEALED_WITHIN: Duration = Duration::from_secs(5);
+const PROOF_PAUSE: Duration = Duration::from_millis(100);
 
 /// The adapter of every `[[fault]]`.
 pub(crate) struct CommandFaults {
@@ -63,9 +67,13 @@ impl FaultAdapter for CommandFaults {
         let words = |command: &[Template]| place.words(command, &*self.runtime);
         let (inject, heal) = (words(&place.config.inject)?, words(&place.config.heal)?);
         let proof = place.config.proof.as_deref().map(words).transpose()?;
+        let held_before = match &proof {
+            Some(proof) => place.holds(proof).await?,
+            None => false,
+        };
         let net = place.instance.is_none().then(|| place.heal_if_ordeal_dies(&heal)).transpose()?;
-        let (was_injected, firing) = place.inject(&inject, proof.as_deref()).await;
-        Ok(Box::new(Active { place, heal, was_injected, firing, net: Mutex::new(net) }))
+        let (was_injected, firing) = place.inject(&inject, proof.as_deref(), held_before).await;
+        Ok(Box::new(Active { place, heal, proof, was_injected, firing, net: Mutex::new(net) }))
     }
 }
 
@@ -105,7 +113,7 @@ impl Place {
     }
 
     /// Also says whether the inject command succeeded.
-    async fn inject(&self, inject: &[String], proof: Option<&[String]>) -> (bool, Firing) {
+    async fn inject(&self, inject: &[String], proof: Option<&[String]>, held_before: bool) -> (bool, Firing) {
         let missed = async |which: &str, words: &[String]| match self.run(words, Stays::UntilHealed).await {
             Ok(Ok(())) => None,
             Ok(Err(problem)) => Some(Firing::Missed(format!("its {which} command {problem}"))),
@@ -114,9 +122,33 @@ impl Place {
         if let Some(missed) = missed("inject", inject).await {
             return (false, missed);
         }
-        let fired = |which: &str| Firing::Fired(format!("its {which} command exited with 0"));
-        let Some(proof) = proof else { return (true, fired("inject")) };
-        (true, missed("proof", proof).await.unwrap_or_else(|| fired("proof")))
+        let Some(proof) = proof else {
+            let lack = "its inject command exited with 0, but nothing shows that it did anything; give the \
+                        [[fault]] a `proof`, a command that exits 0 only while it is in force";
+            return (true, Firing::Partly(lack.to_owned()));
+        };
+        let firing = match missed("proof", proof).await {
+            Some(missed) => missed,
+            None if held_before => no_proof("before the fault"),
+            None => Firing::Fired("its proof command exited with 0, and only under the fault".to_owned()),
+        };
+        (true, firing)
+    }
+
+    async fn holds(&self, proof: &[String]) -> Result<bool, RuntimeError> {
+        Ok(self.run(proof, Stays::UntilHealed).await?.is_ok())
+    }
+
+    /// The firing stands if the proof fails again after the heal.
+    async fn confirm(&self, proof: &[String], firing: &Firing) -> Result<Firing, RuntimeError> {
+        let deadline = Instant::now() + HEALED_WITHIN;
+        while self.holds(proof).await? {
+            if Instant::now() >= deadline {
+                return Ok(no_proof(&format!("{HEALED_WITHIN:?} after the heal")));
+            }
+            tokio::time::sleep(PROOF_PAUSE).await;
+        }
+        Ok(firing.clone())
     }
 
     /// The inner error is a clause that says how the command failed.
@@ -190,6 +222,12 @@ impl Place {
     }
 }
 
+fn no_proof(when: &str) -> Firing {
+    Firing::Partly(format!(
+        "its proof command also exited with 0 {when}; it must do so only while the fault is in force"
+    ))
+}
+
 /// Keeps the end of what a command prints. Gives false once that passes the limit.
 async fn read_end(output: Option<ChildStdout>, end: &mut Vec<u8>) -> bool {
     let Some(mut output) = output else { return true };
@@ -214,6 +252,7 @@ enum Stays {
 struct Active {
     place: Place,
     heal: Vec<String>,
+    proof: Option<Vec<String>>,
     was_injected: bool,
     firing: Firing,
     net: Mutex<Option<Child>>,
@@ -231,17 +270,22 @@ impl ActiveFault for Active {
         // A failed inject may have done half its work, so the heal runs in any case.
         let healed = self.place.run(&self.heal, Stays::ForGood).await;
         lock(&self.place.leftovers).clear();
-        *lock(&self.place.guard) = PauseGuard::default();
         let net = lock(&self.net).take();
         if let Some(mut net) = net {
             let _ = net.kill().await;
         }
+        let firing = match (&healed, &self.firing, &self.proof) {
+            (Ok(Ok(())), Firing::Fired(_), Some(proof)) => self.place.confirm(proof, &self.firing).await,
+            _ => Ok(self.firing.clone()),
+        };
+        lock(&self.place.leftovers).clear();
+        *lock(&self.place.guard) = PauseGuard::default();
         match healed? {
             Err(problem) if self.was_injected => Err(RuntimeError::failed(
                 format!("heal {}", *self.place.config.name),
                 format!("its heal command {problem}, so the fault may remain"),
             )),
-            _ => Ok(self.firing.clone()),
+            _ => firing,
         }
     }
 }

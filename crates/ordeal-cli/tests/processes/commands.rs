@@ -66,7 +66,8 @@ fn with_fault(keys: &str) -> Folder {
 
 #[test]
 fn a_fault_of_commands_counts_only_if_they_succeed() {
-    let freeze = "inject = ['sh', '-c', 'kill -STOP ${ORDEAL_PID_WORKER}']\nheal = ['sh', '-c', 'kill -CONT $ORDEAL_PID_WORKER']\n";
+    let freeze = "inject = ['sh', '-c', 'kill -STOP ${ORDEAL_PID_WORKER} && touch frozen']\n\
+                  heal = ['sh', '-c', 'kill -CONT $ORDEAL_PID_WORKER && rm frozen']\nproof = 'test -e frozen'";
     assert_eq!(cells(&with_fault(freeze).json(&["explore"], 0), "freeze"), "pass");
     for (keys, said) in [
         ("inject = 'false'\nheal = 'true'", "its inject command exited with 1"),
@@ -82,8 +83,20 @@ fn a_fault_of_commands_counts_only_if_they_succeed() {
 }
 
 #[test]
+fn a_fault_of_commands_earns_no_pass_without_a_proof_that_can_fail() {
+    for (keys, said) in [
+        ("inject = 'true'\nheal = 'true'", "nothing shows that it did anything"),
+        ("inject = 'true'\nheal = 'true'\nproof = 'true'", "exited with 0 before the fault"),
+        ("inject = 'touch mark'\nheal = 'true'\nproof = 'test -e mark'", "exited with 0 5s after the heal"),
+    ] {
+        let result = with_fault(keys).json(&["explore"], 3);
+        assert_says(&result.to_string(), &[said]);
+    }
+}
+
+#[test]
 fn a_fault_of_commands_reads_a_services_variables() {
-    let folder = with_fault("inject = ['touch', '${api.MARK}']\nheal = 'true'");
+    let folder = with_fault("inject = ['touch', '${api.MARK}', 'on']\nheal = 'rm on'\nproof = 'test -e on'");
     folder.edit("ordeal.toml", "env = { ", "env = { MARK = 'marked', ");
     assert_eq!(cells(&folder.json(&["explore"], 0), "freeze"), "pass");
     assert!(folder.path.join("marked").exists());

@@ -42,6 +42,7 @@ name = "größen"
 service = "café"
 run = ["sh", "-c", 'echo "nr;wert"; sed "s/\"/\"\"/g; s/.*/1;\"&\"/" "$DATA_DIR/said"']
 format = "csv"
+delimiter = ";"
 "#;
 
 fn everything_in(folder: &Path) -> String {
@@ -155,8 +156,9 @@ fn a_value_stays_text_in_every_kind_of_script() {
         run = ["sh", "-c", "echo {said} > table; echo [1]"]
         [[fault]]
         name = "own"
-        inject = "sh -c 'echo ${WORDS} > fault'"
-        heal = "true"
+        inject = "sh -c 'echo ${WORDS} > fault; touch on'"
+        heal = "rm on"
+        proof = "test -e on"
     "#;
     let (folder, words) = (Folder::with(&[("ordeal.toml", config)]), "a'b  $(touch ran); `touch ran` \"");
     run(folder.command(&["explore"]).env("WORDS", words), 0);
