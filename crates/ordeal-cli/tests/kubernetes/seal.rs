@@ -141,11 +141,7 @@ fn a_provider_gets_no_call_until_it_is_allowed() {
     let before = in_pod();
     folder.edit("ordeal.toml", "\"3s\"", "'20s'");
     folder.append("ordeal.toml", "[outside]\nignore = ['*.provider.test', '10.77.0.1', 'fd77::1']");
-    folder.edit(
-        "ordeal.toml",
-        "ignore = [",
-        &format!("ignore = ['{pod}', 'bank.provider.svc.cluster.local', "),
-    );
+    folder.edit("ordeal.toml", "ignore = [", &format!("ignore = ['{pod}', 'bank.provider', "));
     let output =
         folder.command(&["observe", "--json", "--trust-command", "--", "sh", "-ec", cron]).output().unwrap();
     assert_eq!((heard.lock().unwrap().clone(), in_pod()), (BTreeSet::new(), before));

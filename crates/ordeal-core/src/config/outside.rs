@@ -68,11 +68,20 @@ impl Destination {
     /// Whether it names where a call went. A look-up has no port, and belongs to any.
     pub fn covers(&self, call: &Self) -> bool {
         let is_loopback = || call.host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback());
-        let has_host = match self.host.strip_prefix('*') {
-            Some(ending) => call.host.ends_with(ending),
-            None => self.host == call.host || self.host == "localhost" && is_loopback(),
-        };
+        let has_host = call.spellings().any(|host| match self.host.strip_prefix('*') {
+            Some(ending) => host.ends_with(ending),
+            None => self.host == host || self.host == "localhost" && is_loopback(),
+        });
         has_host && self.port.zip(call.port).is_none_or(|(own, other)| own == other)
+    }
+
+    /// A pod's resolver makes `db.team.svc.cluster.local` of `db.team` and of `db.team.svc`.
+    fn spellings(&self) -> impl Iterator<Item = &str> {
+        let host = self.host.as_str();
+        let short = host.split_once(".svc.").map(|(short, _)| short).filter(|short| short.contains('.'));
+        let shorter =
+            short.filter(|_| !self.is_path()).map(|short| [short, &host[..short.len() + ".svc".len()]]);
+        shorter.into_iter().flatten().chain([host])
     }
 
     /// Whether it is a socket or a device.
@@ -167,6 +176,11 @@ mod tests {
             ("a.example", "b.a.example", false),
             ("*.a.example", "c.b.a.example:1", true),
             ("*.a.example", "ba.example", false),
+            ("db.team", "db.team.svc.cluster.local:5432", true),
+            ("db.team.svc:5432", "db.team.svc.cluster.local:5432", true),
+            ("*.team", "db-0.db.team.svc.cluster.local", true),
+            ("db.team", "db.other.svc.cluster.local", false),
+            ("api", "api.svc.example", false),
             ("localhost:5432", "127.0.0.1:5432", true),
         ] {
             assert_eq!(at(named).covers(&at(call)), is_covered, "{named} and {call}");

@@ -130,6 +130,7 @@ impl App for Copy {
 
     async fn unready(&self) -> Result<Vec<Unready>, RuntimeError> {
         let life = self.life();
+        life.streams.check().await?;
         life.known(|pods| life.unready_in(pods))
     }
 
@@ -150,13 +151,16 @@ impl App for Copy {
             (Some(agents), Some(address)) => {
                 agent::connect(&agents.gateway, &address.to_string(), port).await
             }
-            _ => Ok(Box::new(forward::connect(&life.api, pod.name(), port).await?)),
+            _ => {
+                let request = forward::connect(&life.api, pod.name(), port);
+                Ok(Box::new(life.streams.open(&pod, "port-forward to", request).await?))
+            }
         }
     }
 
     async fn exec(&self, service: &str, command: &[String]) -> Result<CommandOutput, ConnectError> {
         let life = self.life();
-        exec::run(&life.api, &running(&life, service)?, command).await
+        exec::run(&life, &running(&life, service)?, command).await
     }
 
     async fn read_files(
@@ -170,7 +174,7 @@ impl App for Copy {
         let idle = lock(&life.file_servers).remove(&key);
         let mut server = match idle {
             Some(server) => server,
-            None => FileServer::start(&life.api, &pod).await?,
+            None => FileServer::start(&life, &pod).await?,
         };
         let mut files = Vec::new();
         for path in paths {
@@ -182,6 +186,7 @@ impl App for Copy {
 
     async fn observe(&self) -> Result<Observations, RuntimeError> {
         let life = self.life();
+        life.streams.check().await?;
         life.log_doubts.settled().await;
         let mut observations = Observations::default();
         if let Some(agents) = &life.agents {

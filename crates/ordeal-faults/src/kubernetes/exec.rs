@@ -6,8 +6,7 @@ use kube::Api;
 use kube::api::{AttachParams, AttachedProcess};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 
-use super::api::in_time;
-use super::forward::unreachable;
+use super::life::Life;
 use super::pods::Pod;
 use crate::output::{MAX_OUTPUT_BYTES, read};
 use crate::{CommandOutput, ConnectError, RuntimeError};
@@ -29,17 +28,20 @@ impl Drop for Attached {
 }
 
 async fn attach(
-    api: &PodApi,
+    life: &Life,
     pod: &Pod,
     command: &[String],
     streams: AttachParams,
 ) -> Result<Attached, ConnectError> {
-    let attached = in_time(api.exec(pod.name(), command, &streams.container(pod.main_container()))).await;
-    attached.map(Attached).map_err(|error| unreachable(error, pod.name(), "run a command in"))
+    let streams = streams.container(pod.main_container());
+    life.streams
+        .open(pod, "run a command in", life.api.exec(pod.name(), command, &streams))
+        .await
+        .map(Attached)
 }
 
-pub(super) async fn run(api: &PodApi, pod: &Pod, command: &[String]) -> Result<CommandOutput, ConnectError> {
-    let mut attached = attach(api, pod, command, AttachParams::default()).await?;
+pub(super) async fn run(life: &Life, pod: &Pod, command: &[String]) -> Result<CommandOutput, ConnectError> {
+    let mut attached = attach(life, pod, command, AttachParams::default()).await?;
     let (stdout, stderr, status) = (attached.0.stdout(), attached.0.stderr(), attached.0.take_status());
     let (Ok((stdout, mut stderr)), Some(status)) = (tokio::try_join!(read(stdout), read(stderr)), status)
     else {
@@ -72,10 +74,10 @@ pub(super) struct FileServer {
 }
 
 impl FileServer {
-    pub(super) async fn start(api: &PodApi, pod: &Pod) -> Result<Self, ConnectError> {
+    pub(super) async fn start(life: &Life, pod: &Pod) -> Result<Self, ConnectError> {
         let command = ["sh", "-c", FILE_SERVER].map(str::to_owned);
         let streams = AttachParams::default().stdin(true).stderr(false).max_stdout_buf_size(1 << 16);
-        let mut attached = attach(api, pod, &command, streams).await?;
+        let mut attached = attach(life, pod, &command, streams).await?;
         match (attached.0.stdin(), attached.0.stdout()) {
             (Some(input), Some(output)) => Ok(Self {
                 input: Box::new(input),

@@ -11,9 +11,6 @@ use kube::Api;
 use kube::api::Portforwarder;
 use tokio::io::{AsyncRead, AsyncWrite, DuplexStream, ReadBuf};
 
-use super::api::{Refusal, in_time};
-use crate::ConnectError;
-
 /// It opens whether or not anything listens. A refusal or a reset shows as an error at the first read.
 pub(super) struct Forwarded {
     stream: DuplexStream,
@@ -21,24 +18,12 @@ pub(super) struct Forwarded {
     forwarder: Portforwarder,
 }
 
-pub(super) async fn connect(pods: &Api<Pod>, pod: &str, port: u16) -> Result<Forwarded, ConnectError> {
-    let mut forwarder = in_time(pods.portforward(pod, &[port]))
-        .await
-        .map_err(|error| unreachable(error, pod, "port-forward to"))?;
+pub(super) async fn connect(pods: &Api<Pod>, pod: &str, port: u16) -> kube::Result<Forwarded> {
+    let mut forwarder = pods.portforward(pod, &[port]).await?;
     let stream = forwarder
         .take_stream(port)
-        .ok_or_else(|| ConnectError::Unreachable(format!("{pod} has no port {port}")))?;
+        .ok_or_else(|| kube::Error::Service(format!("it gave no stream for port {port}").into()))?;
     Ok(Forwarded { stream, error: forwarder.take_error(port).map(FutureExt::boxed), forwarder })
-}
-
-/// The kubelet refuses a stream to a pod or container that is not running.
-pub(super) fn unreachable(refusal: Refusal, pod: &str, action: &str) -> ConnectError {
-    match refusal {
-        Refusal { code: Some(400 | 404 | 500), .. } => {
-            ConnectError::Unreachable(format!("{pod} is not running"))
-        }
-        refusal => refusal.during(&format!("{action} the pod {pod}")).into(),
-    }
 }
 
 impl AsyncRead for Forwarded {

@@ -15,6 +15,7 @@ use super::exec::{FileServer, PodApi};
 use super::manifests::template_of;
 use super::pods::{self, Pod, Pods};
 use super::sidecar::{self, Agents};
+use super::streams::Streams;
 use super::{Run, Source, admission, chaos, claims, logs, members, namespace, private, probe};
 use crate::agent::{GATEWAY_HOST, explain};
 use crate::damage::Outstanding;
@@ -28,6 +29,7 @@ pub(super) struct Life {
     pub(super) run: Arc<Run>,
     pub(super) cluster: Cluster,
     pub(super) api: PodApi,
+    pub(super) streams: Streams,
     pub(super) namespace: String,
     /// For the user's commands.
     pub(super) kubeconfig: PathBuf,
@@ -52,11 +54,13 @@ impl Life {
             Source::Attached(namespace) => (namespace.clone(), true),
             Source::Manifests(_) => (namespace::create(run, &cluster).await?, false),
         };
+        let pods = watch::Sender::default();
         let life = Arc::new(Self {
             run: run.clone(),
             api: PodApi::namespaced(cluster.client.clone(), &namespace),
             kubeconfig: run.pin(&cluster, &namespace)?,
-            pods: watch::Sender::default(),
+            streams: Streams::new(pods.subscribe()),
+            pods,
             fronts: Mutex::default(),
             aliases: Mutex::default(),
             logs: Arc::default(),

@@ -23,6 +23,7 @@ mod private;
 mod probe;
 mod secrets;
 mod sidecar;
+mod streams;
 
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicU32;

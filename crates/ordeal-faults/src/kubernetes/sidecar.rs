@@ -94,7 +94,8 @@ impl Agents {
             connections.spawn(async move {
                 let _ = accepted.set_nodelay(true);
                 // The client reports a connection that ends early.
-                if let Ok(mut gateway) = forward::connect(&api, pod, GATEWAY_PORT).await {
+                if let Ok(mut gateway) = super::api::in_time(forward::connect(&api, pod, GATEWAY_PORT)).await
+                {
                     let _ = tokio::io::copy_bidirectional(&mut accepted, &mut gateway).await;
                 }
             });

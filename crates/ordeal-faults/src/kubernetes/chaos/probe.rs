@@ -67,7 +67,7 @@ impl<'a> Probe<'a> {
             ["sh", "-c", SCRIPT, "probe", &self.host, &self.port, &seconds.to_string()].map(str::to_owned);
         let began = Instant::now();
         let limit = Duration::from_secs(seconds + 20);
-        match tokio::time::timeout(limit, exec::run(&self.life.api, self.caller, &command)).await {
+        match tokio::time::timeout(limit, exec::run(self.life, self.caller, &command)).await {
             Ok(Err(ConnectError::Runtime(error))) => Err(error),
             ended => Ok((ended.ok().and_then(|output| output.ok()?.exit_code), began.elapsed())),
         }
