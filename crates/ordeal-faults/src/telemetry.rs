@@ -5,11 +5,12 @@ use std::collections::BTreeMap;
 /// For gRPC and for HTTP.
 pub(crate) const USUAL_PORTS: [u16; 2] = [4317, 4318];
 
+const TRACES_EXPORTER: &str = "OTEL_TRACES_EXPORTER";
+const LOGS_EXPORTER: &str = "OTEL_LOGS_EXPORTER";
+
 /// Evidence must be whole and come soon. Ordeal has no use for metrics.
-const ALWAYS: [(&str, &str); 8] = [
+const ALWAYS: [(&str, &str); 6] = [
     ("OTEL_SDK_DISABLED", "false"),
-    ("OTEL_TRACES_EXPORTER", "otlp"),
-    ("OTEL_LOGS_EXPORTER", "otlp"),
     ("OTEL_METRICS_EXPORTER", "none"),
     ("OTEL_TRACES_SAMPLER", "always_on"),
     ("OTEL_BSP_SCHEDULE_DELAY", "50"),
@@ -32,6 +33,14 @@ pub(crate) fn redirect(
     let all_use_grpc = uses_grpc("OTEL_EXPORTER_OTLP_PROTOCOL");
 
     let mut changes = Vec::from(ALWAYS.map(|(name, value)| (name.to_owned(), value.to_owned())));
+    // Python takes `otlp` for gRPC, and gives up all tracing if an exporter that is named is not installed.
+    let chosen = |name: &str| {
+        let mut exporters = get(name)?.split(',').map(str::trim);
+        exporters.find(|exporter| *exporter == "otlp" || exporter.starts_with("otlp_"))
+    };
+    for (own, other) in [(TRACES_EXPORTER, LOGS_EXPORTER), (LOGS_EXPORTER, TRACES_EXPORTER)] {
+        changes.push((own.to_owned(), chosen(own).or(chosen(other)).unwrap_or("otlp").to_owned()));
+    }
     changes.push(("OTEL_EXPORTER_OTLP_ENDPOINT".to_owned(), endpoint(all_use_grpc == Some(true))));
     for signal in ["traces", "logs", "metrics"] {
         let variable = |setting| format!("OTEL_EXPORTER_OTLP_{}_{setting}", signal.to_uppercase());
@@ -94,6 +103,20 @@ mod tests {
         assert_eq!(environment[TRACES_ENDPOINT], OVER_GRPC);
         assert_eq!(environment["OTEL_EXPORTER_OTLP_LOGS_ENDPOINT"], "http://ordeal-gateway:4318/v1/logs");
         assert_eq!(environment["OTEL_SERVICE_NAME"], "mine");
+    }
+
+    #[test]
+    fn the_choice_of_an_otlp_exporter_stays_and_serves_both_signals() {
+        const HTTP: &str = "otlp_proto_http";
+        for (given, expected) in [
+            ([HTTP, "none"], [HTTP, HTTP]),
+            (["", "console, otlp_proto_http"], [HTTP, HTTP]),
+            (["otlp_proto_grpc", HTTP], ["otlp_proto_grpc", HTTP]),
+            (["zipkin", "otlp/stdout"], ["otlp", "otlp"]),
+        ] {
+            let environment = redirected(&[(TRACES_EXPORTER, given[0]), (LOGS_EXPORTER, given[1])]);
+            assert_eq!([&environment[TRACES_EXPORTER], &environment[LOGS_EXPORTER]], expected);
+        }
     }
 
     #[test]
