@@ -274,12 +274,14 @@ pub struct Unready {
     pub service: String,
     /// A clause that follows its name: "exited with code 1", "fails its health check: ...".
     pub problem: String,
+    /// It has exited and nothing will start it again, so waiting for a fresh app is of no use.
+    pub is_final: bool,
 }
 
 impl Unready {
     /// A service, and what is wrong with it.
     pub fn new(service: impl Into<String>, problem: impl Into<String>) -> Self {
-        Self { service: service.into(), problem: problem.into() }
+        Self { service: service.into(), problem: problem.into(), is_final: false }
     }
 }
 

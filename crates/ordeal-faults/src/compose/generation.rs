@@ -10,6 +10,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::health::Check;
 use super::holders::{self, Holders};
+use super::images;
 use super::instance::Instance;
 use super::model::{Attachment, InlineFile};
 use super::runtime::Prepared;
@@ -120,14 +121,21 @@ impl Generation {
         body.host_config.get_or_insert_default().mounts =
             Some(mounts.map(|m| volumes.mount(m, populate)).collect());
         let created = async {
-            let id = self.scope.create_container(&instance.name, body).await?;
+            let id = self
+                .scope
+                .create_container_for(instance.spec.platform.as_deref(), &instance.name, body)
+                .await?;
             if !instance.spec.files.is_empty() {
                 let files = bollard::body_full(archive(&instance.spec.files)?.into());
                 self.scope.docker.upload_to_container(&id, volumes::into("/"), files).await?;
             }
             Ok(id)
         };
-        instance.adopt(created.await.map_err(|error| instance.refused("be created", &error))?);
+        let explain = |error| {
+            images::other_platform(&instance.spec, &error)
+                .unwrap_or_else(|| instance.refused("be created", &error))
+        };
+        instance.adopt(created.await.map_err(explain)?);
         Ok(())
     }
 

@@ -87,6 +87,12 @@ pub(super) async fn problem(instance: &Instance) -> Result<Option<String>, Runti
     }))
 }
 
+/// Whether it has exited by itself, and its restart policy leaves it so.
+pub(super) fn has_given_up(instance: &Instance) -> bool {
+    let state = instance.state();
+    matches!(state.phase, Phase::Exited { .. }) && !state.held_down
+}
+
 async fn is_paused(instance: &Instance) -> Result<bool, RuntimeError> {
     let found = async { Ok(instance.scope.docker.inspect_container(&instance.state().id, None).await) };
     let found = instance.scope.unless_lost::<_, RuntimeError>(found).await?;

@@ -5,19 +5,20 @@ use std::path::Path;
 use std::process::{ExitStatus, Stdio};
 use std::time::{Duration, SystemTime};
 
+use bollard::errors::Error;
 use bollard::models::{HealthConfig, ImageInspect};
 use futures_util::future::try_join_all;
 use ordeal_core::limit::{MIB, read_file};
 use serde_json::{Value, json};
 use tokio::io::{AsyncRead, AsyncReadExt};
-use tokio::process::Child;
+use tokio::process::{Child, Command};
 use tokio::time::{Instant, timeout_at};
 
 use super::clean::built_image;
 use super::engine::{self, failed};
-use super::model::{Model, ServiceSpec};
+use super::model::{Model, Pull, ServiceSpec};
 use super::runtime::Run;
-use super::tool::project_directory;
+use super::tool::{self, project_directory};
 use crate::RuntimeError;
 use crate::logs::{LineSplitter, Tail};
 
@@ -70,8 +71,13 @@ pub(super) async fn provide(run: &Run) -> Result<HashMap<String, Image>, Runtime
         let built =
             tags.get(&service.name).or_else(|| tags.get(&builder_of(model, service.image.as_ref()?)?.name));
         let name = built.or(service.image.as_ref()).map_or("", String::as_str);
+        let pull = if built.is_some() { Pull::Never } else { service.pull };
+        let name = &match pull {
+            Pull::Always => latest(run, service, name).await?,
+            Pull::Missing | Pull::Never => name.to_owned(),
+        };
         let mut image = inspect(run, name).await?;
-        if image.is_none() && built.is_none() && service.may_pull {
+        if image.is_none() && pull != Pull::Never {
             let services = json!({ "pull": { "image": name, "platform": service.platform } });
             compose(run, service, "pull", json!({ "services": services })).await?;
             image = inspect(run, name).await?;
@@ -85,6 +91,46 @@ pub(super) async fn provide(run: &Run) -> Result<HashMap<String, Image>, Runtime
         Ok((service.name.clone(), image.ok_or_else(missing)?))
     });
     run.scope.unless_lost(try_join_all(images)).await.map(HashMap::from_iter)
+}
+
+/// The name with the digest that its registry gives it now. A pull by digest moves no tag.
+async fn latest(run: &Run, service: &ServiceSpec, image: &str) -> Result<String, RuntimeError> {
+    if image.contains('@') {
+        return Ok(image.to_owned());
+    } else if run.project.compose.is_legacy() {
+        return Err(RuntimeError::Invalid(format!(
+            "Compose 1 cannot follow the `pull_policy` of service {}; use a later one, or remove the key",
+            service.name
+        )));
+    }
+    let file = temporary_file(&json!({ "services": { "pull": { "image": image } } }).to_string())?;
+    let mut command = compose_on(run, &file);
+    command.args(["config", "--resolve-image-digests", "--format=json"]);
+    let output = tool::output("config", command).await?.map_err(unavailable)?;
+    let resolved: Value = serde_json::from_slice(&output.stdout).unwrap_or_default();
+    match resolved["services"]["pull"]["image"].as_str().filter(|name| name.contains('@')) {
+        Some(name) => Ok(name.to_owned()),
+        None => Err(RuntimeError::Service {
+            service: service.name.clone(),
+            problem: format!(
+                "asks for the latest {image}, which its registry did not give; to test the image that is \
+                 here, set `pull_policy: missing`"
+            ),
+            logs: String::from_utf8_lossy(&output.stderr).lines().map(str::to_owned).collect(),
+        }),
+    }
+}
+
+/// Explains the engine's refusal to create a container, if that is about the service's platform.
+pub(super) fn other_platform(service: &ServiceSpec, refusal: &Error) -> Option<RuntimeError> {
+    let (image, platform) = (service.image.as_ref()?, service.platform.as_ref()?);
+    engine::cause(refusal).contains("platform").then(|| {
+        RuntimeError::Invalid(format!(
+            "service {} needs {image} for {platform}, and the image here is for another platform; Ordeal \
+             moves no tag, so run `docker pull --platform {platform} {image}` first",
+            service.name
+        ))
+    })
 }
 
 pub(super) async fn inspect(run: &Run, image: &str) -> Result<Option<Image>, RuntimeError> {
@@ -235,19 +281,29 @@ fn temporary_file(content: &str) -> Result<tempfile::TempPath, RuntimeError> {
     written.map_err(|cause| RuntimeError::failed("write a temporary file", cause))
 }
 
-/// Has Compose build or pull the one service in `document`. It knows the user's builders and logins.
-async fn compose(run: &Run, service: &ServiceSpec, verb: &str, document: Value) -> Result<(), RuntimeError> {
-    let file = temporary_file(&without_nulls(document).to_string())?;
+/// Compose, on a file of Ordeal's. It knows the user's builders and logins.
+fn compose_on(run: &Run, file: &Path) -> Command {
     let directory = project_directory(&run.project.options);
     let mut command = run.project.compose.command();
-    command.current_dir(&directory).arg("--project-directory").arg(&directory).arg("--file").arg(&file);
+    command.current_dir(&directory).arg("--project-directory").arg(&directory).arg("--file").arg(file);
     // One name for all runs, since it becomes a label of the image and so a part of the cache key.
-    command.args(["--project-name=ordeal-build", verb]).args((verb == "build").then_some("--force-rm"));
+    command.arg("--project-name=ordeal-build");
     // Compose 1 ignores the current context.
     if run.project.compose.is_legacy() {
         command.env("DOCKER_HOST", &run.engine_host);
     }
-    let unavailable = |cause| RuntimeError::Unavailable(format!("could not run Compose: {cause}"));
+    command
+}
+
+fn unavailable(cause: std::io::Error) -> RuntimeError {
+    RuntimeError::Unavailable(format!("could not run Compose: {cause}"))
+}
+
+/// Has Compose build or pull the one service in `document`.
+async fn compose(run: &Run, service: &ServiceSpec, verb: &str, document: Value) -> Result<(), RuntimeError> {
+    let file = temporary_file(&without_nulls(document).to_string())?;
+    let mut command = compose_on(run, &file);
+    command.arg(verb).args((verb == "build").then_some("--force-rm"));
     let child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().map_err(unavailable)?;
     let began = SystemTime::now();
     let Ended { status, logs, step } = follow(child).await;
@@ -335,7 +391,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_build_that_hangs_is_given_up() {
-        let mut command = tokio::process::Command::new("sleep");
+        let mut command = Command::new("sleep");
         let child = command.arg("1000").stdout(Stdio::piped()).kill_on_drop(true).spawn().unwrap();
         assert!(follow(child).await.status.is_none());
     }

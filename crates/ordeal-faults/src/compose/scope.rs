@@ -103,6 +103,16 @@ impl Scope {
     pub(super) async fn create_container(
         &self,
         name: &str,
+        body: ContainerCreateBody,
+    ) -> Result<String, Error> {
+        self.create_container_for(None, name, body).await
+    }
+
+    /// The same, from the image's variant for a platform. The engine answers 404 if it has none.
+    pub(super) async fn create_container_for(
+        &self,
+        platform: Option<&str>,
+        name: &str,
         mut body: ContainerCreateBody,
     ) -> Result<String, Error> {
         let labels = body.labels.get_or_insert_default();
@@ -112,7 +122,8 @@ impl Scope {
         // Output is read as it is written, so a flood need not fill the disk.
         let no_log = HostConfigLogConfig { typ: Some("none".to_owned()), config: None };
         body.host_config.get_or_insert_default().log_config.get_or_insert(no_log);
-        let options = CreateContainerOptions { name: Some(self.name_of(name)), ..Default::default() };
+        let platform = platform.unwrap_or_default().to_owned();
+        let options = CreateContainerOptions { name: Some(self.name_of(name)), platform };
         let created = self.change(|docker| async move { docker.create_container(Some(options), body).await });
         Ok(created.await?.id)
     }

@@ -203,7 +203,9 @@ impl App for Stack {
             try_join_all(generation.instances.iter().map(|instance| health::problem(instance))).await?;
         let unfinished =
             generation.instances.iter().zip(problems).filter(|(one, _)| !generation.is_finished(one));
-        let unready = unfinished.filter_map(|(one, problem)| Some(Unready::new(one.name.clone(), problem?)));
+        let unready = unfinished.filter_map(|(one, problem)| {
+            Some(Unready { is_final: health::has_given_up(one), ..Unready::new(one.name.clone(), problem?) })
+        });
         Ok(unready.collect())
     }
 

@@ -21,6 +21,8 @@ const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 /// How long a service that exposes ports may listen on none before its health check alone decides.
 const LISTENS_WITHIN: Duration = Duration::from_secs(10);
+/// Those of AMQP, Kafka and Cassandra. Their servers open others, and pass a ping, long before these.
+const CLIENT_PORTS: [u16; 4] = [5671, 5672, 9042, 9092];
 const PROBE_WITHIN: Duration = Duration::from_secs(1);
 
 /// What the services of a run were seen to do, which no Compose file says.
@@ -150,19 +152,25 @@ impl<'a> Startup<'a> {
 
     /// Database images run a temporary server on a socket while they set themselves up, and it passes
     /// the usual health checks. Docker's slow pace mostly misses it; Ordeal's would not. So a service
-    /// that exposes ports is asked only once it listens on one.
+    /// that exposes ports is asked only once it listens on one, and a broker on the one for its clients.
     async fn until_healthy(&self, instance: &'a Instance) -> Result<(), RuntimeError> {
         let run = &self.generation.prepared.run;
         let service = &instance.spec;
-        let ports: Vec<u16> =
-            service.ports.union(&self.generation.prepared.images[&service.name].ports).copied().collect();
+        let exposed = service.ports.union(&self.generation.prepared.images[&service.name].ports).copied();
+        let (for_clients, others): (Vec<u16>, _) = exposed.partition(|port| CLIENT_PORTS.contains(port));
+        let longest = run.project.options.start_within / 2;
+        let (ports, within) = if for_clients.is_empty() {
+            (others, LISTENS_WITHIN.min(longest))
+        } else {
+            (for_clients, longest)
+        };
         let address =
             holders::of(self.holders, service, &instance.name).and_then(|holder| holder.addresses.first());
         let should_listen = instance.check.is_some()
             && !ports.is_empty()
             && !lock(&run.habits.not_listening).contains(&service.name);
         let mut silent_at = address.copied().filter(|_| should_listen);
-        let patience = Instant::now() + LISTENS_WITHIN.min(run.project.options.start_within / 2);
+        let patience = Instant::now() + within;
         let mut pause = FIRST_PAUSE;
         loop {
             if let Some(address) = silent_at {

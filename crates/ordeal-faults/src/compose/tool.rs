@@ -134,7 +134,10 @@ impl Compose {
 }
 
 /// Runs Compose within the limits. The inner error says that it could not be run at all.
-async fn output(verb: &str, mut command: Command) -> Result<std::io::Result<Output>, RuntimeError> {
+pub(super) async fn output(
+    verb: &str,
+    mut command: Command,
+) -> Result<std::io::Result<Output>, RuntimeError> {
     command.stdout(Stdio::piped()).stderr(Stdio::piped());
     // `docker` runs Compose as a child, which has to end too.
     #[cfg(unix)]

@@ -89,6 +89,13 @@ async fn a_missing_image_is_pulled() {
 }
 
 #[tokio::test]
+async fn an_image_for_another_platform_is_not_run() {
+    let files = Files::new("services: {app: {<<: *idle, platform: linux/s390x}}");
+    let error = failure_of(files.options()).await.to_string();
+    assert!(error.contains("`docker pull --platform linux/s390x ordeal-fixture/base`"), "{error}");
+}
+
+#[tokio::test]
 async fn a_service_that_exits_is_blamed_and_not_those_that_wait_for_it() {
     let files = Files::new(
         r#"

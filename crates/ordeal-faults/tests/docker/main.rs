@@ -9,4 +9,6 @@ mod faults;
 mod isolation;
 mod priming;
 mod project;
+mod pulls;
+mod startup;
 mod support;

@@ -20,7 +20,7 @@ pub(super) use self::consent::Consent;
 use self::fields::Fields;
 pub(super) use self::mounts::{InlineFile, Source};
 pub(super) use self::networks::{Attachment, DEFAULT_NETWORK};
-pub(super) use self::service::{Condition, Restart, ServiceSpec};
+pub(super) use self::service::{Condition, Pull, Restart, ServiceSpec};
 use super::tool::Resolved;
 use crate::RuntimeError;
 
@@ -54,9 +54,13 @@ impl Model {
         let mut top = Fields::new("", document);
         let name = top.text("name").unwrap_or_default();
         let declared = mounts::Declared::read(&mut top, &name, &variables);
+        let default_platform =
+            variables.get("DOCKER_DEFAULT_PLATFORM").filter(|platform| !platform.is_empty());
         let mut services = Vec::new();
         for (service, fields) in top.sections("services") {
-            services.push(ServiceSpec::read(service, fields, &declared, &mut notes)?);
+            let mut service = ServiceSpec::read(service, fields, &declared, &mut notes)?;
+            service.platform = service.platform.or_else(|| default_platform.cloned());
+            services.push(service);
         }
         services.sort_by(|a, b| a.name.cmp(&b.name));
         let (idle, mut services): (Vec<_>, Vec<_>) =

@@ -27,7 +27,7 @@ pub(in crate::compose) struct ServiceSpec {
     /// The `build` section as Compose printed it.
     pub build: Option<Value>,
     pub platform: Option<String>,
-    pub may_pull: bool,
+    pub pull: Pull,
     pub replicas: usize,
     pub aliases: BTreeSet<String>,
     pub attachment: Attachment,
@@ -55,6 +55,14 @@ pub(in crate::compose) struct ServiceSpec {
     pub container: ContainerCreateBody,
     /// The settings that belong to the network namespace, and so to the holder.
     pub holder: ContainerCreateBody,
+}
+
+/// When its image is pulled, unless it is built.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(in crate::compose) enum Pull {
+    Never,
+    Missing,
+    Always,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -88,14 +96,21 @@ impl ServiceSpec {
         if image.is_none() && build.is_none() {
             return Err(fields.invalid("image", "is missing, and so is build; Ordeal runs only containers"));
         }
-        let pull_policy = fields.text("pull_policy").unwrap_or_default();
-        if build.is_none() && !["", "never", "missing", "if_not_present"].contains(&pull_policy.as_str()) {
-            notes.push(format!("The image of {name} is pulled only if it is missing, so that no tag moves."));
-        }
+        let pull = match fields.text("pull_policy").unwrap_or_default().as_str() {
+            "never" => Pull::Never,
+            "" | "missing" | "if_not_present" | "build" => Pull::Missing,
+            // Also `daily` and the like, since Ordeal's pulls leave no date on the tag.
+            _ => Pull::Always,
+        };
         let mut deploy = fields.section("deploy");
         let replicas = deploy.number("replicas")?.or(fields.number("scale")?).unwrap_or(1);
         if !(0..=MAX_REPLICAS).contains(&replicas) {
             return Err(deploy.invalid("replicas", &format!("is {replicas}; the most is {MAX_REPLICAS}")));
+        }
+        if !fields.items("pre_start").is_empty() && replicas > 0 {
+            let fix = "is not supported, and the service would start unprepared; make each hook a service \
+                       that it depends on with `condition: service_completed_successfully`";
+            return Err(fields.invalid("pre_start", fix));
         }
         let (pid_of, ipc_of) = (shared(&mut fields, "pid", notes)?, shared(&mut fields, "ipc", notes)?);
         let holder = settings::holder(&mut fields);
@@ -105,7 +120,7 @@ impl ServiceSpec {
             image,
             build,
             platform: fields.text("platform"),
-            may_pull: pull_policy != "never",
+            pull,
             replicas: replicas as usize,
             aliases: fields.text("container_name").into_iter().chain(holder.hostname.clone()).collect(),
             attachment: Attachment::read(&mut fields, notes)?,

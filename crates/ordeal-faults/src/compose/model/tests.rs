@@ -73,6 +73,25 @@ fn what_would_reach_outside_the_copy_is_refused() {
 }
 
 #[test]
+fn a_service_does_not_start_without_its_pre_start_hooks() {
+    let service = json!({ "image": "any", "pre_start": [{ "command": ["migrate"] }] });
+    let error = read(json!({ "services": { "app": service } })).err().unwrap();
+    assert!(error.to_string().contains("services.app.pre_start is not supported"), "{error}");
+}
+
+#[test]
+fn a_service_without_a_platform_has_the_default_one() {
+    let document =
+        json!({ "services": { "a": { "image": "a" }, "b": { "image": "b", "platform": "linux/arm64" } } });
+    let variables = [("DOCKER_DEFAULT_PLATFORM".to_owned(), "linux/amd64".to_owned())].into();
+    let outside = OutsideConfig::default();
+    let model = Model::read(Resolved { document, variables }, &Consent::new(&outside, Path::new("/project")));
+    let platforms: Vec<_> =
+        model.unwrap().services.into_iter().filter_map(|service| service.platform).collect();
+    assert_eq!(platforms, ["linux/amd64", "linux/arm64"]);
+}
+
+#[test]
 fn nothing_on_the_host_stays_writable() {
     let directory = tempfile::tempdir().unwrap();
     let real = directory.path().canonicalize().unwrap();
