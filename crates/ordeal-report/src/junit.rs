@@ -76,13 +76,19 @@ fn status(verdict: Verdict, message: &str, description: &str) -> TestCaseStatus 
         Verdict::Fail => TestCaseStatus::non_success(NonSuccessKind::Failure),
         Verdict::Inconclusive => TestCaseStatus::non_success(NonSuccessKind::Error),
     };
-    status.set_message(writable(message)).set_description(writable(description));
+    // GitLab shows the element's text, and never its attribute.
+    let text = if description.contains(message) {
+        description.to_owned()
+    } else {
+        format!("{message}\n{description}")
+    };
+    status.set_message(writable(message)).set_description(writable(text.trim_end()));
     status
 }
 
 fn skipped(reason: &str) -> TestCaseStatus {
     let mut status = TestCaseStatus::skipped();
-    status.set_message(writable(reason));
+    status.set_message(writable(reason)).set_description(writable(reason));
     status
 }
 

@@ -65,6 +65,19 @@ fn junit_is_red_exactly_when_the_verdict_is_no_pass() {
 }
 
 #[test]
+fn junit_has_each_message_in_the_text_too() {
+    let mut accepted = shop();
+    accepted.findings[0].accepted = Some("known".to_owned());
+    for xml in [junit(&accepted), junit(&RunResult::default())] {
+        assert!(xml.contains(" message=\""), "{xml}");
+        for element in xml.split(" message=\"").skip(1) {
+            let (message, rest) = element.split_once('"').unwrap();
+            assert!(rest.split('<').next().unwrap().contains(message), "{message} is not in {rest}");
+        }
+    }
+}
+
+#[test]
 fn markdown_has_the_verdict_the_finding_and_the_matrix() {
     let text = markdown(&shop());
     assert!(text.starts_with("## Ordeal: FAIL: 1 finding"), "{text}");
