@@ -1,5 +1,6 @@
 //! The faults that the agent injects, and what it says about them.
 
+use std::fmt;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -51,11 +52,32 @@ pub enum Direction {
 pub struct Aim {
     /// The call's name, as in [`Call::name`](crate::Call::name).
     pub call: String,
+    /// Count only calls with this [`Call::variant`](crate::Call::variant).
+    pub variant: Option<String>,
     /// Which of the calls with that name, from 1.
     pub nth: u32,
     /// Count only calls whose reply carries data, including one sent before the fault was armed.
+    /// A stream counts once, at its next message.
     /// That is known only once the reply is there, so it suits only `LoseReply` and `HoldReply`.
     pub with_data: bool,
+}
+
+impl Aim {
+    /// The first call with this name.
+    pub fn new(call: impl Into<String>) -> Self {
+        Self { call: call.into(), variant: None, nth: 1, with_data: false }
+    }
+
+    pub(crate) fn matches(&self, name: &str, variant: Option<&str>) -> bool {
+        self.call == name && self.variant.as_deref().is_none_or(|wanted| variant == Some(wanted))
+    }
+}
+
+impl fmt::Display for Aim {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.call)?;
+        self.variant.iter().try_for_each(|variant| write!(f, " ({variant})"))
+    }
 }
 
 /// What is done to one call.
@@ -72,8 +94,10 @@ pub enum CallAction {
     Delay,
     /// The caller gets a protocol-level failure; the callee sees nothing.
     Error,
-    /// The request is delivered twice; the caller sees one reply.
+    /// The request is delivered twice, as a network or a driver could do it; the caller sees one reply.
     Duplicate,
+    /// Like `Duplicate`, and also repeats the writes of a transaction without the checks between them.
+    Replay,
     /// The caller is told of success; the callee never applies the request.
     Swallow,
 }

@@ -37,7 +37,7 @@ pub use control::{Gateway, Instance, Seal, Tunnel};
 pub use error::Error;
 pub use fault::{Action, Aim, CallAction, Direction, Fault, FaultId, Hit, Outcome, Release, Signal};
 pub use launch::{Launch, Token};
-pub use observed::{Blocked, Call, Effect, Observed};
+pub use observed::{Blocked, Call, Effect, Observed, OpenCall};
 pub use relay::{Edge, Relay};
 #[cfg(target_os = "linux")]
 pub use sandbox::{Census, Sandbox};

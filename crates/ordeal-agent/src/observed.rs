@@ -25,10 +25,23 @@ pub struct Observed {
     pub held: usize,
     /// How many requests await a reply, leaving out those that block until there is work.
     pub in_flight: usize,
+    /// Calls that have begun and not ended, streams included.
+    pub open: Vec<OpenCall>,
     /// How many calls are missing from `calls` because nobody collected them in time.
     pub dropped: u64,
     /// Calls that the seal refused.
     pub blocked: Vec<Blocked>,
+}
+
+/// A call that has begun and not ended, or the request that opened a WebSocket.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct OpenCall {
+    /// What was known of it when it began.
+    pub call: Call,
+    /// It counts towards [`Observed::in_flight`].
+    pub in_flight: bool,
+    /// How many messages have passed on it in either direction, if it is a stream.
+    pub messages: u64,
 }
 
 /// Calls from one service to one destination outside the copy.
@@ -49,6 +62,7 @@ impl Observed {
         self.calls.extend(other.calls);
         self.held += other.held;
         self.in_flight += other.in_flight;
+        self.open.extend(other.open);
         self.dropped += other.dropped;
         self.blocked.extend(other.blocked);
     }
@@ -66,6 +80,12 @@ pub struct Call {
     pub protocol: String,
     /// The shape without ids or values.
     pub name: String,
+    /// What tells calls of one name apart.
+    pub variant: Option<String>,
+    /// Why its connection is not understood, if it is not.
+    pub opaque_reason: Option<String>,
+    /// [`CallAction::Duplicate`](crate::CallAction::Duplicate) fits it.
+    pub can_duplicate: bool,
     /// A short excerpt with the values left in.
     pub detail: String,
     /// What it can change.

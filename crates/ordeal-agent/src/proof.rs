@@ -25,13 +25,13 @@ impl Proof {
         let Fault { caller, callee, action, .. } = fault;
         let counted = |noun| plural(self.count, noun);
         match (action, self.count) {
-            (Action::Call(Aim { call, with_data: true, .. }, _), 0) => {
+            (Action::Call(call @ Aim { with_data: true, .. }, _), 0) => {
                 Outcome::Missed(format!("{caller} got no data from {callee} by {call}"))
             }
-            (Action::Call(Aim { call, .. }, _), 0) => {
+            (Action::Call(call, _), 0) => {
                 Outcome::Missed(format!("{caller} did not call {callee} with {call}"))
             }
-            (Action::Call(Aim { call, nth, .. }, _), _) => Outcome::Missed(format!(
+            (Action::Call(call @ Aim { nth, .. }, _), _) => Outcome::Missed(format!(
                 "{call} was seen {}, and the fault was aimed at #{nth}",
                 counted("time")
             )),

@@ -4,7 +4,7 @@ use ordeal_agent::{Blocked, Gateway, Observed, Seal};
 use ordeal_core::config::OutsideConfig;
 use ordeal_core::{Call, Effect, Timestamp, Unreadable};
 
-use crate::{BlockedCalls, ConnectError, Observations, RuntimeError, Stream};
+use crate::{BlockedCalls, ConnectError, Observations, OpenCall, RuntimeError, Stream};
 
 /// The name under which services reach the gateway.
 pub(crate) const GATEWAY_HOST: &str = "ordeal-gateway";
@@ -24,6 +24,7 @@ pub(crate) async fn connect(
 pub(crate) fn add_observed(observations: &mut Observations, seen: Observed) {
     observations.calls.extend(seen.calls.into_iter().map(call));
     (observations.held, observations.in_flight) = (seen.held, seen.in_flight);
+    observations.open = seen.open.into_iter().map(open_call).collect();
     observations.blocked.extend(blocked(seen.blocked));
     if seen.dropped > 0 {
         let reason = format!("{} calls came faster than they were collected", seen.dropped);
@@ -68,6 +69,10 @@ pub(crate) fn trouble(error: ordeal_agent::Error) -> RuntimeError {
     }
 }
 
+fn open_call(seen: ordeal_agent::OpenCall) -> OpenCall {
+    OpenCall { call: call(seen.call), in_flight: seen.in_flight, messages: seen.messages }
+}
+
 fn call(seen: ordeal_agent::Call) -> Call {
     let effect = match seen.effect {
         ordeal_agent::Effect::Write => Effect::Write,
@@ -77,6 +82,8 @@ fn call(seen: ordeal_agent::Call) -> Call {
     };
     let mut call =
         Call::new(seen.caller, seen.callee, seen.protocol, seen.name, effect, Timestamp(seen.started));
+    (call.variant, call.opaque_reason) = (seen.variant, seen.opaque_reason);
+    call.can_duplicate = seen.can_duplicate;
     (call.has_request, call.has_reply) = (seen.has_request, seen.has_reply);
     (call.blocking, call.empty) = (seen.blocking, seen.empty);
     (call.detail, call.status, call.fault) = (seen.detail, seen.status, seen.fault);

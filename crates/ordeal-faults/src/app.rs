@@ -178,12 +178,21 @@ pub struct Injection {
     pub expires: Duration,
     /// What `latency` adds to each message.
     pub latency: Duration,
+    /// The fault stands for a defect of the application, so it may do what no network could: `duplicate`
+    /// then also repeats a whole transaction.
+    pub is_mutant: bool,
 }
 
 impl Injection {
     /// The settings that every fault needs.
     pub const fn new(expires: Duration, latency: Duration) -> Self {
-        Self { expires, latency }
+        Self { expires, latency, is_mutant: false }
+    }
+
+    /// The same settings for a mutant.
+    #[must_use]
+    pub const fn as_mutant(&self) -> Self {
+        Self { is_mutant: true, ..*self }
     }
 }
 

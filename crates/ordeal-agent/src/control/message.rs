@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::{Fault, FaultId, Release, Signal, Token};
 
 /// Raised whenever a message changes, since an image may be older than the runner.
-pub(crate) const VERSION: u32 = 3;
+pub(crate) const VERSION: u32 = 4;
 
 /// One running instance of a service, which has a holder.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -210,7 +210,7 @@ impl Fleet {
         }
         let last: Result<Observed, _> = member.pool.ask(&ToHolder::Observe, ANSWER_WITHIN).await;
         let last = last.unwrap_or_else(|_| Observed { dropped: 1, ..Observed::default() });
-        lock(&self.book).bequeathed.merge(Observed { held: 0, in_flight: 0, ..last });
+        lock(&self.book).bequeathed.merge(Observed { held: 0, in_flight: 0, open: Vec::new(), ..last });
     }
 
     fn in_force(&self) -> Vec<(FaultId, Entry)> {

@@ -21,7 +21,6 @@ pub struct Conversation {
     framer: Box<dyn Framer>,
     script: Script,
     inboxes: [Inbox; 2],
-    opaque: bool,
     /// The call whose `Begin` was the last event given out.
     just_begun: Option<CallId>,
     tampered: bool,
@@ -45,7 +44,6 @@ impl Conversation {
             framer: Box::new(Detector::default()),
             script: Script::new(samples),
             inboxes: Default::default(),
-            opaque: false,
             just_begun: None,
             tampered: false,
         }
@@ -61,7 +59,7 @@ impl Conversation {
     /// Whether [`idle`](Self::idle) must be called if this side sends nothing for [`PATIENCE`].
     pub fn is_waiting(&self, from: Side) -> bool {
         let inbox = &self.inboxes[from as usize];
-        inbox.active && (self.opaque || inbox.bytes.len() > inbox.released)
+        inbox.active && (self.script.opaque_reason.is_some() || inbox.bytes.len() > inbox.released)
     }
 
     /// Stops waiting for more from a silent side and gives out what was kept for look-ahead, so that
@@ -166,8 +164,8 @@ impl Conversation {
                 self.script.emit_reply(call, empty);
                 return true;
             }
-            Action::Resend { call, bytes } => {
-                self.script.events.push_back(Event::Resend { call, bytes });
+            Action::Emit(event) => {
+                self.script.events.push_back(*event);
                 return true;
             }
             Action::End(call) => {
@@ -199,7 +197,7 @@ impl Conversation {
         let full = inbox.bytes.len() >= LOOK_AHEAD;
         let bytes = &inbox.bytes[..inbox.bytes.len().min(LOOK_AHEAD)];
         let input = Input { bytes, hurried: full || inbox.pausing };
-        let step = if !self.opaque && self.script.is_overloaded() {
+        let step = if self.script.opaque_reason.is_none() && self.script.is_overloaded() {
             Err(TOO_MANY_WAITING)
         } else {
             self.framer.step(from, input, &mut self.script)
@@ -209,6 +207,10 @@ impl Conversation {
             Err(Stop::More) if full => self.turn_opaque("the head of a message was longer than 64 KiB"),
             Err(Stop::More) => return false,
             Err(Stop::Opaque(reason)) => self.turn_opaque(reason),
+            Err(Stop::Tunnel(reason, framer)) => {
+                self.turn_opaque(reason);
+                self.framer = framer;
+            }
             Err(Stop::Switch(framer)) => self.framer = framer,
         }
         true
@@ -218,7 +220,7 @@ impl Conversation {
         self.script.end_all();
         self.script.events.push_back(Event::Opaque { reason });
         self.framer = Box::new(Opaque::default());
-        self.opaque = true;
+        self.script.opaque_reason = Some(reason);
     }
 
     /// Forwards the unfinished message of a silent side. The framer still gets to see all of it.

@@ -78,6 +78,12 @@ pub struct Call {
     pub protocol: Protocol,
     /// The shape without ids or values: `POST /orders/{id}`. It never changes after [`Event::Begin`].
     pub name: String,
+    /// What tells calls of one name apart, without ids or values. It never changes after [`Event::Begin`].
+    pub variant: Option<String>,
+    /// Why its connection is not understood, if it is not.
+    pub opaque_reason: Option<&'static str>,
+    /// Why no network or driver would deliver it twice, or [`Tamper::Duplicate`] cannot.
+    pub cannot_duplicate: Option<CannotTamper>,
     /// A short excerpt with values and without credentials. It can grow until [`Event::End`].
     pub detail: String,
     /// What it can change.
@@ -103,6 +109,9 @@ impl Call {
             id: CallId(0),
             protocol,
             name: name.into(),
+            variant: None,
+            opaque_reason: None,
+            cannot_duplicate: Some(CannotTamper("the call is no request that could be delivered twice")),
             detail: String::new(),
             effect,
             has_request: true,
@@ -134,9 +143,24 @@ pub enum Event {
     Reply {
         /// The call that is answered.
         call: CallId,
-        /// The reply says that there is nothing.
+        /// The reply says that there is nothing, or nothing so far.
         empty: bool,
     },
+    /// The next bytes of a reply that has started bring data. It can come many times for one call.
+    Data(CallId),
+    /// Messages have passed on a stream.
+    Messages {
+        /// The stream, or the call that opened a WebSocket.
+        call: CallId,
+        /// Never 0.
+        count: usize,
+    },
+    /// The call that is about to end has opened a WebSocket, which lasts as long as the connection.
+    WebSocket(CallId),
+    /// The server has given the key by which another connection can cancel this one's requests.
+    CancelKey(Bytes),
+    /// The client asks to cancel the request of the connection that has this key.
+    Cancel(Bytes),
     /// Bytes to write to `from.other()`. Those of one direction must be written in order, so
     /// holding some back means holding back all that follow.
     Bytes {

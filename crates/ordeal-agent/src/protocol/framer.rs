@@ -70,6 +70,8 @@ pub(super) enum Stop {
     More,
     /// The rest of the connection cannot be understood, for this reason.
     Opaque(&'static str),
+    /// The rest of the connection is opaque for this reason, and this framer can still tell something of it.
+    Tunnel(&'static str, Box<dyn Framer>),
     /// The rest of the connection is for another framer.
     Switch(Box<dyn Framer>),
 }

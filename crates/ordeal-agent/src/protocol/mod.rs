@@ -21,12 +21,14 @@
 mod amqp;
 mod conversation;
 mod detect;
+mod digest;
 mod event;
 mod excerpt;
 mod framer;
 mod http;
 mod http1;
 mod http2;
+mod messages;
 mod mysql;
 mod opaque;
 mod postgres;
@@ -37,6 +39,7 @@ mod script;
 mod secret;
 mod shape;
 mod sql;
+mod websocket;
 
 use crate::Effect;
 pub use conversation::{Conversation, PATIENCE};

@@ -7,6 +7,8 @@ use super::{Call, CallId, CannotTamper, Effect, Protocol, Side, Tamper};
 /// The first byte of a TLS handshake record and of its version.
 const TLS_HANDSHAKE: [u8; 2] = [0x16, 0x03];
 
+const NOT_UNDERSTOOD: CannotTamper = CannotTamper("the connection's protocol is not understood");
+
 /// A turn is what the client sends without a pause and what the server then sends without a pause.
 /// No excerpt is kept, since there is no telling what in it is secret.
 #[derive(Default)]
@@ -18,8 +20,9 @@ pub(super) enum Opaque {
     Answering(CallId),
 }
 
-impl Framer for Opaque {
-    fn step(&mut self, from: Side, input: Input<'_>, script: &mut Script) -> Result<(), Stop> {
+impl Opaque {
+    /// Says whether it passed all the bytes. Otherwise it has only ended the turn before them.
+    pub(super) fn take(&mut self, from: Side, input: Input<'_>, script: &mut Script) -> Result<bool, Stop> {
         if matches!((from, &*self), (Side::Client, Self::Quiet)) && input.bytes == &TLS_HANDSHAKE[..1] {
             input.wait()?;
         }
@@ -27,12 +30,12 @@ impl Framer for Opaque {
             (Side::Client, &(Self::Asked(id) | Self::Answering(id))) => {
                 script.end(from, id);
                 *self = Self::Quiet;
-                return Ok(());
+                return Ok(false);
             }
             (Side::Client, Self::Quiet) if input.bytes.starts_with(&TLS_HANDSHAKE) => {
-                script.begin(Call::new(Protocol::Opaque, "TLS handshake", Effect::Handshake))
+                script.begin(request("TLS handshake", Effect::Handshake))
             }
-            (Side::Client, Self::Quiet) => script.begin(Call::new(Protocol::Opaque, "turn", Effect::Write)),
+            (Side::Client, Self::Quiet) => script.begin(request("turn", Effect::Write)),
             (Side::Server, Self::Quiet) => script.begin(Call::pushed(Protocol::Opaque, "push")),
             (Side::Server, &(Self::Asking(id) | Self::Asked(id))) => {
                 script.outcome(id, "answered", false);
@@ -42,11 +45,17 @@ impl Framer for Opaque {
         };
         *self = if from == Side::Client { Self::Asking(id) } else { Self::Answering(id) };
         script.pass(from, input.bytes.len(), Some(id));
-        Ok(())
+        Ok(true)
+    }
+}
+
+impl Framer for Opaque {
+    fn step(&mut self, from: Side, input: Input<'_>, script: &mut Script) -> Result<(), Stop> {
+        self.take(from, input, script).map(drop)
     }
 
     fn tamper(&mut self, _: Tamper, _: Option<&[u8]>, _: &mut Script) -> Result<(), CannotTamper> {
-        Err(CannotTamper("the connection's protocol is not understood"))
+        Err(NOT_UNDERSTOOD)
     }
 
     fn pause(&mut self, from: Side, script: &mut Script) {
@@ -59,4 +68,8 @@ impl Framer for Opaque {
             _ => {}
         }
     }
+}
+
+fn request(name: &str, effect: Effect) -> Call {
+    Call { cannot_duplicate: Some(NOT_UNDERSTOOD), ..Call::new(Protocol::Opaque, name, effect) }
 }

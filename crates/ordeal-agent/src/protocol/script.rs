@@ -15,7 +15,7 @@ pub(super) enum Action {
     Discard { len: u64 },
     Inject { bytes: Bytes, call: Option<CallId> },
     Reply { call: CallId, empty: bool },
-    Resend { call: CallId, bytes: Bytes },
+    Emit(Box<Event>),
     End(CallId),
 }
 
@@ -34,6 +34,7 @@ pub(super) struct Script {
     abandoned: usize,
     pub(super) events: VecDeque<Event>,
     pub(super) samples: Samples,
+    pub(super) opaque_reason: Option<&'static str>,
 }
 
 /// For framers.
@@ -42,7 +43,10 @@ impl Script {
         self.begun += 1;
         let id = CallId(self.begun);
         call.id = id;
-        call.name.truncate(call.name.floor_char_boundary(MAX_NAME));
+        call.opaque_reason = self.opaque_reason;
+        for text in std::iter::once(&mut call.name).chain(&mut call.variant) {
+            text.truncate(text.floor_char_boundary(MAX_NAME));
+        }
         self.events.push_back(Event::Begin(call.clone()));
         self.open.insert(id, Open { call, replied: false });
         id
@@ -84,7 +88,19 @@ impl Script {
 
     /// Has the relay send `bytes` on a second connection, ahead of whatever the server says next.
     pub(super) fn resend(&mut self, call: CallId, bytes: impl Into<Bytes>) {
-        self.actions(Side::Server).push_back(Action::Resend { call, bytes: bytes.into() });
+        self.emit(Side::Server, Event::Resend { call, bytes: bytes.into() });
+    }
+
+    /// Gives out an event once everything planned so far for `after` has been done.
+    pub(super) fn emit(&mut self, after: Side, event: Event) {
+        self.actions(after).push_back(Action::Emit(Box::new(event)));
+    }
+
+    /// Counts messages of a stream.
+    pub(super) fn messages(&mut self, from: Side, call: CallId, count: usize) {
+        if count > 0 {
+            self.emit(from, Event::Messages { call, count });
+        }
     }
 
     /// Announces a reply, unless that has been done.
@@ -130,6 +146,7 @@ impl Script {
             abandoned: 0,
             events: VecDeque::new(),
             samples,
+            opaque_reason: None,
         }
     }
 

@@ -4,6 +4,7 @@ mod faults;
 
 use std::net::SocketAddr;
 use std::pin::pin;
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use tokio::net::TcpStream;
 use tokio::sync::watch;
@@ -12,11 +13,11 @@ use tokio::time::Instant;
 use super::end::End;
 use super::ledger::Ledger;
 use super::outbox::{Item, Outbox};
-use super::state::{Conditions, Load};
+use super::state::Conditions;
 use super::strike::Strike;
 use super::{Edge, Relay};
-use crate::protocol::{Conversation, Event, PATIENCE, Side};
-use crate::socket;
+use crate::protocol::{CallId, Conversation, Event, PATIENCE, Side};
+use crate::{lock, socket};
 
 const SIDES: [Side; 2] = [Side::Client, Side::Server];
 
@@ -31,10 +32,10 @@ pub(super) struct Connection {
     last_heard: [Instant; 2],
     reset_passed_on: [bool; 2],
     conversation: Conversation,
-    ledger: Ledger,
+    ledger: Arc<Mutex<Ledger>>,
     strikes: Vec<Strike>,
     conditions: Conditions,
-    load: Load,
+    held: usize,
     /// Both sides ended cleanly. Any other end is a reset.
     complete: bool,
 }
@@ -43,7 +44,8 @@ impl Connection {
     pub(super) fn new(relay: Relay, client: TcpStream, server: TcpStream, edge: Edge) -> Self {
         let mut bell = relay.0.bell.subscribe();
         bell.mark_changed();
-        let (id, samples) = relay.state().register(edge.clone());
+        let ledger = Arc::default();
+        let (id, samples) = relay.state().register(edge.clone(), Arc::clone(&ledger));
         Self {
             relay,
             bell,
@@ -54,10 +56,10 @@ impl Connection {
             last_heard: [Instant::now(); 2],
             reset_passed_on: [false; 2],
             conversation: Conversation::new(samples),
-            ledger: Ledger::default(),
+            ledger,
             strikes: Vec::new(),
             conditions: Conditions::default(),
-            load: Load::default(),
+            held: 0,
             complete: false,
         }
     }
@@ -94,7 +96,14 @@ impl Connection {
         if self.bell.has_changed().unwrap_or(false) {
             self.bell.mark_unchanged();
             self.conditions = self.relay.state().conditions(self.id, &self.edge);
+            if self.conditions.cancelled {
+                self.strikes.iter_mut().for_each(Strike::on_cancel);
+            }
         }
+    }
+
+    fn ledger(&self) -> MutexGuard<'_, Ledger> {
+        lock(&self.ledger)
     }
 
     fn is_reading(&self, from: Side) -> bool {
@@ -140,27 +149,37 @@ impl Connection {
                 Event::Bytes { from, call, bytes } => self.pass_on(from, Item::Bytes(bytes, call), now),
                 Event::Begin(call) => {
                     let id = call.id;
-                    self.ledger.begin(call);
+                    self.ledger().begin(call);
                     if self.conditions.aimed_at {
                         Box::pin(self.take_aim(id, faults::Moment::Begin)).await;
                     }
                 }
                 Event::Reply { call, empty } => {
-                    self.ledger.land(call);
-                    if self.conditions.aimed_at && !empty {
-                        Box::pin(self.take_aim(call, faults::Moment::Data)).await;
+                    self.ledger().land(call);
+                    self.on_reply(call, !empty).await;
+                }
+                Event::Data(call) => self.on_reply(call, true).await,
+                Event::Messages { call, count } => self.ledger().add_messages(call, count),
+                Event::WebSocket(call) => self.ledger().keep_as_websocket(call),
+                Event::CancelKey(key) => {
+                    if let Some(open) = self.relay.state().connections.get_mut(&self.id) {
+                        open.cancel_key = Some(key);
                     }
-                    for strike in self.strikes.iter_mut().filter(|strike| strike.call == call) {
-                        strike.on_reply(&mut self.ends[Side::Client as usize]);
-                    }
+                }
+                Event::Cancel(key) => {
+                    self.relay.state().cancel(&self.edge.callee, &key);
+                    self.relay.ring();
                 }
                 Event::End(call) => {
                     for strike in self.strikes.iter_mut().filter(|strike| strike.call == call.id) {
                         strike.on_end(&call, &mut self.ends);
                     }
-                    if let Some(record) = self.ledger.end(call, &self.edge, self.conditions.label.as_deref())
+                    // Under one lock, so that an observer finds the call either open or ended.
+                    let mut state = self.relay.state();
+                    if let Some(record) =
+                        self.ledger().end(call, &self.edge, self.conditions.label.as_deref())
                     {
-                        self.relay.state().record(record);
+                        state.record(record);
                     }
                 }
                 Event::Resend { call, bytes } => {
@@ -170,6 +189,15 @@ impl Connection {
                 }
                 Event::Opaque { .. } => {}
             }
+        }
+    }
+
+    async fn on_reply(&mut self, call: CallId, has_data: bool) {
+        if self.conditions.aimed_at && has_data {
+            Box::pin(self.take_aim(call, faults::Moment::Data)).await;
+        }
+        for strike in self.strikes.iter_mut().filter(|strike| strike.call == call) {
+            strike.on_reply(&mut self.ends[Side::Client as usize]);
         }
     }
 
@@ -185,8 +213,6 @@ impl Connection {
         let mut next = None;
         let mut wake_at = |at: Option<Instant>| next = next.into_iter().chain(at).min();
         let cut = !self.strikes.is_empty() && Box::pin(self.advance_strikes(now)).await;
-        let (in_flight, changes_at) = self.ledger.in_flight(now);
-        wake_at(changes_at);
         let progress = |ends: &[End; 2]| ends.each_ref().map(|end| (end.outbox.len(), end.broken));
         let before = progress(&self.ends);
         let (mut over, mut held) = (cut, 0);
@@ -217,7 +243,7 @@ impl Connection {
         }
         self.strikes.iter().for_each(|strike| wake_at(strike.deadline()));
         SIDES.into_iter().for_each(|side| wake_at(self.patience_ends(side)));
-        self.publish(Load { held, in_flight });
+        self.publish(held);
         Some(next)
     }
 
@@ -236,11 +262,11 @@ impl Connection {
         self.pass_on(from, Item::Reset, now);
     }
 
-    fn publish(&mut self, load: Load) {
-        if std::mem::replace(&mut self.load, load) != load
+    fn publish(&mut self, held: usize) {
+        if std::mem::replace(&mut self.held, held) != held
             && let Some(open) = self.relay.state().connections.get_mut(&self.id)
         {
-            open.load = load;
+            open.held = held;
         }
     }
 }
@@ -250,8 +276,11 @@ impl Drop for Connection {
         if !self.complete {
             self.ends.iter().for_each(|end| socket::reset_on_close(&end.stream));
         }
-        let calls = self.ledger.end_all(&self.edge, self.conditions.label.as_deref());
-        calls.into_iter().for_each(|call| self.relay.state().record(call));
+        {
+            let mut state = self.relay.state();
+            let calls = self.ledger().end_all(&self.edge, self.conditions.label.as_deref());
+            calls.into_iter().for_each(|call| state.record(call));
+        }
         self.abandon_strikes();
         let open = self.relay.state().connections.remove(&self.id);
         if open.is_some_and(|open| open.cut) {

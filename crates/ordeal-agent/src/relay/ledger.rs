@@ -6,8 +6,8 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use tokio::time::Instant;
 
 use super::Edge;
-use crate::Call;
 use crate::protocol::{self, CallId, Protocol};
+use crate::{Call, FaultId, OpenCall};
 
 /// An opaque turn may expect no answer, so it counts as in flight for only this long.
 const OPAQUE_FLIGHT: Duration = Duration::from_secs(1);
@@ -17,13 +17,19 @@ pub(super) struct Ledger {
     open: BTreeMap<CallId, Entry>,
     in_flight: usize,
     opaque_turn: Option<(CallId, Instant)>,
+    /// The call that opened a WebSocket. It has ended, and stands for the stream.
+    websocket: Option<Entry>,
 }
 
+#[derive(Clone)]
 struct Entry {
     call: protocol::Call,
     started: i64,
     in_flight: bool,
     fault: Option<String>,
+    messages: u64,
+    /// The faults that have counted it.
+    counted_by: Vec<FaultId>,
 }
 
 impl Ledger {
@@ -33,7 +39,9 @@ impl Ledger {
             self.opaque_turn = Some((call.id, Instant::now() + OPAQUE_FLIGHT));
         }
         self.in_flight += usize::from(in_flight);
-        self.open.insert(call.id, Entry { call, started: now(), in_flight, fault: None });
+        let entry =
+            Entry { call, started: now(), in_flight, fault: None, messages: 0, counted_by: Vec::new() };
+        self.open.insert(entry.call.id, entry);
     }
 
     pub(super) fn get(&self, id: CallId) -> Option<&protocol::Call> {
@@ -46,6 +54,30 @@ impl Ledger {
         }
     }
 
+    /// Whether a fault has yet to count this call. From now on it has.
+    pub(super) fn count(&mut self, id: CallId, fault: FaultId) -> bool {
+        let uncounted = self.open.get_mut(&id).filter(|entry| !entry.counted_by.contains(&fault));
+        uncounted.map(|entry| entry.counted_by.push(fault)).is_some()
+    }
+
+    pub(super) fn add_messages(&mut self, id: CallId, count: usize) {
+        if let Some(entry) = self.open.get_mut(&id).or(self.websocket.as_mut()) {
+            entry.messages += count as u64;
+        }
+    }
+
+    pub(super) fn keep_as_websocket(&mut self, id: CallId) {
+        self.websocket = self.open.get(&id).cloned();
+    }
+
+    pub(super) fn open_calls(&self, edge: &Edge) -> impl Iterator<Item = OpenCall> {
+        self.websocket.iter().chain(self.open.values()).map(|entry| OpenCall {
+            call: Call { status: None, ..entry.clone().into_record(edge, None) },
+            in_flight: entry.in_flight,
+            messages: entry.messages,
+        })
+    }
+
     /// Notes that a call no longer awaits its reply.
     pub(super) fn land(&mut self, id: CallId) {
         if let Some(entry) = self.open.get_mut(&id) {
@@ -54,12 +86,12 @@ impl Ledger {
         self.opaque_turn.take_if(|(turn, _)| *turn == id);
     }
 
-    /// How many calls are in flight, and when that changes by itself.
-    pub(super) fn in_flight(&mut self, now: Instant) -> (usize, Option<Instant>) {
+    /// How many calls are in flight.
+    pub(super) fn in_flight(&mut self, now: Instant) -> usize {
         if let Some((id, _)) = self.opaque_turn.filter(|&(_, until)| until <= now) {
             self.land(id);
         }
-        (self.in_flight, self.opaque_turn.map(|(_, until)| until))
+        self.in_flight
     }
 
     pub(super) fn end(
@@ -86,6 +118,9 @@ impl Entry {
             callee: edge.callee.clone(),
             protocol: call.protocol.name().to_owned(),
             name: call.name,
+            variant: call.variant,
+            opaque_reason: call.opaque_reason.map(str::to_owned),
+            can_duplicate: call.cannot_duplicate.is_none(),
             detail: call.detail,
             effect: call.effect,
             has_request: call.has_request,

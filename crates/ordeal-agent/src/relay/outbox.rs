@@ -54,6 +54,13 @@ impl Outbox {
         self.push(Item::Barrier(fault), None);
     }
 
+    /// Holds back what is already waiting, too.
+    pub(super) fn block_all(&mut self, fault: FaultId) {
+        if self.barrier(fault).is_none() {
+            self.insert(0, Entry { item: Item::Barrier(fault), slowed_since: None });
+        }
+    }
+
     pub(super) fn unblock(&mut self, fault: FaultId) {
         if let Some(at) = self.barrier(fault) {
             self.remove(at);
@@ -77,6 +84,15 @@ impl Outbox {
     /// Whether bytes of a call are still to be written.
     pub(super) fn holds(&self, call: CallId) -> bool {
         self.queue.iter().any(|entry| entry.is_of(call))
+    }
+
+    /// The bytes of a call that are still to be written.
+    pub(super) fn bytes_of(&self, call: CallId) -> Bytes {
+        let parts = self.queue.iter().filter_map(|entry| match &entry.item {
+            Item::Bytes(bytes, id) if *id == Some(call) => Some(&bytes[..]),
+            _ => None,
+        });
+        parts.collect::<Vec<_>>().concat().into()
     }
 
     pub(super) fn is_blocked(&self) -> bool {

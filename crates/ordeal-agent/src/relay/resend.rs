@@ -1,4 +1,4 @@
-//! Delivers a duplicate on a connection of its own.
+//! Delivers a duplicate or a late request on a connection of its own.
 
 use std::io;
 use std::net::SocketAddr;
@@ -12,11 +12,11 @@ use crate::{Outcome, socket};
 
 const ANSWER_WITHIN: Duration = Duration::from_secs(10);
 
-pub(super) async fn resend(callee: SocketAddr, mark: Option<u32>, request: Bytes) -> Outcome {
+pub(super) async fn resend(callee: SocketAddr, mark: Option<u32>, request: Bytes, what: &str) -> Outcome {
     match tokio::time::timeout(ANSWER_WITHIN, exchange(callee, mark, &request)).await {
-        Ok(Ok(Some(status))) => Outcome::Fired(format!("the second delivery was answered with {status}")),
-        Ok(Ok(None)) | Err(_) => Outcome::Partly("the second delivery got no answer".into()),
-        Ok(Err(cause)) => Outcome::Partly(format!("the second delivery failed: {cause}")),
+        Ok(Ok(Some(status))) => Outcome::Fired(format!("{what} was answered with {status}")),
+        Ok(Ok(None)) | Err(_) => Outcome::Partly(format!("{what} got no answer")),
+        Ok(Err(cause)) => Outcome::Partly(format!("{what} failed: {cause}")),
     }
 }
 

@@ -1,16 +1,19 @@
 //! What the connections of one relay share.
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use bytes::Bytes;
 use tokio::task::AbortHandle;
+use tokio::time::Instant;
 
 use super::Edge;
+use super::ledger::Ledger;
 use crate::control::pool::Pool;
 use crate::proof::{Proof, plural};
 use crate::protocol::{Samples, Side};
-use crate::{Action, Call, Direction, Fault, FaultId, Hit, Observed, Outcome, Release};
+use crate::{Action, Call, Direction, Fault, FaultId, Hit, Observed, Outcome, Release, lock};
 
 /// About 10,000 calls.
 const MAX_RECORDED_BYTES: usize = 3 << 20;
@@ -47,19 +50,22 @@ pub(super) struct Open {
     pub(super) edge: Edge,
     pub(super) cut: bool,
     pub(super) cut_by: Option<String>,
-    pub(super) load: Load,
-}
-
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(super) struct Load {
+    /// How many messages a fault on the link holds back.
     pub(super) held: usize,
-    pub(super) in_flight: usize,
+    /// Whoever needs both locks takes the state's first.
+    ledger: Arc<Mutex<Ledger>>,
+    /// By which another connection can cancel its request.
+    pub(super) cancel_key: Option<Bytes>,
+    /// That has happened, and the connection has yet to learn of it.
+    cancelled: bool,
 }
 
 /// What the armed faults mean for one connection.
 #[derive(Default)]
 pub(super) struct Conditions {
     pub(super) cut: bool,
+    /// The caller has just cancelled its request through another connection.
+    pub(super) cancelled: bool,
     /// Some fault is waiting for a call on this edge.
     pub(super) aimed_at: bool,
     pub(super) latency: Duration,
@@ -106,11 +112,19 @@ impl State {
         self.faults.insert(id, armed);
     }
 
-    pub(super) fn register(&mut self, edge: Edge) -> (u64, Samples) {
+    pub(super) fn register(&mut self, edge: Edge, ledger: Arc<Mutex<Ledger>>) -> (u64, Samples) {
         self.last_id += 1;
         let samples = self.samples.entry(edge.callee.clone()).or_default().clone();
-        self.connections.insert(self.last_id, Open { edge, cut: false, cut_by: None, load: Load::default() });
+        let open =
+            Open { edge, cut: false, cut_by: None, held: 0, ledger, cancel_key: None, cancelled: false };
+        self.connections.insert(self.last_id, open);
         (self.last_id, samples)
+    }
+
+    pub(super) fn cancel(&mut self, callee: &str, key: &Bytes) {
+        for open in self.connections.values_mut().filter(|open| open.edge.callee == callee) {
+            open.cancelled |= open.cancel_key.as_ref() == Some(key);
+        }
     }
 
     /// The faults in force on an edge.
@@ -134,7 +148,9 @@ impl State {
                 conditions.label = Some(armed.fault.label.clone());
             }
         }
-        if let Some(open) = self.connections.get(&connection).filter(|open| open.cut) {
+        let Some(open) = self.connections.get_mut(&connection) else { return conditions };
+        conditions.cancelled = std::mem::take(&mut open.cancelled);
+        if open.cut {
             conditions.cut = true;
             conditions.label.clone_from(&open.cut_by);
         }
@@ -162,7 +178,8 @@ impl State {
 
     pub(super) fn record(&mut self, call: Call) {
         let text = [&call.caller, &call.callee, &call.name, &call.detail];
-        let size = size_of::<Call>() + text.iter().map(|text| text.capacity()).sum::<usize>();
+        let text = text.into_iter().chain(&call.variant).chain(&call.opaque_reason);
+        let size = size_of::<Call>() + text.map(String::capacity).sum::<usize>();
         if self.recorded_bytes + size > MAX_RECORDED_BYTES {
             self.dropped += 1;
         } else {
@@ -172,16 +189,22 @@ impl State {
     }
 
     pub(super) fn observe(&mut self) -> Observed {
-        let loads = || self.connections.values().map(|open| open.load);
-        let holding = self.faults.values().filter(|armed| armed.holding).count();
-        let held = holding + loads().map(|load| load.held).sum::<usize>();
-        let in_flight = loads().map(|load| load.in_flight).sum();
+        let mut held = self.faults.values().filter(|armed| armed.holding).count();
+        let (mut in_flight, mut open, now) = (0, Vec::new(), Instant::now());
+        for connection in self.connections.values() {
+            let mut ledger = lock(&connection.ledger);
+            held += connection.held;
+            in_flight += ledger.in_flight(now);
+            open.extend(ledger.open_calls(&connection.edge));
+        }
+        open.sort_by_key(|open| open.call.started);
         self.recorded_bytes = 0;
         Observed {
             blocked: Vec::new(),
             calls: std::mem::take(&mut self.calls),
             held,
             in_flight,
+            open,
             dropped: std::mem::take(&mut self.dropped),
         }
     }

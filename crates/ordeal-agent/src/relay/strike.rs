@@ -25,10 +25,13 @@ pub(super) struct Strike {
     pub(super) call: CallId,
     /// A duplicate that needs a connection of its own.
     pub(super) resend: Option<Bytes>,
+    /// The call was picked by its data, which is what must not arrive.
+    pub(super) is_for_data: bool,
     action: CallAction,
     shape: Shape,
-    /// The caller can give up on the call and keep the connection.
-    cancellable: bool,
+    protocol: Protocol,
+    /// The request is a whole one of HTTP/1, which means the same on any connection.
+    is_portable: bool,
     phase: Phase,
     began: Instant,
     replied: bool,
@@ -50,7 +53,11 @@ enum Shape {
 enum Phase {
     Starting,
     Holding,
-    Delivering { gave_up: bool },
+    /// The caller has given up on a delayed request.
+    Abandoned,
+    Delivering {
+        gave_up: bool,
+    },
 }
 
 /// What the runner has said.
@@ -64,11 +71,15 @@ pub(super) enum Step {
     Wait,
     /// It has taken effect and holds a message.
     Hold(Outcome),
+    /// The caller no longer waits for the message that it holds.
+    Abandoned,
     /// It is over. Without an outcome, the one it gave earlier stands.
     Done(Option<Outcome>),
     /// It is over, and so is the connection.
     Cut(Option<Outcome>),
     Resend(Bytes),
+    /// The connection is over, and the request needs a new one.
+    Redirect(Bytes),
 }
 
 impl Strike {
@@ -92,7 +103,9 @@ impl Strike {
             resend: None,
             action,
             shape,
-            cancellable: matches!(call.protocol, Protocol::Http2 | Protocol::Grpc),
+            is_for_data: false,
+            protocol: call.protocol,
+            is_portable: call.protocol == Protocol::Http && call.cannot_duplicate.is_none(),
             phase: Phase::Starting,
             began: Instant::now(),
             replied: false,
@@ -108,7 +121,9 @@ impl Strike {
     }
 
     pub(super) fn on_reply(&mut self, client: &mut End) {
-        self.replied = true;
+        if std::mem::replace(&mut self.replied, true) {
+            return;
+        }
         let delays_it = self.action == CallAction::Delay && self.shape == Shape::Pushed;
         if delays_it || self.takes_reply() {
             client.outbox.block(self.fault);
@@ -124,7 +139,12 @@ impl Strike {
                 server.outbox.block(self.fault);
             }
         }
-        self.cancelled = self.cancellable && !self.replied && !server.has_left();
+        // The caller can give up on a stream and keep the connection.
+        self.cancelled |= self.is_http2() && !self.replied && !server.has_left();
+    }
+
+    pub(super) fn on_cancel(&mut self) {
+        self.cancelled = true;
     }
 
     pub(super) fn advance(&mut self, ends: &mut [End; 2], orders: Orders, now: Instant) -> Step {
@@ -139,7 +159,7 @@ impl Strike {
                 _ => Step::Done(None),
             },
             CallAction::Delay => self.delay(ends, orders, now),
-            CallAction::Error | CallAction::Swallow | CallAction::Duplicate => {
+            CallAction::Error | CallAction::Swallow | CallAction::Duplicate | CallAction::Replay => {
                 self.see_through(ends, orders, now)
             }
         };
@@ -158,6 +178,10 @@ impl Strike {
             }
             _ => partly("the connection ended before the fault was complete"),
         }
+    }
+
+    fn is_http2(&self) -> bool {
+        matches!(self.protocol, Protocol::Http2 | Protocol::Grpc)
     }
 
     fn takes_reply(&self) -> bool {
@@ -200,7 +224,11 @@ impl Strike {
             if !client.outbox.is_full() && !self.has_waited(STREAM_AFTER, now) {
                 return Step::Wait;
             }
-            partly(format!("the reply was {verb} before the callee had finished it"))
+            if self.is_for_data {
+                fired(format!("the data of a reply that was still open was {verb}"))
+            } else {
+                partly(format!("the reply was {verb} before the callee had finished it"))
+            }
         };
         (self.phase, self.deadline) = (Phase::Holding, None);
         match outcome {
@@ -226,24 +254,25 @@ impl Strike {
                 (false, true) => Step::Done(fired(format!("the pushed message was held for {held_for} ms"))),
                 (false, false) => Step::Wait,
             },
-            Phase::Holding if server.has_left() => {
-                Step::Done(partly("the callee closed the connection while the request was held"))
+            Phase::Holding if client.has_left() || self.cancelled => {
+                (self.phase, self.deadline) = (Phase::Abandoned, Some(now + HEAD_START));
+                Step::Abandoned
             }
-            Phase::Holding => {
-                let gave_up = client.has_left() || self.cancelled;
-                if orders.lifted || (gave_up && self.has_waited(HEAD_START, now)) {
-                    self.phase = Phase::Delivering { gave_up };
-                    // What follows the request of a caller that gave up would call it off.
-                    if gave_up {
-                        server.outbox.let_through(self.fault, self.call);
-                    } else {
-                        server.outbox.unblock(self.fault);
-                    }
-                    let answer_shows = self.shape == Shape::RequestAndReply && !self.ended;
-                    self.deadline = Some(now + if answer_shows { LATE_REPLY_WITHIN } else { HEAD_START });
-                }
+            // Servers close a connection that seems idle, often sooner than their callers time out.
+            Phase::Holding if server.has_left() && self.shape == Shape::RequestAndReply && !orders.lifted => {
+                client.outbox.block_all(self.fault);
                 Step::Wait
             }
+            Phase::Abandoned if self.deadline > Some(now) => Step::Wait,
+            Phase::Abandoned if server.has_left() && self.is_portable => {
+                Step::Redirect(server.outbox.bytes_of(self.call))
+            }
+            Phase::Holding | Phase::Abandoned if server.has_left() => {
+                Step::Cut(partly("the callee closed the connection while the request was held"))
+            }
+            Phase::Holding if !orders.lifted => Step::Wait,
+            Phase::Holding => self.start_delivery(server, false, now),
+            Phase::Abandoned => self.start_delivery(server, true, now),
             Phase::Delivering { gave_up } => {
                 let answered = self.replied && self.ended;
                 if !answered && !server.has_left() && !self.has_waited(Duration::ZERO, now) {
@@ -268,6 +297,19 @@ impl Strike {
         }
     }
 
+    fn start_delivery(&mut self, server: &mut End, gave_up: bool, now: Instant) -> Step {
+        self.phase = Phase::Delivering { gave_up };
+        // What follows the request of a caller that gave up would call it off.
+        if gave_up {
+            server.outbox.let_through(self.fault, self.call);
+        } else {
+            server.outbox.unblock(self.fault);
+        }
+        let answer_shows = self.shape == Shape::RequestAndReply && !self.ended;
+        self.deadline = Some(now + if answer_shows { LATE_REPLY_WITHIN } else { HEAD_START });
+        Step::Wait
+    }
+
     /// Waits for the end of a call that the framer is tampering with.
     fn see_through(&mut self, [_, server]: &mut [End; 2], orders: Orders, now: Instant) -> Step {
         if !self.ended {
@@ -285,7 +327,14 @@ impl Strike {
             self.status.as_ref().map(|status| format!(", and the caller got {status}")).unwrap_or_default();
         Step::Done(match self.action {
             _ if server.has_left() && !self.replied => self.interrupted(),
-            CallAction::Duplicate => fired(format!("the request was delivered twice{answer}")),
+            CallAction::Duplicate | CallAction::Replay
+                if self.is_http2() || self.protocol == Protocol::Http =>
+            {
+                missed("the request was cancelled, too long, or unfinished when its reply came")
+            }
+            CallAction::Duplicate | CallAction::Replay => {
+                fired(format!("the request was delivered twice{answer}"))
+            }
             _ => fired(format!("the callee never applied the request{answer}")),
         })
     }

@@ -74,9 +74,10 @@ fn fault(how: &str, call: &str) -> Fault {
         "error" => CallAction::Error,
         "swallow" => CallAction::Swallow,
         "duplicate" => CallAction::Duplicate,
+        "replay" => CallAction::Replay,
         _ => panic!("the client asked for {how} {call}"),
     };
-    let action = Action::Call(Aim { call: call.into(), nth: 1, with_data: false }, action);
+    let action = Action::Call(Aim::new(call), action);
     Fault { caller: "client".into(), callee: "server".into(), action, label: how.into(), expires: PATIENCE }
 }
 

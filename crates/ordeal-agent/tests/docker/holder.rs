@@ -25,7 +25,8 @@ async fn connections_open_end_and_fail_as_they_would_unrelayed() {
         a.does(&format!("send {REQUEST}")).await;
         a.does("shut").await;
         assert_eq!([b.says("recv").await, b.says("recv").await], [format!("got {REQUEST}"), "end".into()]);
-        assert_eq!(stack.gateway.observe().await.unwrap().in_flight, 1);
+        let observed = stack.gateway.observe().await.unwrap();
+        assert_eq!((observed.in_flight, observed.open.len()), (1, 1));
         b.does(&format!("send {REPLY}")).await;
         b.does("close").await;
         assert_eq!([a.says("recv").await, a.says("recv").await], [format!("got {REPLY}"), "end".into()]);
@@ -130,7 +131,7 @@ async fn a_partition_is_silence_in_the_direction_asked_for() {
 async fn replicas_count_as_one_caller_and_faults_follow_a_replacement() {
     let mut stack = Stack::start().await;
     stack.add(&["a#1", "a#2", "b"], &[]).await;
-    let aim = Aim { call: "POST /jobs".into(), nth: 2, with_data: false };
+    let aim = Aim { nth: 2, ..Aim::new("POST /jobs") };
     let id = stack.arm("a", "b", Action::Call(aim, CallAction::HoldReply), LONG).await;
     let mut pairs = [stack.pair("a#1", "b", 80).await, stack.pair("a#2", "b", 81).await];
     for (a, b) in &mut pairs {

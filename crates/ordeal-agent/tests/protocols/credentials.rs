@@ -1,8 +1,8 @@
-//! No credential reaches a call's name, detail or status.
+//! No credential reaches a call's name, variant, detail or status.
 
-use ordeal_agent::protocol::{Call, Event};
+use ordeal_agent::protocol::Call;
 
-use crate::player::Player;
+use crate::calls::ended;
 use crate::transcript::Step;
 
 /// It reads like a word, so that no name drops it for looking like an id.
@@ -68,7 +68,10 @@ fn not_from_sql() {
         "select id from users where hash = crypt('sesame', hash)",
         "create subscription s connection 'postgres://ann:sesame@db/shop' publication p",
     ];
-    check(statements.map(|sql| format!(r"> \0\0\0\x09\0\x03\0\0\0Q\0\0\0\x{:02x}{sql}\0", sql.len() + 5)));
+    check(
+        statements
+            .map(|sql| format!(r"> \0\0\0\x10\0\x03\0\0user\0a\0\0Q\0\0\0\x{:02x}{sql}\0", sql.len() + 5)),
+    );
 }
 
 #[test]
@@ -98,6 +101,5 @@ fn check(transcripts: impl IntoIterator<Item = String>) {
 
 fn calls(transcript: &str) -> Vec<Call> {
     let steps: Vec<Step> = transcript.lines().map(|line| Step::parse(line).unwrap()).collect();
-    let events = Player::play(&steps).into_iter();
-    events.filter_map(|event| if let Event::End(call) = event { Some(call) } else { None }).collect()
+    ended(&steps)
 }

@@ -68,8 +68,14 @@ fn note(event: &Event) -> Option<String> {
 
 fn describe(call: &Call) -> String {
     let mut traits = vec![call.protocol.name().to_owned(), format!("{:?}", call.effect)];
-    let flags = [(call.blocking, "blocking"), (!call.has_reply, "one-way"), (call.empty, "empty")];
+    let flags = [
+        (call.blocking, "blocking"),
+        (!call.has_reply, "one-way"),
+        (call.empty, "empty"),
+        (call.cannot_duplicate.is_none(), "duplicable"),
+    ];
     traits.extend(flags.into_iter().filter(|(set, _)| *set).map(|(_, word)| word.to_owned()));
+    traits.extend(call.variant.iter().map(|variant| format!("variant {variant}")));
     traits.extend(call.trace_id.iter().map(|id| format!("trace {id}")));
     let status = call.status.as_deref().unwrap_or("-");
     format!("call: {} | {} | {status} | {}", call.name, traits.join(", "), call.detail)

@@ -8,7 +8,7 @@ use crate::transcript::Step;
 
 const HTTP: &str = r"> GET / HTTP/1.1\r\n\r\n";
 const HTTP2: &str = r"> PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
-const POSTGRES: &str = "> \\0\\0\\0\\x09\\0\\x03\\0\\0\\0\n< Z\\0\\0\\0\\x05I";
+const POSTGRES: &str = "> \\0\\0\\0\\x10\\0\\x03\\0\\0user\\0a\\0\\0\n< Z\\0\\0\\0\\x05I";
 const MYSQL: &str = r"< #\0\0\0\n8\0\{14}\x01\x02\0\{17}
 > \x20\0\0\x01\x01\x02\0\{30}
 < \x07\0\0\x02\0\0\0\x02\0\0\0";

@@ -3,6 +3,7 @@
 
 #![cfg(test)]
 
+mod calls;
 mod credentials;
 mod escape;
 mod examples;
@@ -10,5 +11,7 @@ mod fuzz;
 mod heap;
 mod limits;
 mod player;
+mod polls;
 mod splits;
 mod transcript;
+mod variants;

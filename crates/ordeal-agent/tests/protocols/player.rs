@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use ordeal_agent::protocol::{CallId, CannotTamper, Conversation, Event, Samples, Side, Tamper};
+use ordeal_agent::protocol::{CallId, CannotTamper, Conversation, Event, Protocol, Samples, Side, Tamper};
 
 use crate::transcript::Step;
 
@@ -61,9 +61,11 @@ impl Player {
             }
             Event::End(call) => {
                 assert_eq!(self.open.remove(&call.id).unwrap().0, call.name);
+                assert_eq!(call.opaque_reason.is_some(), call.protocol == Protocol::Opaque, "{call:?}");
                 assert!(call.name.len() <= 200 && call.detail.len() <= 1024, "{call:?}");
             }
-            Event::Resend { .. } | Event::Opaque { .. } => {}
+            Event::Data(call) => assert!(self.open.get(call).is_none_or(|(_, replied)| *replied)),
+            _ => {}
         }
     }
 }

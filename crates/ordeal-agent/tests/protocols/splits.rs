@@ -84,6 +84,8 @@ impl Framing {
                 }
                 Event::Begin(call) => framing.begun.push(call),
                 Event::End(call) => framing.ended.push(call),
+                // A piece of a body that arrives with its head is not reported apart from it.
+                Event::Data(_) | Event::Messages { .. } => {}
                 other => framing.notices.push(other),
             }
         }

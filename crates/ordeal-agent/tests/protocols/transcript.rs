@@ -5,7 +5,7 @@
 //! | `== TITLE` | a new connection to the same server |
 //! | `> BYTES`, `< BYTES` | the client, or the server, sends |
 //! | `> (pauses)`, `< (closes)` | that side falls silent, or closes |
-//! | `! swallow NAME` | tamper with the next call of that name; also `error` and `duplicate` |
+//! | `! swallow NAME` | tamper with the next call of that name; also `error`, and `duplicate` or `replay` |
 //! | indented | what the line above must cause |
 
 use std::path::{Path, PathBuf};
@@ -32,7 +32,7 @@ impl Step {
                 let how = match how {
                     "error" => Tamper::Error,
                     "swallow" => Tamper::Swallow,
-                    "duplicate" => Tamper::Duplicate,
+                    "duplicate" | "replay" => Tamper::Duplicate,
                     _ => panic!("no such fault: {line}"),
                 };
                 return Some(Self::Aim(how, name.into()));

@@ -5,7 +5,7 @@ use std::time::Duration;
 use ordeal_agent::{Action, Aim, CallAction, Error, Fault, Release};
 use tokio::io::AsyncReadExt;
 
-use crate::rig::{CHARGE, Peer, REPLY, REQUEST, Rig, fault, first, soon};
+use crate::rig::{CHARGE, GRPC_POLL, HTTP2_OPENING, Peer, REPLY, REQUEST, Rig, WATCH, fault, soon};
 
 const POLL: &[u8] = b"*3\r\n$5\r\nBRPOP\r\n$4\r\njobs\r\n$1\r\n5\r\n";
 const JOB: &[u8] = b"*2\r\n$4\r\njobs\r\n$3\r\ntea\r\n";
@@ -14,7 +14,7 @@ const ACK: &[u8] = b"\x01\x00\x01\x00\x00\x00\x0d\x00\x3c\x00\x50\x00\x00\x00\x0
 #[tokio::test]
 async fn lose_request_hits_the_nth_call_over_all_connections_and_only_that() {
     let rig = Rig::new().await;
-    let id = rig.arm(Action::Call(Aim { nth: 2, ..first(CHARGE) }, CallAction::LoseRequest)).await;
+    let id = rig.arm(Action::Call(Aim { nth: 2, ..Aim::new(CHARGE) }, CallAction::LoseRequest)).await;
     let (mut caller, mut callee) = rig.connect().await;
     caller.charges(&mut callee).await;
     let (mut unlucky, mut unaware) = rig.connect().await;
@@ -31,13 +31,13 @@ async fn lose_request_hits_the_nth_call_over_all_connections_and_only_that() {
 async fn a_fault_whose_call_never_comes_says_why() {
     let rig = Rig::new().await;
     let other = rig.aim("POST /refunds", CallAction::LoseReply).await;
-    let later = rig.arm(Action::Call(Aim { nth: 2, ..first(CHARGE) }, CallAction::LoseReply)).await;
+    let later = rig.arm(Action::Call(Aim { nth: 2, ..Aim::new(CHARGE) }, CallAction::LoseReply)).await;
     let (mut caller, mut callee) = rig.connect().await;
     caller.charges(&mut callee).await;
     assert_eq!(rig.heal(other).await, "missed: orders did not call payments with POST /refunds");
     assert_eq!(rig.heal(later).await, "missed: POST /charges was seen 1 time, and the fault was aimed at #2");
     caller.charges(&mut callee).await;
-    let zeroth = fault(Action::Call(Aim { nth: 0, ..first(CHARGE) }, CallAction::LoseReply));
+    let zeroth = fault(Action::Call(Aim { nth: 0, ..Aim::new(CHARGE) }, CallAction::LoseReply));
     assert!(matches!(rig.relay.arm(zeroth).await, Err(Error::Invalid(_))));
 }
 
@@ -87,14 +87,15 @@ async fn with_data_skips_empty_polls_and_catches_one_sent_before_arming() {
     idle.tells(&mut idle_queue, POLL).await;
     worker.tells(&mut queue, POLL).await;
     let id =
-        rig.arm(Action::Call(Aim { with_data: true, ..first("BRPOP jobs") }, CallAction::LoseReply)).await;
+        rig.arm(Action::Call(Aim { with_data: true, ..Aim::new("BRPOP jobs") }, CallAction::LoseReply)).await;
     idle_queue.tells(&mut idle, b"*-1\r\n").await;
     queue.send(JOB).await;
     worker.gets_reset().await;
     assert!(rig.heal(id).await.starts_with("fired"));
 
-    let id =
-        rig.arm(Action::Call(Aim { with_data: true, ..first("BRPOP jobs") }, CallAction::LoseRequest)).await;
+    let id = rig
+        .arm(Action::Call(Aim { with_data: true, ..Aim::new("BRPOP jobs") }, CallAction::LoseRequest))
+        .await;
     idle.tells(&mut idle_queue, POLL).await;
     idle_queue.tells(&mut idle, JOB).await;
     assert!(rig.heal(id).await.starts_with("missed"));
@@ -142,7 +143,7 @@ async fn what_a_fault_holds_is_delivered_when_it_expires() {
     let (mut caller, mut callee) = rig.connect().await;
     for action in [CallAction::HoldReply, CallAction::Delay] {
         let expiring =
-            Fault { expires: Duration::from_secs(2), ..fault(Action::Call(first(CHARGE), action)) };
+            Fault { expires: Duration::from_secs(2), ..fault(Action::Call(Aim::new(CHARGE), action)) };
         let id = rig.relay.arm(expiring).await.unwrap();
         caller.charges(&mut callee).await;
         rig.fired(id).await;
@@ -161,7 +162,7 @@ async fn a_delayed_request_arrives_after_its_caller_gave_up_on_a_connection_that
         give_up(caller);
         callee.gets(REQUEST).await;
         callee.has_nothing();
-        assert_eq!(rig.relay.observe().held, 1);
+        assert_eq!(rig.relay.observe().held, 0);
         callee.send(REPLY).await;
         assert_eq!(
             rig.heal(id).await,
@@ -187,13 +188,12 @@ async fn a_delay_whose_caller_waits_it_out_has_only_partly_fired() {
 
 #[tokio::test]
 async fn a_delayed_http2_request_arrives_without_its_cancellation() {
-    const OPENING: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0";
     const POST: &[u8] = b"\0\0\x0c\x01\x05\0\0\0\x01\x83\x86\x04\x08/charges";
     const CANCEL: &[u8] = b"\0\0\x04\x03\0\0\0\0\x01\0\0\0\x08";
     let rig = Rig::new().await;
     let id = rig.aim(CHARGE, CallAction::Delay).await;
     let (mut caller, mut callee) = rig.connect().await;
-    caller.tells(&mut callee, OPENING).await;
+    caller.tells(&mut callee, HTTP2_OPENING).await;
     caller.send(POST).await;
     rig.fired(id).await;
     caller.send(CANCEL).await;
@@ -237,7 +237,7 @@ async fn a_duplicate_is_delivered_twice_and_answered_once() {
 async fn two_faults_hit_a_call_and_its_retry() {
     let rig = Rig::new().await;
     let lost = rig.aim(CHARGE, CallAction::LoseReply).await;
-    let retry = rig.arm(Action::Call(Aim { nth: 2, ..first(CHARGE) }, CallAction::LoseRequest)).await;
+    let retry = rig.arm(Action::Call(Aim { nth: 2, ..Aim::new(CHARGE) }, CallAction::LoseRequest)).await;
     let (mut caller, mut callee) = rig.connect().await;
     caller.tells(&mut callee, REQUEST).await;
     callee.send(REPLY).await;
@@ -252,7 +252,7 @@ async fn two_faults_hit_a_call_and_its_retry() {
 async fn an_unknown_protocol_takes_faults_at_each_turn_but_cannot_be_forged() {
     let rig = Rig::new().await;
     let forged = rig.aim("turn", CallAction::Error).await;
-    let lost = rig.arm(Action::Call(Aim { nth: 2, ..first("turn") }, CallAction::LoseReply)).await;
+    let lost = rig.arm(Action::Call(Aim { nth: 2, ..Aim::new("turn") }, CallAction::LoseReply)).await;
     let (mut caller, mut callee) = rig.connect().await;
     caller.tells(&mut callee, b"\x01one").await;
     callee.tells(&mut caller, b"\x02one").await;
@@ -260,13 +260,15 @@ async fn an_unknown_protocol_takes_faults_at_each_turn_but_cannot_be_forged() {
     callee.send(b"\x02two").await;
     caller.gets_reset().await;
     assert!(rig.heal(forged).await.starts_with("missed") && rig.heal(lost).await.starts_with("fired"));
+    let reason = rig.relay.observe().calls.remove(0).opaque_reason;
+    assert_eq!(reason.as_deref(), Some("its protocol was not recognised"));
 }
 
 #[tokio::test]
 async fn a_pushed_message_can_be_lost_or_delayed() {
     let rig = Rig::new().await;
     for action in [CallAction::LoseReply, CallAction::LoseRequest, CallAction::Delay] {
-        let id = rig.arm(Action::Call(Aim { with_data: true, ..first("push") }, action)).await;
+        let id = rig.arm(Action::Call(Aim { with_data: true, ..Aim::new("push") }, action)).await;
         let (mut consumer, mut broker) = rig.connect().await;
         broker.send(b"\x02work").await;
         rig.fired(id).await;
@@ -314,4 +316,60 @@ async fn a_message_without_a_reply_takes_faults_too() {
             broker.gets(ACK).await;
         }
     }
+}
+
+#[tokio::test]
+async fn only_calls_of_the_variant_that_is_aimed_at_are_counted() {
+    let rpc = |method: &str| {
+        format!("POST /rpc HTTP/1.1\r\nContent-Length: 17\r\n\r\n{{\"method\":\"{method}\"}}").into_bytes()
+    };
+    let aim = |variant: &str| Aim { variant: Some(variant.into()), nth: 2, ..Aim::new("POST /rpc") };
+    let rig = Rig::new().await;
+    let id = rig.arm(Action::Call(aim("take"), CallAction::LoseRequest)).await;
+    let other = rig.arm(Action::Call(aim("give"), CallAction::LoseRequest)).await;
+    let (mut caller, mut callee) = rig.connect().await;
+    for method in ["ping", "take", "ping", "ping"] {
+        caller.tells(&mut callee, &rpc(method)).await;
+        callee.tells(&mut caller, REPLY).await;
+    }
+    caller.send(&rpc("take")).await;
+    callee.gets_reset().await;
+    assert!(rig.heal(id).await.starts_with("fired"));
+    assert_eq!(rig.heal(other).await, "missed: orders did not call payments with POST /rpc (give)");
+    assert_eq!(rig.relay.observe().calls[1].variant.as_deref(), Some("take"));
+}
+
+#[tokio::test]
+async fn only_a_replay_repeats_what_depends_on_a_check() {
+    const TRANSACTION: &[u8] = b"MULTI\r\nDECR stock\r\nEXEC\r\n";
+    const DONE: &[u8] = b"+OK\r\n+QUEUED\r\n*1\r\n:4\r\n";
+    let rig = Rig::new().await;
+    let (mut caller, mut callee) = rig.connect().await;
+    for (action, outcome) in
+        [(CallAction::Duplicate, "missed: the request depends on a WATCH"), (CallAction::Replay, "fired")]
+    {
+        caller.tells(&mut callee, b"WATCH stock\r\n").await;
+        callee.tells(&mut caller, b"+OK\r\n").await;
+        let id = rig.aim("MULTI[DECR stock]", action).await;
+        caller.tells(&mut callee, TRANSACTION).await;
+        callee.tells(&mut caller, DONE).await;
+        if action == CallAction::Replay {
+            callee.gets(b"*1\r\n$5\r\nMULTI\r\nDECR stock\r\n*1\r\n$4\r\nEXEC\r\n").await;
+            callee.send(DONE).await;
+        }
+        assert!(rig.heal(id).await.starts_with(outcome), "{action:?}");
+        callee.has_nothing();
+        assert!(!rig.relay.observe().calls.pop().unwrap().can_duplicate);
+    }
+}
+
+#[tokio::test]
+async fn a_duplicate_of_an_unfinished_stream_has_missed() {
+    let rig = Rig::new().await;
+    let id = rig.aim(WATCH, CallAction::Duplicate).await;
+    let (mut caller, mut callee) = rig.connect().await;
+    caller.tells(&mut callee, &[HTTP2_OPENING, GRPC_POLL].concat()).await;
+    callee.tells(&mut caller, b"\0\0\x10\x01\x05\0\0\0\x01\x88\0\x0bgrpc-status\x010").await;
+    assert!(rig.heal(id).await.starts_with("missed"));
+    assert!(!rig.relay.observe().calls[0].can_duplicate);
 }

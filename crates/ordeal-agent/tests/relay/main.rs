@@ -3,6 +3,8 @@
 #![cfg(test)]
 
 mod call_faults;
+mod delay;
 mod link_faults;
+mod open_calls;
 mod rig;
 mod transparency;

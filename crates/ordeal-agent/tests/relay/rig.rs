@@ -12,6 +12,12 @@ pub(crate) const REQUEST: &[u8] = b"POST /charges HTTP/1.1\r\nHost: payments\r\n
 pub(crate) const REPLY: &[u8] = b"HTTP/1.1 201 Created\r\nContent-Length: 4\r\n\r\npaid";
 pub(crate) const CHARGE: &str = "POST /charges";
 
+pub(crate) const HTTP2_OPENING: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0";
+pub(crate) const GRPC_POLL: &[u8] =
+    b"\0\0\x21\x01\x04\0\0\0\x01\x83\x04\x0b/Jobs/Watch\x0f\x10\x10application/grpc";
+pub(crate) const GRPC_HEAD: &[u8] = b"\0\0\0\x04\0\0\0\0\0\0\0\x01\x01\x04\0\0\0\x01\x88";
+pub(crate) const WATCH: &str = "Jobs/Watch";
+
 pub(crate) struct Rig {
     pub(crate) relay: Relay,
     callee: TcpListener,
@@ -46,7 +52,7 @@ impl Rig {
     }
 
     pub(crate) async fn aim(&self, call: &str, action: CallAction) -> FaultId {
-        self.arm(Action::Call(first(call), action)).await
+        self.arm(Action::Call(Aim::new(call), action)).await
     }
 
     pub(crate) async fn fired(&self, id: FaultId) -> Hit {
@@ -83,10 +89,6 @@ impl Rig {
 pub(crate) fn fault(action: Action) -> Fault {
     let expires = Duration::from_secs(600);
     Fault { caller: "orders".into(), callee: "payments".into(), action, label: "test".into(), expires }
-}
-
-pub(crate) fn first(call: &str) -> Aim {
-    Aim { call: call.into(), nth: 1, with_data: false }
 }
 
 pub(crate) struct Peer(pub(crate) TcpStream);

@@ -49,6 +49,9 @@ pub struct Call {
     /// Why its connection could not be understood, if it could not: "MySQL turned on TLS".
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub opaque_reason: Option<String>,
+    /// A network or a driver could deliver it twice, so `duplicate` fits it. False for a transaction's commit.
+    #[serde(default = "yes", skip_serializing_if = "Clone::clone")]
+    pub can_duplicate: bool,
     /// A short excerpt with the values left in, so that a business key can be found in it.
     pub detail: String,
     /// What it can change.
@@ -90,6 +93,7 @@ impl Call {
             name: name.into(),
             variant: None,
             opaque_reason: None,
+            can_duplicate: true,
             detail: String::new(),
             effect,
             has_request: true,
@@ -103,6 +107,10 @@ impl Call {
             ended: at,
         }
     }
+}
+
+fn yes() -> bool {
+    true
 }
 
 /// One line of output or one OpenTelemetry log record: a row of `logs`.

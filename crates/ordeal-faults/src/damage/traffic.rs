@@ -112,6 +112,9 @@ impl Traffic {
             Damage::Partition(direction) => (Action::Partition(direction), None),
             Damage::Latency => (Action::Latency(settings.latency), None),
             Damage::Reset => (Action::Reset, None),
+            Damage::Call(aim, CallAction::Duplicate) if settings.is_mutant => {
+                (Action::Call(aim, CallAction::Replay), None)
+            }
             Damage::Call(aim, action) => (Action::Call(aim, action), None),
             Damage::Crash(aim, victim) => (Action::Call(aim, CallAction::HoldReply), Some(victim)),
         };
@@ -188,7 +191,12 @@ fn on_link(kind: &FaultKind, link: &Link) -> Result<Damage, String> {
 }
 
 fn on_call(kind: &FaultKind, call: &CallTarget) -> Result<Damage, String> {
-    let aim = Aim { call: call.call.clone(), nth: call.nth, with_data: call.with_data };
+    let aim = Aim {
+        call: call.call.clone(),
+        variant: call.variant.clone(),
+        nth: call.nth,
+        with_data: call.with_data,
+    };
     let action = match kind {
         FaultKind::CrashCaller => return Ok(Damage::Crash(aim, Victim::Caller)),
         FaultKind::CrashCallee => return Ok(Damage::Crash(aim, Victim::Callee)),

@@ -204,6 +204,7 @@ impl App for Copy {
             let is_target = |service: &str| life.run.layout.workload(service).is_some_and(|it| !it.is_job());
             for mut seen in std::mem::take(&mut *lock(&agents.early)).into_iter().chain([last]) {
                 seen.calls.retain(|call| is_target(&call.caller) && is_target(&call.callee));
+                seen.open.retain(|open| is_target(&open.call.caller) && is_target(&open.call.callee));
                 add_observed(&mut observations, seen);
             }
         }

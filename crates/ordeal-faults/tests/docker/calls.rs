@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use ordeal_core::{CallTarget, Direction, Fault, FaultKind, Firing, Link, Target};
-use ordeal_faults::ActiveFault;
+use ordeal_faults::{ActiveFault, OpenCall};
 
 use crate::support::*;
 
@@ -82,6 +82,29 @@ async fn each_fault_on_a_call_does_what_it_says() {
     copy.reset().await.unwrap();
     assert_eq!(copy.observe().await.unwrap().calls, []);
     assert_eq!(copy.sh("client", INCREMENT).await, "1");
+    copy.finish().await;
+}
+
+#[tokio::test]
+async fn a_blocked_call_is_open_and_only_a_mutant_repeats_a_watched_command() {
+    const WATCHED: &str = r"printf 'watch n\nincr n\n' | redis-cli -h store";
+    let files = Files::new(PROJECT);
+    let copy = files.start().await;
+    tokio::join!(copy.sh("client", "redis-cli -h store blpop jobs 0"), async {
+        let is_waiting = |open: &OpenCall| open.call.name == "BLPOP jobs" && !open.in_flight;
+        until("the client waits", async || copy.observe().await.unwrap().open.iter().any(is_waiting)).await;
+        copy.sh("store", "redis-cli lpush jobs tea").await
+    });
+
+    let fault = Fault::new(FaultKind::Duplicate, Target::Call(CallTarget::new("client", "store", "INCR n")));
+    for (settings, applied) in [(SETTINGS, 1), (SETTINGS.as_mutant(), 2)] {
+        let before = count(&copy).await;
+        let duplicate = copy.inject(&fault, &settings).await.unwrap();
+        copy.sh("client", WATCHED).await;
+        assert_eq!(duplicate.heal().await.unwrap().took_effect(), settings.is_mutant);
+        assert_eq!(count(&copy).await - before, applied);
+        assert!(!copy.observe().await.unwrap().calls.pop().unwrap().can_duplicate);
+    }
     copy.finish().await;
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::confirms::{Confirms, take_settled};
 use super::frame::{self, Frame, MALFORMED, Message, Method, Rest, Rpc, short_text};
-use crate::protocol::framer::{Input, NOT_A_WRITE, Stop, TOO_LONG};
+use crate::protocol::framer::{Input, LOOK_AHEAD, NOT_A_WRITE, Stop, TOO_LONG};
 use crate::protocol::reader::Reader;
 use crate::protocol::script::Script;
 use crate::protocol::shape::{add_part, phrase, shape};
@@ -170,6 +170,9 @@ impl Channel {
             [exchange, key].into_iter().filter(|name| !name.is_empty()).map(name).collect();
         let mut call = self.write(phrase("basic.publish", &route.join("/")));
         call.has_reply = self.confirms.is_some();
+        if call.effect == Effect::Write {
+            call.cannot_duplicate = (message.rest.is_some() || message.len > LOOK_AHEAD).then_some(TOO_LONG);
+        }
         excerpt::add(&mut call.detail, "", key);
         describe(&mut call, " ", message);
         let id = script.begin(call);

@@ -6,13 +6,15 @@ use std::collections::VecDeque;
 
 use httparse::{EMPTY_HEADER, Header, ParserConfig, Status};
 
-use self::body::{Chunks, Length, Preview, items, values};
+use self::body::{Length, Preview, Rest, items, values};
 use super::detect::Match;
 use super::framer::{Framer, Input, NOT_A_WRITE, Stop, TOO_LONG};
+use super::http::Pieces;
 use super::http2::Http2;
 use super::samples::Sample;
 use super::script::Script;
-use super::{CallId, CannotTamper, Effect, Protocol, Side, Tamper, excerpt, http};
+use super::websocket::WebSocket;
+use super::{CallId, CannotTamper, Effect, Event, Protocol, Side, Tamper, excerpt, http};
 
 const MAX_HEADERS: usize = 256;
 const MALFORMED: Stop = Stop::Opaque("an HTTP head was malformed or had more than 256 headers");
@@ -33,8 +35,10 @@ pub(super) fn recognise(from: Side, bytes: &[u8]) -> Match {
 #[derive(Default)]
 struct Http1 {
     waiting: VecDeque<Request>,
-    /// For each side, the chunked body that it is in the middle of.
-    chunks: [Option<(Chunks, Option<CallId>)>; 2],
+    /// For each side, the body that it is in the middle of.
+    bodies: [Option<(Rest, Option<CallId>)>; 2],
+    /// How to read the rest of the server's, if it is that of a success.
+    pieces: Option<Pieces>,
     /// What to do once the connection has stopped being HTTP/1.
     upgrade: Option<Stop>,
 }
@@ -56,10 +60,8 @@ impl Framer for Http1 {
         if let Some(upgrade) = self.upgrade.take() {
             return Err(upgrade);
         }
-        if let Some((chunks, id)) = self.chunks[from as usize] {
-            let piece = chunks.piece(input.bytes)?;
-            self.pass(from, piece.len, piece.next, id, script);
-            return Ok(());
+        if let Some((rest, id)) = self.bodies[from as usize] {
+            return self.body(from, rest, id, input, script);
         }
         match (from, input.bytes) {
             (_, [b'\r' | b'\n', ..]) => {
@@ -72,7 +74,7 @@ impl Framer for Http1 {
     }
 
     fn tamper(&mut self, how: Tamper, bytes: Option<&[u8]>, script: &mut Script) -> Result<(), CannotTamper> {
-        let pipelined = self.waiting.len() > 1 || self.chunks[Side::Server as usize].is_some();
+        let pipelined = self.waiting.len() > 1 || self.bodies[Side::Server as usize].is_some();
         let request = self.waiting.back_mut().ok_or(TOO_LONG)?;
         let id = request.id;
         let reply = match how {
@@ -111,11 +113,13 @@ impl Http1 {
         // Such a client sends no body until the server has seen the head.
         let expects = values(headers, "expect").next().is_some();
         let visible = if expects { Input { bytes: &input.bytes[..head], hurried: true } } else { input };
-        let preview = Preview::of(visible, head, length)?;
+        let preview = Preview::of(Side::Client, visible, head, length)?;
 
         let method = request.method.unwrap_or_default();
-        let mut call =
-            http::call(Protocol::Http, method.as_bytes(), request.path.unwrap_or_default().as_bytes());
+        let target = request.path.unwrap_or_default().as_bytes();
+        let header = |name: &str| values(headers, name).next();
+        let mut call = http::call(Protocol::Http, method.as_bytes(), target, header, &preview.known);
+        call.cannot_duplicate = preview.whole.is_none().then_some(TOO_LONG);
         excerpt::add_body(&mut call.detail, " ", &preview.start);
         call.trace_id = values(headers, "traceparent").find_map(excerpt::trace_id);
         let effect = call.effect;
@@ -160,15 +164,22 @@ impl Http1 {
         } else {
             Length::of(headers)?.unwrap_or(Length::UntilClose)
         };
-        let preview = Preview::of(input, head, length)?;
+        let pieces = Pieces::of(status, |name| values(headers, name).next());
+        // Events are read one by one, so that a greeting is not taken for data.
+        let is_events = pieces == Some(Pieces::Events);
+        let visible = if is_events { Input { bytes: &input.bytes[..head], hurried: true } } else { input };
+        let preview = Preview::of(Side::Server, visible, head, length)?;
+        self.pieces = pieces;
 
         let id = self.waiting.pop_front().map(|Request { id, duplicate, .. }| {
             if let Some(bytes) = duplicate {
                 script.resend(id, bytes);
             }
-            let empty =
-                http::record_reply(script, id, status, preview.seen().filter(|_| !is_head && !tunnels));
+            let start = Some(&preview.start[..]).filter(|_| !is_head && !tunnels);
+            let empty = http::record_reply(script, id, status, start);
             script.reply(id, empty);
+            let streams = pieces.is_some() && preview.rest.is_some();
+            script.messages(Side::Server, id, usize::from(streams && !empty));
             id
         });
         if let (Some(id), Some(body)) = (id, preview.whole) {
@@ -176,23 +187,43 @@ impl Http1 {
             let headers = http::BODY_HEADERS.into_iter().filter_map(kept).collect();
             http::remember(script, id, Sample { status, headers, body });
         }
-        if tunnels {
+        if let Some(id) = id.filter(|_| status == 101 && has(headers, "upgrade", "websocket")) {
+            script.emit(Side::Server, Event::WebSocket(id));
+            self.upgrade = Some(Stop::Tunnel("it is a WebSocket", Box::new(WebSocket::new(id))));
+        } else if tunnels {
             self.upgrade = Some(Stop::Opaque("it was upgraded or tunnelled from HTTP"));
         }
         self.pass(Side::Server, preview.len, preview.rest, id, script);
         Ok(())
     }
 
-    fn pass(
+    /// Plans the next piece of a body whose head has passed.
+    fn body(
         &mut self,
         from: Side,
-        len: usize,
-        rest: Option<Chunks>,
+        rest: Rest,
         id: Option<CallId>,
+        input: Input<'_>,
         script: &mut Script,
-    ) {
+    ) -> Result<(), Stop> {
+        let pieces = self.pieces.filter(|_| from == Side::Server);
+        let is_empty = id.and_then(|id| script.call(id)).is_some_and(|call| call.empty);
+        let piece = match pieces {
+            Some(pieces) if is_empty || pieces == Pieces::Events => rest.telling_piece(input)?,
+            _ => rest.piece(input.bytes)?,
+        };
+        match (id, pieces, rest) {
+            (Some(id), Some(pieces), _) => pieces.follow(script, id, piece.data),
+            (Some(id), None, Rest::Chunks) if !piece.data.is_empty() => script.messages(from, id, 1),
+            _ => {}
+        }
+        self.pass(from, piece.len, piece.next, id, script);
+        Ok(())
+    }
+
+    fn pass(&mut self, from: Side, len: usize, rest: Option<Rest>, id: Option<CallId>, script: &mut Script) {
         script.pass(from, len, id);
-        self.chunks[from as usize] = rest.map(|chunks| (chunks, id));
+        self.bodies[from as usize] = rest.map(|rest| (rest, id));
         if let (Side::Server, None, Some(id)) = (from, rest, id) {
             script.end(from, id);
         }

@@ -57,6 +57,11 @@ impl<'a> Frame<'a> {
         self.payload.len() + 9 == self.len
     }
 
+    /// How much of it lies beyond the look-ahead.
+    pub(super) fn unseen(&self) -> usize {
+        self.len - 9 - self.payload.len()
+    }
+
     pub(super) fn ends_stream(&self) -> bool {
         matches!(self.kind, DATA | HEADERS) && self.flags & END_STREAM != 0
     }

@@ -10,13 +10,16 @@ use self::frame::{
     DATA, Fields, Frame, HEADERS, MALFORMED, PREFACE, PUSH_PROMISE, RST_STREAM, SETTINGS, Table,
 };
 use self::stream::Stream;
-use self::tamper::{Duplicate, FIRST_WINDOW, Intercepted};
+use self::tamper::{Duplicate, Intercepted};
 use super::detect::Match;
 use super::framer::{Framer, Input, SET_UP, Stop, TOO_LONG};
 use super::script::Script;
 use super::{CallId, CannotTamper, Side, Tamper};
 
 const MAX_STREAMS: usize = 8192;
+
+/// How much of a request's body is waited for to find its variant. Every peer has room for this much.
+const BODY_PREVIEW: usize = 16_384;
 
 /// A server may send its settings without waiting for the client's preface.
 pub(super) fn recognise(from: Side, bytes: &[u8]) -> Match {
@@ -40,6 +43,8 @@ pub(super) struct Http2 {
     newest: u32,
     /// The newest stream's head, and whether that was the whole request.
     head: (Fields, bool),
+    /// A head that waits for its body. Decoding changes the table, so it cannot be done again.
+    decoded: Option<Fields>,
     intercepted: Intercepted,
 }
 
@@ -72,7 +77,7 @@ impl Framer for Http2 {
             self.intercepted.add(self.newest, stream, how, script)?;
             self.streams.remove(&self.newest);
             self.answer_intercepted(script);
-        } else if fields.number("content-length").is_some_and(|len| len > FIRST_WINDOW) {
+        } else if Duplicate::is_too_long(fields) {
             return Err(TOO_LONG);
         } else {
             stream.copy = Some(Duplicate::new(fields, *ends_stream));
@@ -88,7 +93,7 @@ impl Http2 {
         }
         let mut call = None;
         if let Some(stream) = self.streams.get_mut(&frame.stream).filter(|_| frame.kind == DATA) {
-            stream.request_data(frame.content().ok_or(MALFORMED)?, script);
+            stream.request_data(frame, frame.content().ok_or(MALFORMED)?, script);
             stream.copy = stream.copy.take().and_then(|copy| copy.with(frame));
             call = Some(stream.call);
         }
@@ -111,11 +116,20 @@ impl Http2 {
             return Err(Stop::Opaque("more than 8,192 HTTP/2 streams were open"));
         }
         let (block, len) = frame::block(input)?;
-        let fields = self.tables[Side::Client as usize].decode(&block)?;
+        let fields = match self.decoded.take() {
+            Some(fields) => fields,
+            None => self.tables[Side::Client as usize].decode(&block)?,
+        };
         let is_new = frame.stream > self.newest;
         if is_new {
+            let has_body = !frame.ends_stream() && may_name_an_operation(&fields);
+            let Ok(body) = (if has_body { body_after(input, len, frame.stream) } else { Ok(Vec::new()) })
+            else {
+                self.decoded = Some(fields);
+                return Err(Stop::More);
+            };
             self.newest = frame.stream;
-            self.streams.insert(frame.stream, Stream::begin(&fields, script));
+            self.streams.insert(frame.stream, Stream::begin(&fields, frame, &body, script));
         }
         let call = self.streams.get(&frame.stream).map(|stream| stream.call);
         self.intercepted.fields(frame, len, &fields, call, script);
@@ -140,7 +154,7 @@ impl Http2 {
                 stream.is_some_and(|stream| stream.reply_fields(&fields, frame, body, script))
             }
             (DATA, Some(stream)) => {
-                stream.reply_data(frame.content().ok_or(MALFORMED)?, script);
+                stream.reply_data(frame, frame.content().ok_or(MALFORMED)?, script);
                 true
             }
             (RST_STREAM, Some(stream)) => {
@@ -166,6 +180,29 @@ impl Http2 {
             self.intercepted.answer(script);
         }
     }
+}
+
+fn may_name_an_operation(request: &Fields) -> bool {
+    let kind = String::from_utf8_lossy(request.get("content-type").unwrap_or_default());
+    !kind.starts_with("application/grpc")
+        && ["json", "form-urlencoded", "xml", "graphql"].iter().any(|text| kind.contains(text))
+        && request.get("expect").is_none()
+}
+
+/// The start of a request's body, from the frames at `at` and later.
+fn body_after(input: Input<'_>, mut at: usize, stream: u32) -> Result<Vec<u8>, Stop> {
+    let mut body = Vec::new();
+    while let Some(frame) = Frame::at(&input.bytes[at..]).filter(Frame::is_whole) {
+        at += frame.len;
+        if frame.stream != stream || !matches!(frame.kind, DATA | HEADERS | RST_STREAM) {
+            continue;
+        }
+        body.extend(frame.content().filter(|_| frame.kind == DATA).unwrap_or_default());
+        if frame.kind != DATA || frame.ends_stream() || body.len() >= BODY_PREVIEW {
+            return Ok(body);
+        }
+    }
+    input.wait().map(|()| body)
 }
 
 /// The data in the frame at `at`, if it is of this stream. Looking further would stall other streams.

@@ -2,10 +2,13 @@
 
 use super::frame::{Fields, Frame};
 use super::tamper::Duplicate;
-use crate::protocol::reader::prefix;
+use crate::protocol::framer::TOO_LONG;
+use crate::protocol::http::Pieces;
+use crate::protocol::messages::{Header, Scanner};
+use crate::protocol::reader::{Reader, prefix};
 use crate::protocol::samples::{MAX_SAMPLE_BODY, Sample};
 use crate::protocol::script::Script;
-use crate::protocol::{Call, CallId, Effect, Protocol, excerpt, http};
+use crate::protocol::{Call, CallId, Effect, Event, Protocol, Side, excerpt, http};
 
 const GRPC_CODES: [&str; 17] = [
     "OK",
@@ -34,9 +37,14 @@ pub(super) struct Stream {
     pub(super) call: CallId,
     pub(super) is_grpc: bool,
     has_request_data: bool,
+    is_request_over: bool,
     /// From the reply's head, once that has come.
     status: Option<u16>,
     has_reply_data: bool,
+    /// How to read the body of a plain reply, if it is a success.
+    pieces: Option<Pieces>,
+    /// For each side, the place among its gRPC messages.
+    scanners: [Scanner; 2],
     /// The reply so far, until it grows too long.
     sample: Option<Sample>,
     pub(super) copy: Option<Duplicate>,
@@ -48,14 +56,17 @@ impl Stream {
             call,
             is_grpc,
             has_request_data: false,
+            is_request_over: false,
             status: None,
             has_reply_data: false,
+            pieces: None,
+            scanners: Default::default(),
             sample: None,
             copy: None,
         }
     }
 
-    pub(super) fn begin(fields: &Fields, script: &mut Script) -> Self {
+    pub(super) fn begin(fields: &Fields, frame: &Frame<'_>, body: &[u8], script: &mut Script) -> Self {
         let field = |name| fields.get(name).unwrap_or_default();
         let is_grpc = field("content-type")
             .strip_prefix(b"application/grpc")
@@ -69,16 +80,26 @@ impl Stream {
             excerpt::add(&mut call.detail, "", method.as_bytes());
             call
         } else {
-            http::call(Protocol::Http2, field(":method"), field(":path"))
+            http::call(Protocol::Http2, field(":method"), field(":path"), |name| fields.get(name), body)
         };
         call.trace_id = excerpt::trace_id(field("traceparent"));
-        Self::new(script.begin(call), is_grpc)
+        call.cannot_duplicate = Duplicate::is_too_long(fields).then_some(TOO_LONG);
+        Self { is_request_over: frame.ends_stream(), ..Self::new(script.begin(call), is_grpc) }
     }
 
-    pub(super) fn request_data(&mut self, data: &[u8], script: &mut Script) {
-        if !data.is_empty() && !std::mem::replace(&mut self.has_request_data, true) {
+    pub(super) fn request_data(&mut self, frame: &Frame<'_>, data: &[u8], script: &mut Script) {
+        self.is_request_over |= frame.ends_stream();
+        if data.is_empty() {
+            return;
+        }
+        let is_first = !std::mem::replace(&mut self.has_request_data, true);
+        if is_first {
             script.add_body(self.call, " ", data);
         }
+        let count = if self.is_grpc { self.grpc_messages(Side::Client, frame, data).len() } else { 1 };
+        // A request that is over with its first message is no stream.
+        let is_unary = is_first && self.is_request_over && count == 1;
+        script.messages(Side::Client, self.call, if is_unary { 0 } else { count });
     }
 
     /// Whether the next header block is a plain reply's head, whose meaning depends on the body.
@@ -107,9 +128,10 @@ impl Stream {
             // What answers a gRPC call with another status is a proxy.
             self.is_grpc &= status == 200;
             if !self.is_grpc {
-                let body = if frame.ends_stream() { Some(&[][..]) } else { body };
-                self.has_reply_data = body.is_some();
-                let empty = http::record_reply(script, self.call, status, body);
+                self.pieces = Pieces::of(status, |name| fields.get(name));
+                let body = body.filter(|_| self.pieces != Some(Pieces::Events)).unwrap_or_default();
+                self.has_reply_data = !body.is_empty();
+                let empty = http::record_reply(script, self.call, status, Some(body));
                 self.announce(empty, script);
             }
         }
@@ -125,7 +147,7 @@ impl Stream {
         true
     }
 
-    pub(super) fn reply_data(&mut self, data: &[u8], script: &mut Script) {
+    pub(super) fn reply_data(&mut self, frame: &Frame<'_>, data: &[u8], script: &mut Script) {
         if data.is_empty() {
             return;
         }
@@ -139,8 +161,18 @@ impl Stream {
                 script.add_body(self.call, " => ", data);
                 self.announce(empty, script);
             }
-        } else if let Some(status) = self.status.filter(|_| is_first) {
+            let lengths = self.grpc_messages(Side::Server, frame, data);
+            if lengths.iter().any(|&len| len > 0) {
+                script.emit(Side::Server, Event::Data(self.call));
+            }
+            script.messages(Side::Server, self.call, lengths.len());
+            return;
+        }
+        if let Some(status) = self.status.filter(|_| is_first && self.pieces != Some(Pieces::Events)) {
             http::record_reply(script, self.call, status, Some(data));
+        }
+        if let Some(pieces) = self.pieces {
+            pieces.follow(script, self.call, data);
         }
     }
 
@@ -151,7 +183,19 @@ impl Stream {
         }
     }
 
+    /// The length of each message that starts in a frame.
+    fn grpc_messages(&mut self, from: Side, frame: &Frame<'_>, data: &[u8]) -> Vec<usize> {
+        let scanner = &mut self.scanners[from as usize];
+        let lengths = scanner
+            .scan(data, |header| Some(Header { len: Reader(header.get(1..)?).big(4)?, is_message: true }));
+        scanner.skip(frame.unseen());
+        lengths
+    }
+
     fn announce(&mut self, empty: bool, script: &mut Script) {
+        if let Some(call) = script.call(self.call).filter(|_| !self.is_request_over) {
+            call.cannot_duplicate = Some(TOO_LONG);
+        }
         if let Some(bytes) = self.copy.take().and_then(Duplicate::into_connection) {
             script.resend(self.call, bytes);
         }

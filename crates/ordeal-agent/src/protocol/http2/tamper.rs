@@ -11,7 +11,7 @@ use crate::protocol::script::Script;
 use crate::protocol::{CallId, CannotTamper, Effect, Side, Tamper, http};
 
 /// How much a new connection may send before the server grants more.
-pub(super) const FIRST_WINDOW: usize = 65_535;
+const FIRST_WINDOW: usize = 65_535;
 
 /// An HPACK instruction to empty the table, which is right whatever size the server has asked for.
 const NO_TABLE: &[u8] = &[0x20];
@@ -26,6 +26,10 @@ pub(super) struct Duplicate {
 impl Duplicate {
     pub(super) fn new(fields: &Fields, ends_stream: bool) -> Self {
         Self { frames: fields.encode(1, &[], ends_stream), data: 0, is_complete: ends_stream }
+    }
+
+    pub(super) fn is_too_long(head: &Fields) -> bool {
+        head.number("content-length").is_some_and(|len| len > FIRST_WINDOW)
     }
 
     /// Adds a frame of the request, or gives up.

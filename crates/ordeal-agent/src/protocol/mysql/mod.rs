@@ -8,18 +8,15 @@ mod tamper;
 
 use std::collections::VecDeque;
 
-use self::packet::{Capabilities, INJECTED_CODE, MALFORMED, Packet};
+use self::packet::{Capabilities, DEADLOCK, MALFORMED, Packet};
 use self::reply::{AUTOCOMMIT, Expect, IN_TRANSACTION, NO_BACKSLASH_ESCAPES, Reply};
 use self::session::{Prepared, Request, Session};
 use self::tamper::{Repeat, Shown};
 use super::detect::Match;
 use super::framer::{Framer, Input, Stop};
 use super::script::Script;
-use super::sql::{Change, Described};
+use super::sql::{Change, Described, Rows};
 use super::{CallId, CannotTamper, Effect, Side, Tamper};
-
-/// The server has rolled back the whole transaction.
-const DEADLOCK: usize = 1213;
 
 /// The server speaks first: a short packet numbered 0, protocol 10, and its version.
 pub(super) fn recognise(from: Side, bytes: &[u8]) -> Match {
@@ -153,14 +150,15 @@ impl Mysql {
         if let Some(id) =
             owed.call.filter(|_| owed.shown != Shown::Nothing && (is_over || owed.reply.has_data()))
         {
-            if owed.shown == Shown::Error {
-                owed.reply.error = Some(usize::from(INJECTED_CODE));
+            if let Shown::Error(code) = owed.shown {
+                owed.reply.error = Some(usize::from(code));
             }
+            let empty = self.session.answers.is_empty(owed.reply.asked, owed.reply.rows());
             if !std::mem::replace(&mut owed.announced, true) {
-                script.reply(id, owed.reply.is_empty());
+                script.reply(id, empty);
             }
             if is_over {
-                script.outcome(id, owed.reply.status(), owed.reply.is_empty());
+                script.outcome(id, owed.reply.status(), empty);
             }
         }
         self.show(packet, script);
@@ -179,7 +177,9 @@ impl Mysql {
             self.session.no_backslash_escapes = flags & NO_BACKSLASH_ESCAPES != 0;
         }
         let (reply, transaction) = (answered.reply, &mut self.session.transaction);
-        if let Some(change) = answered.change.filter(|_| reply.is_empty() || reply.error.is_some()) {
+        self.session.answers.add(reply.asked, reply.rows());
+        if let Some(change) = answered.change.filter(|_| reply.rows() == Rows::None || reply.error.is_some())
+        {
             transaction.retract(&change);
         }
         match (reply.flags, reply.error) {
@@ -187,7 +187,7 @@ impl Mysql {
             (Some((flags, _)), _) => {
                 transaction.correct(flags & IN_TRANSACTION != 0, flags & AUTOCOMMIT == 0)
             }
-            (_, Some(DEADLOCK)) => transaction.end(),
+            (_, Some(code)) if code == usize::from(DEADLOCK) => transaction.end(),
             _ => {}
         }
         match answered.prepares.zip(reply.prepared) {

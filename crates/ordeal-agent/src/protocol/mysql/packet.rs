@@ -18,7 +18,9 @@ pub(super) const COM_QUERY: u8 = 0x03;
 pub(super) const COM_PING: u8 = 0x0e;
 
 /// `ER_UNKNOWN_ERROR`.
-pub(super) const INJECTED_CODE: u16 = 1105;
+pub(super) const UNKNOWN_ERROR: u16 = 1105;
+/// The server has rolled back the whole transaction, which clients then retry.
+pub(super) const DEADLOCK: u16 = 1213;
 
 pub(super) struct Packet<'a> {
     /// With its header.
@@ -160,6 +162,7 @@ pub(super) fn query(sql: &str, capabilities: Capabilities) -> Vec<u8> {
     encode(0, &[&[COM_QUERY], no_attributes, sql.as_bytes()].concat())
 }
 
-pub(super) fn injected_error() -> Vec<u8> {
-    encode(1, &[&[ERROR][..], &INJECTED_CODE.to_le_bytes(), b"#HY000", INJECTED.as_bytes()].concat())
+pub(super) fn injected_error(code: u16) -> Vec<u8> {
+    let state = if code == DEADLOCK { b"#40001" } else { b"#HY000" };
+    encode(1, &[&[ERROR][..], &code.to_le_bytes(), state, INJECTED.as_bytes()].concat())
 }

@@ -3,6 +3,7 @@
 use super::packet::{self, Capabilities, EOF, ERROR, LOCAL_FILE, MALFORMED, OK, Packet};
 use crate::protocol::framer::Stop;
 use crate::protocol::reader::Reader;
+use crate::protocol::sql::{Asked, Rows, is_zero};
 
 pub(super) const IN_TRANSACTION: usize = 0x01;
 pub(super) const AUTOCOMMIT: usize = 0x02;
@@ -12,6 +13,9 @@ pub(super) const NO_BACKSLASH_ESCAPES: usize = 0x200;
 
 /// MariaDB reports progress in error packets with this code.
 const PROGRESS: usize = 0xffff;
+
+/// A column of a text row.
+const NULL: u8 = 0xfb;
 
 /// What the next packet is.
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -35,9 +39,13 @@ pub(super) enum Expect {
 #[derive(Default)]
 pub(super) struct Reply {
     pub(super) expect: Expect,
-    /// The command counts the rows that it changes, so none means that nothing happened.
-    pub(super) counts: bool,
+    pub(super) asked: Asked,
+    /// Its rows are in the form that prepared statements use.
+    pub(super) is_binary: bool,
+    columns: usize,
     rows: usize,
+    /// The first row says that there is nothing.
+    has_blank_row: bool,
     affected: usize,
     has_columns: bool,
     pub(super) error: Option<usize>,
@@ -50,8 +58,8 @@ pub(super) struct Reply {
 }
 
 impl Reply {
-    pub(super) fn new(expect: Expect, counts: bool) -> Self {
-        Self { expect, counts, has_columns: expect == Expect::Rows, ..Self::default() }
+    pub(super) fn new(expect: Expect) -> Self {
+        Self { expect, has_columns: expect == Expect::Rows, ..Self::default() }
     }
 
     pub(super) fn add(&mut self, packet: &Packet<'_>, capabilities: Capabilities) -> Result<(), Stop> {
@@ -65,20 +73,26 @@ impl Reply {
     }
 
     pub(super) fn has_data(&self) -> bool {
-        self.rows > 0 || self.affected > 0 || self.error.is_some()
+        self.rows > usize::from(self.has_blank_row) || self.affected > 0 || self.error.is_some()
     }
 
-    pub(super) fn is_empty(&self) -> bool {
+    pub(super) fn rows(&self) -> Rows {
         // The rows of a cursor are yet to be fetched.
         let has_cursor = self.flags.is_some_and(|(flags, _)| flags & CURSOR_OPEN != 0);
-        (self.counts || self.has_columns) && !self.has_data() && !has_cursor
+        if self.has_data() || has_cursor {
+            Rows::Some
+        } else if self.asked.changes_rows || self.has_columns {
+            Rows::None
+        } else {
+            Rows::Unknown
+        }
     }
 
     pub(super) fn status(&self) -> String {
         match self.error {
             Some(code) => format!("ERROR {code}"),
             None if self.has_columns => format!("ROWS {}", self.rows),
-            None if self.counts => format!("OK {}", self.affected),
+            None if self.asked.changes_rows => format!("OK {}", self.affected),
             None => "OK".into(),
         }
     }
@@ -107,7 +121,7 @@ impl Reply {
             (Expect::Result, _) => {
                 reader = Reader(packet.payload);
                 let columns = packet::integer(&mut reader).filter(|&columns| columns > 0)?;
-                self.has_columns = true;
+                (self.has_columns, self.columns) = (true, columns);
                 let skipped = capabilities.has(Capabilities::SKIP_METADATA) && reader.byte() == Some(0);
                 if skipped { after_columns } else { Expect::Columns(columns) }
             }
@@ -118,6 +132,8 @@ impl Reply {
                 if self.flags?.0 & CURSOR_OPEN == 0 { Expect::Rows } else { Expect::Nothing }
             }
             (Expect::Rows, _) => {
+                self.has_blank_row |=
+                    self.rows == 0 && !self.asked.changes_rows && self.is_blank(packet.payload);
                 self.rows += 1;
                 Expect::Rows
             }
@@ -136,6 +152,19 @@ impl Reply {
             (Expect::Packets(left), _) => Expect::Packets(left - 1),
             (Expect::Authentication, _) => Expect::Authentication,
         })
+    }
+
+    /// Whether a row holds only NULLs, or one zero.
+    fn is_blank(&self, row: &[u8]) -> bool {
+        match (self.is_binary, row) {
+            // A header, and then two unused bits and one for each column to say that it is NULL.
+            (true, [_, nulls @ ..]) if nulls.len() == self.columns.saturating_add(2).div_ceil(8) => true,
+            (true, [_, _, value @ ..]) => {
+                self.columns == 1 && (value == b"\x010" || is_zero(value) && value[0] == 0)
+            }
+            (false, [1, b'0']) => true,
+            _ => row.len() == self.columns && row.iter().all(|&column| column == NULL),
+        }
     }
 
     /// Reads an OK packet, or an EOF packet of the old form.

@@ -8,7 +8,7 @@ use super::reply::{Expect, Reply};
 use crate::protocol::framer::Stop;
 use crate::protocol::reader::Reader;
 use crate::protocol::sql::{
-    Described, Dialect, Kind, MAX_PREPARED, Statement, Syntax, TOO_MANY_PREPARED, Transaction,
+    Answers, Described, Dialect, Kind, MAX_PREPARED, Statement, Syntax, TOO_MANY_PREPARED, Transaction,
 };
 use crate::protocol::{Call, Effect, Protocol, excerpt};
 
@@ -34,6 +34,7 @@ const LATEST: usize = 0xffff_ffff;
 pub(super) struct Session {
     pub(super) capabilities: Capabilities,
     pub(super) transaction: Transaction,
+    pub(super) answers: Answers,
     statements: HashMap<usize, Prepared>,
     /// The memory taken by `statements`.
     size: usize,
@@ -82,7 +83,7 @@ pub(super) struct Request {
 impl Request {
     pub(super) fn plain(name: impl Into<String>, effect: Effect, expect: Expect) -> Self {
         let call = Call::new(Protocol::Mysql, name, effect);
-        Self { call, reply: Reply::new(expect, false), described: None, prepares: None, patch: None }
+        Self { call, reply: Reply::new(expect), described: None, prepares: None, patch: None }
     }
 }
 
@@ -212,19 +213,19 @@ impl Session {
         let (statement, trace_id) = (prepared.statement.clone(), prepared.trace_id.clone());
         let mut request = self.run(&[statement], packet.bytes().filter(|_| self_contained));
         (request.call.detail, request.call.trace_id, request.patch) = (detail, trace_id, patch);
+        request.reply.is_binary = true;
         Some(request)
     }
 
     fn run(&mut self, statements: &[Statement], bytes: Option<Vec<u8>>) -> Request {
-        if statements.iter().any(|statement| statement.writes() || statement.kind == Kind::Savepoint) {
+        if statements.iter().any(Statement::is_journalled) {
             let uploads = statements.iter().any(|statement| statement.kind == Kind::Upload);
             self.transaction.record(bytes.filter(|_| !uploads));
         }
         let mut described = self.transaction.describe(statements, Dialect::Mysql, true);
-        let mut request =
-            Request::plain(std::mem::take(&mut described.name), described.effect, Expect::Result);
-        request.reply.counts =
-            statements.iter().any(|statement| matches!(statement.kind, Kind::Rows | Kind::Upload));
+        let mut request = Request::plain("", described.effect, Expect::Result);
+        described.apply_to(&mut request.call);
+        request.reply.asked = described.asked;
         request.described = Some(described);
         request
     }

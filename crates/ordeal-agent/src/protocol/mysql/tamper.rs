@@ -1,11 +1,11 @@
 //! Tampers by putting commands of our own around the client's, and hiding their answers.
 
-use super::packet::{self, Packet};
+use super::packet::{self, DEADLOCK, Packet, UNKNOWN_ERROR};
 use super::reply::{Expect, IN_TRANSACTION, Reply};
 use super::{Mysql, Owed};
 use crate::protocol::framer::{NOT_A_WRITE, SET_UP};
 use crate::protocol::script::Script;
-use crate::protocol::sql::{CANNOT_REPEAT, CANNOT_UNDO, Role};
+use crate::protocol::sql::{CANNOT_FAIL, CANNOT_REPEAT, CANNOT_UNDO, Role};
 use crate::protocol::{CallId, CannotTamper, Effect, Side, Tamper};
 
 /// What the client gets to see of an answer.
@@ -15,8 +15,8 @@ pub(super) enum Shown {
     /// All, but not that it is inside a transaction of ours.
     AsIfIdle,
     Nothing,
-    /// Our error in its place.
-    Error,
+    /// Our error in its place, with this code.
+    Error(u16),
     /// All, once the transaction has been repeated.
     Later,
 }
@@ -40,12 +40,17 @@ impl Mysql {
             (Tamper::Error, _) if self.continued[Side::Client as usize] => {
                 return Err(CannotTamper("the request is longer than 16 MiB"));
             }
+            (Tamper::Error, _) if request.rolls_back => return Err(CANNOT_FAIL),
             (Tamper::Error, role) => {
                 script.discard_request();
                 let stand_in =
                     if role == Role::Commit { run("ROLLBACK") } else { self.session.drop_latest() };
                 script.inject(Side::Client, stand_in, Some(id));
-                (vec![], Shown::Error, vec![])
+                match (request.can_conflict, role) {
+                    (false, _) => (vec![], Shown::Error(UNKNOWN_ERROR), vec![]),
+                    (true, Role::Commit) => (vec![], Shown::Error(DEADLOCK), vec![]),
+                    (true, _) => (vec![run("ROLLBACK")], Shown::Error(DEADLOCK), vec![]),
+                }
             }
             _ if matches!(request.effect, Effect::Read | Effect::Handshake) => return Err(NOT_A_WRITE),
             (Tamper::Swallow, role) if role == Role::Mixed || self.continued[Side::Client as usize] => {
@@ -88,7 +93,7 @@ impl Mysql {
                 bytes
             }
             (Shown::All | Shown::AsIfIdle, ..) => return script.pass(Side::Server, packet.len, call),
-            (Shown::Error, ..) if owed.reply.is_over() => packet::injected_error(),
+            (Shown::Error(code), ..) if owed.reply.is_over() => packet::injected_error(code),
             (Shown::Later, _, Some(bytes)) => {
                 self.repeat = Some(Repeat { withheld: bytes, ..Repeat::default() });
                 Vec::new()
@@ -122,5 +127,5 @@ impl Mysql {
 
 /// The answer to a command of our own.
 fn hidden(call: CallId) -> Owed {
-    Owed { shown: Shown::Nothing, is_last: false, ..Owed::new(call, Reply::new(Expect::Result, false)) }
+    Owed { shown: Shown::Nothing, is_last: false, ..Owed::new(call, Reply::new(Expect::Result)) }
 }

@@ -3,6 +3,7 @@
 use crate::protocol::excerpt::{MAX_PART, is_text};
 use crate::protocol::framer::{INJECTED, Input, Stop};
 use crate::protocol::reader::{Reader, prefix};
+use crate::protocol::sql::is_zero;
 
 pub(super) const MALFORMED: Stop = Stop::Opaque("a PostgreSQL message was malformed");
 
@@ -32,6 +33,21 @@ impl<'a> Message<'a> {
     /// The first message, once all of it that fits the look-ahead is there.
     pub(super) fn first(input: Input<'a>) -> Result<Self, Stop> {
         Self::at(input.first(Self::at(input.bytes)?.len)?)
+    }
+
+    /// Whether it is a row short enough to say that there is nothing.
+    pub(super) fn is_short_row(&self) -> bool {
+        self.tag == b'D' && self.len <= 1024
+    }
+
+    /// Whether it is a row of NULLs, or of one zero.
+    pub(super) fn is_blank_row(&self) -> bool {
+        self.is_short_row()
+            && match self.body {
+                [_, _, lengths @ ..] if lengths.iter().all(|&byte| byte == 0xff) => true,
+                [0, 1, _, _, _, _, value @ ..] => is_zero(value),
+                _ => false,
+            }
     }
 
     pub(super) fn is_whole(&self) -> bool {
@@ -99,8 +115,10 @@ pub(super) fn run(sql: &str) -> Vec<u8> {
 }
 
 /// `system_error`: a failure outside PostgreSQL itself.
-pub(super) const INJECTED_CODE: &str = "58000";
+pub(super) const SYSTEM_ERROR: &str = "58000";
+/// What clients retry a transaction for.
+pub(super) const SERIALIZATION_FAILURE: &str = "40001";
 
-pub(super) fn injected_error() -> Vec<u8> {
-    encode(b'E', &[b"SERROR\0VERROR\0C", INJECTED_CODE.as_bytes(), b"\0M", INJECTED.as_bytes(), b"\0\0"])
+pub(super) fn injected_error(code: &str) -> Vec<u8> {
+    encode(b'E', &[b"SERROR\0VERROR\0C", code.as_bytes(), b"\0M", INJECTED.as_bytes(), b"\0\0"])
 }

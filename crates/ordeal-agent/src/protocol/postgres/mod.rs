@@ -9,6 +9,8 @@ mod tamper;
 
 use std::collections::VecDeque;
 
+use bytes::Bytes;
+
 use self::message::{MALFORMED, Message};
 use self::reply::{Owed, Shown, Upload};
 use self::session::Session;
@@ -17,8 +19,8 @@ use super::framer::{Framer, Input, MAX_WAITING, SET_UP, Stop, TOO_MANY_WAITING};
 use super::reader::Reader;
 use super::script::Script;
 use super::shape::{identifier, phrase};
-use super::sql::Described;
-use super::{Call, CallId, CannotTamper, Effect, Protocol, Side, Tamper, excerpt};
+use super::sql::{Answers, Described, Rows};
+use super::{Call, CallId, CannotTamper, Effect, Event, Protocol, Side, Tamper, excerpt};
 
 const CANCEL: usize = 80_877_102;
 const SSL: usize = 80_877_103;
@@ -26,12 +28,27 @@ const GSS_ENCRYPTION: usize = 80_877_104;
 
 pub(super) fn recognise(from: Side, bytes: &[u8]) -> Match {
     match (from, bytes) {
-        (Side::Client, [0, 0, 0..=39, _, 0, 3, _, _, ..] | [0, 0, 0..=1, _, 4, 210, 22, 46..=48, ..]) => {
+        (Side::Client, [0, 0, 0..=1, _, 4, 210, 22, 46..=48, ..]) => {
             Match::Yes(Box::new(Postgres::default()))
+        }
+        // Kafka's Metadata request starts the same way, and goes on with a number in place of a name.
+        (Side::Client, [0, 0, high @ 0..=39, low, 0, 3, _, _, rest @ ..]) => {
+            let len = usize::from(u16::from_be_bytes([*high, *low])).saturating_sub(8);
+            match rest.get(..len) {
+                Some(parameters) if names_a_user(parameters) => Match::Yes(Box::new(Postgres::default())),
+                None if rest.first().is_none_or(u8::is_ascii_graphic) => Match::Maybe,
+                _ => Match::No,
+            }
         }
         (Side::Client, [0] | [0, 0, ..]) if bytes.len() < 8 => Match::Maybe,
         _ => Match::No,
     }
+}
+
+/// Whether these are the parameters of a start-up message, which must have this one.
+fn names_a_user(parameters: &[u8]) -> bool {
+    let mut names = parameters.split(|&byte| byte == 0).step_by(2).take_while(|name| !name.is_empty());
+    parameters.ends_with(b"\0\0") && names.any(|name| name == b"user")
 }
 
 #[derive(Default)]
@@ -39,6 +56,7 @@ struct Postgres {
     phase: Phase,
     session: Session,
     owed: VecDeque<Owed>,
+    answers: Answers,
     /// The latest request, if it can be tampered with.
     latest: Option<Described>,
 }
@@ -87,6 +105,9 @@ impl Postgres {
             CANCEL => "CANCEL",
             _ => "CONNECT",
         };
+        if code == CANCEL {
+            script.emit(Side::Client, Event::Cancel(Bytes::copy_from_slice(&input.first(len)?[8..])));
+        }
         let call = Call::new(Protocol::Postgres, name, Effect::Handshake);
         let id = script.begin(Call { has_reply: code != CANCEL, ..call });
         script.pass(Side::Client, len, Some(id));
@@ -127,7 +148,7 @@ impl Postgres {
         self.latest = None;
         if let Some((call, mut described)) = self.session.request(&messages, completes)? {
             owed.call = Some(script.begin(call));
-            owed.change = described.change.take();
+            (owed.change, owed.tally.asked) = (described.change.take(), described.asked);
             self.latest = Some(described);
         }
         owed.is_extended = !b"QF".contains(&first.tag);
@@ -140,12 +161,16 @@ impl Postgres {
 
     fn answer(&mut self, input: Input<'_>, script: &mut Script) -> Result<(), Stop> {
         let header = Message::at(input.bytes)?;
-        let message = if b"Dd".contains(&header.tag) { header } else { Message::first(input)? };
+        let may_be_blank =
+            header.is_short_row() && self.owed.front().is_some_and(|owed| owed.tally.awaits_first_row());
+        let message =
+            if b"Dd".contains(&header.tag) && !may_be_blank { header } else { Message::first(input)? };
         match message.tag {
             b'A' => {
                 script.push(notification(message.body), message.len);
                 return Ok(());
             }
+            b'K' => script.emit(Side::Server, Event::CancelKey(Bytes::copy_from_slice(message.body))),
             b'S' => self.session.setting(message.body),
             b'W' => return Err(Stop::Opaque("it is a PostgreSQL replication stream")),
             // After an error, these were skipped.
@@ -164,7 +189,7 @@ impl Postgres {
         // What comes before the first row or result tells the client nothing of the outcome.
         let tells = b"DdCEIsZ".contains(&message.tag) || owed.tally.answers == Some(1) && message.tag != b'N';
         if let Some(id) = owed.call.filter(|_| visible && !owed.announced && tells && message.tag != b'G') {
-            script.reply(id, owed.tally.foresee(input)?);
+            script.reply(id, self.answers.is_empty(owed.tally.asked, owed.tally.foresee(input)?));
             owed.announced = true;
         }
         let is_over = owed.tally.add(&message);
@@ -172,7 +197,8 @@ impl Postgres {
             owed.upload = Upload::Running;
         }
         if let Some(id) = owed.call.filter(|_| visible && (is_over || message.tag == b'E')) {
-            script.outcome(id, owed.tally.status.as_deref().unwrap_or("ok"), owed.tally.is_empty());
+            let empty = self.answers.is_empty(owed.tally.asked, owed.tally.rows());
+            script.outcome(id, owed.tally.status.as_deref().unwrap_or("ok"), empty);
         }
         tamper::show(&message, owed, script);
         if is_over {
@@ -183,7 +209,8 @@ impl Postgres {
 
     fn finish(&mut self, last: &Message<'_>, script: &mut Script) {
         let Some(owed) = self.owed.pop_front() else { return };
-        if let Some(change) = owed.change.filter(|_| owed.tally.is_empty() || owed.tally.failed) {
+        self.answers.add(owed.tally.asked, owed.tally.rows());
+        if let Some(change) = owed.change.filter(|_| owed.tally.rows() == Rows::None || owed.tally.failed) {
             self.session.transaction.retract(&change);
         }
         if last.tag == b'Z' && self.owed.is_empty() {

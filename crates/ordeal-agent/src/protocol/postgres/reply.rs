@@ -4,7 +4,7 @@ use super::message::{Message, error_code};
 use crate::protocol::CallId;
 use crate::protocol::framer::{Input, Stop};
 use crate::protocol::reader::{Reader, is_one_of, prefix};
-use crate::protocol::sql::Change;
+use crate::protocol::sql::{Asked, Change, Rows};
 
 /// What the client gets to see of an answer.
 #[derive(Clone, Copy, PartialEq)]
@@ -13,8 +13,8 @@ pub(super) enum Shown {
     /// All, but not that it is inside a transaction of ours.
     AsIfIdle,
     Nothing,
-    /// Our error in its place.
-    Error,
+    /// Our error in its place, with this SQLSTATE.
+    Error(&'static str),
 }
 
 /// How far the client is with the rows of a `COPY`, during which the server ignores `Sync`.
@@ -83,15 +83,21 @@ pub(super) struct Tally {
     pub(super) answers: Option<usize>,
     pub(super) status: Option<String>,
     pub(super) failed: bool,
+    pub(super) asked: Asked,
     has_data: bool,
     counted_none: bool,
+    /// The statement's only row so far says that there is nothing.
+    has_blank_row: bool,
 }
 
 impl Tally {
     /// Takes a message, and says whether it was the last.
     pub(super) fn add(&mut self, message: &Message<'_>) -> bool {
         match message.tag {
+            b'D' if self.awaits_first_row() && message.is_blank_row() => self.has_blank_row = true,
             b'D' | b'd' => self.has_data = true,
+            // The client asked for one row, so no count follows.
+            b's' => self.counted_none |= std::mem::take(&mut self.has_blank_row),
             b'E' => {
                 (self.failed, self.has_data) = (true, true);
                 self.status = Some(format!("ERROR {}", error_code(message.body)));
@@ -101,7 +107,9 @@ impl Tally {
             b'C' => {
                 let tag = prefix(Reader(message.body).until_nul(), 64).escape_ascii().to_string();
                 let verb = tag.split(' ').next().unwrap_or_default();
-                if is_one_of(verb, "SELECT INSERT UPDATE DELETE MERGE FETCH MOVE COPY") {
+                if std::mem::take(&mut self.has_blank_row) && is_one_of(verb, "SELECT FETCH CALL") {
+                    self.counted_none = true;
+                } else if is_one_of(verb, "SELECT INSERT UPDATE DELETE MERGE FETCH MOVE COPY") {
                     *(if tag.ends_with(" 0") { &mut self.counted_none } else { &mut self.has_data }) = true;
                 }
                 self.status = Some(tag);
@@ -117,24 +125,36 @@ impl Tally {
         }
     }
 
-    pub(super) fn is_empty(&self) -> bool {
-        self.counted_none && !self.has_data
+    /// Whether the next row could be the only one, and blank.
+    pub(super) fn awaits_first_row(&self) -> bool {
+        !self.has_data && !self.has_blank_row && !self.asked.changes_rows
     }
 
-    /// Reads ahead to learn whether the answer will turn out empty.
-    pub(super) fn foresee(&self, input: Input<'_>) -> Result<bool, Stop> {
+    pub(super) fn rows(&self) -> Rows {
+        match (self.has_data, self.counted_none) {
+            (true, _) => Rows::Some,
+            (false, true) => Rows::None,
+            (false, false) => Rows::Unknown,
+        }
+    }
+
+    /// Reads ahead to learn whether the answer will have rows.
+    pub(super) fn foresee(&self, input: Input<'_>) -> Result<Rows, Stop> {
         let mut tally = self.clone();
         let mut rest = input.bytes;
         loop {
             match Message::at(rest) {
                 Ok(message) if message.is_whole() => {
                     if tally.add(&message) || tally.has_data || message.tag == b'G' {
-                        return Ok(tally.is_empty());
+                        return Ok(tally.rows());
                     }
                     rest = &rest[message.len..];
                 }
-                Ok(Message { tag: b'D' | b'd' | b'E', .. }) | Err(Stop::Opaque(_)) => return Ok(false),
-                _ => return input.wait().map(|()| tally.is_empty()),
+                Ok(row) if row.is_short_row() && tally.awaits_first_row() => {
+                    return input.wait().map(|()| Rows::Some);
+                }
+                Ok(Message { tag: b'D' | b'd' | b'E', .. }) | Err(Stop::Opaque(_)) => return Ok(Rows::Some),
+                _ => return input.wait().map(|()| tally.rows()),
             }
         }
     }

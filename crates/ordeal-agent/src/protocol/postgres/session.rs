@@ -82,7 +82,7 @@ impl Session {
             match message.tag {
                 b'Q' => {
                     statements = Statement::parse_all(first, message.is_whole(), syntax);
-                    if statements.iter().any(is_journalled) {
+                    if statements.iter().any(Statement::is_journalled) {
                         let repeats = message.is_whole() && statements.iter().all(|s| s.kind != Kind::Upload);
                         self.transaction.record(repeats.then(|| message::encode(b'Q', &[message.body])));
                     }
@@ -110,7 +110,7 @@ impl Session {
                     Some((_, name)) => self.portals.remove(name),
                     None => {}
                 },
-                b'F' => statements.push(Statement { name: "FUNCTION CALL".into(), kind: Kind::Upload }),
+                b'F' => statements.push(Statement::new("FUNCTION CALL", Kind::Upload)),
                 _ => {}
             }
         }
@@ -125,8 +125,7 @@ impl Session {
         if completes && !self.transaction.is_open() {
             self.portals = Store::default();
         }
-        call.name = std::mem::take(&mut described.name);
-        call.effect = described.effect;
+        described.apply_to(&mut call);
         if call.name.is_empty() {
             let Some(name) = prepares else { return Ok(None) };
             call.name = name;
@@ -139,7 +138,7 @@ impl Session {
             self.transaction.record(None);
             return Statement::unknown();
         };
-        if is_journalled(&portal.statement) {
+        if portal.statement.is_journalled() {
             let repeats = portal.is_whole && portal.statement.kind != Kind::Upload;
             self.transaction.record(repeats.then(|| message::execute(&portal.parse, &portal.bind)));
         }
@@ -150,10 +149,6 @@ impl Session {
         }
         portal.statement.clone()
     }
-}
-
-fn is_journalled(statement: &Statement) -> bool {
-    statement.writes() || statement.kind == Kind::Savepoint
 }
 
 fn add_sql(call: &mut Call, sql: &[u8]) {

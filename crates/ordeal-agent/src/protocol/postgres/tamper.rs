@@ -3,11 +3,11 @@
 
 use std::collections::VecDeque;
 
-use super::message::{self, Message, run};
+use super::message::{self, Message, SERIALIZATION_FAILURE, SYSTEM_ERROR, run};
 use super::reply::{Owed, Shown};
 use crate::protocol::framer::{INJECTED, NOT_A_WRITE, TOO_LONG};
 use crate::protocol::script::Script;
-use crate::protocol::sql::{CANNOT_REPEAT, CANNOT_UNDO, Described, Role};
+use crate::protocol::sql::{CANNOT_FAIL, CANNOT_REPEAT, CANNOT_UNDO, Described, Role};
 use crate::protocol::{CannotTamper, Effect, Side, Tamper};
 
 /// Tampers with the last of the requests that are owed an answer.
@@ -21,12 +21,14 @@ pub(super) fn apply(
     let id =
         owed.back().filter(|last| last.tally.answers.is_none()).ok_or(unfinished)?.call.ok_or(TOO_LONG)?;
     let (before, shown, after) = match (how, request.role) {
+        (Tamper::Error, _) if request.rolls_back => return Err(CANNOT_FAIL),
         (Tamper::Error, role) => {
             script.discard_request();
             // A real syntax error aborts the transaction, as the client will assume has happened.
             let stand_in = if role == Role::Commit { "ROLLBACK" } else { INJECTED };
             script.inject(Side::Client, run(stand_in), Some(id));
-            (vec![], Shown::Error, vec![])
+            let code = if request.can_conflict { SERIALIZATION_FAILURE } else { SYSTEM_ERROR };
+            (vec![], Shown::Error(code), vec![])
         }
         _ if matches!(request.effect, Effect::Read | Effect::Handshake) => return Err(NOT_A_WRITE),
         (Tamper::Swallow, Role::Commit) => (vec![run("ROLLBACK"), run("BEGIN")], Shown::All, vec![]),
@@ -61,14 +63,14 @@ pub(super) fn show(message: &Message<'_>, owed: &Owed, script: &mut Script) {
             script.discard(Side::Server, message.len);
             script.inject(Side::Server, message::encode(b'Z', &[b"I"]), owed.call);
         }
-        (Shown::Error, b'Z') => {
+        (Shown::Error(code), b'Z') => {
             if let Some(id) = owed.call {
-                script.outcome(id, format!("ERROR {}", message::INJECTED_CODE), false);
+                script.outcome(id, format!("ERROR {code}"), false);
             }
-            script.inject(Side::Server, message::injected_error(), owed.call);
+            script.inject(Side::Server, message::injected_error(code), owed.call);
             script.pass(Side::Server, message.len, owed.call);
         }
-        (Shown::Nothing | Shown::Error, _) => script.discard(Side::Server, message.len),
+        (Shown::Nothing | Shown::Error(_), _) => script.discard(Side::Server, message.len),
         _ => script.pass(Side::Server, message.len, owed.call.filter(|_| owed.announced)),
     }
 }

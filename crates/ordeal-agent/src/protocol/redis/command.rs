@@ -1,6 +1,7 @@
 //! What Redis's commands do, and where their keys are.
 
 use super::resp::number;
+use crate::protocol::digest::Digest;
 use crate::protocol::excerpt::{self, MAX_PART};
 use crate::protocol::reader::{is_one_of, prefix};
 use crate::protocol::secret::secret_at;
@@ -91,6 +92,7 @@ impl<'a> Command<'a> {
         }
         let name = phrase(&name, &self.key().map(shape).unwrap_or_default());
         let mut call = Call::new(Protocol::Redis, name, effect);
+        call.variant = self.script();
         call.blocking = self.is(BLOCKING) || self.is("XREAD XREADGROUP") && self.position("BLOCK").is_some();
         if !self.is_secret() {
             self.describe(&mut call.detail);
@@ -110,6 +112,20 @@ impl<'a> Command<'a> {
             "XADD" => Some(b"$3\r\n1-1\r\n"),
             _ if self.is(ANSWER_OK) => Some(b"+OK\r\n"),
             _ => self.is(ANSWER_ONE).then_some(b":1\r\n"),
+        }
+    }
+
+    /// Which script it runs, whether that is sent as text or by its SHA-1.
+    fn script(&self) -> Option<String> {
+        // Without the count of keys that follows it, the script was cut off by the look-ahead.
+        let [script, _, ..] = self.arguments else { return None };
+        match self.verb.as_str() {
+            "EVAL" | "EVAL_RO" => Some(Digest::of(script).hex()),
+            "EVALSHA" | "EVALSHA_RO" => {
+                Some(prefix(script, 8).to_ascii_lowercase().escape_ascii().to_string())
+            }
+            "FCALL" | "FCALL_RO" => Some(identifier(prefix(script, 64))),
+            _ => None,
         }
     }
 

@@ -19,6 +19,10 @@ use super::script::Script;
 use super::shape::{add_part, phrase, shape};
 use super::{Call, CallId, CannotTamper, Effect, Protocol, Side, Tamper, excerpt};
 
+const WOULD_WAIT: CannotTamper = CannotTamper("the second request would wait for more work");
+const WATCHED: CannotTamper =
+    CannotTamper("the request depends on a WATCH, so only the application's code can retry it");
+
 pub(super) fn recognise(from: Side, bytes: &[u8]) -> Match {
     let line = bytes.iter().position(|&byte| byte == b'\n');
     let recognised = match (bytes, line) {
@@ -51,6 +55,9 @@ struct Redis {
     latest: Batch,
     /// In RESP 2, whether there are plain and sharded subscriptions, whose messages look like replies.
     subscribed: [bool; 2],
+    /// A `WATCH` is in force.
+    watching: bool,
+    is_resp3: bool,
 }
 
 /// Replies that are owed.
@@ -80,9 +87,11 @@ struct Rest {
 struct Batch {
     count: usize,
     names: Vec<String>,
+    variants: Vec<String>,
     detail: String,
     writes: bool,
     is_transaction: bool,
+    is_watched: bool,
     is_streamed: bool,
     /// The commands as they were sent, and what they would probably answer, until they grow too long.
     requests: Vec<u8>,
@@ -95,6 +104,7 @@ impl Batch {
         self.count += 1;
         self.writes |= call.effect == Effect::Write;
         add_part(&mut self.names, &call.name);
+        call.variant.iter().for_each(|variant| add_part(&mut self.variants, variant));
         excerpt::add(&mut self.detail, "; ", call.detail.as_bytes());
         // The reply to `EXEC` holds this command's.
         if command.is_secret() || excerpt::is_hidden(&call.detail) {
@@ -113,7 +123,28 @@ impl Batch {
     fn call(&self) -> Call {
         let effect = if self.writes { Effect::Write } else { Effect::Read };
         let call = Call::new(Protocol::Redis, format!("MULTI[{}]", self.names.join(", ")), effect);
-        Call { detail: self.detail.clone(), ..call }
+        let variant = (!self.variants.is_empty()).then(|| self.variants.join(", "));
+        Call { detail: self.detail.clone(), variant, ..call }
+    }
+
+    fn cannot_duplicate(&self, call: &Call) -> Option<CannotTamper> {
+        let obstacles = [
+            (!self.writes, NOT_A_WRITE),
+            (self.is_streamed, TOO_LONG),
+            (call.blocking, WOULD_WAIT),
+            (self.is_watched, WATCHED),
+        ];
+        obstacles.into_iter().find_map(|(applies, reason)| applies.then_some(reason))
+    }
+
+    /// For a transaction, a failure that clients retry: a watched key has changed, or the server has restarted.
+    fn failure(&self, is_resp3: bool) -> Vec<u8> {
+        match (self.is_transaction, self.is_watched) {
+            (true, true) if is_resp3 => b"_\r\n".into(),
+            (true, true) => b"*-1\r\n".into(),
+            (true, false) => format!("-LOADING {INJECTED}\r\n").into(),
+            (false, _) => format!("-ERR {INJECTED}\r\n").into(),
+        }
     }
 }
 
@@ -138,7 +169,7 @@ impl Framer for Redis {
         let substitute = match how {
             Tamper::Swallow | Tamper::Duplicate if !batch.writes => return Err(NOT_A_WRITE),
             _ if batch.is_streamed => return Err(TOO_LONG),
-            Tamper::Error => format!("-ERR {INJECTED}\r\n").into_bytes(),
+            Tamper::Error => batch.failure(self.is_resp3),
             Tamper::Swallow if batch.is_unpredictable => {
                 return Err(CannotTamper("the reply depends on stored data or on a script"));
             }
@@ -149,7 +180,7 @@ impl Framer for Redis {
             Tamper::Duplicate => {
                 let call = owed.call;
                 if call.and_then(|id| script.call(id)).is_some_and(|call| call.blocking) {
-                    return Err(CannotTamper("the second request would wait for more work"));
+                    return Err(WOULD_WAIT);
                 }
                 owed.is_repeated = true;
                 let (bytes, more) = if batch.is_transaction {
@@ -181,7 +212,17 @@ impl Redis {
                 return Err(Stop::Opaque("Redis was told to monitor, replicate or stop replying"));
             }
             let bytes = input.bytes.get(..value.len).filter(|_| value.owed == 0);
-            id = self.follow(&command, bytes).map(|call| script.begin(call));
+            id = self.follow(&command, bytes).map(|call| {
+                self.latest.is_watched = self.watching;
+                script.begin(Call { cannot_duplicate: self.latest.cannot_duplicate(&call), ..call })
+            });
+            match command.verb.as_str() {
+                "WATCH" => self.watching = true,
+                "EXEC" | "DISCARD" | "RESET" | "UNWATCH" if self.transaction.is_none() => {
+                    self.watching = false
+                }
+                _ => {}
+            }
             let confirmations =
                 if command.is(SUBSCRIPTIONS) { command.arguments.len() + value.owed } else { 0 };
             let (more, labelled) = (confirmations.saturating_sub(1), command.is_labelled());
@@ -235,8 +276,10 @@ impl Redis {
                 rest.ends_call = true;
             }
         } else if let Some(owed) = self.owed.front_mut() {
-            if owed.verb == "RESET" {
-                self.subscribed = [false; 2];
+            match owed.verb.as_str() {
+                "RESET" => (self.subscribed, self.is_resp3) = ([false; 2], false),
+                "HELLO" if kind != b'-' && owed.substitute.is_none() => self.is_resp3 = kind == b'%',
+                _ => {}
             }
             owed.record(value, script);
             rest.call = owed.call;

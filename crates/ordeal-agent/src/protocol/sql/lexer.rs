@@ -19,6 +19,7 @@ pub(in crate::protocol) struct Syntax {
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Token<'a> {
     Word(&'a [u8]),
+    /// With its quotes.
     QuotedName(&'a [u8]),
     Number(&'a [u8]),
     Text,
@@ -51,7 +52,7 @@ pub(super) fn tokens(mut sql: &[u8], Syntax { dialect, backslashes }: Syntax) ->
             // MySQL takes double quotes for a name or a string, but a string cannot stand where a name is read.
             [b'"' | b'`', ..] => {
                 let len = quoted(sql, mysql && backslashes && first == b'"');
-                (len, Some(Token::QuotedName(sql.get(1..len - 1).unwrap_or_default())))
+                (len, Some(Token::QuotedName(&sql[..len])))
             }
             [b'$', ..] if !mysql => (dollar_quoted(sql), Some(Token::Text)),
             _ if first.is_ascii_whitespace() => (1, None),
@@ -68,6 +69,10 @@ pub(super) fn tokens(mut sql: &[u8], Syntax { dialect, backslashes }: Syntax) ->
         sql = &sql[len..];
     }
     tokens
+}
+
+pub(super) fn unquoted(name: &[u8]) -> &[u8] {
+    name.get(1..name.len().saturating_sub(1)).unwrap_or_default()
 }
 
 fn is_word(byte: u8) -> bool {

@@ -1,5 +1,8 @@
 //! What PostgreSQL and MySQL share: naming statements and following transactions.
 
+mod changes;
+mod emptiness;
+mod fingerprint;
 mod lexer;
 mod name;
 mod query;
@@ -8,6 +11,7 @@ mod statement;
 mod tests;
 mod transaction;
 
+pub(super) use emptiness::{Answers, Asked, Rows, is_zero};
 pub(super) use lexer::{Dialect, Syntax};
 pub(super) use statement::{Kind, Statement};
 pub(super) use transaction::{Change, Described, Role, Transaction};
@@ -21,5 +25,7 @@ pub(super) const TOO_MANY_PREPARED: Stop = Stop::Opaque("its prepared statements
 
 pub(super) const CANNOT_UNDO: CannotTamper =
     CannotTamper("the request defines, uploads, or mixes writes with transaction control");
+pub(super) const CANNOT_FAIL: CannotTamper =
+    CannotTamper("a rollback fails only together with its connection");
 pub(super) const CANNOT_REPEAT: CannotTamper =
     CannotTamper("only a whole transaction can be repeated, at its commit, from up to 64 KiB of statements");

@@ -1,6 +1,6 @@
 //! Reads the names of tables and functions.
 
-use super::lexer::Token;
+use super::lexer::{Token, unquoted};
 use crate::protocol::shape::identifier;
 
 /// Words that can stand between a verb and its table.
@@ -24,7 +24,7 @@ pub(super) fn qualified<'t, 'a>(tokens: &'t [Token<'a>]) -> (&'t [Token<'a>], &'
 pub(super) fn table(tokens: &[Token<'_>]) -> String {
     match qualified(tokens).0.last() {
         Some(Token::Word(name)) => identifier(&name.to_ascii_lowercase()),
-        Some(Token::QuotedName(name)) => identifier(name),
+        Some(Token::QuotedName(name)) => identifier(unquoted(name)),
         _ => String::new(),
     }
 }

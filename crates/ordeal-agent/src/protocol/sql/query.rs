@@ -25,6 +25,20 @@ const HARMLESS: &str = "SELECT AS IN ANY ALL AND OR NOT ON FROM WHERE WHEN THEN 
 /// How the names of families of built-in functions start. Trusted only beside a table, where writing is rare.
 const FAMILIES: &str = "JSON JSONB ARRAY STRING REGEXP DATE TO BIT BOOL ST TS STDDEV VAR HAS";
 
+/// More keywords, types and functions that change nothing. They are known only beside a table.
+const PURE: &str = "LIMIT OFFSET HAVING GROUP SOME ILIKE IS ZONE ROLLUP CUBE SETS GROUPING INDEX KEY PARTITION MATCH \
+    AGAINST INTERVAL TIMESTAMP TIMESTAMPTZ TIME DATETIME VARYING CHARACTER BINARY BIT FLOAT OF XOR DIV \
+    ROW_NUMBER RANK DENSE_RANK PERCENT_RANK CUME_DIST NTILE LAG LEAD FIRST_VALUE LAST_VALUE NTH_VALUE ANY_VALUE \
+    PERCENTILE_CONT PERCENTILE_DISC MODE STDDEV STD VARIANCE CORR MOD POWER POW SQRT EXP LN LOG LOG10 SIGN PI SIN COS \
+    TAN ASIN ACOS ATAN ATAN2 RADIANS DEGREES TRUNCATE WIDTH_BUCKET LTRIM RTRIM BTRIM LPAD RPAD POSITION STRPOS \
+    LOCATE INSTR OVERLAY TRANSLATE REVERSE INITCAP ASCII CHR UNHEX LCASE UCASE MID FIELD ELT ISNULL STRCMP \
+    SUBSTRING_INDEX FIND_IN_SET STARTS_WITH OCTET_LENGTH CHARACTER_LENGTH QUOTE_LITERAL UNACCENT SIMILARITY SOUNDEX \
+    METAPHONE LEVENSHTEIN SHA1 SHA2 SHA256 CRC32 DIGEST CRYPT HASHTEXT UUID_TO_BIN PLAINTO_TSQUERY PHRASETO_TSQUERY \
+    WEBSEARCH_TO_TSQUERY SETWEIGHT HOUR MINUTE SECOND WEEK QUARTER WEEKDAY DAYOFWEEK DAYOFMONTH DAYOFYEAR LAST_DAY \
+    CURDATE CURTIME CURRENT_DATE CURRENT_TIME LOCALTIMESTAMP SYSDATE UTC_DATE ADDDATE SUBDATE TIMESTAMPADD \
+    FROM_UNIXTIME STR_TO_DATE TIMEZONE MAKE_DATE MAKE_INTERVAL STATEMENT_TIMESTAMP TRANSACTION_TIMESTAMP \
+    DATERANGE TSRANGE TSTZRANGE NUMRANGE INT4RANGE INT8RANGE NUM_NULLS NUM_NONNULLS PG_TYPEOF";
+
 /// Functions that have an effect wherever they are called.
 const EFFECTFUL: &str = "PG_NOTIFY NEXTVAL SETVAL";
 
@@ -54,7 +68,9 @@ pub(super) fn query(tokens: &[Token<'_>]) -> Statement {
     let catalogue =
         name.starts_with("pg_") || path.iter().any(|part| part.is("pg_catalog information_schema"));
     let lock = if scan.locks { " FOR UPDATE" } else { "" };
-    Statement::new(format!("SELECT {name}{lock}"), if catalogue { Kind::Session } else { Kind::Read })
+    let kind = if catalogue { Kind::Session } else { Kind::Read };
+    let calls_unknown = scan.may_write && !catalogue;
+    Statement { calls_unknown, ..Statement::new(format!("SELECT {name}{lock}"), kind) }
 }
 
 #[derive(Default)]
@@ -74,6 +90,8 @@ struct Scan<'a> {
     unknown_function: Option<Token<'a>>,
     /// An unknown function that stands where one is called for its effect.
     likely_writer: Option<Token<'a>>,
+    /// Some function, wherever it stands, is not known to change nothing.
+    may_write: bool,
 }
 
 struct Group {
@@ -127,6 +145,7 @@ impl<'a> Scan<'a> {
     fn call(&mut self, before: &[Token<'a>]) {
         let Some(call) = Call::ending(before) else { return };
         self.unknown_function.get_or_insert(call.name);
+        self.may_write |= call.has_schema || !(is_built_in(&call.name) || call.name.is(PURE));
         let is_column = call.follows("SELECT") || call.before == Some(Token::Mark(b','));
         if call.name.is(EFFECTFUL) || call.has_schema && is_column {
             self.suspect(Some(call.name));

@@ -1,8 +1,10 @@
 //! Names a statement by its verb and table, and says what it does to a transaction.
 
-use super::lexer::{Dialect, Syntax, Token, tokens};
+use super::fingerprint::fingerprint;
+use super::lexer::{Dialect, Syntax, Token, tokens, unquoted};
 use super::name::{keyword, table};
 use super::query::query;
+use crate::protocol::digest::Digest;
 use crate::protocol::reader::is_one_of;
 use crate::protocol::shape::{identifier, phrase};
 
@@ -15,8 +17,9 @@ pub(in crate::protocol) enum Kind {
     /// Commits, and begins the next transaction.
     CommitAndChain,
     Rollback,
-    /// Sets, releases or returns to a savepoint.
+    /// Sets or releases a savepoint.
     Savepoint,
+    RollbackToSavepoint,
     /// MySQL's `SET autocommit = 1`, which commits if that was off.
     Autocommit,
     /// MySQL's, which commits.
@@ -44,13 +47,17 @@ pub(in crate::protocol) enum Kind {
 pub(in crate::protocol) struct Statement {
     pub(in crate::protocol) name: String,
     pub(in crate::protocol) kind: Kind,
+    /// Of its text without values, if the text was seen.
+    pub(super) fingerprint: Option<Digest>,
+    /// It is named as a read, and calls a function that could write.
+    pub(super) calls_unknown: bool,
 }
 
 impl Statement {
-    pub(super) fn new(name: impl Into<String>, kind: Kind) -> Self {
+    pub(in crate::protocol) fn new(name: impl Into<String>, kind: Kind) -> Self {
         let mut name = name.into();
         name.truncate(name.floor_char_boundary(200));
-        Self { name, kind }
+        Self { name, kind, fingerprint: None, calls_unknown: false }
     }
 
     /// Stands in for a statement whose text was not seen.
@@ -72,7 +79,9 @@ impl Statement {
                     Some(Self::new("WITH", Kind::Other))
                 }
                 None if is_cut => Some(Self::unknown()),
-                seen => seen,
+                seen => {
+                    seen.map(|seen| Self { fingerprint: Some(fingerprint(tokens, syntax.dialect)), ..seen })
+                }
             });
             // The body of a routine has semicolons of its own.
             if starts_with("CREATE") && tokens.iter().any(|token| token.is("BEGIN")) {
@@ -92,6 +101,24 @@ impl Statement {
 
     pub(in crate::protocol) fn writes(&self) -> bool {
         matches!(self.kind, Kind::Rows | Kind::Upload | Kind::Define | Kind::Irreversible | Kind::Other)
+    }
+
+    pub(super) fn may_write(&self) -> bool {
+        self.writes() || self.calls_unknown
+    }
+
+    /// Whether repeating its transaction means repeating it.
+    pub(in crate::protocol) fn is_journalled(&self) -> bool {
+        self.may_write() || self.is_savepoint()
+    }
+
+    pub(super) fn is_savepoint(&self) -> bool {
+        matches!(self.kind, Kind::Savepoint | Kind::RollbackToSavepoint)
+    }
+
+    /// Whether a driver adds it to some requests and not to others.
+    pub(super) fn is_incidental(&self) -> bool {
+        self.is_savepoint() || matches!(self.kind, Kind::Begin | Kind::Session | Kind::Deallocate(_))
     }
 }
 
@@ -119,7 +146,7 @@ fn classify(tokens: &[Token<'_>], dialect: Dialect) -> Option<Statement> {
             Statement::new("COMMIT", Kind::CommitAndChain)
         }
         "COMMIT" | "END" => Statement::new("COMMIT", Kind::Commit),
-        "ROLLBACK" if has("TO") => Statement::new("ROLLBACK TO SAVEPOINT", Kind::Savepoint),
+        "ROLLBACK" if has("TO") => Statement::new("ROLLBACK TO SAVEPOINT", Kind::RollbackToSavepoint),
         "ROLLBACK" | "ABORT" => Statement::new("ROLLBACK", Kind::Rollback),
         "SAVEPOINT" | "RELEASE" => Statement::new(verb, Kind::Savepoint),
         "SET" if matches!(after("autocommit"), [_, on, ..] if *on == Token::Number(b"1") || on.is("ON TRUE")) => {
@@ -127,8 +154,9 @@ fn classify(tokens: &[Token<'_>], dialect: Dialect) -> Option<Statement> {
         }
         "DEALLOCATE" | "DISCARD" if has("ALL") => Statement::new(verb, Kind::Deallocate(None)),
         "DEALLOCATE" => match rest.last() {
-            Some(Token::Word(name) | Token::QuotedName(name)) => {
-                Statement::new(verb, Kind::Deallocate(Some(name.to_vec())))
+            Some(Token::Word(name)) => Statement::new(verb, Kind::Deallocate(Some(name.to_vec()))),
+            Some(Token::QuotedName(name)) => {
+                Statement::new(verb, Kind::Deallocate(Some(unquoted(name).to_vec())))
             }
             _ => Statement::new(verb, Kind::Session),
         },

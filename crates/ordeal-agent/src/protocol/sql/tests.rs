@@ -129,6 +129,8 @@ fn postgres_writes_that_look_like_reads() {
             ("select nextval('ids') from generate_series(1, 50)", "SELECT nextval()", Write),
             ("select ship(id) as done from orders", "SELECT ship()", Write),
             ("select id, app.ship(id) from orders", "SELECT ship()", Write),
+            ("select id, ship(id) from orders", "SELECT orders", Write),
+            ("select id from orders where claim(id)", "SELECT orders", Write),
             ("select * from orders o, lateral ship(o.id)", "SELECT ship()", Write),
             ("select * from orders o join ship(o.id) on true", "SELECT ship()", Write),
             ("with r as (select ship(1)) select * from orders, r", "SELECT ship()", Write),
@@ -175,6 +177,7 @@ fn reads_that_look_like_writes() {
             ("select * from (values (1)) as t(n)", "SELECT", Handshake),
             ("select array_agg(id) from orders", "SELECT orders", Read),
             ("select to_char(at, 'YYYY') from orders", "SELECT orders", Read),
+            ("select id, rank() over (order by sqrt(n)) from orders limit (1)", "SELECT orders", Read),
             ("select soundex(name), id from orders where metaphone(name, 4) = $1", "SELECT orders", Read),
             ("select pg_catalog.format_type(a, b), c from pg_attribute", "SELECT pg_attribute", Handshake),
             ("select * from orders o, lateral jsonb_each(o.items)", "SELECT orders", Read),
@@ -194,4 +197,33 @@ fn reads_that_look_like_writes() {
             ("SET sql_mode = @@global.sql_mode", "SET", Handshake),
         ],
     );
+}
+
+#[test]
+fn statements_share_a_variant_if_only_their_values_differ() {
+    use Dialect::{Mysql, Postgres};
+    let alike: &[(Dialect, &[&str])] = &[
+        (
+            Postgres,
+            &[
+                "insert into a values (1, now())",
+                "INSERT INTO tenant.\"a\" VALUES ($1, $2, now()), ($3, $4, NOW()) /* trace */",
+                "begin; insert into a values (-1.5e-3, null, now()), ('x'::uuid, true, now()), (1, now())",
+            ],
+        ),
+        (Postgres, &["delete from e_20240102 where id in (1)", "delete from e_20250304 where id in (2, -3)"]),
+        (Postgres, &["update a set n = n + 1", "update a set n = n + -7"]),
+        (Postgres, &["update a set n = n - 1", "update a set n = n - $1"]),
+        (Postgres, &["update a set b = array[1, 2]", "update a set b = array['x']"]),
+        (Mysql, &["update `a` set b = \"x\"", "update a set b = ?", "update a set b = _binary'y'"]),
+    ];
+    let mut seen = Vec::new();
+    for &(dialect, texts) in alike {
+        let variant = |sql| describe(&mut Transaction::default(), sql, dialect).variant.unwrap();
+        for sql in texts {
+            assert_eq!(variant(sql), variant(texts[0]), "{sql}");
+        }
+        assert!(!seen.contains(&variant(texts[0])), "{}", texts[0]);
+        seen.push(variant(texts[0]));
+    }
 }

@@ -7,7 +7,7 @@ use tokio::time::Instant;
 
 use super::Connection;
 use crate::control::message::ToGateway;
-use crate::protocol::{CallId, Side, Tamper};
+use crate::protocol::{Call, CallId, Side, Tamper};
 use crate::relay::resend::resend;
 use crate::relay::strike::{Orders, Step, Strike};
 use crate::relay::{Edge, Relay};
@@ -26,12 +26,13 @@ pub(super) enum Moment {
 
 impl Connection {
     pub(super) async fn take_aim(&mut self, call: CallId, moment: Moment) {
-        let Some(name) = self.ledger.get(call).map(|call| &call.name) else { return };
+        let Some(seen) = self.ledger().get(call).cloned() else { return };
         let mut candidates = Vec::new();
         for (&id, armed) in self.relay.state().on(&self.edge).filter(|(_, armed)| !armed.spent) {
             if let Action::Call(aim, action) = &armed.fault.action
-                && aim.call == *name
+                && aim.matches(&seen.name, seen.variant.as_deref())
                 && aim.with_data == (moment == Moment::Data)
+                && self.ledger().count(call, id)
             {
                 armed.proof.count += 1;
                 candidates.push((id, *action, u64::from(aim.nth), armed.proof.count, armed.gateway.clone()));
@@ -52,8 +53,8 @@ impl Connection {
                 chosen.then(|| armed.fault.label.clone())
             });
             let Some(label) = label.flatten() else { continue };
-            match self.strike(id, action, call, moment) {
-                Ok(()) => self.ledger.blame(call, label),
+            match self.strike(id, action, &seen, moment) {
+                Ok(()) => self.ledger().blame(call, label),
                 Err(reason) => finish(&self.relay, id, &self.edge, Some(Outcome::Missed(reason))),
             }
         }
@@ -63,30 +64,34 @@ impl Connection {
         &mut self,
         fault: FaultId,
         action: CallAction,
-        id: CallId,
+        call: &Call,
         moment: Moment,
     ) -> Result<(), String> {
-        let call = self.ledger.get(id).ok_or("the call was over")?;
         let on_reply = matches!(action, CallAction::LoseReply | CallAction::HoldReply);
         if moment == Moment::Data && call.has_request && !on_reply {
             return Err("the request had been delivered by the time its reply showed data".into());
         }
+        if let Some(reason) = call.cannot_duplicate.filter(|_| action == CallAction::Duplicate) {
+            return Err(reason.to_string());
+        }
         let tamper = match action {
             CallAction::Error => Some(Tamper::Error),
             CallAction::Swallow => Some(Tamper::Swallow),
-            CallAction::Duplicate => Some(Tamper::Duplicate),
+            CallAction::Duplicate | CallAction::Replay => Some(Tamper::Duplicate),
             _ => None,
         };
         if let Some(how) = tamper {
-            self.conversation.tamper(id, how).map_err(|reason| reason.to_string())?;
+            self.conversation.tamper(call.id, how).map_err(|reason| reason.to_string())?;
         }
-        self.strikes.push(Strike::new(fault, action, call, &mut self.ends[Side::Server as usize]));
+        let mut strike = Strike::new(fault, action, call, &mut self.ends[Side::Server as usize]);
+        strike.is_for_data = moment == Moment::Data;
+        self.strikes.push(strike);
         Ok(())
     }
 
     /// True if a fault cuts the connection.
     pub(super) async fn advance_strikes(&mut self, now: Instant) -> bool {
-        let (mut cut, mut duplicates) = (false, Vec::new());
+        let (mut cut, mut deliveries) = (false, Vec::new());
         self.strikes.retain_mut(|strike| {
             let id = strike.fault;
             let orders = self
@@ -110,27 +115,38 @@ impl Connection {
                     });
                     return true;
                 }
+                Step::Abandoned => {
+                    self.relay.change(id, |armed| armed.holding = false);
+                    return true;
+                }
                 Step::Done(outcome) => finish(&self.relay, id, &self.edge, outcome),
                 Step::Cut(outcome) => {
                     cut = true;
                     finish(&self.relay, id, &self.edge, outcome);
                 }
-                Step::Resend(request) => duplicates.push((id, request)),
+                Step::Resend(request) => {
+                    self.relay.change(id, |armed| armed.holding = true);
+                    deliveries.push((id, request, "the second delivery"));
+                }
+                Step::Redirect(request) => {
+                    cut = true;
+                    deliveries.push((id, request, "the late request, on a new connection,"));
+                }
             }
             false
         });
-        for (id, request) in duplicates {
-            self.duplicate(id, request).await;
+        for (id, request, what) in deliveries {
+            self.deliver(id, request, what).await;
         }
         cut
     }
 
-    async fn duplicate(&mut self, id: FaultId, request: Bytes) {
+    /// Sends a request on a connection of its own. `what` names it in the outcome.
+    async fn deliver(&mut self, id: FaultId, request: Bytes, what: &'static str) {
         let (relay, edge, callee) = (self.relay.clone(), self.edge.clone(), self.callee);
-        relay.change(id, |armed| armed.holding = true);
         let delivery = tokio::spawn(async move {
             let outcome = match callee {
-                Some(callee) => resend(callee, relay.0.mark, request).await,
+                Some(callee) => resend(callee, relay.0.mark, request, what).await,
                 None => Outcome::Missed("the callee had gone".into()),
             };
             finish(&relay, id, &edge, Some(outcome));

@@ -72,15 +72,20 @@ with connect(RELAYED) as db:
     sql.execute(INSERT, 2)
     db.commit()
     sql.execute(INSERT, 3)
-    with fault("error", "COMMIT[INSERT orders]"), raises(pymysql.OperationalError, "injected"):
+    with fault("error", "COMMIT[INSERT orders]"), raises(pymysql.OperationalError, "1213"):
         db.commit()
-    for n, how in [(4, "swallow"), (5, "duplicate")]:
+    # A deadlock undoes the whole transaction, so this commit finds nothing left.
+    sql.execute(INSERT, 7)
+    with fault("error", "INSERT orders"), raises(pymysql.OperationalError, "1213"):
+        sql.execute(INSERT, 8)
+    db.commit()
+    for n, how in [(4, "swallow"), (5, "replay")]:
         sql.execute(INSERT, n)
         with fault(how, "COMMIT[INSERT orders]"):
             db.commit()
     # The second run meets the unique key, and must be rolled back as a whole.
     sql.execute(INSERT, 6)
     sql.execute("insert into outbox values (6)")
-    with fault("duplicate", "COMMIT[INSERT orders, INSERT outbox]"):
+    with fault("replay", "COMMIT[INSERT orders, INSERT outbox]"):
         db.commit()
 equal(taken(), [2, 5, 5, 6])

@@ -1,4 +1,5 @@
 import psycopg
+from psycopg.errors import SerializationFailure
 from rig import DIRECT, HOST, LONG, RELAYED, TRACE, equal, fault, once_up, raises, title
 
 
@@ -70,7 +71,7 @@ equal(taken(), [3, 3, 4])
 
 title("faults in transactions")
 with connect(RELAYED, autocommit=False) as db:
-    with fault("error", "INSERT orders"), raises(psycopg.OperationalError, "injected"):
+    with fault("error", "INSERT orders"), raises(SerializationFailure, "injected"):
         db.execute(INSERT, [1])
     equal(db.info.transaction_status.name, "INERROR")
     db.rollback()
@@ -79,9 +80,9 @@ with connect(RELAYED, autocommit=False) as db:
     db.execute(INSERT, [3])
     db.commit()
     db.execute(INSERT, [4])
-    with fault("error", "COMMIT[INSERT orders]"), raises(psycopg.OperationalError, "injected"):
+    with fault("error", "COMMIT[INSERT orders]"), raises(SerializationFailure, "injected"):
         db.commit()
-    for n, how in [(5, "swallow"), (6, "duplicate")]:
+    for n, how in [(5, "swallow"), (6, "replay")]:
         db.execute("insert into orders values (%s)", [n])
         with fault(how, "COMMIT[INSERT orders]"):
             db.commit()

@@ -45,8 +45,10 @@ db.ping()
 with fault("error", "RPUSH done"):
     replies = db.pipeline(transaction=False).get("count").rpush("done", 1).get("count").execute(False)
     equal([str(reply) for reply in replies], ["1", "fault injected by Ordeal", "1"])
-with fault("error", "MULTI[RPUSH done]"), raises(redis.ResponseError, "injected"):
-    db.pipeline().rpush("done", 2).execute()
+with fault("error", "MULTI[RPUSH done]"), raises(redis.WatchError, "changed"), db.pipeline() as watched:
+    watched.watch("done")
+    watched.multi()
+    watched.rpush("done", 2).execute()
 for n, how in [(3, "swallow"), (4, "duplicate")]:
     with fault(how, "RPUSH done"):
         equal(db.rpush("done", n), 1)
@@ -55,4 +57,6 @@ with fault("swallow", "MULTI[RPUSH done, SET last]"):
 with fault("duplicate", "MULTI[RPUSH done]"):
     equal(db.pipeline().rpush("done", 6).execute(), [3])
 equal(db.get("last"), None)
+with fault("error", "MULTI[RPUSH done]"), raises(redis.BusyLoadingError, "injected"):
+    db.pipeline().rpush("done", 7).execute()
 equal(direct.lrange("done", 0, -1), ["4", "4", "6", "6"])
