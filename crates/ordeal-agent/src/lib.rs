@@ -29,6 +29,7 @@ mod role;
 mod sandbox;
 #[cfg(target_os = "linux")]
 mod seal;
+mod side;
 mod socket;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -40,7 +41,8 @@ pub use launch::{Launch, Token};
 pub use observed::{Blocked, Call, Effect, Observed, OpenCall};
 pub use relay::{Edge, Relay};
 #[cfg(target_os = "linux")]
-pub use sandbox::{Census, Sandbox};
+pub use sandbox::{Census, Muted, Sandbox};
+pub use side::{Medium, SharedFolder, Sighting, Survey};
 
 /// Runs the agent until it is stopped. `args` are those of a [`Launch`], without the program's name.
 pub fn run(args: impl IntoIterator<Item = String>) -> Result<(), Error> {

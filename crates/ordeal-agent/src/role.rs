@@ -15,9 +15,7 @@ pub(crate) fn run(args: &[&str]) -> Result<(), Error> {
         ["sidecar"] => until_stopped(holder::run(token()?, Post::Sidecar)),
         ["holder", "--no-syn-queue"] => until_stopped(holder::run(token()?, Post::HolderWithoutQueue)),
         ["keeper"] => until_stopped(until_input_ends()),
-        ["sandbox", covers @ ..] => {
-            sandbox::helper::run(covers).map_err(|cause| Error::failed("hold a namespace", cause))
-        }
+        ["sandbox"] => sandbox::helper::run().map_err(|cause| Error::failed("hold a namespace", cause)),
         _ => Err(Error::Invalid(USAGE.into())),
     }
 }

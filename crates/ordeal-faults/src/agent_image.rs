@@ -64,22 +64,41 @@ pub(crate) fn pack() -> Result<(Vec<u8>, Vec<String>), RuntimeError> {
     pack_files().map_err(|cause| RuntimeError::failed("pack the agent", cause))
 }
 
-/// Gives `start` a path at which the agent can be run on this machine.
+/// A path at which the agent can be run on this machine. The first call takes some milliseconds.
 #[cfg(target_os = "linux")]
-pub(crate) fn with_program<T>(start: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
+pub(crate) fn program() -> io::Result<PathBuf> {
+    use std::fs::File;
     use std::io::Write;
     use std::os::fd::AsRawFd;
 
+    static PROGRAM: std::sync::Mutex<Option<File>> = std::sync::Mutex::new(None);
     if AGENT.is_empty() {
         return Err(io::Error::other(
             "this Ordeal was not built on the Linux that it runs on, so it carries no agent",
         ));
     }
-    // In memory, since a temporary folder may be mounted `noexec`.
-    let mut program =
-        std::fs::File::from(rustix::fs::memfd_create("ordeal-agent", rustix::fs::MemfdFlags::CLOEXEC)?);
-    program.write_all(AGENT)?;
-    start(Path::new(&format!("/proc/self/fd/{}", program.as_raw_fd())))
+    let descriptor = match &mut *crate::lock(&PROGRAM) {
+        Some(program) => program.as_raw_fd(),
+        none => {
+            // In memory, since a temporary folder may be mounted `noexec`.
+            let mut program =
+                File::from(rustix::fs::memfd_create("ordeal-agent", rustix::fs::MemfdFlags::CLOEXEC)?);
+            program.write_all(loaded_part(AGENT).unwrap_or(AGENT))?;
+            none.insert(program).as_raw_fd()
+        }
+    };
+    Ok(format!("/proc/self/fd/{descriptor}").into())
+}
+
+/// A 64-bit ELF program up to the end of its last segment. The symbols after it are a third of the file.
+#[cfg(target_os = "linux")]
+fn loaded_part(program: &[u8]) -> Option<&[u8]> {
+    const PROGRAM_HEADER: usize = 56;
+    let number = |at: usize| usize::try_from(u64::from_ne_bytes(*program.get(at..)?.first_chunk()?)).ok();
+    let count = program.starts_with(b"\x7fELF\x02").then(|| program.get(56..)?.first_chunk())??;
+    let (table, count) = (number(32)?, usize::from(u16::from_ne_bytes(*count)));
+    let end = |header: usize| Some(number(header + 8)? + number(header + 32)?);
+    program.get(..(0..count).filter_map(|index| end(table + index * PROGRAM_HEADER)).max()?)
 }
 
 /// The header of a file that root owns.

@@ -46,6 +46,8 @@ mod privilege;
 #[cfg(all(feature = "process", unix))]
 mod process;
 mod secrets;
+#[cfg(feature = "agent")]
+mod side_channels;
 mod telemetry;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};

@@ -9,7 +9,7 @@ use tokio::io::AsyncReadExt;
 use super::message::ToGateway;
 use super::pool::Pool;
 use super::{Instance, Seal, Tunnel};
-use crate::{Error, Fault, FaultId, Hit, Observed, Outcome, Release, Signal, Token};
+use crate::{Error, Fault, FaultId, Hit, Observed, Outcome, Release, Sighting, Signal, Survey, Token};
 
 const ANSWER_WITHIN: Duration = Duration::from_secs(90);
 const COPY_WITHIN: Duration = Duration::from_secs(600);
@@ -65,6 +65,11 @@ impl Gateway {
     /// Takes what all holders have seen since the last time. Dropping the future can lose calls.
     pub async fn observe(&self) -> Result<Observed, Error> {
         self.pool.ask(&ToGateway::Observe, ANSWER_WITHIN).await
+    }
+
+    /// Takes what has passed by side channels since the last time. Dropping the future can lose some.
+    pub async fn survey(&self, survey: Survey) -> Result<Vec<Sighting>, Error> {
+        self.pool.ask(&ToGateway::Survey(survey), ANSWER_WITHIN).await
     }
 
     /// Arms a fault on every instance of its caller. A fault on a link is in force when this returns.

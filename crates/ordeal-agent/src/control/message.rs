@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Fault, FaultId, Release, Signal, Token};
+use crate::{Fault, FaultId, Release, Signal, Survey, Token};
 
 /// Raised whenever a message changes, since an image may be older than the runner.
 pub(crate) const VERSION: u32 = 4;
@@ -90,6 +90,8 @@ pub(crate) enum ToGateway {
     Restore(String),
     /// `u32`: how many processes of this instance it reached.
     Signal(String, Signal),
+    /// `Vec<Sighting>`
+    Survey(Survey),
 }
 
 /// A request to a holder. Each is answered with a `Result` of the type noted.
@@ -107,6 +109,8 @@ pub(crate) enum ToHolder {
     Release(FaultId, Release),
     /// `u32`
     Signal(Signal),
+    /// `LocalTraffic`
+    Survey { is_shared: bool },
     /// `Proof`
     Heal(FaultId),
     /// `()`

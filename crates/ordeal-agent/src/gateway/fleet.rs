@@ -11,6 +11,7 @@ use tokio::task::JoinSet;
 
 use crate::control::message::{Peers, ToHolder};
 use crate::control::pool::Pool;
+use crate::holder::LocalTraffic;
 use crate::launch::{GATEWAY_PORT, HOLDER_PORT};
 use crate::proof::Proof;
 use crate::{
@@ -114,6 +115,21 @@ impl Fleet {
         seen.into_iter().for_each(|seen| observed.merge(seen));
         observed.calls.sort_by_key(|call| call.ended);
         Ok(observed)
+    }
+
+    /// Asks the holder of each instance that `matters`.
+    pub(super) async fn local_traffic(
+        &self,
+        matters: impl Fn(&str) -> bool,
+        is_shared: impl Fn(&str) -> bool,
+    ) -> Result<Vec<(String, LocalTraffic)>, Error> {
+        let members = self.members.read().await;
+        let asking = members.iter().filter(|it| matters(&it.instance.name)).cloned().map(|member| {
+            let request = ToHolder::Survey { is_shared: is_shared(&member.instance.name) };
+            async move { Ok((member.instance.name.clone(), member.pool.ask(&request, ANSWER_WITHIN).await?)) }
+        });
+        let asking = asking.collect();
+        all(asking).await
     }
 
     pub(super) async fn arm(&self, fault: Fault) -> Result<FaultId, Error> {

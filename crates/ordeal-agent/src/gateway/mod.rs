@@ -4,6 +4,7 @@ mod files;
 mod fleet;
 mod mirror;
 mod splice;
+mod survey;
 
 use std::io;
 use std::sync::Arc;
@@ -17,6 +18,7 @@ use crate::control::message::ToGateway;
 use crate::control::server::{self, unless_withdrawn};
 use crate::control::wire::{self, answer};
 use crate::launch::{GATEWAY_PORT, OTLP_GRPC_PORT, OTLP_HTTP_PORT, SNAPSHOTS, VOLUMES};
+use crate::side::watcher::Watcher;
 use crate::{Error, Token, socket};
 
 /// More connections than this wait in the kernel's backlog.
@@ -25,6 +27,7 @@ const MAX_WAITING_EXPORTERS: usize = 256;
 struct Server {
     fleet: Fleet,
     files: Arc<Files>,
+    watcher: Watcher,
     exporters: Mutex<mpsc::Receiver<TcpStream>>,
 }
 
@@ -37,6 +40,7 @@ pub(crate) async fn run(token: Token) -> Result<(), Error> {
     let gateway = Arc::new(Server {
         fleet: Fleet::new(token.clone()),
         files: Arc::new(Files::new(VOLUMES.into(), SNAPSHOTS.into())),
+        watcher: Watcher::default(),
         exporters: Mutex::new(exporters),
     });
     server::serve(server::listen(GATEWAY_PORT)?, token, move |stream| gateway.clone().obey(stream)).await;
@@ -45,7 +49,7 @@ pub(crate) async fn run(token: Token) -> Result<(), Error> {
 
 impl Server {
     async fn obey(self: Arc<Self>, mut stream: TcpStream) -> io::Result<()> {
-        let Self { fleet, files, .. } = &*self;
+        let Self { fleet, files, watcher, .. } = &*self;
         loop {
             let client = &mut stream;
             match wire::receive(client).await? {
@@ -69,6 +73,7 @@ impl Server {
                     answer(client, fleet.set_instances(instances).await).await?
                 }
                 ToGateway::Observe => answer(client, fleet.observe().await).await?,
+                ToGateway::Survey(asked) => answer(client, survey::run(asked, watcher, fleet).await).await?,
                 ToGateway::Arm(fault) => answer(client, fleet.arm(fault).await).await?,
                 ToGateway::Fired(id) => {
                     let hit = unless_withdrawn(client, fleet.fired(id)).await?;
@@ -85,6 +90,7 @@ impl Server {
                     if let Ok(mut exporters) = self.exporters.try_lock() {
                         while exporters.try_recv().is_ok() {}
                     }
+                    watcher.forget();
                     answer(client, fleet.forget().await).await?;
                 }
                 ToGateway::ReadFile(path) => return files.send(&path, stream).await,

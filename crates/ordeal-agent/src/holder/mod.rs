@@ -2,6 +2,7 @@
 
 mod firewall;
 mod intercept;
+mod loopback;
 mod network;
 mod processes;
 mod raw_frames;
@@ -18,6 +19,8 @@ use tokio::task::AbortHandle;
 
 use self::firewall::Firewall;
 use self::intercept::Interceptor;
+pub(crate) use self::loopback::LocalTraffic;
+use self::loopback::Loopback;
 use self::network::Network;
 use self::sealed::Sealed;
 use crate::control::message::{Peers, ToHolder};
@@ -47,6 +50,7 @@ struct Holder {
     relay: Relay,
     network: Mutex<Network>,
     sealed: Mutex<Option<Sealed>>,
+    loopback: Mutex<Loopback>,
     notes: Vec<String>,
 }
 
@@ -69,6 +73,7 @@ pub(crate) async fn run(token: Token, post: Post) -> Result<(), Error> {
         relay: Relay::with_mark(OWN_MARK),
         network: Mutex::new(Network::new(firewall)),
         sealed: Mutex::default(),
+        loopback: Mutex::default(),
         notes: notes.into_iter().collect(),
     });
 
@@ -105,6 +110,10 @@ impl Holder {
                     wire::answer(stream, result.map(|()| &self.notes)).await?;
                 }
                 ToHolder::Observe => wire::answer(stream, self.observe()).await?,
+                ToHolder::Survey { is_shared } => {
+                    let traffic = lock(&self.loopback).survey(is_shared).map_err(cannot_count);
+                    wire::answer(stream, traffic).await?
+                }
                 ToHolder::Arm { id, fault, gateway } => {
                     wire::answer(stream, self.arm(id, fault, gateway).await).await?
                 }
@@ -133,16 +142,11 @@ impl Holder {
             let cannot =
                 |cause: io::Error| Error::CannotSeal(format!("the kernel refused its packet rules: {cause}"));
             let mut sealed = lock(&self.sealed);
-            // Only programs that forge frames use a packet socket, so an older kernel is not refused over it.
-            // A pod does without the capability instead.
-            if sealed.is_none() && self.post != Post::Sidecar {
-                let _ = raw_frames::drop_all();
-            }
             let sealed = match &mut *sealed {
                 Some(sealed) => sealed,
-                none => {
-                    none.insert(Sealed::install(&own.service, self.post == Post::Sidecar).map_err(cannot)?)
-                }
+                none => none.insert(
+                    Sealed::install(&own.service, &seal, self.post == Post::Sidecar).map_err(cannot)?,
+                ),
             };
             seal.inside.push(gateway);
             sealed.update(seal, &peers, former).map_err(cannot)?;
@@ -212,8 +216,13 @@ impl Holder {
 
     async fn forget(&self) -> Result<(), Error> {
         lock(&self.network).forget()?;
+        lock(&self.loopback).forget().map_err(cannot_count)?;
         self.take_blocked();
         self.relay.forget().await;
         Ok(())
     }
+}
+
+fn cannot_count(cause: io::Error) -> Error {
+    Error::failed("count the packets on loopback", cause)
 }

@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex};
 use socket2::{Domain, Protocol, Socket, Type};
 use tokio::task::JoinSet;
 
+use super::raw_frames::{self, RawFrames};
 use crate::packets::OWN_MARK;
 use crate::packets::queue::Answer;
 use crate::packets::rule::Rule;
@@ -15,6 +16,7 @@ use crate::{Blocked, Instance, Seal, lock};
 
 pub(super) struct Sealed {
     guard: Arc<Guard<Own>>,
+    frames: Option<RawFrames>,
     _tasks: JoinSet<()>,
 }
 
@@ -37,7 +39,11 @@ impl Namespace for Own {
 }
 
 impl Sealed {
-    pub(super) fn install(service: &str, is_in_pod: bool) -> io::Result<Self> {
+    pub(super) fn install(service: &str, seal: &Seal, is_in_pod: bool) -> io::Result<Self> {
+        // Only programs that forge frames use a packet socket, so an older kernel is not refused over it.
+        // A pod does without the capability instead.
+        let may_forge = is_in_pod || seal.allow.iter().any(|(host, _)| host == raw_frames::DESTINATION);
+        let frames = if may_forge { None } else { RawFrames::drop_all().ok() };
         let (own, mut tasks) =
             (Own { service: service.to_owned(), former: Mutex::default() }, JoinSet::new());
         let guard = Guard::install(own, Names::of_this_machine(is_in_pod), &mut tasks)?;
@@ -55,7 +61,7 @@ impl Sealed {
                 reader.queue.answer(packet, answer);
             }
         });
-        Ok(Self { guard, _tasks: tasks })
+        Ok(Self { guard, frames, _tasks: tasks })
     }
 
     pub(super) fn update(&self, mut seal: Seal, peers: &[Instance], former: Vec<IpAddr>) -> io::Result<()> {
@@ -71,7 +77,11 @@ impl Sealed {
     }
 
     pub(super) fn take_blocked(&self) -> Vec<Blocked> {
-        self.guard.take_blocked()
+        let count = self.frames.as_ref().map_or(0, RawFrames::take_dropped);
+        let (service, host) = (self.guard.namespace.service.clone(), raw_frames::DESTINATION.to_owned());
+        let mut blocked = self.guard.take_blocked();
+        blocked.extend((count > 0).then_some(Blocked { service, host, port: None, count }));
+        blocked
     }
 }
 

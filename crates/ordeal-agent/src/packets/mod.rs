@@ -3,6 +3,7 @@
 pub(crate) mod netlink;
 pub(crate) mod queue;
 pub(crate) mod rule;
+pub(crate) mod sockets;
 pub(crate) mod table;
 
 /// Marks the agent's own connections, which its rules leave alone.

@@ -116,7 +116,8 @@ pub(crate) fn attribute(mut attributes: &[u8], wanted: u16) -> Option<&[u8]> {
     }
 }
 
-fn split(mut messages: &[u8]) -> impl Iterator<Item = (u16, &[u8])> {
+/// The kind and the content of each message.
+pub(crate) fn split(mut messages: &[u8]) -> impl Iterator<Item = (u16, &[u8])> {
     std::iter::from_fn(move || {
         let &[a, b, c, d, e, f] = messages.first_chunk()?;
         let length = u32::from_ne_bytes([a, b, c, d]) as usize;

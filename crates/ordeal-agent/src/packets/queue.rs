@@ -8,7 +8,7 @@ use tokio::net::UdpSocket;
 
 use super::netlink::{self, Attributes};
 use super::rule::{ACK, SYN};
-use super::{REFUSED_MARK, UNREACHABLE_MARK};
+use super::{OWN_MARK, REFUSED_MARK, UNREACHABLE_MARK};
 
 const PACKET: u16 = 3 << 8;
 const VERDICT: u16 = PACKET | 1;
@@ -26,6 +26,8 @@ pub(crate) struct Packet {
     /// The ports are 0 for a protocol that has none.
     pub(crate) from: SocketAddr,
     pub(crate) to: SocketAddr,
+    /// It comes from a socket of the agent's.
+    pub(crate) is_own: bool,
 }
 
 #[derive(PartialEq, Eq)]
@@ -68,10 +70,11 @@ impl Queue {
                 Err(error) if error.raw_os_error() == Some(libc::ENOBUFS) => continue,
                 result => result?,
             };
-            let (header, payload) = (1, 10);
+            let (header, mark, payload) = (1, 3, 10);
             let Some(body) = netlink::bodies(&buffer[..length], PACKET).next() else { continue };
             let Some(&id) = netlink::attribute(body, header).and_then(<[u8]>::first_chunk) else { continue };
-            match netlink::attribute(body, payload).and_then(|bytes| read(id, bytes)) {
+            let is_own = netlink::attribute(body, mark) == Some(&OWN_MARK.to_be_bytes());
+            match netlink::attribute(body, payload).and_then(|bytes| read(id, bytes, is_own)) {
                 Some(packet) => return Ok(packet),
                 None => self.send_verdict(id, Answer::Silence),
             }
@@ -96,7 +99,7 @@ impl Queue {
     }
 }
 
-fn read(id: [u8; 4], packet: &[u8]) -> Option<Packet> {
+fn read(id: [u8; 4], packet: &[u8], is_own: bool) -> Option<Packet> {
     fn address<const N: usize>(packet: &[u8], at: usize) -> Option<IpAddr>
     where
         IpAddr: From<[u8; N]>,
@@ -118,5 +121,5 @@ fn read(id: [u8; 4], packet: &[u8]) -> Option<Packet> {
     };
     let [a, b, c, d] = if kind == Kind::Other { [0; 4] } else { *content.first_chunk()? };
     let (from, to) = ((from, u16::from_be_bytes([a, b])).into(), (to, u16::from_be_bytes([c, d])).into());
-    Some(Packet { id, kind, from, to })
+    Some(Packet { id, kind, from, to, is_own })
 }

@@ -15,6 +15,7 @@ pub(crate) const COUNTER_OBJECT: u32 = 1;
 
 const REGISTER: u32 = 1;
 const MARK: u32 = 3;
+const CONNECTION_MARK: u32 = 3;
 const TRANSPORT_HEADER: u32 = 2;
 
 #[derive(Clone, Copy)]
@@ -46,6 +47,10 @@ impl Rule {
         self.protocol(Test::Is, protocol)
             .payload(TRANSPORT_HEADER, 2, 2)
             .compare(Test::Is, &port.to_be_bytes())
+    }
+
+    pub(crate) fn sent_from_tcp_port(self, port: u16) -> Self {
+        self.tcp(Test::Is).payload(TRANSPORT_HEADER, 0, 2).compare(Test::Is, &port.to_be_bytes())
     }
 
     pub(crate) fn arp(self) -> Self {
@@ -83,6 +88,10 @@ impl Rule {
 
     pub(crate) fn mark(self, test: Test, mark: u32) -> Self {
         self.meta(MARK).compare(test, &mark.to_ne_bytes())
+    }
+
+    pub(crate) fn connection_mark(self, mark: u32) -> Self {
+        self.then("ct", tracked(CONNECTION_MARK)).compare(Test::Is, &mark.to_ne_bytes())
     }
 
     pub(crate) fn tcp_flags(self, mask: u8, test: Test, flags: u8) -> Self {
@@ -126,6 +135,12 @@ impl Rule {
         let (key, source) = (2, 3);
         self.immediate(REGISTER, value(&mark.to_ne_bytes()))
             .then("meta", Attributes::new().number(key, MARK).number(source, REGISTER))
+    }
+
+    pub(crate) fn set_connection_mark(self, mark: u32) -> Self {
+        let (key, source) = (2, 4);
+        self.immediate(REGISTER, value(&mark.to_ne_bytes()))
+            .then("ct", Attributes::new().number(key, CONNECTION_MARK).number(source, REGISTER))
     }
 
     pub(crate) fn accept(self) -> Self {

@@ -11,56 +11,76 @@ use std::process::{Child, Command, Stdio};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use rustix::mount::{MountPropagationFlags, mount_bind, mount_change};
+use rustix::mount::{MountPropagationFlags, mount_change};
 use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage,
     SendFlags,
 };
 use rustix::process::{getegid, geteuid};
 use rustix::thread::{UnshareFlags, move_into_link_name_space};
+use serde::{Deserialize, Serialize};
 use socket2::{Domain, Protocol, Socket, Type};
 
+use super::overlay::{self, Plan};
 use crate::lock;
 use crate::packets::netlink::{self, Attributes, CREATE};
 
 const ANSWER_WITHIN: Duration = Duration::from_secs(60);
+const LONGEST_REQUEST: usize = 1 << 18;
+
+#[derive(Serialize, Deserialize)]
+enum Request {
+    /// Its domain, type and protocol.
+    Socket([i32; 3]),
+    View(Plan),
+}
 
 pub(super) struct Helper {
     process: Child,
     /// The helper ends when this is closed.
     channel: Mutex<Socket>,
     /// In the order in which they are entered.
-    namespaces: Arc<[File]>,
+    namespaces: Mutex<Arc<[File]>>,
 }
 
 impl Helper {
-    /// Each cover is a file, and the path at which it is to be mounted.
-    pub(super) fn start<'a>(
-        agent: &Path,
-        covers: impl Iterator<Item = (&'a Path, &'a Path)>,
-    ) -> io::Result<Self> {
+    pub(super) fn start(agent: &Path) -> io::Result<Self> {
         let (channel, theirs) = Socket::pair(Domain::UNIX, Type::SEQPACKET, None)?;
         channel.set_read_timeout(Some(ANSWER_WITHIN))?;
         let process = Command::new(agent)
             .arg("sandbox")
-            .args(covers.flat_map(<[&Path; 2]>::from))
             .env_clear()
             .process_group(0)
             .stdin(OwnedFd::from(theirs))
             .stdout(Stdio::null())
             .stderr(Stdio::null())
             .spawn()?;
-        let mut helper = Self { process, channel: channel.into(), namespaces: Arc::new([]) };
+        let helper = Self { process, channel: channel.into(), namespaces: Mutex::default() };
         receive(&lock(&helper.channel))?;
+        Ok(helper)
+    }
+
+    /// Has the commands that are confined from now on start in a new mount namespace.
+    pub(super) fn make_view(&self, plan: Plan) -> io::Result<()> {
+        self.ask(&Request::View(plan))?;
         let mut namespaces = Vec::new();
         for kind in ["user", "net", "mnt"] {
-            let theirs = File::open(format!("/proc/{}/ns/{kind}", helper.id()))?;
+            let theirs = File::open(format!("/proc/{}/ns/{kind}", self.id()))?;
             if theirs.metadata()?.ino() != std::fs::metadata(format!("/proc/self/ns/{kind}"))?.ino() {
                 namespaces.push(theirs);
             }
         }
-        helper.namespaces = namespaces.into();
-        Ok(helper)
+        let old = std::mem::replace(&mut *lock(&self.namespaces), namespaces.into());
+        // Whoever lets go of a mount namespace last waits until it is taken apart.
+        tokio::task::spawn_blocking(move || drop(old));
+        Ok(())
+    }
+
+    fn ask(&self, request: &Request) -> io::Result<Option<OwnedFd>> {
+        let channel = lock(&self.channel);
+        channel
+            .send_with_flags(&rmp_serde::to_vec(request).map_err(io::Error::other)?, libc::MSG_NOSIGNAL)?;
+        receive(&channel)
     }
 
     pub(super) fn id(&self) -> u32 {
@@ -73,15 +93,13 @@ impl Helper {
         kind: Type,
         protocol: Option<Protocol>,
     ) -> io::Result<Socket> {
-        let request: [i32; 3] = [domain.into(), kind.into(), protocol.map_or(0, i32::from)];
-        let channel = lock(&self.channel);
-        channel.send_with_flags(request.map(i32::to_ne_bytes).as_flattened(), libc::MSG_NOSIGNAL)?;
-        receive(&channel)?.map(Socket::from).ok_or_else(|| io::Error::other("no descriptor is free"))
+        let made = self.ask(&Request::Socket([domain.into(), kind.into(), protocol.map_or(0, i32::from)]))?;
+        made.map(Socket::from).ok_or_else(|| io::Error::other("no descriptor is free"))
     }
 
     #[expect(unsafe_code, reason = "a namespace is entered between fork and exec")]
     pub(super) fn confine(&self, command: &mut Command) {
-        let namespaces = self.namespaces.clone();
+        let namespaces = lock(&self.namespaces).clone();
         // Entering a mount namespace changes the directory to its root.
         let directory = command.get_current_dir().map_or_else(PathBuf::new, Path::to_owned);
         let directory =
@@ -134,18 +152,33 @@ fn answer(result: io::Result<Option<Socket>>) -> io::Result<()> {
     Ok(())
 }
 
-/// The helper's whole life. `covers` are pairs, as for [`Helper::start`].
-pub(crate) fn run(covers: &[&str]) -> io::Result<()> {
-    answer(make_namespaces(covers).map(|()| None))?;
-    let mut request = [[0; 4]; 3];
-    while rustix::io::read(io::stdin(), request.as_flattened_mut())? > 0 {
-        let [domain, kind, protocol] = request.map(i32::from_ne_bytes);
-        answer(Socket::new(domain.into(), kind.into(), Some(protocol.into())).map(Some))?;
+/// The helper's whole life.
+pub(crate) fn run() -> io::Result<()> {
+    let real = match make_namespaces().and_then(|()| File::open("/proc/self/ns/mnt")) {
+        Ok(real) => real,
+        Err(error) => return answer(Err(error)),
+    };
+    answer(Ok(None))?;
+    // Ordeal itself may have been started in a user namespace.
+    let is_unprivileged = std::fs::read_to_string("/proc/self/uid_map")
+        .is_ok_and(|map| !map.split_whitespace().eq(["0", "0", "4294967295"]));
+    let mut request = vec![0; LONGEST_REQUEST];
+    while let length @ 1.. = rustix::io::read(io::stdin(), &mut request[..])? {
+        answer(match rmp_serde::from_slice(&request[..length]).map_err(io::Error::other)? {
+            Request::Socket([domain, kind, protocol]) => {
+                Socket::new(domain.into(), kind.into(), Some(protocol.into())).map(Some)
+            }
+            Request::View(plan) => move_into_link_name_space(real.as_fd(), None)
+                .map_err(io::Error::from)
+                .and_then(|()| unshare(UnshareFlags::NEWNS))
+                .and_then(|()| overlay::enter(&plan, is_unprivileged))
+                .map(|()| None),
+        })?;
     }
     Ok(())
 }
 
-fn make_namespaces(covers: &[&str]) -> io::Result<()> {
+fn make_namespaces() -> io::Result<()> {
     let named = |what: &'static str| move |error: io::Error| io::Error::other(format!("{what}: {error}"));
     let wanted = UnshareFlags::NEWNET | UnshareFlags::NEWNS;
     // Root does without a user namespace, in which its services could not change to another user.
@@ -154,13 +187,6 @@ fn make_namespaces(covers: &[&str]) -> io::Result<()> {
     }
     let downstream = MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC;
     mount_change("/", downstream).map_err(io::Error::from).map_err(named("the namespace allows no mount"))?;
-    for [cover, real] in covers.as_chunks().0 {
-        match mount_bind(*cover, *real) {
-            // Its server has ended since it was listed.
-            Ok(()) | Err(rustix::io::Errno::NOENT) => {}
-            Err(cause) => return Err(io::Error::other(format!("{real} cannot be hidden: {cause}"))),
-        }
-    }
     route_all_to_loopback().map_err(named("the namespace's network cannot be set up"))
 }
 

@@ -1,32 +1,40 @@
-//! A sealed network namespace for plain processes, which needs no root.
+//! A sealed network and a private view of the files for plain processes, which need no root.
 //!
 //! A program with threads cannot enter a user namespace. So a helper process makes the namespaces, and hands
 //! out sockets in them. The namespace has only loopback, and what is allowed is carried out by this process.
 
+mod channels;
 mod forward;
 pub(crate) mod helper;
-mod sockets;
+mod overlay;
 mod unix;
 
 use std::collections::{HashMap, HashSet};
+use std::fs::File;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use rustix::fs::{Mode, OFlags, ResolveFlags};
 use socket2::{Domain, Protocol, Socket, Type};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::task::JoinSet;
 
+use self::channels::DirectCalls;
 use self::forward::Forwarder;
 use self::helper::Helper;
+use self::overlay::Plan;
 use crate::packets::queue::{Answer, Kind, Packet};
+use crate::packets::{OWN_MARK, sockets};
 use crate::seal::{Guard, Names, Namespace};
-use crate::{Blocked, Seal, lock};
+use crate::side::watcher::{Tree, Watcher};
+use crate::{Blocked, Seal, SharedFolder, Sighting, lock};
 
 /// Finding a socket or its process reads much of `/proc`, so a flood of calls shares one search.
 const SEARCH_HOLDS_FOR: Duration = Duration::from_millis(250);
+const SCRATCH: &str = ".layers";
 const UNKNOWN_CALLER: &str = "a process";
 
 /// Lists the processes of each service.
@@ -35,8 +43,24 @@ pub type Census = Box<dyn Fn() -> Vec<(String, Vec<i32>)> + Send + Sync>;
 /// The namespaces of one copy. They end with it and the last process in them.
 pub struct Sandbox {
     guard: Arc<Guard<Inside>>,
+    watcher: Watcher,
+    /// How many commands of Ordeal's are running inside.
+    commands: Mutex<usize>,
+    view: Mutex<View>,
     _tasks: JoinSet<()>,
 }
+
+/// What belongs to the present view of the files.
+#[derive(Default)]
+struct View {
+    /// The folders in it that are the real ones.
+    real: Vec<PathBuf>,
+    directories: Vec<PathBuf>,
+    _covers: JoinSet<()>,
+}
+
+/// While it lives, what is read inside is Ordeal's own doing.
+pub struct Muted<'a>(&'a Sandbox);
 
 struct Inside {
     helper: Helper,
@@ -48,32 +72,111 @@ struct Inside {
     /// When a listener for datagrams was last looked for at each port.
     searched: Mutex<HashMap<u16, Instant>>,
     callers: Mutex<HashMap<String, (Instant, String)>>,
+    /// The ports at which Ordeal itself listens.
+    proxies: Mutex<HashSet<u16>>,
+    direct_calls: Mutex<DirectCalls>,
 }
 
 impl Sandbox {
-    /// Starts `agent` as the helper. Processes reach only the hosts of `seal`, and of this machine's Unix
-    /// sockets only those at or below `sockets`. `folder` is an empty private one, which may go once this returns.
-    pub fn start(
-        agent: &Path,
-        seal: Seal,
-        sockets: &[PathBuf],
-        folder: &Path,
-        census: Census,
-    ) -> io::Result<Self> {
-        let covers = unix::cover(sockets, folder)?;
-        let helper = Helper::start(agent, covers.iter().map(|cover| (&*cover.own, &*cover.real)))?;
+    /// Starts `agent` as the helper. Processes reach only the hosts of `seal`. Call [`Self::renew`] next.
+    pub fn start(agent: &Path, seal: Seal, census: Census) -> io::Result<Self> {
+        let helper = Helper::start(agent)?;
         let mut names = Names::of_this_machine(false);
         names.seal = seal;
         let local = names.add_hostname(&rustix::system::uname().nodename().to_string_lossy());
-        let (ports, searched, callers) = Default::default();
+        let (ports, searched, callers, proxies, direct_calls) = Default::default();
+        let inside = Inside { helper, census, local, ports, searched, callers, proxies, direct_calls };
         let mut tasks = JoinSet::new();
-        let guard =
-            Guard::install(Inside { helper, census, local, ports, searched, callers }, names, &mut tasks)?;
+        let guard = Guard::install(inside, names, &mut tasks)?;
         tasks.spawn(read_queue(guard.clone()));
-        for cover in covers {
-            tasks.spawn(cover.refuse(guard.clone()));
-        }
-        Ok(Self { guard, _tasks: tasks })
+        let (watcher, commands, view) = Default::default();
+        Ok(Self { guard, watcher, commands, view, _tasks: tasks })
+    }
+
+    /// Gives the processes that start from now on a fresh view of the files, in which they work in `directories`.
+    /// Only `own`, a private folder, and what is at or below `allowed` are real in it, sockets included.
+    pub fn renew(&self, own: &Path, directories: &[PathBuf], allowed: &[PathBuf]) -> io::Result<()> {
+        let inside = &self.guard.namespace;
+        self.watcher.forget();
+        lock(&inside.proxies).clear();
+        lock(&inside.direct_calls).forget()?;
+
+        let existing =
+            |paths: &[PathBuf]| paths.iter().filter_map(|it| it.canonicalize().ok()).collect::<Vec<_>>();
+        let (own, allowed) = (own.canonicalize()?, existing(allowed));
+        let mut directories = existing(directories);
+        directories.sort();
+        directories.dedup();
+        let homes = ["HOME", "XDG_RUNTIME_DIR"].into_iter().filter_map(std::env::var_os).map(PathBuf::from);
+        let homes: Vec<PathBuf> = homes.chain([std::env::temp_dir()]).collect();
+        let scratch = own.join(SCRATCH);
+        std::fs::create_dir(&scratch)?;
+        let covers = unix::cover(&allowed, &own)?;
+        let real =
+            allowed.iter().filter(|it| it.is_dir() && it.parent().is_some()).chain([&own]).cloned().collect();
+        inside.helper.make_view(Plan {
+            scratch,
+            directories: directories.clone(),
+            homes: existing(&homes),
+            own,
+            allowed,
+            kept: existing(&unix::KEPT.map(PathBuf::from)),
+            covers: covers.iter().map(|cover| (cover.own.clone(), cover.real.clone())).collect(),
+        })?;
+        let _covers = covers.into_iter().map(|cover| cover.refuse(self.guard.clone())).collect();
+        *lock(&self.view) = View { real, directories, _covers };
+        Ok(())
+    }
+
+    /// The folder that shows from outside what the processes have as `/`.
+    pub fn root(&self) -> PathBuf {
+        format!("/proc/{}/root", self.guard.namespace.helper.id()).into()
+    }
+
+    /// Opens a file for reading as the processes would find it. It does not wait for the writer of a pipe.
+    pub fn open(&self, path: &Path) -> io::Result<File> {
+        let (root, flags) = (File::open(self.root())?, OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC);
+        Ok(rustix::fs::openat2(root, path, flags, Mode::empty(), ResolveFlags::IN_ROOT)?.into())
+    }
+
+    /// What has passed by side channels since the last time, among so many `services`, whose `private` folders
+    /// are left out. Files are watched from the first call after [`Self::renew`].
+    pub async fn survey(&self, services: usize, private: Vec<PathBuf>) -> io::Result<Vec<Sighting>> {
+        let inside = &self.guard.namespace;
+        let everything =
+            SharedFolder { path: "/".into(), services, is_for_data: false, hides_connections: false };
+        self.watcher.begin(&[everything], || {
+            let layers = std::fs::read_dir(format!("/proc/{}/cwd", inside.helper.id()));
+            let layers =
+                layers.into_iter().flatten().flatten().map(|layer| layer.path()).filter_map(|layer| {
+                    Some((
+                        std::fs::read_link(layer.join(overlay::PLACE)).ok()?,
+                        Some(layer.join(overlay::UPPER)),
+                    ))
+                });
+            let view = lock(&self.view);
+            let real = view.real.iter().map(|folder| (folder.clone(), None));
+            let likely =
+                view.directories.iter().cloned().chain(std::env::temp_dir().canonicalize()).collect();
+            Tree { root: self.root(), tops: layers.chain(real).collect(), likely, left_out: private }
+        })?;
+        self.watcher.await_readers().await;
+        let (mut sightings, endpoints) = self.watcher.take();
+        sightings.extend(channels::unix_sockets(inside, endpoints));
+        sightings.extend(lock(&inside.direct_calls).take()?);
+        Ok(sightings)
+    }
+
+    /// Keeps a command of Ordeal's from counting as a service that reads a file or connects to a socket.
+    pub fn mute(&self) -> Muted<'_> {
+        self.count_commands(1);
+        Muted(self)
+    }
+
+    fn count_commands(&self, change: isize) {
+        let mut commands = lock(&self.commands);
+        *commands = commands.saturating_add_signed(change);
+        self.watcher.mute(Vec::from_iter((*commands > 0).then(|| "/".into())));
     }
 
     /// Makes a command run inside. Set its directory first.
@@ -90,7 +193,9 @@ impl Sandbox {
     pub fn listen(&self) -> io::Result<TcpListener> {
         let listener = self.guard.namespace.bind((Ipv4Addr::LOCALHOST, 0).into(), Type::STREAM)?;
         let listener = TcpListener::from_std(listener.into())?;
-        self.claim(listener.local_addr()?.port());
+        let port = listener.local_addr()?.port();
+        self.claim(port);
+        lock(&self.guard.namespace.proxies).insert(port);
         Ok(listener)
     }
 
@@ -98,6 +203,7 @@ impl Sandbox {
     pub async fn connect(&self, address: SocketAddr) -> io::Result<TcpStream> {
         let socket = self.guard.namespace.socket(Domain::for_address(address), Type::STREAM, None)?;
         socket.set_nonblocking(true)?;
+        socket.set_mark(OWN_MARK)?;
         TcpSocket::from_std_stream(socket.into()).connect(address).await
     }
 
@@ -114,10 +220,20 @@ impl Sandbox {
     }
 }
 
+impl Drop for Muted<'_> {
+    fn drop(&mut self) {
+        self.0.count_commands(-1);
+    }
+}
+
 async fn read_queue(guard: Arc<Guard<Inside>>) {
     let mut forwarder = Forwarder::new(guard.clone());
     while let Ok(packet) = guard.queue.next().await {
-        if !forwarder.serves(packet.to) && guard.namespace.keeps(&packet) {
+        let inside = &guard.namespace;
+        if !forwarder.serves(packet.to) && inside.keeps(&packet) {
+            if !packet.is_own && !lock(&inside.proxies).contains(&packet.to.port()) {
+                lock(&inside.direct_calls).note(&packet, inside);
+            }
             guard.queue.answer(packet, Answer::Pass);
             continue;
         }
@@ -182,8 +298,9 @@ impl Namespace for Inside {
                     .filter(|it| it.port == from.port());
                 let inodes: Vec<u64> = sockets.map(|socket| socket.inode).collect();
                 // A socket that sent one datagram may be closed by now.
-                let service =
-                    self.service(|id| sockets::holds(id, &inodes)).or(last.map(|(_, service)| service));
+                let service = self
+                    .service(|id| sockets::held_by(id).any(|inode| inodes.contains(&inode)))
+                    .or(last.map(|(_, service)| service));
                 (Instant::now(), service.unwrap_or_else(|| UNKNOWN_CALLER.to_owned()))
             });
         if callers.len() < 1000 {

@@ -136,6 +136,7 @@ fn a_value_stays_text_in_every_kind_of_script() {
     let config = r#"
         app.settle = "10ms"
         faults = { kinds = ["own"], hold = "100ms" }
+        outside.allow = ["./"]
         [[process]]
         name = "app"
         run = ["sh", "-c", "echo ${WORDS} > {data}/process; exec sleep 1000"]

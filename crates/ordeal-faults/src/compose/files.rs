@@ -13,6 +13,7 @@ use super::engine::{self, failed};
 use super::generation::Generation;
 use super::instance::Instance;
 use super::layout::{Backing, Mounted};
+use super::side_channels::Visit;
 use super::{exec, to_the_end};
 use crate::{ConnectError, RuntimeError};
 
@@ -44,9 +45,13 @@ pub(super) async fn read(
     let image = &generation.prepared.images[&instance.spec.name];
     let directory =
         Path::new("/").join(instance.spec.container.working_dir.as_ref().unwrap_or(&image.working_dir));
-    let paths = paths.iter().map(|path| normalized(&directory.join(path))).collect();
-    let reader = Reader { gateway, generation, instance, paths };
+    let paths: Vec<PathBuf> = paths.iter().map(|path| normalized(&directory.join(path))).collect();
+    let visit = Visit::Read { service: instance.spec.name.clone(), paths: paths.clone() };
+    let channels = generation.channels.clone();
+    channels.during(visit, read_at_one_instant(Reader { gateway, generation, instance, paths })).await
+}
 
+async fn read_at_one_instant(reader: Reader) -> Result<Contents, ConnectError> {
     let mut earlier = reader.all().await?;
     if reader.paths.len() == 1 {
         return Ok(earlier);

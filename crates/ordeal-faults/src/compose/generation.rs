@@ -15,6 +15,7 @@ use super::instance::Instance;
 use super::model::{Attachment, InlineFile};
 use super::runtime::Prepared;
 use super::scope::{GENERATION_LABEL, Scope};
+use super::side_channels::SideChannels;
 use super::volumes::{self, Volumes};
 use crate::agent::GATEWAY_HOST;
 use crate::logs::Logs;
@@ -27,6 +28,7 @@ pub(super) struct Generation {
     /// Each comes after those that it needs.
     pub(super) instances: Vec<Arc<Instance>>,
     pub(super) logs: Arc<Logs>,
+    pub(super) channels: Arc<SideChannels>,
     /// When the first fault was injected.
     pub(super) disturbed: OnceLock<Instant>,
     pub(super) retired: CancellationToken,
@@ -36,11 +38,12 @@ impl Generation {
     /// Plans the containers and makes none.
     pub(super) fn new(number: u32, prepared: &Arc<Prepared>, copy: &Scope) -> Self {
         let (scope, logs) = (copy.inner(GENERATION_LABEL, number), Arc::new(Logs::default()));
-        let mut instances = Vec::new();
+        let (channels, mut instances) = (Arc::<SideChannels>::default(), Vec::new());
         for service in prepared.run.project.model.in_start_order() {
             let check = Check::of(service, &prepared.images[&service.name]);
             instances.extend(service.instances().into_iter().map(|name| {
-                Arc::new(Instance::new(name, service.clone(), check.clone(), scope.clone(), logs.clone()))
+                let (scope, logs, channels) = (scope.clone(), logs.clone(), channels.clone());
+                Arc::new(Instance::new(name, service.clone(), check.clone(), scope, logs, channels))
             }));
         }
         let retired = prepared.run.ended.child_token();
@@ -50,6 +53,7 @@ impl Generation {
             scope,
             instances,
             logs,
+            channels,
             disturbed: OnceLock::new(),
             retired,
         }

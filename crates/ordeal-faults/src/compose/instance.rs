@@ -20,6 +20,7 @@ use super::health::Check;
 use super::holders;
 use super::model::{Restart, ServiceSpec};
 use super::scope::Scope;
+use super::side_channels::SideChannels;
 use crate::RuntimeError;
 use crate::damage::Stop;
 use crate::logs::{Channel, Logs};
@@ -36,6 +37,7 @@ pub(super) struct Instance {
     pub(super) check: Option<Check>,
     pub(super) scope: Scope,
     pub(super) gate: Gate,
+    pub(super) channels: Arc<SideChannels>,
     logs: Arc<Logs>,
     state: watch::Sender<State>,
     /// Held while the container is started, stopped, frozen or thawed.
@@ -99,9 +101,10 @@ impl Instance {
         check: Option<Check>,
         scope: Scope,
         logs: Arc<Logs>,
+        channels: Arc<SideChannels>,
     ) -> Self {
         let (gate, state, turn) = Default::default();
-        Self { name, spec, check, scope, gate, logs, state, turn }
+        Self { name, spec, check, scope, gate, channels, logs, state, turn }
     }
 
     pub(super) fn state(&self) -> State {

@@ -38,6 +38,7 @@ mod priming;
 mod project;
 mod runtime;
 mod scope;
+mod side_channels;
 mod stack;
 mod startup;
 mod tool;

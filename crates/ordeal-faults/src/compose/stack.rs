@@ -22,7 +22,8 @@ use super::{exec, faults, files, health, lock, priming, startup, to_the_end};
 use crate::agent::{add_observed, explain, trouble};
 use crate::environment::variable_for;
 use crate::{
-    ActiveFault, App, CommandOutput, ConnectError, Injection, Observations, RuntimeError, Stream, Unready,
+    ActiveFault, App, CommandOutput, ConnectError, Injection, Observations, RuntimeError, SideChannel,
+    Stream, Unready,
 };
 
 pub(super) struct Stack {
@@ -222,11 +223,14 @@ impl App for Stack {
         if service.is_some_and(|service| service.attachment == Attachment::Isolated) {
             return Err(ConnectError::Unreachable(format!("{host} has network_mode: none")));
         }
-        crate::agent::connect(&self.ground.gateway, host, port).await
+        let stream = crate::agent::connect(&self.ground.gateway, host, port).await?;
+        Ok(self.generation().channels.tally.count_requests_on(stream))
     }
 
     async fn exec(&self, service: &str, command: &[String]) -> Result<CommandOutput, ConnectError> {
-        exec::run(self.generation().any_of(service)?, command).await
+        let generation = self.generation();
+        generation.channels.tally.count_request();
+        exec::run(generation.any_of(service)?, command).await
     }
 
     async fn read_files(
@@ -246,6 +250,11 @@ impl App for Stack {
         observations.logs = logs;
         observations.dropped.extend(lost);
         Ok(observations)
+    }
+
+    async fn side_channels(&self) -> Result<Vec<SideChannel>, RuntimeError> {
+        let generation = self.generation();
+        self.ground.scope.unless_lost(generation.channels.look(&generation, &self.ground.gateway)).await
     }
 
     async fn accept_telemetry(&self) -> Option<Box<dyn Stream>> {

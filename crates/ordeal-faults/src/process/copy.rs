@@ -1,6 +1,7 @@
 //! One private copy of the app.
 
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind, Read};
+use std::path::Path;
 use std::sync::{Arc, Mutex, Weak};
 
 use async_trait::async_trait;
@@ -16,8 +17,8 @@ use crate::agent::{add_observed, blocked, explain};
 use crate::damage::{self, Cues, Injected, Outcome, ServiceFault, Traffic};
 use crate::environment::variable_for;
 use crate::{
-    ActiveFault, App, CommandOutput, ConnectError, Injection, Observations, RuntimeError, Stream, Unready,
-    lock, loopback,
+    ActiveFault, App, CommandOutput, ConnectError, Injection, Observations, RuntimeError, SideChannel,
+    Stream, Unready, lock, loopback,
 };
 
 const MAX_FILE_BYTES: u64 = 1 << 30;
@@ -60,6 +61,21 @@ fn port_of(listener: Option<&TcpListener>) -> Option<u16> {
 
 fn named(life: &Life, name: &str) -> Result<Arc<Process>, RuntimeError> {
     life.process(name).cloned().ok_or_else(|| RuntimeError::Invalid(format!("there is no process {name}")))
+}
+
+/// `None` if it does not exist.
+fn read_file(network: &Network, path: &Path) -> io::Result<Option<Vec<u8>>> {
+    // A link may lead out of the data folder.
+    let _muted = path.is_symlink().then(|| network.mute());
+    let mut file = match network.open(path) {
+        Err(cause) if cause.kind() == ErrorKind::NotFound => return Ok(None),
+        opened => opened?,
+    };
+    if file.metadata().is_ok_and(|it| !it.is_file() || it.len() > MAX_FILE_BYTES) {
+        return Err(io::Error::other("it is no plain file of at most 1 GiB"));
+    }
+    let mut content = Vec::new();
+    file.read_to_end(&mut content).map(|_| Some(content))
 }
 
 enum Aimed {
@@ -127,7 +143,8 @@ impl App for Copy {
                 .map(|(what, value)| (variable_for(what, &process.config.name), value));
             named.collect::<Vec<_>>()
         };
-        self.life().processes.iter().flat_map(of).collect()
+        let root = ("ORDEAL_ROOT".to_owned(), self.network.root().display().to_string());
+        self.life().processes.iter().flat_map(of).chain([root]).collect()
     }
 
     async fn inject(
@@ -170,12 +187,10 @@ impl App for Copy {
             .state
             .send_if_modified(|state| connected.is_ok() && !std::mem::replace(&mut state.reached, true));
         match connected {
-            Ok(stream) => Ok(Box::new(
-                stream
-                    .set_nodelay(true)
-                    .map(|()| stream)
-                    .map_err(|cause| ConnectError::Unreachable(cause.to_string()))?,
-            )),
+            Ok(stream) => {
+                stream.set_nodelay(true).map_err(|cause| ConnectError::Unreachable(cause.to_string()))?;
+                Ok(self.life().tally.count_requests_on(Box::new(stream)))
+            }
             Err(cause)
                 if matches!(
                     cause.kind(),
@@ -191,7 +206,9 @@ impl App for Copy {
     }
 
     async fn exec(&self, service: &str, command: &[String]) -> Result<CommandOutput, ConnectError> {
-        named(&self.life(), service)?.exec(command).await
+        let life = self.life();
+        life.tally.count_request();
+        named(&life, service)?.exec(command).await
     }
 
     async fn read_files(
@@ -208,14 +225,10 @@ impl App for Copy {
                     "{path} is not under {data}; set `data` of the process {service} to its folder"
                 ))
             })?;
-            let failed = |cause: &dyn std::fmt::Display| RuntimeError::failed(format!("read {path}"), cause);
-            if tokio::fs::metadata(&real).await.is_ok_and(|it| !it.is_file() || it.len() > MAX_FILE_BYTES) {
-                return Err(failed(&"it is no plain file of at most 1 GiB").into());
-            }
-            files.push(match tokio::fs::read(real).await {
-                Err(cause) if cause.kind() == ErrorKind::NotFound => None,
-                read => Some(read.map_err(|cause| failed(&cause))?),
-            });
+            let network = self.network.clone();
+            let read = tokio::task::spawn_blocking(move || read_file(&network, &real)).await;
+            let read = read.unwrap_or_else(|cause| Err(cause.into()));
+            files.push(read.map_err(|cause| RuntimeError::failed(format!("read {path}"), cause))?);
         }
         Ok(files)
     }
@@ -227,6 +240,10 @@ impl App for Copy {
         add_observed(&mut observations, life.relay.observe());
         observations.blocked = blocked(self.network.take_blocked());
         Ok(observations)
+    }
+
+    async fn side_channels(&self) -> Result<Vec<SideChannel>, RuntimeError> {
+        super::side_channels::look(&self.life(), &self.network, &self.recipe.directory).await
     }
 
     async fn accept_telemetry(&self) -> Option<Box<dyn Stream>> {

@@ -24,6 +24,7 @@ use super::supervised::{Launch, Process};
 use crate::environment::render_with;
 use crate::logs::Logs;
 use crate::loopback::{accept, listen_on};
+use crate::side_channels::Tally;
 use crate::{RuntimeError, group, lock, telemetry};
 
 const LOOK_EVERY: Duration = Duration::from_millis(10);
@@ -35,8 +36,9 @@ pub(super) struct Life {
     /// Callers, and the callees whose addresses they were given.
     pub(super) edges: BTreeSet<(String, String)>,
     pub(super) retired: CancellationToken,
+    pub(super) tally: Tally,
     network: Arc<Network>,
-    folder: TempDir,
+    pub(super) folder: TempDir,
     /// Removes the folder if Ordeal is killed.
     _sweeper: Child,
 }
@@ -53,6 +55,7 @@ impl Life {
         // The pause lets the processes die first.
         let mut sweeper = group::when_ordeal_ends("sleep 1; rm -rf -- \"$1\"");
         let _sweeper = sweeper.arg(folder.path()).kill_on_drop(true).spawn().map_err(failed)?;
+        network.renew(recipe, folder.path())?;
         let reserve =
             |config: &ProcessConfig| (0..config.ports.len().max(1)).map(|_| Port::reserve()).collect();
         let ports: Vec<Vec<Port>> =
@@ -69,6 +72,7 @@ impl Life {
             logs: Arc::default(),
             edges: BTreeSet::new(),
             retired: CancellationToken::new(),
+            tally: Tally::default(),
             network: network.clone(),
             folder,
             _sweeper,
@@ -281,6 +285,6 @@ fn launch(
         health: config.health.as_ref().map(|health| words(health)).transpose()?,
         withheld: recipe.withheld.clone(),
         environment,
-        directory: config.directory.as_ref().map_or(recipe.directory.clone(), |it| recipe.directory.join(it)),
+        directory: recipe.directory_of(config),
     })
 }

@@ -5,6 +5,7 @@ mod inherited;
 mod life;
 mod network;
 mod ports;
+mod side_channels;
 mod supervised;
 
 use std::os::unix::fs::PermissionsExt;
@@ -46,6 +47,11 @@ impl ProcessRuntime {
                 config.source.name
             )));
         }
+        // The first start needs it, and there is other work until then.
+        #[cfg(target_os = "linux")]
+        if !config.outside.is_open() {
+            drop(std::thread::Builder::new().spawn(crate::agent_image::program));
+        }
         let mut secrets = Secrets::default();
         // A process may read any file beside it, such as `.env`.
         secrets.look_under(&Path::new(".").join(directory));
@@ -72,6 +78,12 @@ impl ProcessRuntime {
     }
 }
 
+impl Recipe {
+    fn directory_of(&self, process: &ProcessConfig) -> PathBuf {
+        process.directory.as_ref().map_or(self.directory.clone(), |it| self.directory.join(it))
+    }
+}
+
 fn private_folder() -> std::io::Result<tempfile::TempDir> {
     tempfile::Builder::new().prefix("ordeal-").permissions(PermissionsExt::from_mode(0o700)).tempdir()
 }
@@ -88,10 +100,15 @@ impl Runtime for ProcessRuntime {
     }
 
     fn notes(&self) -> Vec<String> {
-        let mut notes = vec![
-            "The services run as plain processes, so only what they keep in their data folders is reset."
-                .to_owned(),
-        ];
+        let outside = &self.0.outside;
+        let mut notes = match outside.is_open() {
+            true => vec![
+                "The processes are not sealed, so only their data folders are reset, and what they pass to each \
+                 other through files, Unix sockets or ports of their own goes unnoticed."
+                    .to_owned(),
+            ],
+            false => outside.mounts.iter().map(|path| format!("{path} is the real one, and no reset undoes what the processes do to it.")).collect(),
+        };
         let is_unnamed =
             |name: &&String| self.0.processes.iter().all(|process| !process.env.contains_key(*name));
         let withheld: Vec<&str> = self.0.withheld.iter().filter(is_unnamed).map(String::as_str).collect();

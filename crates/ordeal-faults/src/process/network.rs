@@ -1,9 +1,12 @@
-//! The network of one copy: a sealed namespace, or with `allow = ["*"]` this machine's.
+//! The network and the files of one copy: sealed namespaces, or with `allow = ["*"]` this machine's.
 
+use std::fs::File;
 use std::io;
 use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
 
-use ordeal_agent::Blocked;
+use ordeal_agent::{Blocked, Sighting};
+use rustix::fs::{Mode, OFlags};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::process::Command;
 
@@ -14,7 +17,7 @@ use crate::{RuntimeError, loopback};
 pub(super) enum Network {
     Open,
     #[cfg(target_os = "linux")]
-    Sealed(ordeal_agent::Sandbox),
+    Sealed(Box<ordeal_agent::Sandbox>),
 }
 
 impl Network {
@@ -26,23 +29,78 @@ impl Network {
         let Some(seal) = seal(&recipe.outside) else { return Ok(Self::Open) };
         #[cfg(target_os = "linux")]
         {
-            let sockets: Vec<_> =
-                recipe.outside.mounts.iter().map(|path| recipe.directory.join(path)).collect();
-            let sandbox = crate::agent_image::with_program(|agent| {
-                ordeal_agent::Sandbox::start(
-                    agent,
-                    seal,
-                    &sockets,
-                    super::private_folder()?.path(),
-                    Box::new(census),
-                )
-            });
-            sandbox.map(Self::Sealed).map_err(cannot_seal)
+            let start = |agent: PathBuf| ordeal_agent::Sandbox::start(&agent, seal, Box::new(census));
+            let sandbox = crate::agent_image::program().and_then(start);
+            sandbox.map(|sandbox| Self::Sealed(Box::new(sandbox))).map_err(cannot_confine)
         }
         #[cfg(not(target_os = "linux"))]
         {
             drop((seal, census));
-            Err(cannot_seal("only Linux gives processes a network of their own"))
+            Err(cannot_confine("only Linux gives processes a network of their own"))
+        }
+    }
+
+    /// Drops what the processes have written outside the copy's folder, which is now `folder`.
+    pub(super) fn renew(&self, recipe: &Recipe, folder: &Path) -> Result<(), RuntimeError> {
+        match self {
+            Self::Open => Ok(()),
+            #[cfg(target_os = "linux")]
+            Self::Sealed(sandbox) => {
+                let directories = recipe.processes.iter().map(|process| recipe.directory_of(process));
+                let directories: Vec<PathBuf> = directories.chain([recipe.directory.clone()]).collect();
+                let allowed: Vec<_> =
+                    recipe.outside.mounts.iter().map(|path| recipe.directory.join(path)).collect();
+                sandbox.renew(folder, &directories, &allowed).map_err(|cause| {
+                    RuntimeError::Invalid(format!(
+                        "the app was not started, since Ordeal cannot keep it from changing your real files here: \
+                         {cause}. That needs Linux 5.12 or later, with overlayfs.\n\
+                         If it may write and delete whatever you can, and use this machine's sockets, add this to \
+                         the configuration:\n  [outside]\n  {}",
+                        recipe.outside.allowing(["/".to_owned()])
+                    ))
+                })
+            }
+        }
+    }
+
+    /// The folder that shows what the processes have as `/`.
+    pub(super) fn root(&self) -> PathBuf {
+        match self {
+            Self::Open => "/".into(),
+            #[cfg(target_os = "linux")]
+            Self::Sealed(sandbox) => sandbox.root(),
+        }
+    }
+
+    /// Opens a file as the processes would find it. It does not wait for the writer of a pipe.
+    pub(super) fn open(&self, path: &Path) -> io::Result<File> {
+        match self {
+            Self::Open => Ok(rustix::fs::open(
+                path,
+                OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC,
+                Mode::empty(),
+            )?
+            .into()),
+            #[cfg(target_os = "linux")]
+            Self::Sealed(sandbox) => sandbox.open(path),
+        }
+    }
+
+    /// What has passed by side channels since the last time, outside the `private` folders of the services.
+    pub(super) async fn survey(&self, services: usize, private: Vec<PathBuf>) -> io::Result<Vec<Sighting>> {
+        match self {
+            Self::Open => Ok(Vec::new()),
+            #[cfg(target_os = "linux")]
+            Self::Sealed(sandbox) => sandbox.survey(services, private).await,
+        }
+    }
+
+    /// Until the result is dropped, what is read is Ordeal's own doing.
+    pub(super) fn mute(&self) -> Option<Box<dyn Send + '_>> {
+        match self {
+            Self::Open => None,
+            #[cfg(target_os = "linux")]
+            Self::Sealed(sandbox) => Some(Box::new(sandbox.mute())),
         }
     }
 
@@ -90,4 +148,8 @@ impl Network {
             Self::Sealed(sandbox) => sandbox.take_blocked(),
         }
     }
+}
+
+fn cannot_confine(cause: impl std::fmt::Display) -> RuntimeError {
+    cannot_seal(format_args!("{cause}. Nor can it keep it from changing your real files"))
 }

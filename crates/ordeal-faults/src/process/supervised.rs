@@ -205,6 +205,7 @@ impl Process {
         }
         let real =
             |word: &String| self.real_path(word).map_or(word.clone(), |path| path.display().to_string());
+        let _muted = self.network.mute();
         let (_group, mut child) =
             match Group::start(&mut self.command(&words.iter().map(real).collect::<Vec<_>>())) {
                 Ok(started) => started,

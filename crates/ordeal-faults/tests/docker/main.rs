@@ -7,8 +7,11 @@ mod evidence;
 mod failures;
 mod faults;
 mod isolation;
+#[path = "../peers/mod.rs"]
+mod peers;
 mod priming;
 mod project;
 mod pulls;
+mod side_channels;
 mod startup;
 mod support;

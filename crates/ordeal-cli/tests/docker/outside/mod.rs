@@ -259,6 +259,8 @@ fn a_process_inherits_an_address_or_a_credential_only_by_name() {
         ("NAMED_URL", "http://a.example"),
         ("COLOUR", "blue"),
     ];
+    folder.write("seen", "");
+    folder.append("ordeal.toml", "[outside]\nallow = ['./seen']");
     let (report, _) = run(folder.command(&["explore"]).envs(variables), 0);
     assert_eq!(folder.read("seen"), ",,http://a.example,blue\n700\n");
     assert_says(&report, &["do not inherit", "DATABASE_URL", "API_TOKEN"]);
@@ -287,7 +289,7 @@ fn a_process_can_replace_the_socket_that_its_last_run_left() {
 }
 
 #[test]
-fn a_frame_from_a_packet_socket_does_not_leave() {
+fn a_frame_from_a_packet_socket_is_a_blocked_call() {
     let folder = on_compose(&[], "restart: 'no'");
     let script = "import socket as s; raw = s.socket(s.AF_PACKET, s.SOCK_DGRAM)\n\
         try: raw.sendto(bytes(64), ('eth0', 0x88B5, 0, 0, bytes([255] * 6)))\n\
@@ -295,8 +297,10 @@ fn a_frame_from_a_packet_socket_does_not_leave() {
     folder.write("send.py", script);
     folder.append(
         "ordeal.toml",
-        "[[operation]]\nname = 'send'\nsetup = true\nservice = 'shop'\nrun = 'python3 /app/send.py'",
+        "[[operation]]\nname = 'send'\nservice = 'shop'\nrun = 'python3 /app/send.py'",
     );
+    assert_eq!(destinations(&folder.json(&["explore"], 3)), ["packet-socket"]);
+    folder.append("ordeal.toml", "[outside]\nignore = ['packet-socket']");
     folder.json(&["explore"], 0);
 }
 

@@ -17,12 +17,14 @@ pub(super) use relay::guard;
 
 use super::engine::{self, DEATH_SHOWS_WITHIN, failed};
 use super::instance::Instance;
+use super::side_channels::Visit;
 use crate::damage::KILLED;
 use crate::output::MAX_OUTPUT_BYTES;
 use crate::{CommandOutput, ConnectError, RuntimeError};
 
 pub(super) async fn run(instance: &Instance, command: &[String]) -> Result<CommandOutput, ConnectError> {
-    instance.scope.unless_lost(run_through_engine(instance, command)).await
+    let visit = Visit::Command { service: instance.spec.name.clone() };
+    instance.scope.unless_lost(instance.channels.during(visit, run_through_engine(instance, command))).await
 }
 
 async fn run_through_engine(instance: &Instance, command: &[String]) -> Result<CommandOutput, ConnectError> {

@@ -1,20 +1,20 @@
 //! The sockets of a namespace and of a process, as `/proc` shows them.
 
-pub(super) struct Entry {
-    pub(super) port: u16,
-    pub(super) inode: u64,
+pub(crate) struct Entry {
+    pub(crate) port: u16,
+    pub(crate) inode: u64,
     /// It takes connections, or datagrams from anyone.
-    pub(super) is_listening: bool,
+    pub(crate) is_listening: bool,
 }
 
 /// A file of `/proc/net`, and the state that a listening socket has in it.
 type Table = (&'static str, &'static str);
 
-pub(super) const TCP: [Table; 2] = [("tcp", "0A"), ("tcp6", "0A")];
-pub(super) const UDP: [Table; 2] = [("udp", "07"), ("udp6", "07")];
+pub(crate) const TCP: [Table; 2] = [("tcp", "0A"), ("tcp6", "0A")];
+pub(crate) const UDP: [Table; 2] = [("udp", "07"), ("udp6", "07")];
 
 /// The sockets in the namespace of a process.
-pub(super) fn list(process: u32, tables: &[Table]) -> Vec<Entry> {
+pub(crate) fn list(process: u32, tables: &[Table]) -> Vec<Entry> {
     let mut entries = Vec::new();
     for &(table, listening) in tables {
         let entry = |line: &str| {
@@ -28,9 +28,9 @@ pub(super) fn list(process: u32, tables: &[Table]) -> Vec<Entry> {
     entries
 }
 
-/// Whether a process has one of these sockets open.
-pub(super) fn holds(process: i32, inodes: &[u64]) -> bool {
+/// The inodes of the sockets that a process has open.
+pub(crate) fn held_by(process: i32) -> impl Iterator<Item = u64> {
     let open = std::fs::read_dir(format!("/proc/{process}/fd")).into_iter().flatten().flatten();
-    let mut targets = open.filter_map(|entry| std::fs::read_link(entry.path()).ok());
-    targets.any(|target| inodes.iter().any(|inode| target.as_os_str() == &*format!("socket:[{inode}]")))
+    let targets = open.filter_map(|entry| std::fs::read_link(entry.path()).ok());
+    targets.filter_map(|target| target.to_str()?.strip_prefix("socket:[")?.strip_suffix(']')?.parse().ok())
 }

@@ -1,0 +1,44 @@
+//! Joins what the gateway sees in the volumes with what the holders see in their namespaces.
+
+use super::fleet::Fleet;
+use crate::side::unix::{Address, Role};
+use crate::side::watcher::{Tree, Watcher};
+use crate::{Error, Medium, Sighting, Survey};
+
+pub(super) async fn run(survey: Survey, watcher: &Watcher, fleet: &Fleet) -> Result<Vec<Sighting>, Error> {
+    let tops = survey.folders.iter().map(|folder| (folder.path.clone(), None)).collect();
+    let tree = || Tree { root: "/".into(), tops, likely: Vec::new(), left_out: Vec::new() };
+    watcher.begin(&survey.folders, tree).map_err(|cause| Error::failed("watch the shared volumes", cause))?;
+    watcher.mute(survey.muted);
+    if survey.may_wait {
+        watcher.await_readers().await;
+    }
+    let (mut sightings, mut endpoints) = watcher.take();
+    let is_shared = |instance: &str| survey.shared_networks.iter().any(|shared| shared == instance);
+    let matters = |instance: &str| !endpoints.is_empty() || is_shared(instance);
+    for (instance, traffic) in fleet.local_traffic(matters, is_shared).await? {
+        let here = |sighting| Sighting { network: Some(instance.clone()), ..sighting };
+        let ports = traffic.ports.iter().map(|&(port, uses)| Sighting::counted(Medium::Port(port), uses));
+        sightings.extend(ports.map(here));
+        for socket in &traffic.sockets {
+            let listens_here =
+                || traffic.sockets.iter().any(|it| it.role == Role::Listener && it.address == socket.address);
+            let is_uncounted = match socket.role {
+                Role::Listener => false,
+                Role::Datagrams => true,
+                Role::Connection => is_shared(&instance) || !listens_here(),
+            };
+            for endpoint in endpoints.iter_mut().filter(|it| it.address == socket.address) {
+                endpoint.sighting.is_uncounted |= is_uncounted;
+            }
+            if let Address::Abstract(name) = &socket.address
+                && socket.role != Role::Connection
+                && is_shared(&instance)
+            {
+                sightings.push(here(Sighting::uncounted(Medium::Abstract(name.clone()))));
+            }
+        }
+    }
+    sightings.extend(endpoints.into_iter().map(|endpoint| endpoint.sighting));
+    Ok(sightings)
+}
