@@ -3,11 +3,13 @@
 use std::io::{self, ErrorKind, Read};
 use std::path::Path;
 use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
 
 use async_trait::async_trait;
 use futures_util::future::join_all;
 use ordeal_core::{Fault, FaultKind, Target};
 use tokio::net::TcpListener;
+use tokio::time::{Instant, sleep};
 
 use super::Recipe;
 use super::life::Life;
@@ -22,6 +24,9 @@ use crate::{
 };
 
 const MAX_FILE_BYTES: u64 = 1 << 30;
+/// A light process listens this soon after a reset. Waiting for it here beats the caller's longer pauses.
+const LISTENS_WITHIN: Duration = Duration::from_millis(250);
+const LOOK_EVERY: Duration = Duration::from_millis(3);
 
 pub(super) struct Copy {
     recipe: Arc<Recipe>,
@@ -179,10 +184,17 @@ impl App for Copy {
         let index = listed.iter().position(|listed| *listed == port).or(listed.is_empty().then_some(0));
         let index = index
             .ok_or_else(|| ConnectError::Unreachable(format!("{port} is not among the `ports` of {host}")))?;
-        if let Some(failure) = process.failure_to_start() {
-            return Err(failure.into());
-        }
-        let connected = self.network.connect(process.ports[index].address()).await;
+        let deadline = Instant::now() + LISTENS_WITHIN;
+        let connected = loop {
+            if let Some(failure) = process.failure_to_start() {
+                return Err(failure.into());
+            }
+            let connected = self.network.connect(process.ports[index].address()).await;
+            if connected.is_ok() || !process.is_starting() || Instant::now() >= deadline {
+                break connected;
+            }
+            sleep(LOOK_EVERY).await;
+        };
         process
             .state
             .send_if_modified(|state| connected.is_ok() && !std::mem::replace(&mut state.reached, true));

@@ -86,6 +86,12 @@ impl Process {
         Some(self.failure(format!("exited with code {code}")))
     }
 
+    /// It runs, and has had neither a connection from Ordeal nor a fault since the reset.
+    pub(super) fn is_starting(&self) -> bool {
+        let state = self.state();
+        state.running.is_some() && !state.reached && !state.disturbed
+    }
+
     fn command(&self, words: &[String]) -> Command {
         let Launch { directory, withheld, environment, .. } = &self.launch;
         let mut words = words.to_vec();
