@@ -16,7 +16,7 @@ Exit codes:
   0  every promise held
   1  a promise broke
   2  bad usage or configuration
-  3  inconclusive: the app did not start, evidence was unreadable, or nothing was exercised";
+  3  inconclusive: the app did not start, evidence was unreadable, or owed work was not done";
 const OUTPUT: &str = "Output";
 
 /// Finds the defects that a crash or a partition leaves behind in your unmodified application.
@@ -29,6 +29,12 @@ pub(crate) struct Arguments {
     /// Where the app runs: compose, process or kubernetes [default: as the configuration says]
     #[arg(long, global = true, value_name = "NAME")]
     pub(crate) runner: Option<Runner>,
+    /// How long late damage is waited for; 0 does without [default: 35s, or as the configuration says]
+    #[arg(long, global = true, value_name = "T", value_parser = parse_wait)]
+    pub(crate) watch: Option<Duration>,
+    /// How long a call is held for its caller to give up [default: 35s, or as the configuration says]
+    #[arg(long, global = true, value_name = "T", value_parser = parse_duration)]
+    pub(crate) max_hold: Option<Duration>,
     /// Print one JSON object instead of text
     #[arg(long, global = true, help_heading = OUTPUT)]
     pub(crate) json: bool,
@@ -55,6 +61,13 @@ pub(crate) enum Command {
     /// Validate all that can be validated without starting the app
     #[command(after_help = "Example:\n  ordeal check -c tests/ordeal.toml")]
     Check,
+    /// Run each scenario once without faults, and show each request and answer
+    #[command(after_help = "Example:\n  ordeal try")]
+    Try {
+        /// Fixes every generated value [default: that of the configuration]
+        #[arg(long, value_name = "N")]
+        seed: Option<u64>,
+    },
     /// Find, confirm, shrink and report defects
     #[command(
         after_help = "Examples:\n  ordeal explore --fail-fast --save\n  ordeal explore --max-time 15m --junit ordeal.xml"
@@ -191,9 +204,12 @@ pub(crate) struct Search {
     /// Fixes the order of the trials and every generated value [default: 0]
     #[arg(long, value_name = "N")]
     pub(crate) seed: Option<u64>,
-    /// The time to use, such as 90s or 15m. What the sweep leaves goes to pairs of faults and random plans
+    /// The time to use beside the watches, such as 90s or 15m. What the sweep leaves goes to pairs of faults and random plans
     #[arg(long, value_name = "T", value_parser = parse_duration)]
     pub(crate) max_time: Option<Duration>,
+    /// Pass even if the time does not suffice for all owed trials; the verdict says so [default time: 10m]
+    #[arg(long)]
+    pub(crate) sample: bool,
     /// How many copies of the app run trials side by side [default: up to 4 on Compose, else 1]
     #[arg(short, long, value_name = "N", alias = "workers", value_parser = value_parser!(u16).range(1..=64))]
     pub(crate) jobs: Option<u16>,
@@ -272,7 +288,7 @@ pub(crate) struct Imports {
     index: Option<PathBuf>,
 }
 
-#[derive(Debug, Args)]
+#[derive(Debug, Default, Args)]
 pub(crate) struct Reports {
     /// Also write the HTML report here
     #[arg(long, value_name = "FILE", help_heading = OUTPUT)]
@@ -283,6 +299,14 @@ pub(crate) struct Reports {
     /// Write a summary in Markdown
     #[arg(long, value_name = "FILE", help_heading = OUTPUT)]
     pub(crate) markdown: Option<PathBuf>,
+}
+
+fn parse_wait(text: &str) -> Result<Duration, String> {
+    if ["0", "0s", "0ms"].contains(&text) {
+        Ok(Duration::ZERO)
+    } else {
+        parse_duration(text).map_err(|it| it.to_string())
+    }
 }
 
 fn interval_of_rate(text: &str) -> Result<Duration, &'static str> {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use ordeal_core::{RunResult, Verdict, excerpt, inert, inert_json};
 use ordeal_engine::Progress;
-use ordeal_trace::Redactor;
+use ordeal_trace::{Redactor, Trace};
 use serde_json::{Value as Json, json};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
@@ -46,6 +46,7 @@ impl Console {
             Progress::Found(_) => {
                 writeln!(stderr(), "{}{}", self.clear(), line(progress))
             }
+            Progress::Failed(text) => writeln!(stderr(), "{}{}", self.clear(), inert(text)),
             _ if self.live => {
                 // A line that wrapped could not be overwritten.
                 let width = terminal_size::terminal_size_of(stderr())
@@ -87,14 +88,27 @@ impl Console {
 
     /// `next` is what to do about it.
     pub(crate) fn result(self, result: &RunResult, next: &[String]) -> Exit {
-        let text = || {
-            let cells = if self.coverage { ordeal_report::cells(result) + "\n" } else { String::new() };
-            let next: String = next.iter().map(|command| format!("  {command}\n")).collect();
-            let report = result.report.as_ref().map(|path| format!("Report: {path}\n")).unwrap_or_default();
-            let summary = ordeal_report::highlighted(&(cells + &ordeal_report::summary(result)));
-            summary + &inert(&format!("{report}{}{next}", if next.is_empty() { "" } else { "\nNext\n" }))
+        let json = || serde_json::to_string_pretty(result).unwrap_or_default();
+        self.print(result.verdict.into(), || self.text(result, next), json)
+    }
+
+    /// The same, after each request and answer of its trace.
+    pub(crate) fn result_after(self, result: &RunResult, trace: &Trace, next: &[String]) -> Exit {
+        let text = || format!("{}\n{}", ordeal_report::exchanges(trace), self.text(result, next));
+        let json = || {
+            let mut json = json!(result);
+            json["exchanges"] = ordeal_report::exchanges_json(trace);
+            format!("{json:#}")
         };
-        self.print(result.verdict.into(), text, || serde_json::to_string_pretty(result).unwrap_or_default())
+        self.print(result.verdict.into(), text, json)
+    }
+
+    fn text(self, result: &RunResult, next: &[String]) -> String {
+        let cells = if self.coverage { ordeal_report::cells(result) + "\n" } else { String::new() };
+        let next: String = next.iter().map(|command| format!("  {command}\n")).collect();
+        let report = result.report.as_ref().map(|path| format!("Report: {path}\n")).unwrap_or_default();
+        let summary = ordeal_report::highlighted(&(cells + &ordeal_report::summary(result)));
+        summary + &inert(&format!("{report}{}{next}", if next.is_empty() { "" } else { "\nNext\n" }))
     }
 
     /// The answer of a command that judges nothing. Its JSON has the keys of every result, and `more`.

@@ -64,6 +64,6 @@ pub(crate) async fn project(
         Some(deed) => Err(Error::Usage(format!(
             "{name} would {deed}; name its configuration with -c, or use --allow-unsafe-artifacts"
         ))),
-        None => Ok(project),
+        None => Ok(project.with_waits(arguments)),
     }
 }

@@ -38,7 +38,11 @@ impl Project {
             }
         };
         let inner = project.inner.clone().with_runner(arguments.runner.unwrap_or(project.inner.runner()));
-        Ok(Self { inner, runner: arguments.runner, ..project })
+        Ok(Self { inner, runner: arguments.runner, ..project }.with_waits(arguments))
+    }
+
+    pub(crate) fn with_waits(self, arguments: &Arguments) -> Self {
+        Self { inner: self.inner.with_waits(arguments.watch, arguments.max_hold), ..self }
     }
 
     pub(crate) fn new(config: Config, directory: &Path, path: &Path) -> Self {

@@ -181,9 +181,26 @@ impl Target {
         match self {
             Self::Nothing | Self::Client => Vec::new(),
             Self::Service { service } => vec![service_of(service)],
-            Self::Link(Link { caller, callee, .. }) | Self::Call(CallTarget { caller, callee, .. }) => {
-                vec![caller, callee]
+            Self::Link(Link { caller, callee, .. }) => vec![caller, callee],
+            Self::Call(call) => call.ends().flat_map(|(caller, callee)| [caller, callee]).collect(),
+        }
+    }
+
+    /// The text that finding ids and shards hash. Unlike the wording of a report, it never changes.
+    pub(crate) fn spelling(&self) -> String {
+        match self {
+            Self::Nothing => String::new(),
+            Self::Service { service } => service.clone(),
+            Self::Link(Link { caller, callee, direction }) => match direction {
+                Direction::Both => format!("{caller} -> {callee}"),
+                Direction::Requests => format!("{caller} -> {callee} (requests only)"),
+                Direction::Replies => format!("{caller} -> {callee} (replies only)"),
+            },
+            Self::Call(CallTarget { caller, callee, call, nth, with_data, .. }) => {
+                let nth = if *nth > 1 { format!(" #{nth}") } else { String::new() };
+                format!("{caller} -> {callee} {call}{}{nth}", if *with_data { " => data" } else { "" })
             }
+            Self::Client => "the client".to_owned(),
         }
     }
 }
@@ -237,13 +254,23 @@ pub struct CallTarget {
     /// Count only calls whose reply carries data, including one sent before the fault was armed.
     /// This is how the poll that carries the work is told from the empty ones around it.
     pub with_data: bool,
+    /// Other callers and callees that may get the call instead, such as the shards of a store. The first
+    /// to make it is struck.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub or_between: Vec<(String, String)>,
 }
 
 impl CallTarget {
     /// The first call with this name.
     pub fn new(caller: impl Into<String>, callee: impl Into<String>, call: impl Into<String>) -> Self {
         let (caller, callee, call) = (caller.into(), callee.into(), call.into());
-        Self { caller, callee, call, variant: None, nth: 1, with_data: false }
+        Self { caller, callee, call, variant: None, nth: 1, with_data: false, or_between: Vec::new() }
+    }
+
+    /// Each caller and callee between which it may be made.
+    pub fn ends(&self) -> impl Iterator<Item = (&str, &str)> {
+        let others = self.or_between.iter().map(|(caller, callee)| (caller.as_str(), callee.as_str()));
+        [(self.caller.as_str(), self.callee.as_str())].into_iter().chain(others)
     }
 
     /// Another call of the same name, counted from 1.
@@ -344,6 +371,16 @@ impl Firing {
         match self {
             Self::Fired(detail) | Self::Partly(detail) | Self::Missed(detail) => detail,
         }
+    }
+
+    /// How the proof starts of a call whose caller never gave up.
+    #[doc(hidden)]
+    pub const AT_MAX_HOLD: &str = "held for all of max_hold";
+
+    /// Whether a call was held to the limit, and its caller still waited.
+    #[doc(hidden)]
+    pub fn has_reached_max_hold(&self) -> bool {
+        self.detail().starts_with(Self::AT_MAX_HOLD)
     }
 
     /// Whether the application felt the fault at all.

@@ -5,12 +5,15 @@
 //! What this documentation shows is kept in every later release. Items that it hides serve Ordeal's other
 //! crates, and change without notice.
 
+mod conclusion;
 pub mod config;
 #[doc(hidden)]
 pub mod credential;
 mod evidence;
 mod fault;
 mod fault_name;
+#[doc(hidden)]
+pub mod fault_spec;
 mod generator;
 #[doc(hidden)]
 pub mod limit;
@@ -23,6 +26,7 @@ mod text;
 mod time;
 mod verdict;
 
+pub use conclusion::{Owed, OwedKind, OwedState};
 pub use config::Config;
 pub use evidence::{Call, CommandOutput, Effect, LogLine, Table, Unreadable, Value};
 pub use fault::{CallTarget, Direction, Fault, FaultKind, Firing, Link, Target};
@@ -35,13 +39,14 @@ pub use time::Timestamp;
 pub use verdict::{Failure, RECOVERS, Replay, Signature, Verdict};
 #[doc(hidden)]
 pub use {
+    conclusion::exclusion_line,
     credential::is_credential,
     evidence::{
         Evidence, FaultRecord, HistoryRow, LinkedBy, Outcome, Phase, Span, Story, StoryEntry, StoryKind,
     },
     fault::service_of,
     generator::{Generator, Random},
-    plan::{PlannedFault, Step, StepId, steps_of},
+    plan::{Moment, PlannedFault, Step, StepId, steps_of},
     result::{Edge, Message, PlanSize, Point, TrialSummary},
     template::{Bindings, JsonTemplate, Scope, Template, TemplateError, text_of},
     text::{decode, decode_text, excerpt, inert, inert_json},

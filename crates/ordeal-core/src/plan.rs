@@ -126,6 +126,31 @@ pub struct Step {
     pub operation: String,
     /// How many times it is sent again after an unknown outcome.
     pub retry: u32,
+    /// What it waits for, beside the earlier steps of its client. If that never comes, it is skipped.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub after: Option<Moment>,
+}
+
+/// An event within a trial, at which a step or a fault starts or ends. A fault is named by its position in the trial.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Moment {
+    /// A step is about to be sent.
+    StepDue(StepId),
+    /// Its request has gone out.
+    StepSent(StepId),
+    /// Its first attempt has ended.
+    StepAttempted(StepId),
+    /// All its attempts have ended.
+    StepEnded(StepId),
+    /// A fault is in force, or armed for its call.
+    FaultInjected(usize),
+    /// It has taken effect.
+    FaultFired(usize),
+    /// It is healed, and what it took down is ready again or has had its time.
+    FaultOver(usize),
+    /// Every client has ended its pass.
+    PassEnded,
 }
 
 impl Step {
@@ -146,6 +171,12 @@ pub struct PlannedFault {
     /// It stays in force for its whole time even if the step succeeds sooner, because the work
     /// that it is aimed at may go on after the reply.
     pub lingers: bool,
+    /// What ends it, in place of the usual time of its kind.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub until: Option<Moment>,
+    /// How long its call may take to come after the pass, if that is longer than `hold`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub wait_ms: Option<u32>,
 }
 
 /// When a fault is injected, relative to its step.
@@ -175,6 +206,24 @@ impl fmt::Display for Placement {
 }
 
 impl PlannedFault {
+    /// A fault that stays for the usual time of its kind.
+    pub fn new(fault: Fault, step: StepId, placement: Placement) -> Self {
+        Self { fault, step, placement, lingers: false, until: None, wait_ms: None }
+    }
+
+    /// The event at which it is injected, if it is the fault at this position of its trial.
+    pub fn start(&self, position: usize) -> Moment {
+        match (self.placement, &self.fault.target, position.checked_sub(1)) {
+            // A call of the recovery can come at any moment, so its fault is armed early.
+            (Placement::Before, ..) | (Placement::InRecovery, Target::Call(_), _) => {
+                Moment::StepDue(self.step)
+            }
+            (Placement::InFlight, ..) => Moment::StepSent(self.step),
+            (Placement::After, ..) => Moment::StepEnded(self.step),
+            (Placement::InRecovery, _, previous) => Moment::FaultOver(previous.unwrap_or(usize::MAX)),
+        }
+    }
+
     /// The fault as a clause, with its placement where the target does not already say when.
     pub fn describe(&self) -> String {
         let when = match (self.placement, &self.fault.target) {
@@ -220,7 +269,7 @@ impl Trial {
     pub fn with_fault(mut self, placement: Placement, operation: &str, fault: Fault) -> Self {
         let step =
             self.steps.iter().find(|step| step.operation == operation).map_or(StepId(0), |step| step.id);
-        self.faults.push(PlannedFault { fault, step, placement, lingers: false });
+        self.faults.push(PlannedFault::new(fault, step, placement));
         self
     }
 
@@ -228,6 +277,47 @@ impl Trial {
     #[must_use]
     pub fn with_seed(self, seed: u64) -> Self {
         Self { seed, ..self }
+    }
+
+    /// The same without faults.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn without_faults(&self) -> Self {
+        let mut trial = self.clone();
+        trial.retain(|_| true, |_| false);
+        trial
+    }
+
+    /// Keeps some steps, and some of their faults by position. Nothing goes on waiting for what is gone.
+    #[doc(hidden)]
+    pub fn retain(&mut self, keeps_step: impl Fn(StepId) -> bool, keeps_fault: impl Fn(usize) -> bool) {
+        let is_kept = |position: &usize| keeps_fault(*position) && keeps_step(self.faults[*position].step);
+        let kept: Vec<usize> = (0..self.faults.len()).filter(is_kept).collect();
+        let moved = |old: usize| kept.iter().position(|position| *position == old);
+        let remaining = |moment: Moment| match moment {
+            Moment::StepDue(step)
+            | Moment::StepSent(step)
+            | Moment::StepAttempted(step)
+            | Moment::StepEnded(step) => keeps_step(step).then_some(moment),
+            Moment::FaultInjected(fault) => moved(fault).map(Moment::FaultInjected),
+            Moment::FaultFired(fault) => moved(fault).map(Moment::FaultFired),
+            Moment::FaultOver(fault) => moved(fault).map(Moment::FaultOver),
+            Moment::PassEnded => Some(moment),
+        };
+        self.faults = kept.iter().map(|position| self.faults[*position].clone()).collect();
+        self.steps.retain(|step| keeps_step(step.id));
+        self.steps.iter_mut().for_each(|step| step.after = step.after.and_then(remaining));
+        self.faults.iter_mut().for_each(|fault| fault.until = fault.until.and_then(remaining));
+        if let Some(first) = self.faults.first_mut().filter(|it| it.placement == Placement::InRecovery) {
+            first.placement = Placement::Before;
+        }
+    }
+
+    /// Its recovery pass, as a trial of its own.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn plain_pass(&self, config: &Config) -> Self {
+        Self { steps: steps_of(config, &self.recovery), faults: Vec::new(), ..self.clone() }
     }
 
     /// The step with this id.
@@ -256,6 +346,7 @@ pub fn steps_of(config: &Config, operations: &[String]) -> Vec<Step> {
         client: 0,
         operation: name.clone(),
         retry: config.operation(name).map_or(0, |operation| operation.retry),
+        after: None,
     };
     operations.iter().zip(1..).map(step).collect()
 }

@@ -2,7 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Failure, Fault, Firing, Placement, Plan, Replay, Shard, Signature, Story, Strength, Verdict};
+use crate::{
+    Failure, Fault, Firing, Owed, Placement, Plan, Replay, Shard, Signature, Story, Strength, Verdict,
+};
 
 /// The result of one command.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -12,6 +14,15 @@ pub struct RunResult {
     pub schema: u32,
     /// The conclusion.
     pub verdict: Verdict,
+    /// All that the run owed was done.
+    #[serde(default)]
+    pub complete: bool,
+    /// A partial sweep was asked for, so trials that the time did not suffice for cost no pass.
+    #[serde(default)]
+    pub sample: bool,
+    /// The work that a pass takes, and what became of each piece.
+    #[serde(default)]
+    pub owed: Vec<Owed>,
     /// What keeps the run from showing that the promises hold.
     pub reasons: Vec<String>,
     /// Failures that came back on a fresh app, accepted ones included.
@@ -52,6 +63,9 @@ impl Default for RunResult {
         Self {
             schema: Self::SCHEMA,
             verdict: Verdict::Inconclusive,
+            complete: false,
+            sample: false,
+            owed: Vec::new(),
             reasons: Vec::new(),
             findings: Vec::new(),
             unconfirmed: Vec::new(),
@@ -86,7 +100,8 @@ impl RunResult {
         // Each part numbers its own trials.
         self.coverage.extend(part.coverage.into_iter().map(|cell| Cell { trials: Vec::new(), ..cell }));
         self.effort.duration_ms += part.effort.duration_ms;
-        self.verdict = self.verdict.max(part.verdict);
+        self.effort.waited_ms += part.effort.waited_ms;
+        self.conclude();
     }
 
     pub(crate) fn add_blocked(&mut self, more: Vec<BlockedDestination>) {
@@ -103,19 +118,6 @@ impl RunResult {
                 None => self.blocked.push(new),
             }
         }
-    }
-
-    /// Sets the verdict: a pass needs no finding, no reason, and every regression green.
-    #[doc(hidden)]
-    pub fn conclude(&mut self) {
-        let own = if self.findings.iter().any(|finding| finding.accepted.is_none()) {
-            Verdict::Fail
-        } else if self.reasons.is_empty() {
-            Verdict::Pass
-        } else {
-            Verdict::Inconclusive
-        };
-        self.verdict = self.regressions.iter().map(|regression| regression.verdict).fold(own, Verdict::max);
     }
 }
 
@@ -158,6 +160,15 @@ pub struct Effort {
     pub walked: usize,
     /// The part of the plan that this run took, if it was split.
     pub shard: Option<Shard>,
+    /// How long damage was watched for after a fault, in milliseconds.
+    #[serde(default)]
+    pub watch_ms: u64,
+    /// How long a call was held at most for its caller to give up, in milliseconds.
+    #[serde(default)]
+    pub max_hold_ms: u64,
+    /// How much of the wall time went into those two waits, on the copy that waited longest.
+    #[serde(default)]
+    pub waited_ms: u64,
     /// The wall time, in milliseconds.
     pub duration_ms: u64,
 }
@@ -300,30 +311,6 @@ impl Cell {
     pub fn new(operation: String, fault: Fault, property: String) -> Self {
         let status = Status::NotExercised;
         Self { operation, fault, property, status, reason: None, placements: Vec::new(), trials: Vec::new() }
-    }
-
-    /// Why these cells cannot add up to a pass, if they cannot: no fault was exercised, or one of
-    /// these invariants never was under a fault.
-    #[doc(hidden)]
-    pub fn gaps(cells: &[Self], invariants: &[String]) -> Vec<String> {
-        let under_fault = || cells.iter().filter(|cell| cell.fault != Fault::NONE);
-        if under_fault().all(|cell| cell.status == Status::NotExercised) {
-            let tried_first = under_fault().filter(|cell| !cell.trials.is_empty()).chain(under_fault());
-            let reason = tried_first.filter_map(|cell| cell.reason.as_deref()).next();
-            return vec![format!(
-                "no fault was exercised: {}",
-                reason.unwrap_or("[faults] leaves none to inject")
-            )];
-        }
-        let never_judged = invariants.iter().filter_map(|name| {
-            let tried = cells.iter().filter(|cell| !cell.trials.is_empty() && cell.property == *name);
-            let reason =
-                tried.filter_map(|cell| cell.reason.as_deref()).next().unwrap_or("no trial reached it");
-            let is_unjudged =
-                under_fault().all(|cell| cell.property != *name || cell.status == Status::NotExercised);
-            is_unjudged.then(|| format!("{name} was never exercised under a fault: {reason}"))
-        });
-        never_judged.collect()
     }
 }
 

@@ -8,7 +8,9 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use crate::{Cell, Edge, Fault, Finding, ParseError, Point, RunResult, Status, Verdict};
+use crate::{
+    Cell, Edge, Fault, Finding, Owed, OwedKind, OwedState, ParseError, Point, RunResult, Status, Verdict,
+};
 
 const MOST_SHARDS: u32 = 10_000;
 
@@ -38,7 +40,7 @@ impl Shard {
     /// record the app separately still agree.
     #[doc(hidden)]
     pub fn owner(&self, operation: &str, fault: &Fault) -> u32 {
-        let digest = Sha256::digest(format!("{operation}\n{}\n{}", fault.kind, fault.target));
+        let digest = Sha256::digest(format!("{operation}\n{}\n{}", fault.kind, fault.target.spelling()));
         u32::from_le_bytes([digest[0], digest[1], digest[2], digest[3]]) % self.count.max(1) + 1
     }
 }
@@ -105,15 +107,27 @@ pub fn merge(results: Vec<RunResult>) -> Result<RunResult, MergeError> {
     whole.effort.seed = seed;
     let missing: Vec<u32> = (1..=plan.count).filter(|index| !shards.contains_key(index)).collect();
     whole.reasons.extend(missing.iter().map(|index| format!("shard {index}/{} is missing", plan.count)));
-    let mut cells = IndexMap::new();
+    let (mut cells, mut owed) = (IndexMap::new(), IndexMap::new());
+    whole.sample = shards.values().all(|part| part.sample);
     for (index, mut part) in shards {
         renumber(&mut part, whole.trials.last().map_or(0, |trial| trial.number));
         if part.verdict == Verdict::Inconclusive && part.reasons.is_empty() {
             part.reasons.push("it has no verdict".to_owned());
         }
-        // Whether any fault was exercised is asked again, of the whole.
-        let gaps = Cell::gaps(&part.coverage, &[]);
-        part.reasons.retain(|reason| !gaps.contains(reason));
+        // What was left undone is asked again, of the whole.
+        let reasons = std::mem::take(&mut part.reasons);
+        let gaps = part.gaps();
+        part.reasons = reasons.into_iter().filter(|reason| !gaps.contains(reason)).collect();
+        if part.owed.is_empty() && part.verdict == Verdict::Pass {
+            part.reasons
+                .push("an older Ordeal made it, which did not list what it owed; run it again".to_owned());
+        }
+        for new in std::mem::take(&mut part.owed) {
+            let known: &mut Owed = owed.entry(new.key()).or_insert_with(|| new.clone());
+            if new.state > known.state {
+                *known = new;
+            }
+        }
         for mut cell in std::mem::take(&mut part.coverage) {
             let owner =
                 if cell.fault == Fault::NONE { index } else { plan.owner(&cell.operation, &cell.fault) };
@@ -130,11 +144,14 @@ pub fn merge(results: Vec<RunResult>) -> Result<RunResult, MergeError> {
         add_rest(&mut whole, part);
     }
     whole.coverage = cells.into_values().map(|(cell, _)| cell).collect();
+    let taken_by_none = |owed: Owed| match (owed.state, owed.kind, missing.is_empty()) {
+        (OwedState::Elsewhere, _, false) => owed.with(OwedState::Untried, "its shard is missing"),
+        (OwedState::Elsewhere, OwedKind::Trial, _) => owed.with(OwedState::Undone, Shard::UNSEEN),
+        (OwedState::Elsewhere, ..) => Owed { state: OwedState::Undone, ..owed },
+        _ => owed,
+    };
+    whole.owed = owed.into_values().map(taken_by_none).collect();
     whole.conclude();
-    if whole.verdict == Verdict::Pass {
-        whole.reasons.extend(Cell::gaps(&whole.coverage, &plan.invariants));
-        whole.conclude();
-    }
     Ok(whole)
 }
 
@@ -174,6 +191,8 @@ fn add_rest(whole: &mut RunResult, part: RunResult) {
     ] {
         *sum = sum.saturating_add(count);
     }
+    (sum.watch_ms, sum.max_hold_ms) = (effort.watch_ms, effort.max_hold_ms);
+    sum.waited_ms = sum.waited_ms.max(effort.waited_ms);
     sum.duration_ms = sum.duration_ms.max(effort.duration_ms);
 }
 

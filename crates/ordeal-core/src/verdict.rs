@@ -99,7 +99,7 @@ impl Signature {
     pub fn new(failure: &Failure, operation: &str, fault: &Fault) -> Self {
         let mut fault = fault.clone();
         match &mut fault.target {
-            Target::Call(call) => call.nth = 1,
+            Target::Call(call) => (call.nth, call.variant, call.or_between) = (1, None, Vec::new()),
             Target::Service { service } => *service = crate::service_of(service).to_owned(),
             _ => {}
         }
@@ -120,8 +120,8 @@ impl Signature {
     /// A short name for it that is safe as a file name: `charged_once-5f2a91c3`.
     pub fn id(&self) -> String {
         let Self { property, operation, fault, mismatch } = self;
-        let digest =
-            Sha256::digest(format!("{property}\n{operation}\n{}\n{}\n{mismatch}", fault.kind, fault.target));
+        let (kind, target) = (&fault.kind, fault.target.spelling());
+        let digest = Sha256::digest(format!("{property}\n{operation}\n{kind}\n{target}\n{mismatch}"));
         let words: Vec<&str> = property
             .split(|c: char| !c.is_ascii_alphanumeric() && c != '_')
             .filter(|word| !word.is_empty())
@@ -150,16 +150,18 @@ impl Replay {
     pub const USUAL_ATTEMPTS: u32 = 3;
     const MOST_ATTEMPTS: u32 = 500;
 
-    /// How many clean attempts it takes to miss a defect this frequent with under 1% chance.
+    /// How many clean attempts leave under 1% chance that the defect is still there. A few replays say little of
+    /// how frequent it is, so this weighs every frequency that could have given them (Laplace's rule).
     #[doc(hidden)]
     pub fn attempts_to_clear(self) -> u32 {
-        if self.reproduced >= self.attempted {
-            return Self::USUAL_ATTEMPTS;
-        }
-        let miss = 1.0 - f64::from(self.reproduced.max(1)) / f64::from(self.attempted);
-        (Self::USUAL_ATTEMPTS..Self::MOST_ATTEMPTS)
-            .find(|attempts| miss.powf(f64::from(*attempts)) < 0.01)
-            .unwrap_or(Self::MOST_ATTEMPTS)
+        let (all, clean) =
+            (f64::from(self.attempted), f64::from(self.attempted.saturating_sub(self.reproduced)));
+        let mut chance = 1.0;
+        let is_enough = |attempts: &u32| {
+            chance *= (clean + f64::from(*attempts)) / (all + 1.0 + f64::from(*attempts));
+            chance < 0.01
+        };
+        (1..Self::MOST_ATTEMPTS).find(is_enough).unwrap_or(Self::MOST_ATTEMPTS).max(Self::USUAL_ATTEMPTS)
     }
 }
 
@@ -194,6 +196,6 @@ mod tests {
     #[test]
     fn a_rare_defect_needs_more_attempts() {
         let attempts = |attempted, reproduced| Replay { attempted, reproduced }.attempts_to_clear();
-        assert_eq!([attempts(3, 3), attempts(3, 2), attempts(3, 1), attempts(10, 1)], [3, 5, 12, 44]);
+        assert_eq!([attempts(20, 20), attempts(3, 3), attempts(3, 2), attempts(3, 1)], [3, 5, 11, 32]);
     }
 }

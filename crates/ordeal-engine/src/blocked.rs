@@ -4,11 +4,90 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use ordeal_core::config::{Destination, OutsideConfig};
-use ordeal_core::{BlockedDestination, Fault, RunResult, Verdict};
-use ordeal_faults::BlockedCalls;
+use ordeal_core::fault_spec::Victim;
+use ordeal_core::{BlockedDestination, Fault, RunResult, Trial, Verdict};
+use ordeal_faults::{BlockedCalls, Service};
+use tokio::time::Instant;
 
 const MOST_DESTINATIONS: usize = 1000;
 const MOST_NAMED: usize = 10;
+/// A call that belongs to a start can come this long after the app says that it is ready.
+pub(crate) const END_OF_START: Duration = Duration::from_secs(1);
+
+pub(crate) type Counts = BTreeMap<Destination, u64>;
+
+/// What has happened to a copy since it was fresh, as far as that explains a blocked call.
+#[derive(Default)]
+pub(crate) struct Timeline {
+    ready: Option<Instant>,
+    has_steps: bool,
+    /// The services that a fault may have started again, and when its trial ended, if it has.
+    restarted: BTreeMap<String, Option<Instant>>,
+    /// A call came at some time since the look before the one that shows it.
+    last_look: Option<Instant>,
+    /// Since they were last taken.
+    counts: Counts,
+}
+
+impl Timeline {
+    pub(crate) fn note_ready(&mut self) {
+        self.ready.get_or_insert_with(Instant::now);
+    }
+
+    pub(crate) fn begin_steps(&mut self) {
+        self.note_ready();
+        self.has_steps = true;
+    }
+
+    pub(crate) fn begin_trial(&mut self, trial: &Trial, services: &[Service]) {
+        for fault in trial.faults.iter().map(|planned| &planned.fault) {
+            let victims = match fault.kind.spec().victim {
+                Victim::Unknown => services.iter().map(|service| service.name.as_str()).collect(),
+                _ => fault.victims(),
+            };
+            self.restarted.extend(victims.into_iter().map(|service| (service.to_owned(), None)));
+        }
+    }
+
+    /// Gives the calls since the last trial.
+    pub(crate) fn end_trial(&mut self) -> Counts {
+        self.restarted.values_mut().for_each(|ended| *ended = ended.or(Some(Instant::now())));
+        self.take_counts()
+    }
+
+    pub(crate) fn take_counts(&mut self) -> Counts {
+        std::mem::take(&mut self.counts)
+    }
+
+    /// Adds what one look at the copy showed to the run's log.
+    pub(crate) fn add(
+        &mut self,
+        blocked: Vec<BlockedCalls>,
+        services: &[Service],
+        is_disturbed: bool,
+        log: &mut BlockedLog,
+    ) {
+        let earliest = self.last_look.replace(Instant::now());
+        let is_recent =
+            |start: &Option<Instant>| start.zip(earliest).is_none_or(|(start, at)| at < start + END_OF_START);
+        for calls in blocked {
+            // The runtime may not know whose call it was.
+            let is_known = services.iter().any(|service| service.name == calls.service);
+            let mut restarts =
+                self.restarted.iter().filter(|(service, _)| !is_known || **service == calls.service);
+            let when = When {
+                after_steps: self.ready.filter(|_| self.has_steps).map(|at| at.elapsed()),
+                is_starting: is_recent(&self.ready) || restarts.any(|(_, ended)| is_recent(ended)),
+                is_disturbed,
+            };
+            if self.counts.len() < MOST_DESTINATIONS {
+                let destination = Destination { host: calls.host.clone(), port: calls.port };
+                *self.counts.entry(destination).or_default() += u64::from(calls.count);
+            }
+            log.add(calls, when);
+        }
+    }
+}
 
 /// Every destination that was blocked in a run.
 #[derive(Default)]
@@ -38,7 +117,7 @@ pub(crate) struct Attempts {
 
 /// When a call came. The default is during the start.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Moment {
+pub(crate) struct When {
     /// How long the app had been ready, if a step had begun.
     pub(crate) after_steps: Option<Duration>,
     /// Its service had only just started, or started again.
@@ -46,14 +125,8 @@ pub(crate) struct Moment {
     pub(crate) is_disturbed: bool,
 }
 
-impl Attempts {
-    pub(crate) fn count(&self) -> u64 {
-        self.by_service.values().sum()
-    }
-}
-
 impl BlockedLog {
-    pub(crate) fn add(&mut self, calls: BlockedCalls, when: Moment) {
+    pub(crate) fn add(&mut self, calls: BlockedCalls, when: When) {
         let attempts = Attempts {
             by_service: [(calls.service, calls.count.into())].into(),
             before_steps: when.after_steps.is_none(),
@@ -63,11 +136,6 @@ impl BlockedLog {
             ..Attempts::default()
         };
         self.merge(Destination { host: calls.host, port: calls.port }, attempts);
-    }
-
-    /// Adds what another copy saw.
-    pub(crate) fn absorb(&mut self, other: Self) {
-        other.destinations.into_iter().for_each(|(destination, attempts)| self.merge(destination, attempts));
     }
 
     fn merge(&mut self, destination: Destination, new: Attempts) {
@@ -97,10 +165,6 @@ impl BlockedLog {
         entries
             .filter(|((it, _), next)| it.port.is_some() || next.is_none_or(|next| next.host != it.host))
             .map(|(entry, _)| entry)
-    }
-
-    pub(crate) fn counts(&self) -> BTreeMap<Destination, u64> {
-        self.all().map(|(destination, attempts)| (destination.clone(), attempts.count())).collect()
     }
 
     pub(crate) fn of(&mut self, destination: &Destination) -> &mut Attempts {

@@ -2,7 +2,6 @@
 
 use ordeal_core::config::ConfigError;
 use ordeal_faults::RuntimeError;
-use ordeal_trace::StoreError;
 
 /// Trouble that ends a run. It is never a finding and never a pass.
 #[derive(Debug, thiserror::Error)]
@@ -12,11 +11,12 @@ pub(crate) enum Trouble {
     Config(#[from] ConfigError),
     #[error(transparent)]
     Runtime(#[from] RuntimeError),
-    #[error(transparent)]
-    Store(#[from] StoreError),
     /// The workload cannot be performed on this app.
     #[error("{0}")]
     Workload(String),
+    /// A promise broke, and a control has shown that Ordeal's own requests broke it.
+    #[error("{0}")]
+    OwnDoing(String),
 }
 
 pub(crate) type Fallible<T = ()> = Result<T, Trouble>;

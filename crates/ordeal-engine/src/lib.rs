@@ -32,45 +32,34 @@
 //! ```
 
 mod blocked;
-mod client;
-mod confirm;
-mod coverage;
-mod crew;
+mod commands;
+mod driver;
 mod engine;
 mod error;
-mod explore;
+mod execute;
 pub mod fake;
-mod finding;
-mod inspect;
-mod journal;
-mod judge;
-mod outside;
+mod pool;
 mod progress;
 mod project;
+mod search;
 mod secrets;
-mod session;
-mod shrink;
 mod stored;
-mod strength;
-mod sweep;
-mod values;
-mod verify;
 mod workload;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 /// Goes on each `impl` of a [`Collector`](collect::Collector).
 pub use async_trait::async_trait;
+pub use commands::explore::Exploration;
+pub use commands::observe::Observation;
+#[doc(hidden)]
+pub use commands::{inspect::fetch, verify::before::Before};
 pub use engine::Engine;
-pub use explore::Exploration;
 pub use ordeal_trace::{Regression, StoreError, Trace};
-pub use outside::Observation;
 pub use progress::Progress;
 pub use project::{Project, ProjectError};
 pub use stored::Stored;
 pub use workload::Workload;
-#[doc(hidden)]
-pub use {inspect::fetch, verify::before::Before};
 
 /// Tables from a store of your own. See [`Workload::register_collector`].
 pub mod collect {
@@ -79,4 +68,9 @@ pub mod collect {
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// A time as a plan stores it.
+fn milliseconds(time: std::time::Duration) -> u32 {
+    time.as_millis().try_into().unwrap_or(u32::MAX)
 }

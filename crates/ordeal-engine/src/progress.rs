@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-/// A step of a run. It displays as one line.
+/// A step of a run. It displays as one line, but for [`Progress::Failed`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Progress {
@@ -25,12 +25,14 @@ pub enum Progress {
     },
     /// A finding was confirmed. Holds its headline.
     Found(String),
+    /// A step failed although no fault had been injected. Holds its request and its answer, on several lines.
+    Failed(String),
 }
 
 impl fmt::Display for Progress {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Stage(stage) => f.write_str(stage),
+            Self::Stage(stage) | Self::Failed(stage) => f.write_str(stage),
             Self::Trial { number, planned, description, .. } if number <= planned => {
                 write!(f, "[{number}/{planned}] {description}")
             }

@@ -87,6 +87,10 @@ impl Runtime for Adapted {
         self.inner.stalled()
     }
 
+    async fn prepare(&self) -> Result<(), RuntimeError> {
+        self.inner.prepare().await
+    }
+
     async fn start(&self) -> Result<Arc<dyn App>, RuntimeError> {
         let inner = self.inner.start().await?;
         Ok(Arc::new(AdaptedApp { inner, added: self.added.clone(), outstanding: Outstanding::default() }))
@@ -188,6 +192,10 @@ impl App for AdaptedApp {
 
     async fn observe(&self) -> Result<Observations, RuntimeError> {
         self.inner.observe().await
+    }
+
+    fn cannot_see_calls(&self) -> Option<String> {
+        self.inner.cannot_see_calls()
     }
 
     async fn side_channels(&self) -> Result<Vec<crate::SideChannel>, RuntimeError> {

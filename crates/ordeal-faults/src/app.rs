@@ -53,6 +53,12 @@ pub trait Runtime: Send + Sync {
         None
     }
 
+    /// Does what all copies share, such as building images, so that the time of a start is that of the app.
+    #[doc(hidden)]
+    async fn prepare(&self) -> Result<(), RuntimeError> {
+        Ok(())
+    }
+
     /// Starts a fresh copy, isolated from all others, and waits for its own health checks.
     async fn start(&self) -> Result<Arc<dyn App>, RuntimeError>;
 
@@ -137,6 +143,11 @@ pub trait App: Send + Sync {
     /// Takes what has been seen since the last time. It is cheap enough to call every few
     /// milliseconds, and includes every call that had ended when it was called.
     async fn observe(&self) -> Result<Observations, RuntimeError>;
+
+    /// Why the calls between its services cannot be seen at all, if they cannot.
+    fn cannot_see_calls(&self) -> Option<String> {
+        None
+    }
 
     /// The ways in which services have passed data to each other where no fault can be placed. It is called
     /// a few times for each recorded step, and includes every use that was over when it was called.

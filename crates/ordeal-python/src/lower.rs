@@ -110,6 +110,8 @@ impl Settings {
                 [
                     ("seed", self.seed.saturating_abs().into()),
                     ("max_time", seconds(self.max_time)),
+                    // The Python tool tries what its time allows.
+                    ("sample", true.into()),
                     ("fail_fast", true.into()),
                     ("replay_attempts", self.replay_attempts.into()),
                     ("steps", self.steps.into()),

@@ -133,13 +133,9 @@ impl SavedTrace {
                 client: 0,
                 operation: operation.name.value.clone(),
                 retry: operation.retry,
+                after: None,
             });
-            trial.faults.extend(fault.map(|fault| PlannedFault {
-                fault,
-                step: id,
-                placement: Placement::Before,
-                lingers: false,
-            }));
+            trial.faults.extend(fault.map(|fault| PlannedFault::new(fault, id, Placement::Before)));
         };
         for action in self.actions() {
             match (

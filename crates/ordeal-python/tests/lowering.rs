@@ -43,7 +43,8 @@ fn the_defaults_are_that_tools() {
         },
         "faults": { "kinds": ["delay_response", "corrupt_response"], "placements": ["before"], "spare": ["api", "db"] },
         "explore": {
-            "seed": 42, "max_time": "60s", "fail_fast": true, "replay_attempts": 3, "steps": 50, "fault_probability": 0.3,
+            "seed": 42, "max_time": "60s", "sample": true, "fail_fast": true, "replay_attempts": 3,
+            "steps": 50, "fault_probability": 0.3,
         },
         "operation": [{
             "name": "root", "request": "GET http://api:80/", "headers": { "Host": "localhost:18080" },

@@ -15,7 +15,7 @@ pub fn cells(result: &RunResult) -> String {
         vec![
             matrix::word(cell.status).to_owned(),
             cell.operation.clone(),
-            matrix::name(&cell.fault),
+            cell.fault.point(),
             cell.property.clone(),
             cell.reason.clone().unwrap_or_default(),
         ]
@@ -26,15 +26,16 @@ pub fn cells(result: &RunResult) -> String {
 }
 
 /// A line for each kind of fault, and the commonest reasons for what is missing.
-pub(crate) fn matrix(page: &mut Page, cells: &[Cell]) {
-    if cells.is_empty() {
+pub(crate) fn matrix(page: &mut Page, result: &RunResult) {
+    if result.coverage.is_empty() {
         return;
     }
-    page.heading("Coverage, in cells of operation x fault x property (--coverage lists each)");
-    page.columns(2, &Matrix::new(cells).rows(MOST_COLUMNS));
-    let reasons = matrix::reasons(cells);
+    page.heading("Coverage, in faults that were tried or owed (--coverage lists each promise under each)");
+    let matrix = Matrix::new(result);
+    page.columns(2, &matrix.rows(MOST_COLUMNS));
+    let reasons = matrix::reasons(&matrix);
     for (count, reason) in reasons.iter().take(MOST_REASONS) {
-        page.line(2, format!("{} not exercised: {}", counted(*count, "cell"), excerpt(reason, 140)));
+        page.line(2, format!("{} not exercised: {}", counted(*count, "fault"), excerpt(reason, 140)));
     }
     if let Some(more @ 1..) = reasons.len().checked_sub(MOST_REASONS) {
         page.line(2, format!("and others for {}", counted(more, "more reason")));

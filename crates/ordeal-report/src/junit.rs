@@ -5,7 +5,7 @@ use std::time::Duration;
 use ordeal_core::{RunResult, Status, Verdict};
 use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
 
-use crate::matrix::{self, Matrix, Tally};
+use crate::matrix::{Matrix, Tally};
 use crate::page::Page;
 use crate::result::{conclusion, labelled};
 
@@ -50,7 +50,7 @@ pub fn junit(result: &RunResult) -> String {
         result.regressions.iter().map(|it| (it.id.clone(), status(it.verdict, &it.detail, ""))).collect(),
     );
 
-    let matrix = Matrix::new(&result.coverage);
+    let matrix = Matrix::new(result);
     for operation in &matrix.operations {
         let groups = matrix.kinds.iter().filter_map(|kind| matrix.groups.get(&(*operation, *kind)));
         let case = |(fault, cells): (&&ordeal_core::Fault, &Vec<&ordeal_core::Cell>)| {
@@ -62,7 +62,7 @@ pub fn junit(result: &RunResult) -> String {
                 // Its finding is the test.
                 Status::Fail => return None,
             };
-            Some((matrix::name(fault), status))
+            Some((fault.point(), status))
         };
         add(operation, groups.flat_map(|group| &group.points).filter_map(case).collect());
     }

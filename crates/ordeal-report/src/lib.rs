@@ -7,11 +7,13 @@
 mod blocked;
 mod coverage;
 mod evidence;
+mod exchanges;
 mod finding;
 mod html;
 mod junit;
 mod markdown;
 mod matrix;
+mod owed;
 mod page;
 mod result;
 mod strength;
@@ -24,6 +26,7 @@ pub use result::summary;
 #[doc(hidden)]
 pub use {
     coverage::cells,
+    exchanges::{exchanges, exchanges_json},
     page::{highlighted, table},
     timeline::{timeline, timeline_json},
 };

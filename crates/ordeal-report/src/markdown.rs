@@ -14,7 +14,10 @@ const MOST_REASONS: usize = 5;
 /// The verdict, the findings and the coverage as Markdown.
 pub fn markdown(result: &RunResult) -> String {
     let mut blocks = vec![format!("## Ordeal: {}", conclusion(result))];
-    blocks.extend(list(result.reasons.iter().map(|reason| code(reason))));
+    blocks.extend(list(
+        result.reasons.iter().cloned().chain(crate::owed::advice(result)).map(|reason| code(&reason)),
+    ));
+    blocks.extend(list(crate::owed::lines(result).iter().map(|line| code(line))));
     if !result.blocked.is_empty() {
         let mut page = Page::default();
         crate::blocked::list(&mut page, result);
@@ -41,7 +44,8 @@ pub fn markdown(result: &RunResult) -> String {
                 .map(|it| format!("**{}** {}: {}", word(it.verdict), code(&it.id), code(&it.detail))),
         ));
     } else if !result.coverage.is_empty() {
-        let rows = Matrix::new(&result.coverage).rows(MOST_COLUMNS);
+        let matrix = Matrix::new(result);
+        let rows = matrix.rows(MOST_COLUMNS);
         let cell = |text: &String| {
             if text.starts_with("FAIL ") { format!("**{}**", plain(text)) } else { plain(text) }
         };
@@ -49,13 +53,13 @@ pub fn markdown(result: &RunResult) -> String {
             rows.iter().map(|row| row.iter().map(cell).collect::<Vec<_>>().join(" | ")).collect();
         lines.insert(1, vec!["---"; rows[0].len()].join(" | "));
         let table: Vec<String> = lines.iter().map(|line| format!("| {line} |")).collect();
-        blocks
-            .extend(["### Coverage, in cells of operation x fault x property".to_owned(), table.join("\n")]);
-        let reasons = matrix::reasons(&result.coverage).into_iter().take(MOST_REASONS);
-        blocks
-            .extend(list(reasons.map(|(count, reason)| {
-                format!("{} not exercised: {}", counted(count, "cell"), code(reason))
-            })));
+        blocks.extend(["### Coverage, in faults that were tried or owed".to_owned(), table.join("\n")]);
+        let reasons = matrix::reasons(&matrix).into_iter().take(MOST_REASONS);
+        blocks.extend(list(
+            reasons.map(|(count, reason)| {
+                format!("{} not exercised: {}", counted(count, "fault"), code(reason))
+            }),
+        ));
     }
     if let Some(strength) = &result.strength {
         let mut page = Page::default();

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use ordeal_core::{Cell, Fault, FaultKind, Status};
+use ordeal_core::{Cell, Fault, FaultKind, OwedState, RunResult, Status};
 
 use crate::page::counted;
 
@@ -17,10 +17,11 @@ pub(crate) struct Matrix<'a> {
 #[derive(Default)]
 pub(crate) struct Group<'a> {
     pub(crate) points: BTreeMap<&'a Fault, Vec<&'a Cell>>,
+    /// Of its faults that were tried or owed.
     pub(crate) tally: Tally,
 }
 
-/// How many cells have each status.
+/// How many cells or faults have each status.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Tally {
     pub(crate) passed: usize,
@@ -29,7 +30,8 @@ pub(crate) struct Tally {
 }
 
 impl<'a> Matrix<'a> {
-    pub(crate) fn new(cells: &'a [Cell]) -> Self {
+    pub(crate) fn new(result: &'a RunResult) -> Self {
+        let cells = &result.coverage;
         let mut matrix = Self { operations: Vec::new(), kinds: BTreeSet::new(), groups: HashMap::new() };
         let mut known = BTreeSet::new();
         for cell in cells {
@@ -37,7 +39,18 @@ impl<'a> Matrix<'a> {
             matrix.kinds.insert(&cell.fault.kind);
             let group = matrix.groups.entry((&cell.operation, &cell.fault.kind)).or_default();
             group.points.entry(&cell.fault).or_default().push(cell);
-            group.tally.add(cell);
+        }
+        let left = result.owed.iter().filter(|it| matches!(it.state, OwedState::Untried | OwedState::Undone));
+        let left: BTreeSet<_> = left.map(|owed| (owed.operation.as_deref(), owed.point.as_str())).collect();
+        for ((operation, _), group) in &mut matrix.groups {
+            for (fault, cells) in &group.points {
+                let status = Tally::of(cells.iter().copied()).status();
+                if status != Status::NotExercised
+                    || left.contains(&(Some(*operation), fault.point().as_str()))
+                {
+                    group.tally.add(status);
+                }
+            }
         }
         matrix
     }
@@ -76,12 +89,12 @@ impl<'a> Matrix<'a> {
 impl Tally {
     pub(crate) fn of<'a>(cells: impl IntoIterator<Item = &'a Cell>) -> Self {
         let mut tally = Self::default();
-        cells.into_iter().for_each(|cell| tally.add(cell));
+        cells.into_iter().for_each(|cell| tally.add(cell.status));
         tally
     }
 
-    fn add(&mut self, cell: &Cell) {
-        *match cell.status {
+    fn add(&mut self, status: Status) {
+        *match status {
             Status::Pass => &mut self.passed,
             Status::Fail => &mut self.failed,
             Status::NotExercised => &mut self.unexercised,
@@ -104,7 +117,7 @@ impl Tally {
         }
     }
 
-    /// The gravest status, and how many of all the cells have it.
+    /// The gravest status, and how many of all have it.
     pub(crate) fn label(self) -> String {
         let (all, status) = (self.passed + self.failed + self.unexercised, self.status());
         match status {
@@ -123,17 +136,17 @@ pub(crate) fn word(status: Status) -> &'static str {
     }
 }
 
-/// Why cells were not exercised, with how many each reason covers, the commonest first.
-pub(crate) fn reasons(cells: &[Cell]) -> Vec<(usize, &str)> {
+/// Why faults were not exercised at all, with how many each reason covers, the commonest first.
+pub(crate) fn reasons<'a>(matrix: &Matrix<'a>) -> Vec<(usize, &'a str)> {
     let mut counts: BTreeMap<&str, usize> = BTreeMap::new();
-    let unexercised = cells.iter().filter(|cell| cell.status == Status::NotExercised);
-    unexercised.for_each(|cell| *counts.entry(cell.reason.as_deref().unwrap_or_default()).or_default() += 1);
+    for cells in matrix.groups.values().flat_map(|group| group.points.values()) {
+        if cells.iter().all(|cell| cell.status == Status::NotExercised) {
+            *counts
+                .entry(cells.iter().find_map(|cell| cell.reason.as_deref()).unwrap_or_default())
+                .or_default() += 1;
+        }
+    }
     let mut reasons: Vec<(usize, &str)> = counts.into_iter().map(|(reason, count)| (count, reason)).collect();
     reasons.sort_by_key(|(count, _)| std::cmp::Reverse(*count));
     reasons
-}
-
-/// "kill worker".
-pub(crate) fn name(fault: &Fault) -> String {
-    format!("{} {}", fault.kind, fault.target).trim_end().to_owned()
 }

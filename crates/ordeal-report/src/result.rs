@@ -1,17 +1,21 @@
-//! A whole result: findings first, the verdict last.
+//! A whole result: what was owed and done first, the verdict last.
 
 use ordeal_core::{Effort, Finding, RunResult, Verdict, Verification};
 
 use crate::page::{Page, counted};
-use crate::{blocked, coverage, finding, strength};
+use crate::{blocked, coverage, finding, owed, strength};
 
 /// The report for a terminal.
 pub fn summary(result: &RunResult) -> String {
     let mut page = Page::default();
     blocked::list(&mut page, result);
+    if let Some((first, rest)) = owed::lines(result).split_first() {
+        page.heading(first);
+        rest.iter().for_each(|line| page.line(0, line));
+    }
     labelled(result).for_each(|(label, each)| finding::finding(&mut page, label, each));
     if result.regressions.is_empty() && result.replay.is_none() {
-        coverage::matrix(&mut page, &result.coverage);
+        coverage::matrix(&mut page, result);
         coverage::graph(&mut page, &result.graph);
     }
     result.regressions.iter().for_each(|verification| regression(&mut page, verification));
@@ -22,6 +26,7 @@ pub fn summary(result: &RunResult) -> String {
     }
     page.heading(conclusion(result));
     result.reasons.iter().for_each(|reason| page.line(2, reason));
+    owed::advice(result).into_iter().for_each(|advice| page.line(2, advice));
     page.finish()
 }
 
@@ -52,17 +57,21 @@ pub(crate) fn conclusion(result: &RunResult) -> String {
     let Effort { seed, planned, swept, later, pairs, random, walked, duration_ms, ref shard, .. } =
         result.effort;
     let accepted = result.findings.iter().filter(|finding| finding.accepted.is_some()).count();
-    let mut parts = Vec::new();
+    let mut parts: Vec<String> =
+        (result.sample && !result.complete).then(|| "a sample".to_owned()).into_iter().collect();
+    // A result of an older version says only what it swept.
+    let swept = (planned > 0).then(|| format!("{swept} of {} swept", counted(planned, "trial")));
+    parts.extend(owed::in_short(result).or(swept));
+    let findings_at = if result.verdict == Verdict::Fail { 0 } else { parts.len() };
     if let Some(replay) = result.replay {
         parts.push(replay.to_string());
     } else if !result.regressions.is_empty() {
         let green = result.regressions.iter().filter(|it| it.verdict == Verdict::Pass).count();
         parts.push(format!("{green} of {} green", counted(result.regressions.len(), "regression")));
     } else if result.verdict != Verdict::Inconclusive || planned > 0 {
-        parts.push(counted(result.findings.len() - accepted, "finding"));
+        parts.insert(findings_at, counted(result.findings.len() - accepted, "finding"));
     }
     parts.extend((accepted > 0).then(|| format!("{accepted} accepted")));
-    parts.extend((planned > 0).then(|| format!("{swept} of {} swept", counted(planned, "trial"))));
     if later + pairs + random > 0 {
         parts.push(format!("then {later} of the later tier, {} and {random} random", counted(pairs, "pair")));
     }

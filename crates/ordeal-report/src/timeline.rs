@@ -25,7 +25,7 @@ impl Line<'_> {
 
     fn indent(&self) -> usize {
         match self.kind {
-            "request" | "skipped" | "inject" | "heal" | "recovery" | "broke" | "trial_ended" => 2,
+            "request" | "skipped" | "coped" | "inject" | "heal" | "recovery" | "broke" | "trial_ended" => 2,
             _ if self.is_detail() => 4,
             _ => 0,
         }
@@ -70,7 +70,7 @@ fn is_answered(later: &[Entry], position: &Position) -> bool {
         .any(|entry| matches!(&entry.event, Event::Exchanged(exchange) if exchange.position == *position))
 }
 
-fn step(position: &Position) -> String {
+pub(crate) fn step(position: &Position) -> String {
     match (position.phase, position.client) {
         (Phase::Main, 0) => position.operation.clone(),
         (Phase::Main, client) => format!("{} (client {})", position.operation, client + 1),
@@ -88,6 +88,7 @@ fn lines(event: &Event) -> Vec<Line<'_>> {
                 Purpose::WarmUp => "warm-up",
                 Purpose::Record => "recording",
                 Purpose::Test => "test",
+                Purpose::Watch => "watch for late damage",
                 Purpose::Mutant => "wrong on purpose",
             };
             ("trial", format!("trial {number} ({purpose}) of scenario {}", trial.scenario))
@@ -101,6 +102,7 @@ fn lines(event: &Event) -> Vec<Line<'_>> {
         Event::Skipped { position, reason } => {
             ("skipped", format!("{}: skipped, since {reason}", step(position)))
         }
+        Event::Coped { position, how } => ("coped", format!("{}: {how}", step(position))),
         Event::Injecting(planned) => {
             ("inject", format!("inject {} {}", planned.fault.kind, planned.fault.target))
         }

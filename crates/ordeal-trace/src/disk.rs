@@ -111,7 +111,7 @@ pub(crate) fn read_json<T: DeserializeOwned>(path: &Path, format: u32) -> Result
         ),
     };
     match serde_json::from_str(&text) {
-        Ok(Versioned { format: found }) if found != u64::from(format) => {
+        Ok(Versioned { format: found }) if !(1..=u64::from(format)).contains(&found) => {
             Err(StoreError::version(path, found, format))
         }
         _ => serde_json::from_str(&text).map_err(invalid),

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use ordeal_core::{
-    Bindings, Call, Failure, FaultRecord, HistoryRow, LogLine, Phase, Plan, PlannedFault, Signature, Span,
-    StepId, Timestamp, Trial, Unreadable, Value,
+    Bindings, Call, Failure, FaultRecord, HistoryRow, LogLine, Owed, Phase, Plan, PlannedFault, Signature,
+    Span, StepId, Timestamp, Trial, Unreadable, Value,
 };
 use serde::{Deserialize, Serialize};
 
@@ -95,6 +95,22 @@ pub enum Event {
     },
     /// Ordeal could not go on.
     Trouble(String),
+    /// The client got over an answer as a real one would: it waited for a rate limit, or logged in again.
+    Coped {
+        /// The step.
+        position: Position,
+        /// What it did.
+        how: String,
+    },
+    /// How often each way between services that no fault can strike has been used since the app was fresh.
+    Channels(BTreeMap<String, u64>),
+    /// At the end of a run: what it owed, and what became of that.
+    Owed {
+        /// Each piece of work.
+        work: Vec<Owed>,
+        /// A partial sweep was asked for.
+        sample: bool,
+    },
 }
 
 /// What it takes to judge a trace without its project.
@@ -143,6 +159,8 @@ pub enum Purpose {
     Test,
     /// To see whether the checks notice a wrong answer. Its failures are no defects.
     Mutant,
+    /// To see whether earlier faults do damage late.
+    Watch,
 }
 
 /// A step of a pass.
@@ -227,6 +245,9 @@ pub struct Answer {
     pub body: String,
     /// The body was longer than this, so checks on it cannot be judged.
     pub truncated: bool,
+    /// It answers the GET that a write was redirected to, so the write itself was not refused.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub redirected: bool,
 }
 
 /// How the recovery from a trial's faults went.
@@ -242,12 +263,18 @@ pub enum Recovery {
 }
 
 /// The circumstances of a read that invariants are judged on.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Reading {
     /// The app had been quiet since the previous read, and no message was held.
     pub settled: bool,
     /// How long `within` deadlines had been running when the read began.
     pub waited: Duration,
+    /// How long an invariant without `within` may stay untrue, since the app may only be slow.
+    #[serde(default, skip_serializing_if = "Duration::is_zero")]
+    pub patience: Duration,
+    /// How much is added to each deadline, since the app is cold or has not yet been seen to work again.
+    #[serde(default, skip_serializing_if = "Duration::is_zero")]
+    pub allowance: Duration,
 }
 
 /// A table, as the rows that replace the middle of its previous read.

@@ -12,7 +12,8 @@ use crate::disk::{Access, Staged, create_private};
 use crate::{Entry, Event, Header, Lifecycle, StoreError};
 
 const MAGIC: &[u8; 8] = b"ORDEALTR";
-const VERSION: u32 = 1;
+/// Each version only adds to the one before, so one decoder reads them all.
+const VERSION: u32 = 2;
 const START: u64 = (MAGIC.len() + size_of::<u32>()) as u64;
 const LARGEST: u64 = 4096 * MIB;
 /// JSON from the app has 127 levels at most, and an entry adds a few.
@@ -144,7 +145,7 @@ impl<'a> Records<'a> {
         let mut records = Self { file: BufReader::new(file), path, offset: 0, is_masked: false };
         let is_trace = records.take(8)? == MAGIC;
         match number(&records.take(4)?).filter(|_| is_trace) {
-            Some(VERSION) => records.require_within_limit(size).map(|()| records),
+            Some(1..=VERSION) => records.require_within_limit(size).map(|()| records),
             Some(other) => Err(StoreError::version(path, other.into(), VERSION)),
             None => Err(StoreError::invalid(
                 path,

@@ -4,7 +4,7 @@ use ordeal_core::{Failure, Fault, FaultKind, Finding, Firing, Placement, Plan, R
 use serde::{Deserialize, Serialize};
 
 /// A regression from a pull request is untrusted, so it may not ask for unbounded work.
-const MOST_ACTIONS_TO_CLEAR: usize = 100_000;
+const MOST_ACTIONS_TO_CLEAR: usize = 300_000;
 const LONGEST_WAIT_MS: u32 = 3_600_000;
 
 /// A saved finding. It names operations and faults; what is sent, and where, comes from the configuration.
@@ -24,6 +24,10 @@ pub struct Regression {
     /// A digest of the property's definition, so that editing the promise cannot pass for a fix.
     #[doc(hidden)]
     pub definition: String,
+    /// A digest of what its operations send, so that editing a request cannot pass for a fix either.
+    #[doc(hidden)]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub requests: Option<String>,
     /// How often it reproduced when it was saved.
     pub replay: Replay,
     /// A fault that fired only partly was enough to show it, so such a fault can also clear it.
@@ -34,7 +38,8 @@ pub struct Regression {
 }
 
 impl Regression {
-    pub(crate) const FORMAT: u32 = 1;
+    /// Each version only adds to the one before, so one decoder reads them all.
+    pub(crate) const FORMAT: u32 = 2;
 
     /// The regression for a finding, or `None` if no replay backs it.
     #[doc(hidden)]
@@ -47,8 +52,12 @@ impl Regression {
             title: format!("{}: {cause}; {} broke", finding.operation, finding.failure.property),
             signature: finding.signature(),
             definition,
+            requests: None,
             replay: finding.replay,
-            partly_fired: finding.fired.iter().any(|firing| matches!(firing, Firing::Partly(_))),
+            partly_fired: finding
+                .fired
+                .iter()
+                .any(|it| matches!(it, Firing::Partly(_)) || it.has_reached_max_hold()),
             plan: finding.plan.clone(),
         })
     }
@@ -58,7 +67,15 @@ impl Regression {
     pub fn new(id: String, signature: Signature, definition: String, plan: Plan) -> Self {
         let replay = Replay { attempted: Replay::USUAL_ATTEMPTS, reproduced: Replay::USUAL_ATTEMPTS };
         let title = format!("{}: {}; {} broke", signature.operation, signature.fault, signature.property);
-        Self { format: Self::FORMAT, id, title, signature, definition, replay, partly_fired: false, plan }
+        let (format, requests) = (Self::FORMAT, None);
+        Self { format, id, title, signature, definition, requests, replay, partly_fired: false, plan }
+    }
+
+    /// The same, tied to what its operations send now.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_requests(self, digest: String) -> Self {
+        Self { format: Self::FORMAT, requests: Some(digest), ..self }
     }
 
     /// What makes it impossible to run, or a pass of it worthless, if anything does.
@@ -86,10 +103,15 @@ impl Regression {
             Some("a fault waits for the recovery from a fault that does not exist")
         } else if self.replay.reproduced == 0 || self.replay.reproduced > self.replay.attempted {
             Some("its replay count is impossible")
-        } else if *watch_ms.max(hold_ms).max(latency_ms) > LONGEST_WAIT_MS {
+        } else if plan
+            .faults()
+            .filter_map(|(_, fault)| fault.wait_ms)
+            .chain([*watch_ms, *hold_ms, *latency_ms])
+            .any(|wait| wait > LONGEST_WAIT_MS)
+        {
             Some("a time in its plan passes the limit of one hour")
         } else if plan.actions() * self.replay.attempts_to_clear() as usize > MOST_ACTIONS_TO_CLEAR {
-            Some("its attempts together pass the limit of 100,000 steps and faults")
+            Some("its attempts together pass the limit of 300,000 steps and faults")
         } else {
             None
         }

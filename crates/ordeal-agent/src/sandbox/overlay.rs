@@ -50,6 +50,8 @@ struct Builder {
     /// The user has a namespace of their own, in which no other owner exists.
     is_unprivileged: bool,
     overlays: Vec<PathBuf>,
+    /// Layering one of these again would hide the overlays within it.
+    rebuilt: BTreeSet<PathBuf>,
     layers: usize,
 }
 
@@ -59,7 +61,8 @@ pub(super) fn enter(plan: &Plan, is_unprivileged: bool) -> io::Result<()> {
     mount("tmpfs", &plan.scratch, "tmpfs", MountFlags::empty(), c"mode=0700")?;
     std::env::set_current_dir(&plan.scratch)?;
     fs::create_dir(&root)?;
-    let mut view = Builder { root, mounts, is_unprivileged, overlays: Vec::new(), layers: 0 };
+    let mut view =
+        Builder { root, mounts, is_unprivileged, overlays: Vec::new(), rebuilt: BTreeSet::new(), layers: 0 };
     if plan.allowed.iter().any(|path| path.parent().is_none()) {
         return Ok(());
     }
@@ -73,7 +76,7 @@ pub(super) fn enter(plan: &Plan, is_unprivileged: bool) -> io::Result<()> {
     let wanted: Vec<PathBuf> = usual.chain(asked.cloned()).collect();
     // Paths sort before what lies within them.
     for place in wanted.iter().flat_map(|place| place.ancestors()).collect::<BTreeSet<_>>() {
-        if !can_be_layered(place) || view.covers(place) {
+        if !can_be_layered(place) || view.covers(place) || view.rebuilt.contains(place) {
             continue;
         }
         let is_needed = || plan.directories.iter().any(|it| it == place);
@@ -170,6 +173,7 @@ impl Builder {
     fn rebuild(&mut self, place: &Path, empty: &Path) -> io::Result<()> {
         let entries = fs::read_dir(place)?.collect::<io::Result<Vec<_>>>()?;
         mount_bind(empty, self.find(place))?;
+        self.rebuilt.insert(place.to_owned());
         for entry in entries {
             let (path, kind) = (entry.path(), entry.file_type()?);
             if let Ok(target) = fs::read_link(&path) {

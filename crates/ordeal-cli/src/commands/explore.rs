@@ -1,4 +1,4 @@
-//! `explore`, `replay`, `strength` and `observe`.
+//! `try`, `explore`, `replay`, `strength` and `observe`.
 
 use std::path::Path;
 
@@ -19,8 +19,20 @@ fn exploration(project: &Project, search: &Search) -> Exploration {
     let mut options = Exploration::from(project.config());
     options.seed = search.seed.unwrap_or(options.seed);
     options.max_time = search.max_time.or(options.max_time);
+    options.sample |= search.sample;
     options.jobs = search.jobs.map_or(0, usize::from);
     options
+}
+
+pub(super) async fn try_once(project: &Project, console: Console, seed: Option<u64>) -> Result {
+    let (engine, folder) = project.equip(project.engine().await?, console)?;
+    let work = engine.try_once(seed.unwrap_or(project.config().explore.seed));
+    let mut result = supervise::run(&engine, console, work, async {}).await?;
+    publish::publish(&mut result, Some(&folder), &Reports::default());
+    // Its secrets are masked. If it could not be written, the result says so.
+    let trace = result.trace.as_ref().and_then(|path| Trace::read(path.as_ref()).ok()).unwrap_or_default();
+    let next = (result.verdict == Verdict::Pass).then(|| project.command("explore --fail-fast --save"));
+    Ok(console.result_after(&result, &trace, next.as_slice()))
 }
 
 pub(super) async fn explore(project: &Project, console: Console, arguments: &Explore) -> Result {
@@ -165,6 +177,7 @@ fn next(project: &Project, result: &RunResult) -> Vec<String> {
         _ if result.verdict == Verdict::Pass
             && *swept > 0
             && pairs + random + walked == 0
+            && result.complete
             && shard.is_none() =>
         {
             vec![command("explore --max-time 10m", "go on to pairs of faults and concurrent clients")]

@@ -17,6 +17,7 @@ pub(crate) async fn run(arguments: &Arguments, console: Console) -> Result {
     match &arguments.command {
         Command::Init(options) => init::init(config, console, options).await,
         Command::Check => upkeep::check(&project().await?, console).await,
+        Command::Try { seed } => explore::try_once(&project().await?, console, *seed).await,
         Command::Explore(options) => explore::explore(&project().await?, console, options).await,
         Command::Replay(options) => explore::replay(arguments, console, options).await,
         Command::Verify(options) => verify::verify(arguments, console, options).await,

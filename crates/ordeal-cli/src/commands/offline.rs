@@ -42,6 +42,13 @@ pub(super) fn query(config: &Path, console: Console, name: &str, sql: &str, tria
         .incomplete
         .iter()
         .for_each(|it| console.warn(&format!("warning: {} is incomplete: {}", it.table, it.reason)));
+    if !evidence.tables.is_empty()
+        && evidence.history.last().is_some_and(|last| last.ended > evidence.read_at)
+    {
+        console.warn(
+            "warning: the tables were last read before the last operation, and may lack what it stored",
+        );
+    }
     let table = ordeal_oracle::query(stored.config(), &evidence, sql).map_err(|error| match error {
         QueryError::Invalid(problem) => Error::Usage(problem),
         other => Error::Trouble(other.to_string()),

@@ -24,14 +24,16 @@ pub(super) async fn check(project: &Project, console: Console) -> Result {
         ("invariants", config.invariants.len()),
         ("regressions", project.regressions()?.len()),
     ];
-    let notes = engine.runtime().notes().into_iter().chain(project.notes.clone());
+    let notes =
+        engine.workload().warnings().into_iter().chain(engine.runtime().notes()).chain(project.notes.clone());
     let notes: Vec<String> = notes.map(|note| engine.workload().mask(&note)).collect();
     let text = || {
         let counts = counts.map(|(what, count)| format!("{what}: {count}")).join(", ");
         let notes: String = notes.iter().map(|note| format!("  - {note}\n")).collect();
         format!(
-            "{} is valid ({counts})\n{notes}\nNext\n  {}\n",
+            "{} is valid ({counts})\n{notes}\nNext\n  {}\n  {}\n",
             project.path.display(),
+            project.command("try"),
             project.command("explore --fail-fast --save")
         )
     };

@@ -61,8 +61,8 @@ fn before_builds_the_old_version_and_records_the_outcome() {
     let proof = json!({
         "verdict": "pass",
         "before_commit": git(&["rev-parse", "HEAD~1"]).trim(),
-        "before": { "attempted": 3, "reproduced": 3 },
-        "after": { "attempted": 3, "reproduced": 0 },
+        "before": { "attempted": 5, "reproduced": 5 },
+        "after": { "attempted": 5, "reproduced": 0 },
     });
     assert_eq!(manifest["regressions"][0]["proof"], proof);
     assert_eq!(git(&["worktree", "list"]).lines().count(), 1);

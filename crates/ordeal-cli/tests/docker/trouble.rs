@@ -65,7 +65,7 @@ fn a_signal_removes_everything_and_gives_no_verdict() {
         // A killed run counts as dead once the engine has noticed, which takes a moment.
         let is_cleaned = |_| !folder.text(&["clean"], 0).is_empty() && containers() == 0;
         assert!(if exit_code.is_some() { containers() == 0 } else { (0..200).any(is_cleaned) });
-        assert_says(&folder.text(&["show"], 0), &[&format!("inject kill {name}")]);
+        assert_says(&folder.text(&["show"], 0), &[&format!("inject pause {name}")]);
     }
 }
 

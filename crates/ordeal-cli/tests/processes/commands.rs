@@ -152,8 +152,8 @@ const END_WORKER: [&str; 3] =
 
 #[test]
 fn a_service_that_a_command_ends_politely_is_no_finished_job() {
-    let result = observe(&with_bystander(""), &["--trust-command"], &END_WORKER, 1);
-    assert_eq!(result["findings"][0]["property"], "recovers");
+    let result = observe(&with_bystander(""), &["--trust-command"], &END_WORKER, 3);
+    assert_eq!(result["unconfirmed"][0]["property"], "recovers");
     let fault =
         format!("[faults]\nkinds = ['end']\n[[fault]]\nname = 'end'\ninject = {END_WORKER:?}\nheal = 'true'");
     let result = with_bystander(&fault).json(&["explore", "--fail-fast"], 1);
@@ -167,6 +167,6 @@ fn an_accepted_wrong_answer_does_not_hide_that_the_app_stays_down() {
          expect.text = 'lowered'\n[[accept]]\nproperty = 'flag.text'\nreason = 'Known'",
     );
     let command = format!("echo raised > flag; {}; sleep 1", END_WORKER[2]);
-    let result = observe(&folder, &[], &["sh", "-c", &command], 1);
+    let result = observe(&folder, &["--attempts=1"], &["sh", "-c", &command], 1);
     assert_says(&result["findings"].to_string(), &["\"recovers\""]);
 }

@@ -5,6 +5,7 @@
 mod commands;
 mod inputs;
 mod lifecycle;
+mod owed;
 #[path = "../support/runners.rs"]
 mod runners;
 mod scale;

@@ -70,6 +70,10 @@ impl Folder {
 
     pub(crate) fn command(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_ordeal"));
+        // The usual waits would make each run take minutes. A test of them names its own.
+        if !arguments.contains(&"--watch") {
+            command.args(["--watch", "1s", "--max-hold", "3s"]);
+        }
         command.args(arguments).current_dir(&self.path).env("VARIANT", self.variant);
         let rest = std::env::var_os("PATH").unwrap();
         command.env(

@@ -340,7 +340,7 @@ impl Config {
         let by_name: IndexMap<&str, &Operation> =
             self.operations.iter().map(|it| (it.name.as_str(), it)).collect();
         let checks =
-            operations.into_iter().filter_map(|name| by_name.get(name)).flat_map(|it| it.properties());
+            operations.into_iter().filter_map(|name| by_name.get(name)).flat_map(|it| it.all_properties());
         let invariants = self.invariants.iter().map(|invariant| invariant.name.value.clone());
         let all: indexmap::IndexSet<String> = checks.chain(invariants).chain([RECOVERS.to_owned()]).collect();
         all.into_iter().collect()

@@ -180,6 +180,16 @@ impl Operation {
         self.checks.iter().map(property).collect()
     }
 
+    /// The name of the property that each capture stands for: `place_order.capture id`.
+    pub fn capture_properties(&self) -> Vec<String> {
+        self.captures.keys().map(|capture| format!("{}.capture {capture}", self.name.value)).collect()
+    }
+
+    /// The properties of its checks, then those of its captures.
+    pub fn all_properties(&self) -> Vec<String> {
+        [self.properties(), self.capture_properties()].concat()
+    }
+
     /// The templates of what it sends.
     pub fn sent_templates(&self) -> Vec<&Template> {
         match &self.action {

@@ -5,6 +5,7 @@ use std::time::{Duration, SystemTime};
 use ordeal_core::{Call, Effect, FaultKind};
 use serde_json::Value as Json;
 use tokio::time::timeout;
+use tokio_util::sync::CancellationToken as Signal;
 
 use super::world::World;
 
@@ -84,6 +85,21 @@ impl Context {
     ///
     /// No answer came.
     pub async fn call(&self, callee: &str, line: &str, body: Json) -> Result<Response, CallFailed> {
+        self.call_within(CALL_TIMEOUT, callee, line, body).await
+    }
+
+    /// As [`Context::call`], with a time-out of its own.
+    ///
+    /// # Errors
+    ///
+    /// No answer came.
+    pub async fn call_within(
+        &self,
+        limit: Duration,
+        callee: &str,
+        line: &str,
+        body: Json,
+    ) -> Result<Response, CallFailed> {
         if self.world.blocks(&self.service, callee) {
             return Err(CallFailed);
         }
@@ -92,14 +108,20 @@ impl Context {
         let mut call = Call::new(&self.service, callee, "http", line, effect, SystemTime::now().into());
         call.detail = request.body.to_string();
         let fault = self.world.strike(&call);
-        call.fault = fault.as_ref().map(FaultKind::to_string);
-        let response = timeout(CALL_TIMEOUT, self.exchange(callee, request, fault)).await.ok().flatten();
+        call.fault = fault.as_ref().map(|(kind, _)| kind.to_string());
+        let response = timeout(limit, self.exchange(callee, request, fault)).await.ok().flatten();
         call.status = response.as_ref().map(|response| response.status.to_string());
         self.world.record(call);
         response.ok_or(CallFailed)
     }
 
-    async fn exchange(&self, callee: &str, request: Request, fault: Option<FaultKind>) -> Option<Response> {
+    async fn exchange(
+        &self,
+        callee: &str,
+        request: Request,
+        fault: Option<(FaultKind, Signal)>,
+    ) -> Option<Response> {
+        let (fault, healed) = fault.unzip();
         let deliver = || self.world.handle(callee, request.clone());
         match fault {
             Some(FaultKind::LoseRequest) => None,
@@ -114,8 +136,9 @@ impl Context {
                 std::future::pending().await
             }
             Some(FaultKind::Delay) => {
-                self.world.deliver_late(callee, request.clone(), CALL_TIMEOUT + Duration::from_millis(250));
-                std::future::pending().await
+                let left = Signal::new();
+                let _gives_up = left.clone().drop_guard();
+                self.world.deliver_late(callee, request.clone(), left, healed.unwrap_or_default()).await
             }
             _ => deliver().await,
         }

@@ -13,13 +13,16 @@ use ordeal_faults::{
 };
 use serde_json::Value as Json;
 use tokio::time::sleep;
-use tokio_util::sync::CancellationToken as Cue;
+use tokio_util::sync::CancellationToken as Signal;
 
 use super::{Context, Handler, Request, Response, server};
 use crate::lock;
 
 /// What each request takes, so that clients can overlap and time passes.
 const LATENCY: Duration = Duration::from_millis(2);
+
+/// How long after its caller has left a held request is delivered.
+const HEAD_START: Duration = Duration::from_millis(250);
 
 #[derive(Clone)]
 pub(super) struct World {
@@ -33,7 +36,7 @@ struct State {
     armed: Vec<Armed>,
     seen: Observations,
     /// Ends at a reset.
-    era: Cue,
+    era: Signal,
 }
 
 #[derive(Default)]
@@ -41,17 +44,17 @@ pub(super) struct Process {
     pub(super) disk: Json,
     pub(super) memory: Json,
     /// Cancelled while it is down.
-    pub(super) life: Cue,
+    pub(super) life: Signal,
     /// While it is paused, what its requests wait for.
-    thaw: Option<Cue>,
+    thaw: Option<Signal>,
 }
 
 struct Armed {
     kind: FaultKind,
     target: CallTarget,
     count: u32,
-    fired: Cue,
-    healed: Cue,
+    fired: Signal,
+    healed: Signal,
 }
 
 impl World {
@@ -99,8 +102,8 @@ impl World {
         lock(&self.state).seen.calls.push(call);
     }
 
-    /// The fault that this call is the target of, if there is one.
-    pub(super) fn strike(&self, call: &Call) -> Option<FaultKind> {
+    /// The fault that this call is the target of, if there is one, and the signal of its heal.
+    pub(super) fn strike(&self, call: &Call) -> Option<(FaultKind, Signal)> {
         let mut struck = None;
         for armed in lock(&self.state).armed.iter_mut().filter(|armed| !armed.healed.is_cancelled()) {
             let CallTarget { caller, callee, call: name, nth, .. } = &armed.target;
@@ -108,22 +111,34 @@ impl World {
                 armed.count += 1;
                 if armed.count == *nth && struck.is_none() {
                     armed.fired.cancel();
-                    struck = Some(armed.kind.clone());
+                    struck = Some((armed.kind.clone(), armed.healed.clone()));
                 }
             }
         }
         struck
     }
 
-    pub(super) fn deliver_late(&self, service: &str, request: Request, after: Duration) {
+    /// Holds a request until its caller has left and had time to try again, or until the heal.
+    pub(super) async fn deliver_late(
+        &self,
+        service: &str,
+        request: Request,
+        left: Signal,
+        healed: Signal,
+    ) -> Option<Response> {
         let (world, service) = (self.clone(), service.to_owned());
-        let mut state = lock(&self.state);
-        state.seen.held += 1;
-        tokio::spawn(state.era.clone().run_until_cancelled_owned(async move {
-            sleep(after).await;
-            world.handle(&service, request).await;
+        let era = {
+            let mut state = lock(&self.state);
+            state.seen.held += 1;
+            state.era.clone()
+        };
+        let deliver = async move {
+            healed.run_until_cancelled(async { (left.cancelled().await, sleep(HEAD_START).await) }).await;
+            let response = world.handle(&service, request).await;
             lock(&world.state).seen.held -= 1;
-        }));
+            response
+        };
+        tokio::spawn(era.run_until_cancelled_owned(deliver)).await.ok().flatten().flatten()
     }
 
     fn is_down(&self, service: &str) -> bool {
@@ -145,7 +160,7 @@ impl App for World {
         settings: &Injection,
     ) -> Result<Box<dyn ActiveFault>, RuntimeError> {
         let active =
-            Active { world: self.clone(), fault: fault.clone(), fired: Cue::new(), healed: Cue::new() };
+            Active { world: self.clone(), fault: fault.clone(), fired: Signal::new(), healed: Signal::new() };
         let (fired, healed) = (active.fired.clone(), active.healed.clone());
         match &fault.target {
             Target::Service { service } if self.is_down(service) => {}
@@ -226,8 +241,8 @@ impl App for World {
 struct Active {
     world: World,
     fault: Fault,
-    fired: Cue,
-    healed: Cue,
+    fired: Signal,
+    healed: Signal,
 }
 
 #[async_trait]
@@ -245,7 +260,7 @@ impl ActiveFault for Active {
         sleep(2 * LATENCY).await;
         for service in self.fault.target.services().into_iter().filter(|service| self.world.is_down(service))
         {
-            self.world.with(service, |process| process.life = Cue::new());
+            self.world.with(service, |process| process.life = Signal::new());
         }
         Ok(Firing::Fired("done in memory".to_owned()))
     }

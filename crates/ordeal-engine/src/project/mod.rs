@@ -6,6 +6,7 @@ mod regressions;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use ordeal_core::config::{ConfigError, Located, Problem, Runner, closest};
 use ordeal_core::limit::{MIB, read_file};
@@ -111,6 +112,16 @@ impl Project {
     #[must_use]
     pub fn with_app_in(self, directory: impl Into<PathBuf>) -> Self {
         Self { app_directory: directory.into(), ..self }
+    }
+
+    /// Sets `watch` and `max_hold`, whatever the configuration says.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_waits(mut self, watch: Option<Duration>, max_hold: Option<Duration>) -> Self {
+        let faults = &mut self.config.faults;
+        (faults.watch, faults.max_hold) =
+            (watch.unwrap_or(faults.watch), max_hold.unwrap_or(faults.max_hold).max(faults.hold));
+        self
     }
 
     /// The configuration.

@@ -61,7 +61,7 @@ impl Project {
     pub fn save_each(&self, engine: &Engine, result: &mut RunResult) -> Vec<StoreError> {
         let with_regression = |finding: &mut Finding| {
             let definition = engine.workload.definition(&finding.failure.property).unwrap_or_default();
-            Regression::of(finding, definition)
+            Some(Regression::of(finding, definition)?.with_requests(engine.workload.requests(&finding.plan)))
         };
         let unaccepted = result.findings.iter_mut().filter(|finding| finding.accepted.is_none());
         let new: Vec<_> =
@@ -76,7 +76,10 @@ impl Project {
         };
         let save = |(regression, finding): (Regression, &mut Finding)| {
             // Finding the same defect again should leave the repository as it is.
-            let is_current = |saved: &Regression| saved.definition == regression.definition;
+            let is_current = |saved: &Regression| {
+                saved.definition == regression.definition
+                    && saved.requests.as_ref().is_none_or(|it| *it == engine.workload.requests(&saved.plan))
+            };
             let kept = store
                 .entry(&regression.id)
                 .and_then(|entry| Some((store.load(entry).ok().filter(is_current)?, entry.proof.clone())));

@@ -8,10 +8,9 @@ use ordeal_core::credential::{
 };
 use ordeal_core::{Bindings, Config, JsonTemplate, Template, is_credential, text_of};
 use ordeal_faults::Service;
+use ordeal_oracle::judge::answer::Document;
+use ordeal_oracle::values::{Environment, Values};
 use ordeal_trace::{Exchange, Redactor};
-
-use crate::judge::answer::Document;
-use crate::values::{Environment, Values};
 
 /// A redactor that knows every secret that can be known before the app runs.
 pub(crate) fn redactor(config: &Config, services: &[Service], environment: &Environment) -> Redactor {
@@ -93,7 +92,7 @@ fn names(config: &Config) -> Vec<String> {
     let mut names: Vec<String> = config.scenarios.iter().map(|it| it.name.to_string()).collect();
     for operation in &config.operations {
         names.extend(operation.lets.keys().chain(operation.captures.keys()).cloned());
-        names.extend(operation.properties());
+        names.extend(operation.all_properties());
     }
     for table in &config.tables {
         names.extend(table.columns.iter().chain([&table.name.value]).cloned());
@@ -140,6 +139,26 @@ pub(crate) fn learn(redactor: &mut Redactor, config: &Config, exchange: &Exchang
         for (name, selector) in operation.captures.iter().filter(|(name, _)| is_secret(name)) {
             document.select(selector).iter().for_each(|value| redactor.learn_named(name, &text_of(value)));
         }
+    }
+}
+
+/// Whether an operation captures a value that some request sends as a credential.
+pub(crate) fn gives_credential(config: &Config, operation: &Operation) -> bool {
+    !operation.captures.is_empty()
+        && sent_as_credentials(config).iter().any(|it| operation.captures.contains_key(*it))
+}
+
+/// Whether an operation's body has a field such as `password`. A token against forgery is in every form.
+pub(crate) fn sends_password(operation: &Operation) -> bool {
+    let is_password =
+        |name: &String| ["pass", "pwd", "secret"].iter().any(|it| name.to_lowercase().contains(it));
+    fn has(json: &JsonTemplate, is_it: &impl Fn(&String) -> bool) -> bool {
+        matches!(json, JsonTemplate::Object(fields) if fields.iter().any(|(name, it)| is_it(name) || has(it, is_it)))
+    }
+    match &operation.action {
+        Action::Http { body: Some(Body::Form(fields)), .. } => fields.keys().any(is_password),
+        Action::Http { body: Some(Body::Json(json)), .. } => has(json, &is_password),
+        _ => false,
     }
 }
 

@@ -5,9 +5,8 @@ use std::collections::{BTreeSet, HashSet};
 use ordeal_core::config::{Column, Rule};
 use ordeal_core::credential::is_stand_in;
 use ordeal_core::{Config, Failure, Value, text_of};
+use ordeal_oracle::judge::{Assessment, Judged, Rules};
 use ordeal_trace::{Event, Trace};
-
-use crate::judge::{Assessment, Judged, Rules};
 
 /// What masking has done to a trace.
 #[derive(Default)]
@@ -45,7 +44,7 @@ impl Masking {
         let Some(then) = then.filter(|_| has_verdicts && (trace.is_masked || !columns.is_empty())) else {
             return Self { columns, ..Self::default() };
         };
-        let checks = now.config.operations.iter().flat_map(|operation| operation.properties());
+        let checks = now.config.operations.iter().flat_map(|operation| operation.all_properties());
         let properties = now.config.invariants.iter().map(|it| it.name.value.clone()).chain(checks);
         let is_unchanged = |name: &String| {
             then.meaning(name).zip(now.meaning(name)).is_some_and(|(masked, plain)| fits(&masked, &plain))
@@ -86,7 +85,7 @@ impl Masking {
                 (_, Some(failure)) => Assessment::Broken(failure.clone().into()),
                 _ if held.contains(property) => Assessment::Held,
                 (Assessment::Held | Assessment::Broken(_), _) => {
-                    Assessment::NotJudged("the run did not judge it".to_owned())
+                    Assessment::Inapplicable("the run did not judge it".to_owned())
                 }
                 _ => own.clone(),
             };

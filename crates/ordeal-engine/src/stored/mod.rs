@@ -2,19 +2,22 @@
 
 mod masked;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use masked::Masking;
 use ordeal_core::config::ConfigError;
-use ordeal_core::{Config, Evidence, Plan, Replay, RunResult, Signature, Trial};
+use ordeal_core::{
+    Config, Evidence, Owed, OwedKind, OwedState, Plan, Replay, RunResult, Signature, Trial, Verdict,
+};
 use ordeal_oracle::Oracle;
+use ordeal_oracle::coverage::{Coverage, owed_trial};
+use ordeal_oracle::findings::{Findings, Witness, point};
+use ordeal_oracle::judge::{Judge, Judged, Rules};
+use ordeal_oracle::strength::{self, Control};
 use ordeal_trace::{Entry, Event, Lifecycle, Purpose, Trace};
 
-use crate::coverage::Coverage;
-use crate::finding::Witness;
-use crate::judge::{Judge, Rules};
-use crate::strength::{self, Control};
-use crate::sweep;
+use crate::search;
 
 /// A trace and the configuration to read it with.
 #[derive(Debug)]
@@ -31,7 +34,7 @@ impl Stored {
     /// The configuration is faulty.
     pub fn new(trace: Trace, config: Option<Config>) -> Result<Self, ConfigError> {
         let header = trace.header().cloned().unwrap_or_default();
-        let config = config.map_or_else(|| Config::parse("the trace's ordeal.toml", &header.config), Ok)?;
+        let config = config.map_or_else(|| config_of(&header.config), Ok)?;
         let rules = Rules { oracle: Oracle::new(&config)?, config, environment: header.environment };
         Ok(Self { trace, rules: Arc::new(rules) })
     }
@@ -60,11 +63,15 @@ impl Stored {
         if let Some(sought) = sought.filter(|_| trial.is_none()) {
             return Some(sought);
         }
-        let (mut trials, mut failure) = (Vec::<(Purpose, Trial)>::new(), None);
+        let (mut trials, mut failure, mut watch_ms) = (Vec::<(Purpose, Trial)>::new(), None, 0);
         for entry in self.up_to_end_of(trial)? {
             match &entry.event {
                 Event::Lifecycle(action) if action.is_fresh() => trials.clear(),
+                Event::TrialBegan { purpose: Purpose::Watch, .. } => {
+                    watch_ms = crate::milliseconds(self.config().faults.watch);
+                }
                 Event::TrialBegan { purpose, trial, .. } => {
+                    watch_ms = 0;
                     // Every replay warms the app up by itself.
                     trials.pop_if(|(purpose, _)| *purpose == Purpose::WarmUp);
                     trials.push((*purpose, trial.clone()));
@@ -74,9 +81,13 @@ impl Stored {
                 _ => {}
             }
         }
-        let plan = Plan { trials: trials.into_iter().map(|(_, trial)| trial).collect(), ..Plan::default() };
+        let plan = Plan {
+            trials: trials.into_iter().map(|(_, trial)| trial).collect(),
+            watch_ms,
+            ..Plan::default()
+        };
         let signature = failure.map(|failure| {
-            let place = crate::finding::point(plan.trials.last().map_or(&[], std::slice::from_ref), failure);
+            let place = point(plan.trials.last().map_or(&[], std::slice::from_ref), failure);
             Signature::new(failure, &place.operation, &place.fault)
         });
         (!plan.trials.is_empty()).then_some((plan, signature))
@@ -120,7 +131,7 @@ impl Stored {
 
     fn rules_of_the_run(&self) -> Option<Rules> {
         let header = self.trace.header()?;
-        let config = Config::parse("", &header.config).ok()?;
+        let config = config_of(&header.config).ok()?;
         Some(Rules { oracle: Oracle::new(&config).ok()?, config, environment: header.environment.clone() })
     }
 
@@ -135,8 +146,8 @@ impl Stored {
         let mut judge = Judge::new(self.rules.clone());
         let masking = Masking::of(&self.trace, &self.rules, self.rules_of_the_run().as_ref());
         let is_decided = masking.decides_invariants(config);
-        // An acceptance by id covers every point at which that promise breaks in that way.
-        let mut named = Vec::new();
+        let (mut findings, mut trials, mut planned) = (Findings::default(), Trials::default(), Vec::new());
+        let mut last_tested = None;
         let (mut fresh_at, mut control, mut under_faults) = (0, None, Evidence::default());
         for (index, entry) in self.trace.entries.iter().enumerate() {
             match &entry.event {
@@ -147,6 +158,7 @@ impl Stored {
                     }
                 }
                 Event::Trouble(trouble) => result.reasons.push(trouble.clone()),
+                Event::Owed { work, sample } => (planned, result.sample) = (work.clone(), *sample),
                 _ => {}
             }
             judge.take(entry);
@@ -159,51 +171,87 @@ impl Stored {
                 if !is_decided {
                     self.rules.oracle.validate(judge.evidence())?;
                 }
-                result.graph = sweep::graph(&judge.evidence().calls);
+                result.graph = search::graph(&judge.evidence().calls);
                 control = Some(&self.trace.entries[fresh_at..=index]);
             }
-            coverage.add(config, &judged);
+            coverage.add(config, &judged, None);
+            trials.add(&judged);
             let too_short = (judge.invariant_in_doubt() && !is_decided).then(|| {
-                "an invariant was untrue when a trial ended, before its `within` had passed; run explore again".to_owned()
+                "an invariant was untrue when a trial ended, before its deadline had passed; run explore again".to_owned()
             });
-            let doubt = judged.unreadable().or(too_short.filter(|_| !judged.failed()));
+            let doubt = judged.unreadable().or(too_short).filter(|_| !judged.failed());
             result.reasons.extend(doubt.filter(|doubt| !result.reasons.contains(doubt)));
+            if judged.purpose != Purpose::Watch {
+                last_tested = Some(judged.trial.clone());
+            }
             for failure in judged.failures() {
-                let place = crate::finding::point(std::slice::from_ref(&judged.trial), failure);
-                let id = Signature::new(failure, &place.operation, &place.fault).id();
-                let by_id = config.accepted.iter().find(|accepted| accepted.finding.as_ref() == Some(&id));
-                named.extend(by_id.map(|accepted| (failure.clone(), &accepted.reason)));
-                if result
-                    .findings
-                    .iter()
-                    .all(|known| !known.failure.is_like(failure) || known.accepted.is_some())
-                {
-                    let witness = Witness::new(&self.trace.entries[fresh_at..=index], &judged, failure);
-                    let finding = witness.finding(config, judged.trial.clone().into(), Replay::default());
-                    result
-                        .findings
-                        .extend(Some(finding).filter(|new| result.findings.iter().all(|it| it.id != new.id)));
+                let witness = || Witness::new(self.trace.entries[fresh_at..=index].into(), &judged, failure);
+                let origin =
+                    (judged.purpose == Purpose::Watch).then(|| Some(witness().origin()?.0.clone())).flatten();
+                let Some(trial) = origin.or_else(|| last_tested.clone()) else { continue };
+                if !findings.add_point(config, &trial, failure) {
+                    findings.add(
+                        witness().finding(config, trial.into(), Replay::default()),
+                        vec![failure.clone()],
+                    );
                 }
             }
         }
-        for finding in result.findings.iter_mut().filter(|finding| finding.accepted.is_none()) {
-            let like = named.iter().find(|(failure, _)| failure.is_like(&finding.failure));
-            finding.accepted = like.map(|(_, reason)| (*reason).clone());
-        }
+        findings.report(&mut result);
         result.coverage = coverage.cells().cloned().collect();
+        result.owed = [trials.compared_with(planned), coverage.owed_invariants(config)].concat();
         let is_kept = self.trace.entries.iter().any(|entry| entry.event == Event::Lifecycle(Lifecycle::Kept));
         result.reasons.extend(self.trace.shortfall());
         result.conclude();
-        if result.verdict != ordeal_core::Verdict::Fail {
-            result.reasons.extend(Coverage::gaps(config, &result.coverage));
-            result.conclude();
-        }
-        if let Some(entries) = control.filter(|_| result.verdict == ordeal_core::Verdict::Pass && !is_kept) {
+        if let Some(entries) = control.filter(|_| result.verdict == Verdict::Pass && !is_kept) {
             let is_richer = judge.evidence().faults.len() > under_faults.faults.len();
             let under_faults = if is_richer { judge.evidence() } else { &under_faults };
             let control = Control::new(self.rules.clone(), entries);
-            result.strength = Some(strength::measure_offline(&control, under_faults, &coverage));
+            result.strength =
+                Some(strength::measure_offline(&control, under_faults, (&coverage, &result.owed)));
         }
         Ok(result)
     }
+}
+
+/// The trials with one fault that a trace holds, each as the best of its runs.
+#[derive(Default)]
+struct Trials(HashMap<(OwedKind, String, Option<String>, Option<ordeal_core::Placement>), Owed>);
+
+impl Trials {
+    fn add(&mut self, judged: &Judged) {
+        if !judged.trial.faults.is_empty() && judged.missed().is_none() {
+            let new = owed_trial(&judged.trial).done_unless(judged.gap());
+            let known = self.0.entry(new.key()).or_insert_with(|| new.clone());
+            *known = if new.state > known.state { new } else { known.clone() };
+        }
+    }
+
+    /// What the run owed, with each trial judged anew. A trace that does not say so owes the faults that it fired.
+    fn compared_with(mut self, planned: Vec<Owed>) -> Vec<Owed> {
+        if planned.is_empty() {
+            let mut all: Vec<Owed> = self.0.into_values().collect();
+            all.sort_by(|a, b| {
+                (&a.point, &a.operation, a.placement).cmp(&(&b.point, &b.operation, b.placement))
+            });
+            return all;
+        }
+        let judged_anew =
+            |owed: Owed| self.0.remove(&owed.key()).filter(|_| owed.state == OwedState::Done).unwrap_or(owed);
+        planned.into_iter().filter(|owed| owed.kind != OwedKind::Invariant).map(judged_anew).collect()
+    }
+}
+
+/// The configuration in a trace. It may have an invariant that is refused since, such as one that cannot fail.
+fn config_of(text: &str) -> Result<Config, ConfigError> {
+    let mut config = Config::parse("the trace's ordeal.toml", text)?;
+    if Oracle::new(&config).is_err() {
+        for invariant in std::mem::take(&mut config.invariants) {
+            config.invariants.push(invariant);
+            if Oracle::new(&config).is_err() {
+                config.invariants.pop();
+            }
+        }
+    }
+    Ok(config)
 }

@@ -6,8 +6,8 @@ use ordeal_core::config::{Action, Located, Problem, TableSource};
 use ordeal_core::{Bindings, Config, Template};
 use url::Url;
 
-use crate::client::Hosts;
-use crate::values::{Environment, Values};
+use crate::driver::Hosts;
+use ordeal_oracle::values::{Environment, Values};
 
 /// The environment variables that it reads, without those that Ordeal sets for a `[[fault]]`.
 pub(super) fn variables(config: &Config) -> BTreeSet<&str> {

@@ -1,50 +1,68 @@
-//! What a property means, as a digest that a regression keeps. Changing how it is computed would make every saved
-//! regression read as edited.
+//! The digests by which a regression knows that a promise or a request has been edited. Changing how they are
+//! computed would make every saved regression read as edited.
 
-use ordeal_core::RECOVERS;
-use serde_json::json;
+use ordeal_core::config::{Action, Body, Operation};
+use ordeal_core::{JsonTemplate, Plan, Template, is_credential};
+use serde_json::{Value as Json, json};
 use sha2::{Digest, Sha256};
 
 use super::Workload;
-use crate::judge::Rules;
 
 impl Workload {
     /// A digest of what a property means, or `None` if there is no such property. It does not change
     /// with layout, comments, addresses or credentials.
     #[doc(hidden)]
     pub fn definition(&self, property: &str) -> Option<String> {
-        Some(hex::encode(&Sha256::digest(self.rules.meaning(property)?)[..8]))
+        Some(digest(&self.rules.meaning(property)?))
+    }
+
+    /// A digest of what the operations of a plan send and take from their answers. It does not change with
+    /// layout, comments, ports or credentials.
+    #[doc(hidden)]
+    pub fn requests(&self, plan: &Plan) -> String {
+        let operations = plan.operations().into_iter().filter_map(|name| self.config().operation(name));
+        digest(&operations.map(request).collect::<Json>().to_string())
     }
 }
 
-impl Rules {
-    /// All that a property's verdict depends on, as text.
-    pub(crate) fn meaning(&self, property: &str) -> Option<String> {
-        let Self { config, oracle, .. } = self;
-        let meaning = if property == RECOVERS {
-            let checks = config.operations.iter().map(|it| (&it.name, &it.checks, it.within));
-            json!([config.app.recover_within, checks.collect::<Vec<_>>()])
-        } else if let Some(invariant) = config.invariant(property) {
-            let read = oracle.tables(property);
-            let is_read = |name: &str| read.contains(name) || read.contains(&format!("{name}_before"));
-            let tables: Vec<_> = config.tables.iter().filter(|table| is_read(&table.name)).collect();
-            json!([invariant.rule, invariant.within, tables])
-        } else {
-            config.operations.iter().find_map(|operation| {
-                let index = operation.properties().iter().position(|name| name == property)?;
-                Some(json!([operation.checks[index], operation.within]))
-            })?
-        };
-        Some(without_layout(meaning).to_string())
+fn digest(text: &str) -> String {
+    hex::encode(&Sha256::digest(text)[..8])
+}
+
+fn request(operation: &Operation) -> Json {
+    let action = match &operation.action {
+        Action::Command { service, run } => json!([service.value, run]),
+        Action::Http { method, url, headers, body } => {
+            let body = body.as_ref().map(|body| match body {
+                Body::Json(json) => value(json),
+                Body::Form(fields) => named(fields.iter().map(|(name, it)| (name, json!(it)))),
+                Body::Text(text) => json!(text),
+            });
+            let headers = named(headers.iter().map(|(name, it)| (name, json!(it))));
+            json!([method, without_port(url), headers, body])
+        }
+    };
+    let lets = named(operation.lets.iter().map(|(name, it)| (name, value(it))));
+    let captures = named(operation.captures.iter().map(|(name, it)| (name, json!(it))));
+    json!([operation.name.value, action, lets, captures, operation.success, operation.read_only])
+}
+
+fn value(template: &JsonTemplate) -> Json {
+    match template {
+        JsonTemplate::Object(fields) => named(fields.iter().map(|(name, it)| (name, value(it)))),
+        JsonTemplate::Array(items) => items.iter().map(value).collect(),
+        other => json!(other),
     }
 }
 
-fn without_layout(meaning: serde_json::Value) -> serde_json::Value {
-    use serde_json::Value as Json;
-    match meaning {
-        Json::String(text) => text.split_whitespace().collect::<Vec<_>>().join(" ").into(),
-        Json::Array(items) => items.into_iter().map(without_layout).collect(),
-        Json::Object(fields) => fields.into_iter().map(|(name, it)| (name, without_layout(it))).collect(),
-        other => other,
-    }
+/// In the order of their names, and without credentials, which a digest could give away.
+fn named<'a>(fields: impl Iterator<Item = (&'a String, Json)>) -> Json {
+    let fields: std::collections::BTreeMap<_, _> = fields.filter(|(name, _)| !is_credential(name)).collect();
+    json!(fields)
+}
+
+fn without_port(url: &Template) -> String {
+    let rest = url.source().split_once("://").map_or(url.source(), |(_, rest)| rest);
+    let (authority, path) = rest.split_at(rest.find(['/', '?', '{']).unwrap_or(rest.len()));
+    format!("{}{path}", authority.split(':').next().unwrap_or_default())
 }

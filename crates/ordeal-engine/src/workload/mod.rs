@@ -15,10 +15,10 @@ use ordeal_oracle::Oracle;
 use ordeal_oracle::collect::{Collector, Collectors};
 use ordeal_trace::Redactor;
 
-use crate::client::{Destination, Hosts, Http};
-use crate::judge::Rules;
+use crate::driver::{Destination, Hosts, Http};
 use crate::secrets;
-use crate::values::Environment;
+use ordeal_oracle::judge::Rules;
+use ordeal_oracle::values::Environment;
 
 /// How many unset variables are reported, since each is searched for in the file.
 const MOST_UNSET: usize = 100;
@@ -55,6 +55,9 @@ impl Workload {
         problems.extend(foreign_hosts(&config, &hosts, &environment));
         let oracle = Oracle::new(&config);
         problems.extend(oracle.as_ref().err().into_iter().flat_map(|error| error.problems().to_vec()));
+        let services: Vec<&str> = hosts.service_names().collect();
+        let unknown = oracle.as_ref().ok().and_then(|oracle| oracle.check_services(&services).err());
+        problems.extend(unknown.into_iter().flat_map(|error| error.problems().to_vec()));
         if !problems.is_empty() {
             return Err(config.source.error(problems));
         }
@@ -69,6 +72,16 @@ impl Workload {
     /// The configuration.
     pub fn config(&self) -> &Config {
         &self.rules.config
+    }
+
+    /// What is valid in the configuration, and likely a slip.
+    #[doc(hidden)]
+    pub fn warnings(&self) -> Vec<String> {
+        let unused =
+            self.config().unused_operations().into_iter().filter(|_| self.config().explore.steps.is_none());
+        unused
+            .map(|it| format!("the operation {} is in no [[scenario]], so it is never sent", *it.name))
+            .collect()
     }
 
     /// Trusts the certificates in the file that `tls_ca` names.

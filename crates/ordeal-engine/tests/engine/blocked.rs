@@ -205,3 +205,17 @@ async fn a_call_at_each_start_hides_no_other_call_to_the_same_host() {
         assert_eq!(listed(&result), [("bank.example:80", verdict != Verdict::Pass)]);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn neither_a_late_call_nor_one_under_a_fault_hides_behind_a_heartbeat() {
+    let mut shops = vec![Shop { charges_after: Some(8_000), ..Shop::default() }];
+    for period in [300, 2_000] {
+        let beating = Shop { heartbeat: Some(("bank.example", period)), ..Shop::default() };
+        shops.extend([Shop { charges_after: Some(8_000), ..beating }, Shop { refunds: true, ..beating }]);
+    }
+    for shop in shops {
+        let result = explore(CONFIG, shop.runtime()).await;
+        assert_verdict(&result, Verdict::Inconclusive);
+        assert_eq!(listed(&result), [("bank.example:80", true)]);
+    }
+}

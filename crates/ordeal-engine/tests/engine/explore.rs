@@ -81,7 +81,15 @@ async fn what_the_budget_leaves_out_is_not_exercised() {
     let result = engine(&shop::config(), shop(Variant::Correct)).explore(&options(0, Some(6))).await.unwrap();
     assert!((1..result.effort.planned).contains(&result.effort.swept), "{:?}", result.effort);
     assert_eq!(statuses(&result, "pause", "paid"), [Status::NotExercised; 4]);
-    assert!(result.notes[0].contains("time ran out"));
+    let paused = result.coverage.iter().find(|cell| cell.fault.kind.name() == "pause").unwrap();
+    assert_eq!(paused.reason.as_deref(), Some("time ran out"));
+    assert_verdict(&result, Verdict::Inconclusive);
+    assert!(!result.complete && result.reasons[0].contains("--sample"), "{:?}", result.reasons);
+
+    let mut sample = options(0, Some(6));
+    sample.sample = true;
+    let result = engine(&shop::config(), shop(Variant::Correct)).explore(&sample).await.unwrap();
+    assert_eq!((result.verdict, result.sample, result.complete), (Verdict::Pass, true, false));
 }
 
 #[tokio::test(start_paused = true)]
@@ -177,11 +185,16 @@ async fn an_app_that_errs_for_good_breaks_recovers_and_a_slow_one_does_not() {
 async fn an_accepted_finding_stays_visible_and_hides_no_other() {
     let accept = |what: &str| format!("{}\n[[accept]]\n{what}\nreason = 'known'", shop::config());
     let id = only_finding(&explore(&shop::config(), shop(Variant::DoubleCharge)).await).id.clone();
-    for what in ["property = 'charged_once'".to_owned(), format!("finding = '{id}'")] {
-        let result = explore(&accept(&what), shop(Variant::DoubleCharge)).await;
-        assert_verdict(&result, Verdict::Pass);
-        assert_eq!(result.findings[0].accepted.as_deref(), Some("known"));
-    }
+    let result = explore(&accept("property = 'charged_once'"), shop(Variant::DoubleCharge)).await;
+    assert_verdict(&result, Verdict::Pass);
+    assert_eq!(result.findings[0].accepted.as_deref(), Some("known"));
+    // An id stands for its own operation and fault, and the same promise breaks at others too.
+    let by_id = accept(&format!("finding = '{id}'"));
+    let result = explore(&by_id, shop(Variant::DoubleCharge)).await;
+    assert_verdict(&result, Verdict::Fail);
+    assert_eq!(result.findings.iter().map(|it| it.accepted.is_some()).collect::<Vec<_>>(), [true, false]);
+    let only_there = format!("faults.kinds = ['lose_reply', 'lose_request']\n{by_id}");
+    assert_verdict(&explore(&only_there, shop(Variant::DoubleCharge)).await, Verdict::Pass);
     let narrow =
         explore(&accept("property = 'charged_once'\nfault = 'lose_reply'"), shop(Variant::DoubleCharge))
             .await;

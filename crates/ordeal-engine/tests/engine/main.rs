@@ -1,12 +1,17 @@
 //! The engine's logic, on applications in memory under a paused clock.
 #![allow(clippy::unwrap_used, reason = "a test may panic")]
 
+mod alarms;
 mod answers;
 mod blocked;
-mod crew;
+mod copies;
 mod embedding;
 mod explore;
-mod hunch;
+mod layers;
+mod load;
+mod order;
+mod owed;
+mod property;
 mod requests;
 mod secrets;
 mod shop;

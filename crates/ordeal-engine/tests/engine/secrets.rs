@@ -12,7 +12,9 @@ use crate::support::*;
 /// The result, the verdict that its trace gets offline, and all that was kept.
 async fn run(config: &str, app: FakeRuntime) -> (RunResult, Verdict, String) {
     let folder = tempfile::tempdir().unwrap();
-    let engine = engine(&format!("faults.kinds = ['kill']\n{config}"), app).with_traces(folder.path());
+    let engine =
+        engine(&format!("faults = {{ kinds = ['kill'], exclude = ['invariant known'] }}\n{config}"), app)
+            .with_traces(folder.path());
     let result = engine.explore(&Exploration::default()).await.unwrap();
     let trace = Trace::read(&folder.path().join("run.trace")).unwrap();
     let offline = Stored::new(trace, None).unwrap().judge().unwrap().verdict;
@@ -236,7 +238,7 @@ async fn a_promise_about_the_form_of_a_secret_gets_the_same_verdict_from_the_tra
 
     // A promise that the run did not judge cannot be read from the stand-ins.
     let folder = tempfile::tempdir().unwrap();
-    let engine = engine(&promising("1 = 1"), app()).with_traces(folder.path());
+    let engine = engine(&promising("copy is not null"), app()).with_traces(folder.path());
     engine.explore(&Exploration::default()).await.unwrap();
     for (must, verdict) in [
         ("token not like 'tok%'", Verdict::Inconclusive),

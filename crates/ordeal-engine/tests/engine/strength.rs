@@ -101,6 +101,7 @@ async fn an_offline_survivor_that_a_later_step_notices_is_killed_live() {
 #[tokio::test(start_paused = true)]
 async fn a_mutant_that_only_takes_away_the_subjects_is_not_caught() {
     let config = r#"
+        faults.exclude = ["invariant is_one"]
         operation = [{ name = "read", request = "GET http://api/", expect.json."$[0].n" = 1 }]
         table = [{ name = "items", http = "http://api/" }]
         invariant = [{ name = "is_one", each = "select n from items", must = "n = 1" },
@@ -144,5 +145,5 @@ async fn it_is_never_protective_with_a_failing_or_missing_cell() {
     assert_verdict(&short, ordeal_core::Verdict::Inconclusive);
     let strength = short.strength.unwrap();
     assert_eq!(strength.verdict, StrengthVerdict::Inconclusive);
-    assert!(strength.reasons[0].contains("coverage cells were not exercised"));
+    assert!(short.reasons[0].contains("time ran out"), "{:?}", short.reasons);
 }

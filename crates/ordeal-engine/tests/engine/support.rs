@@ -67,3 +67,43 @@ pub(crate) fn has_just_restarted(service: &Context) -> bool {
     let ran_before = service.disk(|disk| !std::mem::replace(&mut disk["ran"], json!(true)).is_null());
     is_first && ran_before
 }
+
+/// The only finding of a run, as `--save` keeps it.
+#[track_caller]
+pub(crate) fn saved(engine: &Engine, result: &RunResult) -> ordeal_trace::Regression {
+    let (finding, workload) = (only_finding(result), engine.workload());
+    let regression =
+        ordeal_trace::Regression::of(finding, workload.definition(&finding.failure.property).unwrap());
+    regression.unwrap().with_requests(workload.requests(&finding.plan))
+}
+
+/// Calls `work` every so many milliseconds, from a service's first request until it is killed.
+pub(crate) fn every<F: Future<Output = ()> + Send>(
+    service: &Context,
+    milliseconds: u64,
+    work: impl Fn(Context) -> F + Send + 'static,
+) {
+    if service.memory(|memory| std::mem::replace(&mut memory["ticks"], json!(true)).is_null()) {
+        let own = service.clone();
+        service.spawn(async move {
+            loop {
+                tokio::time::sleep(Duration::from_millis(milliseconds)).await;
+                work(own.clone()).await;
+            }
+        });
+    }
+}
+
+/// Does `work` after so many seconds, unless the service is killed first.
+pub(crate) fn after(service: &Context, seconds: u64, work: impl Future<Output = ()> + Send + 'static) {
+    service.spawn(async move {
+        tokio::time::sleep(Duration::from_secs(seconds)).await;
+        work.await;
+    });
+}
+
+#[track_caller]
+pub(crate) fn assert_inconclusive(result: &RunResult, said: &str) {
+    assert_verdict(result, Verdict::Inconclusive);
+    assert!(!result.complete && result.reasons.iter().any(|it| it.contains(said)), "{:?}", result.reasons);
+}

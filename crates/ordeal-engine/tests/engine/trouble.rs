@@ -18,16 +18,27 @@ each = "select n from items"
 must = "n > 0"
 "#;
 
+/// The table has a count of the writes beside what `store` says, so that the scenario changes it.
 fn app(store: fn(bool) -> Response) -> FakeRuntime {
-    FakeRuntime::new().service("api", |_, _| async { Response::new(200, Json::Null) }).service(
-        "store",
-        move |service, _| async move {
-            if has_just_restarted(&service) {
-                insert(&service, "restarts", json!(1));
-            }
-            store(!rows(&service, "restarts").is_empty())
-        },
-    )
+    let app = FakeRuntime::new().service("api", |service, _| async move {
+        service.call("store", "POST /", Json::Null).await.unwrap_or(Response::new(503, Json::Null))
+    });
+    app.service("store", move |service, request| async move {
+        if has_just_restarted(&service) {
+            insert(&service, "restarts", json!(1));
+        }
+        if request.line == "POST /" {
+            insert(&service, "writes", json!(1));
+            return Response::new(200, Json::Null);
+        }
+        let mut response = store(!rows(&service, "restarts").is_empty());
+        response
+            .body
+            .get_mut(0)
+            .into_iter()
+            .for_each(|row| row["writes"] = json!(rows(&service, "writes").len()));
+        response
+    })
 }
 
 #[tokio::test(start_paused = true)]
@@ -43,7 +54,7 @@ async fn an_empty_table_is_not_exercised() {
     )
     .await;
     assert_verdict(&result, Verdict::Inconclusive);
-    assert_eq!(result.reasons, ["positive was never exercised under a fault: it had no subjects"]);
+    assert_eq!(result.reasons, ["invariant positive was never exercised: it had no subjects"]);
     assert!(!statuses(&result, "kill", "positive").contains(&Status::Pass));
 }
 
@@ -85,7 +96,11 @@ async fn a_run_that_does_nothing_says_why() {
     let setup =
         "operation = [{ name = 'seed', setup = true, request = 'POST http://api/', expect.status = 201 }, ";
     for (config, app, said) in [
-        (format!("faults.kinds = ['partition']\n{CONFIG}"), healthy(), "no fault was exercised"),
+        (
+            format!("faults.kinds = ['partition']\n{CONFIG}"),
+            healthy(),
+            "no fault was exercised: a fake app has no links",
+        ),
         (CONFIG.replace("operation = [", setup), healthy(), "setup failed: seed expected 201, got 200"),
         (CONFIG.replace("api/\"", "api/\", capture.id = '$.id'"), healthy(), "could not capture `id`"),
         (

@@ -50,7 +50,9 @@ async fn endless_headers_are_no_answer() {
 #[tokio::test]
 async fn values_that_differ_in_a_byte_that_is_no_utf_8_stay_different() {
     let rest = "[[table]]\nname = 'people'\nhttp = 'http://ADDRESS/'\n[[invariant]]\nname = 'once'\nunique = 'people.value'";
-    assert_verdict(&pass(rest, b"\r\n[\"Zo\xeb\", \"Zo\xe9\"]", b"").await, Verdict::Pass);
+    let rest = format!("{rest}\n[faults]\nexclude = 'invariant once'");
+    assert_verdict(&pass(&rest, b"\r\n[\"Zo\xeb\", \"Zo\xe9\"]", b"").await, Verdict::Pass);
+    assert_verdict(&pass(&rest, b"\r\n[\"Zo\xeb\", \"Zo\xeb\"]", b"").await, Verdict::Fail);
 }
 
 #[tokio::test]
@@ -76,4 +78,28 @@ async fn an_answer_that_never_comes_is_given_up() {
         assert_verdict(&result, verdict);
         assert!(serde_json::json!(result).to_string().contains("timed out after"), "{config}");
     }
+}
+
+#[tokio::test]
+async fn an_answer_in_gzip_is_read() {
+    use std::io::Write;
+    let mut zip =
+        flate2::write::GzEncoder::new(b"Content-Encoding: gzip\r\n\r\n".to_vec(), Default::default());
+    zip.write_all(b"plain").unwrap();
+    let rest = "headers.Accept-Encoding = 'gzip, br'\nexpect.text = 'plain'";
+    assert_verdict(&pass(rest, zip.finish().unwrap().leak(), b"").await, Verdict::Pass);
+}
+
+#[tokio::test]
+async fn long_numbers_that_differ_are_never_taken_for_equal() {
+    let expecting = |number: &str| format!("expect.json.'$' = {number}");
+    assert_verdict(
+        &pass(&expecting("9007199254740993"), b"\r\n9007199254740992.0", b"").await,
+        Verdict::Fail,
+    );
+    assert_verdict(
+        &pass(&expecting("0.1"), b"\r\n0.1000000000000000000001", b"").await,
+        Verdict::Inconclusive,
+    );
+    assert_verdict(&pass(&expecting("0.1"), b"\r\n0.1000000000000000000000", b"").await, Verdict::Pass);
 }

@@ -123,6 +123,7 @@ fn any_plan(random: &mut Random) -> Plan {
     let placements = [Placement::Before, Placement::InFlight, Placement::After, Placement::InRecovery];
     let mut plan = kill();
     let step = |id| Step {
+        after: None,
         id: StepId(id),
         client: random.below(2) as u32,
         operation: one_of(random, &["place_order", "read_order"]).to_owned(),
@@ -130,6 +131,8 @@ fn any_plan(random: &mut Random) -> Plan {
     };
     plan.trials[0].steps = (1..=3).map(step).collect();
     let fault = |_| PlannedFault {
+        until: None,
+        wait_ms: None,
         fault: one_of(random, &faults),
         step: StepId(1 + random.below(3) as u32),
         placement: one_of(random, &placements),

@@ -12,7 +12,7 @@ async fn double_charge() -> Regression {
     let mut options = options(0, None);
     options.fail_fast = true;
     let result = engine.explore(&options).await.unwrap();
-    Regression::of(only_finding(&result), engine.workload().definition("charged_once").unwrap()).unwrap()
+    saved(&engine, &result)
 }
 
 async fn check(
@@ -35,7 +35,7 @@ async fn it_is_red_until_the_defect_is_fixed() {
     let red = check(&regression, &config, Variant::DoubleCharge, Verdict::Fail, "still breaks").await;
     assert_eq!(red.replay, Replay { attempted: 3, reproduced: 3 });
     let green = check(&regression, &config, Variant::Correct, Verdict::Pass, "fired").await;
-    assert_eq!(green.replay, Replay { attempted: 3, reproduced: 0 });
+    assert_eq!(green.replay, Replay { attempted: 5, reproduced: 0 });
 }
 
 #[tokio::test(start_paused = true)]
@@ -44,7 +44,7 @@ async fn a_rare_defect_gets_more_attempts() {
     regression.replay.reproduced = 1;
     assert_eq!(
         check(&regression, &shop::config(), Variant::Correct, Verdict::Pass, "").await.replay.attempted,
-        12
+        32
     );
 }
 
@@ -83,6 +83,15 @@ async fn weakening_the_configuration_is_no_fix() {
     ] {
         check(&regression, &edited, Variant::DoubleCharge, verdict, said).await;
     }
+    let elsewhere = config.replace("{int 1..9}", "{int 1..1}");
+    check(
+        &regression,
+        &elsewhere,
+        Variant::Correct,
+        Verdict::Inconclusive,
+        "one of its requests has been edited",
+    )
+    .await;
     let reworded =
         config.replace("name = \"charged_once\"", "# why\nname = \"charged_once\"\npromise = 'Once'");
     check(&regression, &reworded, Variant::Correct, Verdict::Pass, "fired").await;

@@ -53,6 +53,14 @@ impl Runtime for Deferred {
         self.connected.get()?.stalled()
     }
 
+    async fn prepare(&self) -> Result<(), RuntimeError> {
+        self.connected
+            .get_or_try_init(|| ComposeRuntime::connect(self.project.clone()))
+            .await?
+            .prepare()
+            .await
+    }
+
     async fn start(&self) -> Result<Arc<dyn App>, RuntimeError> {
         self.connected.get_or_try_init(|| ComposeRuntime::connect(self.project.clone())).await?.start().await
     }

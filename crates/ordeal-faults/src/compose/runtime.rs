@@ -158,6 +158,10 @@ impl Runtime for ComposeRuntime {
         self.shares_kernel.then(crate::pressure::stalled)?
     }
 
+    async fn prepare(&self) -> Result<(), RuntimeError> {
+        self.prepared().await.map(drop)
+    }
+
     async fn start(&self) -> Result<Arc<dyn App>, RuntimeError> {
         let prepared = self.prepared().await?;
         let scope = self.run.scope.inner(COPY_LABEL, self.copies.fetch_add(1, Ordering::Relaxed) + 1);

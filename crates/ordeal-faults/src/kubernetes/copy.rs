@@ -8,7 +8,7 @@ use serde_json::Value as Json;
 
 use super::api::{items, text};
 use super::exec::{self, FileServer};
-use super::faults::{self, Aimed};
+use super::faults::{self, Aimed, NEEDS_AGENT};
 use super::layout::selects;
 use super::life::Life;
 use super::pods::{Pod, Pods};
@@ -96,6 +96,10 @@ impl App for Copy {
 
     fn cannot_inject(&self, fault: &Fault) -> Option<String> {
         Aimed::at(&self.life(), fault).err()
+    }
+
+    fn cannot_see_calls(&self) -> Option<String> {
+        self.life().agents.is_none().then(|| NEEDS_AGENT.to_owned())
     }
 
     fn prefers_reset(&self, fault: &Fault) -> bool {

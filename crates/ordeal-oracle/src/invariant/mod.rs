@@ -5,11 +5,9 @@ mod loaded;
 mod offenders;
 mod oracle;
 mod place;
-mod snapshot;
 mod template;
 mod wording;
 
 pub use judgement::{Breach, Checked, Judgement, Mismatch};
 pub use loaded::{Edit, EditError, Loaded};
 pub use oracle::Oracle;
-pub use snapshot::Snapshot;

@@ -162,8 +162,7 @@ impl Oracle {
     }
 
     /// The tables that an invariant reads, by their names in SQL: `charges`, `charges_before`,
-    /// `place_order`, `spans`. Empty if there is no such invariant. [`Snapshot`](super::Snapshot) tells
-    /// which of them changed.
+    /// `place_order`, `spans`. Empty if there is no such invariant.
     pub fn tables(&self, invariant: &str) -> BTreeSet<String> {
         self.position(invariant).map(|index| self.compiled[index].1.tables.clone()).unwrap_or_default()
     }

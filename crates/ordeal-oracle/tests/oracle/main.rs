@@ -5,7 +5,6 @@ mod edits;
 mod guards;
 mod mistakes;
 mod recipes;
-mod snapshots;
 mod sql;
 mod stories;
 mod support;

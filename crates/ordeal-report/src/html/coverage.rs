@@ -12,7 +12,7 @@ use crate::matrix::{self, Matrix, Tally};
 const MOST_NAMED: usize = 16;
 
 pub(super) fn coverage(result: &RunResult) -> Markup {
-    let matrix = Matrix::new(&result.coverage);
+    let matrix = Matrix::new(result);
     let trials: HashMap<u32, &TrialSummary> =
         result.trials.iter().map(|trial| (trial.number, trial)).collect();
     let group = |row: usize, kind| matrix.groups.get(&(matrix.operations[row], kind));
@@ -30,14 +30,14 @@ pub(super) fn coverage(result: &RunResult) -> Markup {
         }
     };
     html! {
-        p { "Each entry counts the cells of one operation under one kind of fault: one for each target and property. Open it to see its trials." }
+        p { "Each entry counts the faults of one kind that were tried or owed at one operation. Open it to see its trials." }
         div.matrix { (table("Coverage", &headings, rows)) }
         @for (line, kind) in matrix.kinds.iter().enumerate() {
             @for (column, operation) in matrix.operations.iter().enumerate() {
                 @if let Some(group) = group(column, kind) {
                     article.panel id={ "trials-" (column) "-" (line) } tabindex="-1" {
                         h3 { (kind) " at " (operation) }
-                        @for (fault, cells) in &group.points { (point(&matrix::name(fault), cells, &trials)) }
+                        @for (fault, cells) in &group.points { (point(&fault.point(), cells, &trials)) }
                         p { a href={ "#cell-" (column) "-" (line) } { "Back to the matrix" } }
                     }
                 }

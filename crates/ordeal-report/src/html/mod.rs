@@ -44,7 +44,7 @@ pub fn html(result: &RunResult) -> String {
                 header class=(tone(result.verdict)) {
                     h1 { "Ordeal " (verdict(result.verdict)) }
                     p { (conclusion(result).split_once(": ").map_or("", |(_, done)| done)) }
-                    (list(&result.reasons))
+                    (list(&[&result.reasons[..], crate::owed::advice(result).as_slice(), &crate::owed::lines(result)].concat()))
                     nav aria-label="Sections" { @for (id, title, _) in &sections { a href={ "#" (id) } { (title) } } }
                 }
                 main { @for (id, title, content) in &sections { section id=(id) { h2 { (title) } (content) } } }
@@ -150,8 +150,8 @@ fn limits(result: &RunResult) -> Markup {
             li { "A PASS covers the faults and checks in this report, and no others. Each fault was tried a few times at most, so a rare race can be missed." }
             li { "About each finding: " (Finding::DISCLAIMER) }
             li { "A killed service keeps what it had written to the system's cache, so this says nothing about a power cut." }
-            @for (count, reason) in matrix::reasons(&result.coverage).into_iter().take(20) {
-                li { (counted(count, "cell")) " not exercised: " (reason) }
+            @for (count, reason) in matrix::reasons(&matrix::Matrix::new(result)).into_iter().take(20) {
+                li { (counted(count, "fault")) " not exercised: " (reason) }
             }
             @for note in &result.notes { li { (note) } }
         }

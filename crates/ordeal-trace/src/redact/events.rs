@@ -52,7 +52,13 @@ impl Redactor {
             }
             Event::Sending { line: text, .. }
             | Event::Recovered(Recovery::Never(text))
+            | Event::Coped { how: text, .. }
             | Event::Trouble(text) => self.text(text),
+            Event::Channels(uses) => {
+                *uses =
+                    std::mem::take(uses).into_iter().map(|(name, count)| (self.mask(&name), count)).collect();
+            }
+            Event::Owed { work, .. } => self.owed(work),
             Event::Exchanged(exchange) => {
                 self.values(exchange.values.iter_mut());
                 self.text(&mut exchange.request.line);
@@ -112,7 +118,7 @@ impl Redactor {
 
     pub(super) fn fault(&self, fault: &mut Fault) {
         if let Target::Call(target) = &mut fault.target {
-            self.text(&mut target.call);
+            target.variant.iter_mut().chain([&mut target.call]).for_each(|text| self.text(text));
         }
     }
 
@@ -123,7 +129,11 @@ impl Redactor {
 
     fn call(&self, call: &mut Call) {
         call.detail = self.mask_with(&call.detail, Cuts::AfterParts, Vec::new());
-        call.status.iter_mut().chain([&mut call.name]).for_each(|text| self.text(text));
+        call.status
+            .iter_mut()
+            .chain(&mut call.variant)
+            .chain([&mut call.name])
+            .for_each(|text| self.text(text));
     }
 
     /// Says whether the body was cut.

@@ -1,7 +1,7 @@
 //! Which parts of failures and results can hold a secret.
 
 use ordeal_core::credential::is_credential_field;
-use ordeal_core::{Failure, Finding, RunResult, Strength, text_of};
+use ordeal_core::{Failure, Finding, Owed, RunResult, Strength, text_of};
 
 use super::{Redactor, replaced, whole_words};
 
@@ -48,6 +48,7 @@ impl Redactor {
             self.fault(&mut cell.fault);
             self.texts(&mut cell.reason);
         }
+        self.owed(&mut result.owed);
         for trial in &mut result.trials {
             self.texts(trial.sequence.iter_mut().chain([&mut trial.description]));
         }
@@ -62,6 +63,10 @@ impl Redactor {
                 self.texts(mutant.detail.iter_mut().chain(&mut mutant.suggestion));
             }
         }
+    }
+
+    pub(super) fn owed(&self, work: &mut [Owed]) {
+        work.iter_mut().for_each(|owed| self.texts(owed.reason.iter_mut().chain([&mut owed.point])));
     }
 
     fn finding(&self, finding: &mut Finding) {

@@ -9,13 +9,23 @@ use serde_json::json;
 use crate::golden;
 use crate::trace::{read, write};
 
+fn meaning(name: &str) -> Vec<Entry> {
+    serde_json::from_slice(&fs::read(golden(name)).unwrap()).unwrap()
+}
+
 pub(crate) fn every_event() -> Vec<Entry> {
-    serde_json::from_slice(&fs::read(golden("every-event.json")).unwrap()).unwrap()
+    meaning("2/every-event.json")
 }
 
 #[test]
-fn each_is_read_and_written_as_in_version_1() {
-    let path = golden("every-event.trace");
+fn each_of_version_1_is_read() {
+    let trace = Trace::read(&golden("every-event.trace")).unwrap();
+    assert_eq!((trace.entries, trace.damage), (meaning("every-event.json"), None));
+}
+
+#[test]
+fn each_is_read_and_written_as_in_version_2() {
+    let path = golden("2/every-event.trace");
     let trace = Trace::read(&path).unwrap();
     assert_eq!((trace.entries, trace.damage), (every_event(), None));
     assert!(write(&every_event()) == fs::read(path).unwrap(), "a new encoding needs a new version");

@@ -9,7 +9,9 @@ fn schema_1_is_read_without_loss() {
         let mut stored: Json =
             serde_json::from_slice(&std::fs::read(golden(&format!("results/{name}.json"))).unwrap()).unwrap();
         let read = json!(serde_json::from_value::<RunResult>(stored.clone()).unwrap());
-        stored["blocked"] = json!([]);
+        (stored["blocked"], stored["owed"]) = (json!([]), json!([]));
+        (stored["complete"], stored["sample"]) = (json!(false), json!(false));
+        ["watch_ms", "max_hold_ms", "waited_ms"].iter().for_each(|wait| stored["effort"][wait] = json!(0));
         assert_eq!(read, stored, "{name}");
     }
 }

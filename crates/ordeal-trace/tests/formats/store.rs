@@ -51,6 +51,14 @@ fn version_1_opens_and_is_written_back_byte_for_byte() {
 }
 
 #[test]
+fn version_2_opens_with_all_that_it_adds() {
+    let regression = load(&golden("2")).unwrap();
+    let stored: Json = serde_json::from_slice(&fs::read(golden("2").join(FILE)).unwrap()).unwrap();
+    assert_eq!((json!(regression), &stored["format"]), (stored.clone(), &json!(2)));
+    assert!(regression.requests.is_some());
+}
+
+#[test]
 fn saves_at_the_same_moment_all_count() {
     let (folder, sample) = (tempfile::tempdir().unwrap(), load(&golden("")).unwrap());
     let open = || RegressionStore::open(folder.path(), folder.path()).unwrap();
@@ -161,7 +169,7 @@ fn what_git_or_an_editor_encoded_anew_is_the_same() {
         |text| text.replace('\n', "\r\n").into(),
         |text| format!("\u{feff}{}", text.trim_end().replace("  ", "\t")).into(),
         |text| format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect(),
-        |text| text.encode_utf16().flat_map(u16::to_be_bytes).collect(),
+        |text| format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_be_bytes).collect(),
     ];
     for encode in encodings {
         let folder = edited("", "", "");

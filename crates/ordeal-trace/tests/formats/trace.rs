@@ -50,7 +50,7 @@ fn every_truncation_gives_the_entries_before_it() {
 #[test]
 fn another_file_or_a_later_version_is_named_as_such() {
     assert!(read(b"{}").unwrap_err().contains("not an Ordeal trace"));
-    assert!(read(b"ORDEALTR\x02\0\0\0").unwrap_err().contains("upgrade Ordeal"));
+    assert!(read(b"ORDEALTR\x03\0\0\0").unwrap_err().contains("upgrade Ordeal"));
 }
 
 #[test]

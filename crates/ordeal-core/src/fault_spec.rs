@@ -1,0 +1,120 @@
+//! What the planner and the executor need to know of each kind of fault. A runtime adds what it does.
+
+use crate::{Fault, FaultKind, Placement, Target};
+
+/// One kind of fault.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct FaultSpec {
+    /// What the sweep aims it at.
+    pub aim: Aim,
+    /// When the sweep tries it.
+    pub placements: &'static [Placement],
+    /// How long it stays in force.
+    pub stay: Stay,
+    /// Who loses what it has in memory.
+    pub victim: Victim,
+    /// It can fire wherever it is aimed, so a run owes it.
+    pub always_applies: bool,
+}
+
+/// What a kind of fault is aimed at.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Aim {
+    /// Each running instance.
+    Service,
+    /// Each link that a step uses.
+    Link,
+    /// The reply to a call, even one that is known only by that reply.
+    Reply,
+    /// A call on its way, in either direction.
+    Message,
+    /// The request of a call.
+    Request,
+    /// A request in a protocol that is understood.
+    ParsedRequest,
+    /// The answer to Ordeal's own request.
+    Client,
+    /// Nothing, unless a runtime offers it.
+    Offered,
+}
+
+/// How long a fault stays in force.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stay {
+    /// It is over when it has fired.
+    Instant,
+    /// Until its step's first attempt ends, and a second if work goes on after that.
+    Brief,
+    /// Until its step's first attempt ends, and all of `hold` if work goes on after that.
+    Hold,
+    /// Until the caller gives up, or `max_hold`.
+    UntilCallerGivesUp,
+}
+
+/// Whom a fault stops and starts again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Victim {
+    /// No service.
+    Nobody,
+    /// The service that it is aimed at.
+    Service,
+    /// The caller of its call.
+    Caller,
+    /// The callee of its call.
+    Callee,
+    /// Possibly any, since it is the user's own.
+    Unknown,
+}
+
+impl FaultKind {
+    /// How it is planned and executed.
+    #[doc(hidden)]
+    pub fn spec(&self) -> FaultSpec {
+        use Placement::{Before, InFlight};
+        const BEFORE: &[Placement] = &[Before];
+        const BOTH: &[Placement] = &[Before, InFlight];
+        let (aim, placements, stay, victim, always_applies) = match self {
+            Self::LoseReply => (Aim::Reply, BEFORE, Stay::Instant, Victim::Nobody, true),
+            Self::LoseRequest => (Aim::Request, BEFORE, Stay::Instant, Victim::Nobody, true),
+            Self::Kill | Self::Restart => (Aim::Service, BOTH, Stay::Brief, Victim::Service, true),
+            Self::CrashCaller => (Aim::Reply, BEFORE, Stay::Brief, Victim::Caller, true),
+            Self::CrashCallee => (Aim::Reply, BEFORE, Stay::Brief, Victim::Callee, true),
+            Self::Partition => (Aim::Link, BEFORE, Stay::Hold, Victim::Nobody, true),
+            Self::Delay => (Aim::Message, BEFORE, Stay::UntilCallerGivesUp, Victim::Nobody, true),
+            // A link may have no connection open to cut.
+            Self::Reset => (Aim::Link, BOTH, Stay::Instant, Victim::Nobody, false),
+            Self::Replace => (Aim::Service, BEFORE, Stay::Brief, Victim::Service, true),
+            Self::Pause => (Aim::Service, BOTH, Stay::Hold, Victim::Nobody, true),
+            Self::Latency => (Aim::Link, BEFORE, Stay::Brief, Victim::Nobody, true),
+            // Not every call can be failed or repeated in a way that a real peer would.
+            Self::Error | Self::Duplicate => {
+                (Aim::ParsedRequest, BEFORE, Stay::Instant, Victim::Nobody, false)
+            }
+            Self::DelayResponse | Self::CorruptResponse => {
+                (Aim::Client, BEFORE, Stay::Instant, Victim::Nobody, true)
+            }
+            Self::None | Self::Swallow => (Aim::Offered, BEFORE, Stay::Instant, Victim::Nobody, false),
+            Self::Custom(_) => (Aim::Offered, BEFORE, Stay::Hold, Victim::Unknown, true),
+        };
+        FaultSpec { aim, placements, stay, victim, always_applies }
+    }
+}
+
+impl Fault {
+    /// The services that it is known to stop and start again.
+    #[doc(hidden)]
+    pub fn victims(&self) -> Vec<&str> {
+        match (self.kind.spec().victim, &self.target) {
+            (Victim::Service, target) => target.services(),
+            (Victim::Caller, Target::Call(call)) => call.ends().map(|(caller, _)| caller).collect(),
+            (Victim::Callee, Target::Call(call)) => call.ends().map(|(_, callee)| callee).collect(),
+            _ => Vec::new(),
+        }
+    }
+
+    /// Its name in a report and for `exclude`: `kill worker`.
+    #[doc(hidden)]
+    pub fn point(&self) -> String {
+        format!("{} {}", self.kind, self.target).trim_end().to_owned()
+    }
+}

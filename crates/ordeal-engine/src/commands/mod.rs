@@ -1,0 +1,82 @@
+//! The methods of the engine. Each says what it owes, and has the layers below do it.
+
+pub(crate) mod explore;
+pub(crate) mod inspect;
+pub(crate) mod observe;
+mod strength;
+mod try_once;
+pub(crate) mod verify;
+
+use ordeal_core::RunResult;
+use ordeal_core::config::ConfigError;
+use ordeal_faults::RuntimeError;
+use ordeal_trace::{Event, Lifecycle};
+use tokio::time::Instant;
+
+use crate::blocked::When;
+use crate::error::{Fallible, Trouble};
+use crate::execute::RunContext;
+use crate::pool::Pool;
+use crate::{Engine, lock};
+
+/// One call of an [`Engine`] method: a trace, the copies of the app, and an orderly end.
+struct Run<'a> {
+    context: RunContext<'a>,
+    began: Instant,
+}
+
+impl<'a> Run<'a> {
+    fn new(engine: &'a Engine) -> Result<Self, ConfigError> {
+        engine.check_kinds()?;
+        let Engine { workload, runtime, traces, on_progress } = engine;
+        Ok(Self {
+            context: RunContext::new(workload, &**runtime, traces.as_deref(), &**on_progress),
+            began: Instant::now(),
+        })
+    }
+
+    async fn start(&self) -> Fallible<Pool<'_>> {
+        Pool::start(&self.context).await
+    }
+
+    /// Completes a result with how the work ended, and gives it its verdict.
+    fn close(&self, mut result: RunResult, ended: Fallible) -> Result<RunResult, ConfigError> {
+        let (context, config) = (&self.context, self.context.config());
+        let mut journal = lock(&context.journal);
+        let (mut blocked, in_trouble) = (lock(&context.blocked), ended.is_err());
+        if let Err(Trouble::Runtime(RuntimeError::Sealed { blocked: calls, .. })) = &ended {
+            calls.iter().for_each(|calls| blocked.add(calls.clone(), When::default()));
+        }
+        if !result.owed.is_empty() {
+            journal.record(Event::Owed { work: result.owed.clone(), sample: result.sample });
+        }
+        journal.record(
+            ended
+                .as_ref()
+                .map_or_else(|it| Event::Trouble(it.to_string()), |()| Event::Lifecycle(Lifecycle::Stopped)),
+        );
+        match ended {
+            Ok(()) => {}
+            Err(Trouble::Config(error)) => {
+                // A mistake in an invariant may quote a value from the rows.
+                let mut problems = error.problems().to_vec();
+                problems.iter_mut().for_each(|problem| journal.redactor().text(&mut problem.message));
+                return Err(config.source.error(problems));
+            }
+            Err(other) => result.reasons.insert(0, other.to_string()),
+        }
+        blocked.conclude(&config.outside, in_trouble, &mut result);
+        result.notes.extend(lock(&context.notes).drain(..).chain(context.runtime.notes()));
+        journal.keep_secrets(&context.runtime.secrets());
+        journal.close(&mut result);
+        let milliseconds = |time: std::time::Duration| time.as_millis().try_into().unwrap_or(u64::MAX);
+        let effort = &mut result.effort;
+        (effort.watch_ms, effort.max_hold_ms) =
+            (milliseconds(config.faults.watch), milliseconds(config.faults.max_hold));
+        (effort.waited_ms, effort.duration_ms) =
+            (milliseconds(context.profile().waited), milliseconds(self.began.elapsed()));
+        result.trace = context.trace().map(|path| path.display().to_string());
+        result.conclude();
+        Ok(result)
+    }
+}

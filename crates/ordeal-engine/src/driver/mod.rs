@@ -1,0 +1,46 @@
+//! Sends operations to a running app.
+
+mod body;
+mod http;
+mod prepare;
+mod reach;
+mod tls;
+
+use std::time::Duration;
+
+pub(crate) use body::LIMIT as BODY_LIMIT;
+pub(crate) use http::Http;
+use ordeal_faults::{App, ConnectError};
+use ordeal_trace::{Answer, Reply};
+pub(crate) use prepare::{Delivery, Prepared};
+pub(crate) use reach::{Destination, Hosts};
+
+use crate::error::Fallible;
+
+/// Runs a command in a service and waits at most `timeout` for it.
+pub(crate) async fn run_command(
+    app: &dyn App,
+    service: &str,
+    words: &[String],
+    timeout: Duration,
+) -> Fallible<Reply> {
+    Ok(match tokio::time::timeout(timeout, app.exec(service, words)).await {
+        Err(_) => Reply::Lost(format!("timed out after {timeout:?}")),
+        Ok(Err(ConnectError::Unreachable(reason))) => Reply::Refused(reason),
+        Ok(Err(ConnectError::Runtime(error))) => return Err(error.into()),
+        Ok(Ok(output)) => match output.exit_code {
+            None => Reply::Lost("the command was cut short".to_owned()),
+            Some(status) => {
+                let ((body, truncated), (stderr, _)) =
+                    (body::read(&output.stdout), body::read(&output.stderr));
+                Reply::Answered(Answer {
+                    status,
+                    headers: vec![("stderr".to_owned(), stderr)],
+                    body,
+                    truncated,
+                    redirected: false,
+                })
+            }
+        },
+    })
+}

@@ -1,0 +1,247 @@
+//! What the app does when no client asks for anything.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use ordeal_core::{Call, CallTarget, Effect, Timestamp};
+use ordeal_faults::OpenCall;
+use ordeal_trace::{Entry, Event};
+use tokio::time::{Instant, sleep};
+
+use super::AppCopy;
+use super::clock::POLL;
+use crate::error::Fallible;
+
+const IDLE_WINDOW: Duration = Duration::from_secs(3);
+const LOOKS: u32 = 12;
+const LONGEST_POLL_INTERVAL: Duration = Duration::from_millis(1500);
+/// An app that is never quiet is taken as it is after this long.
+pub(super) const SETTLE_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// What tells one kind of call from another.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Shape {
+    pub(crate) caller: String,
+    pub(crate) callee: String,
+    pub(crate) name: String,
+    pub(crate) variant: Option<String>,
+    pub(crate) empty: bool,
+}
+
+impl From<&Call> for Shape {
+    fn from(call: &Call) -> Self {
+        let Call { caller, callee, name, variant, empty, .. } = call.clone();
+        Self { caller, callee, name, variant, empty }
+    }
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Background {
+    /// How often each kind of call comes, in a second.
+    pub(crate) calls: HashMap<Shape, f64>,
+    /// What each heartbeat that writes says, if that is always the same but for its numbers.
+    wordings: HashMap<Shape, String>,
+    /// Those that write, as a plan would name them.
+    pub(crate) writes: BTreeSet<CallTarget>,
+    /// How often each way that no fault can strike is used, in a second.
+    pub(crate) channels: BTreeMap<String, f64>,
+    /// Requests that stay open until there is work.
+    pub(crate) long_polls: HashSet<Shape>,
+    /// How long work may wait for the slowest poller.
+    pub(crate) poll_interval: Duration,
+}
+
+impl Background {
+    pub(crate) fn is_long_poll(&self, call: &Call) -> bool {
+        !self.long_polls.is_empty() && self.long_polls.contains(&Shape { empty: false, ..call.into() })
+    }
+
+    /// Whether a stored call has the name of a heartbeat, and says something else: a batch that is not empty.
+    pub(crate) fn is_unlike_its_heartbeat(&self, call: &Call) -> bool {
+        self.wordings.get(&call.into()).is_some_and(|usual| *usual != wording(call))
+    }
+
+    pub(super) fn is_work(&self, call: &Call) -> bool {
+        let waits = call.blocking || self.is_long_poll(call);
+        call.effect != Effect::Handshake
+            && (!call.empty || call.effect == Effect::Write && !waits)
+            && !self.calls.contains_key(&call.into())
+    }
+}
+
+fn wording(call: &Call) -> String {
+    let words = call.detail.split(|c: char| !c.is_alphanumeric() && !"-.:".contains(c));
+    let words =
+        words.filter(|word| !word.is_empty()).map(|it| if it.contains(char::is_numeric) { "0" } else { it });
+    words.collect::<Vec<_>>().join(" ")
+}
+
+/// Waits until the app has done no work for `period`, or has shown that it never rests.
+pub(super) async fn await_quiet(copy: &AppCopy<'_>, period: Duration) -> Fallible {
+    let began = Instant::now();
+    let mut quiet_since = began;
+    loop {
+        let activity = copy.observe().await?;
+        if activity.worked {
+            quiet_since = Instant::now();
+        }
+        if quiet_since.elapsed() >= period && !activity.in_flight
+            || began.elapsed() >= period + SETTLE_TIMEOUT
+        {
+            return Ok(());
+        }
+        sleep(POLL).await;
+    }
+}
+
+/// Looks at the app, and records how often its side channels and streams have been used.
+pub(super) async fn observe_channels(copy: &AppCopy<'_>) -> Fallible<(Vec<OpenCall>, BTreeMap<String, u64>)> {
+    let open = copy.observe().await?.open;
+    let mut uses: BTreeMap<String, u64> = BTreeMap::new();
+    for channel in copy.app.side_channels().await? {
+        if !channel.services.iter().any(|service| copy.config().faults.spares(service)) {
+            *uses.entry(channel.name).or_default() += channel.uses;
+        }
+    }
+    for OpenCall { call, messages, .. } in open.iter().filter(|open| open.messages > 0) {
+        if ![&call.caller, &call.callee].iter().any(|service| copy.config().faults.spares(service)) {
+            *uses.entry(format!("stream {} -> {} {}", call.caller, call.callee, call.name)).or_default() +=
+                messages;
+        }
+    }
+    if !uses.is_empty() {
+        copy.record(Event::Channels(uses.clone()));
+    }
+    Ok((open, uses))
+}
+
+/// A time without steps.
+struct Window {
+    /// How many calls and entries there were at its start.
+    known: usize,
+    stored: usize,
+    before: (Vec<OpenCall>, BTreeMap<String, u64>),
+    after: (Vec<OpenCall>, BTreeMap<String, u64>),
+}
+
+async fn idle(copy: &AppCopy<'_>) -> Fallible<Window> {
+    let before = observe_channels(copy).await?;
+    let known = copy.journal().judge.evidence().calls.len();
+    let stored = copy.journal().entries.len();
+    for _ in 0..LOOKS {
+        sleep(IDLE_WINDOW / LOOKS).await;
+        copy.observe().await?;
+    }
+    Ok(Window { known, stored, before, after: observe_channels(copy).await? })
+}
+
+/// Each kind of write in some entries, as they are stored, with when it was seen.
+fn writes_in(entries: &[Entry]) -> HashMap<Shape, Vec<(Timestamp, &Call)>> {
+    let mut writes: HashMap<Shape, Vec<_>> = HashMap::new();
+    for Entry { at, event } in entries {
+        let Event::Observed { calls, .. } = event else { continue };
+        for call in calls.iter().filter(|call| call.effect == Effect::Write) {
+            writes.entry(call.into()).or_default().push((*at, call));
+        }
+    }
+    writes
+}
+
+/// From the first of some calls to the last.
+fn spread(calls: &[(Timestamp, &Call)]) -> Duration {
+    calls.first().zip(calls.last()).map_or(Duration::ZERO, |(first, last)| last.0.since(first.0))
+}
+
+/// Learns the background from a time without steps.
+pub(super) async fn learn(copy: &AppCopy<'_>) -> Fallible {
+    if copy.instances().len() < 2 {
+        return Ok(());
+    }
+    // The work of the last pass is no background, so it gets time to end.
+    await_quiet(copy, copy.config().app.settle).await?;
+    let mut window = idle(copy).await?;
+    let began = window.stored;
+    // Writes in only a part of the window may be late work of the passes so far, which the next will not have.
+    if writes_in(&copy.journal().entries[began..]).values().any(|calls| spread(calls) < IDLE_WINDOW / 2) {
+        window = idle(copy).await?;
+    }
+    let Window { known, stored, before: (open_before, uses_before), after: (open, uses) } = window;
+
+    let journal = copy.journal();
+    let evidence = journal.judge.evidence();
+    let rate = |count: u64| count as f64 / IDLE_WINDOW.as_secs_f64();
+    let mut background = Background::default();
+    for (name, count) in uses {
+        // A channel that shows only now brings the uses of earlier steps with it.
+        let earlier = uses_before.get(&name).copied().unwrap_or(count);
+        background.channels.insert(name, rate(count.saturating_sub(earlier)));
+    }
+    // Live calls have their true names, and recordings the masked ones.
+    let masked = |shape: &Shape| Shape { name: journal.redactor().mask(&shape.name), ..shape.clone() };
+    let spellings = |shape: Shape| [masked(&shape), shape];
+    let is_waiting = |call: &&OpenCall| {
+        call.in_flight
+            && call.messages == 0
+            && open_before.iter().any(|it| it.call.started == call.call.started)
+    };
+    let waiting = open.iter().filter(is_waiting).map(|it| &it.call);
+    // A shorter wait that ends with nothing is a long poll too.
+    let timed_out =
+        evidence.calls[known..].iter().filter(|it| it.empty && it.ended.since(it.started).as_secs() > 0);
+    let long_polls = waiting.chain(timed_out).map(|call| Shape { empty: false, ..call.into() });
+    background.long_polls = long_polls.flat_map(spellings).collect();
+
+    let (mut by_shape, writes) = (HashMap::<Shape, Vec<&Call>>::new(), writes_in(&journal.entries[began..]));
+    evidence.calls[known..].iter().for_each(|call| by_shape.entry(call.into()).or_default().push(call));
+    for (shape, calls) in by_shape {
+        let first = calls[0];
+        if !first.blocking && !background.is_long_poll(first) && first.effect != Effect::Handshake {
+            let longest = calls.windows(2).map(|pair| pair[1].started.since(pair[0].started)).max();
+            let interval = longest.unwrap_or(LONGEST_POLL_INTERVAL).min(LONGEST_POLL_INTERVAL);
+            background.poll_interval = background.poll_interval.max(interval);
+        }
+        let stored = masked(&shape);
+        if first.effect == Effect::Write
+            && (!first.empty || first.protocol.starts_with("http") && !first.blocking)
+        {
+            // It may be late work, which must stay a target.
+            if writes.get(&stored).is_some_and(|calls| spread(calls) < IDLE_WINDOW / 3) {
+                continue;
+            }
+            let mut target = CallTarget::new(&first.caller, &first.callee, &stored.name);
+            target.variant.clone_from(&first.variant);
+            background.writes.extend((!first.empty).then_some(target));
+        }
+        background.calls.extend([stored, shape].map(|shape| (shape, rate(calls.len() as u64))));
+    }
+    for (shape, calls) in writes_in(&journal.entries[stored..]) {
+        // The first may hold the work of the last pass.
+        let said: HashSet<String> =
+            calls.iter().skip(usize::from(calls.len() > 2)).map(|it| wording(it.1)).collect();
+        if said.len() == 1 && calls.len() > 1 && calls[0].1.protocol.starts_with("http") {
+            background.wordings.extend(said.into_iter().map(|wording| (shape.clone(), wording)));
+        }
+    }
+    copy.context.profile().background = Arc::new(background);
+    Ok(())
+}
+
+/// Waits for the next call that the app makes by itself with this name, so that the one after it is the step's.
+pub(super) async fn await_heartbeat(copy: &AppCopy<'_>, target: &CallTarget) -> Fallible {
+    let is_like = |shape: &Shape| {
+        (&shape.caller, &shape.callee, &shape.name) == (&target.caller, &target.callee, &target.call)
+            && (target.variant.is_none() || shape.variant == target.variant)
+    };
+    if target.with_data || !copy.context.background().calls.keys().any(is_like) {
+        return Ok(());
+    }
+    copy.observe().await?;
+    let (began, known) = (Instant::now(), copy.journal().judge.evidence().calls.len());
+    let has_come = || copy.journal().judge.evidence().calls[known..].iter().any(|call| is_like(&call.into()));
+    while !has_come() && began.elapsed() < IDLE_WINDOW {
+        sleep(POLL / 5).await;
+        copy.observe().await?;
+    }
+    Ok(())
+}

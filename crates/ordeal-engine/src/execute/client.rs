@@ -1,0 +1,80 @@
+//! What one client remembers: its values, its cookies, and how it logged in.
+
+use cookie_store::{CookieStore, RawCookie};
+use ordeal_core::config::Operation;
+use ordeal_core::{Bindings, excerpt};
+use ordeal_oracle::judge::answer::{Document, has_expected_status};
+use ordeal_trace::{Reply, Request};
+use url::Url;
+
+use super::login::Login;
+use crate::driver::{Delivery, Hosts};
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Client {
+    pub(super) bindings: Bindings,
+    cookies: CookieStore,
+    /// The steps that gave it a token or a session, in order.
+    pub(super) logins: Vec<Login>,
+}
+
+impl Client {
+    pub(super) fn add_cookies(&self, hosts: &Hosts, delivery: &Delivery, request: &mut Request) {
+        let Some(url) = as_a_browser_sees(hosts, delivery) else { return };
+        let mut cookies: Vec<String> =
+            self.cookies.get_request_values(&url).map(|(name, value)| format!("{name}={value}")).collect();
+        cookies.sort();
+        match request.headers.iter_mut().find(|(name, _)| name == "cookie") {
+            _ if cookies.is_empty() => {}
+            Some((_, given)) => *given = format!("{given}; {}", cookies.join("; ")),
+            None => request.headers.push(("cookie".to_owned(), cookies.join("; "))),
+        }
+    }
+
+    pub(super) fn keep_cookies(&mut self, hosts: &Hosts, delivery: &Delivery, reply: &Reply) {
+        let (Some(url), Some(answer)) = (as_a_browser_sees(hosts, delivery), reply.answer()) else { return };
+        let set = answer.headers.iter().filter(|(name, _)| name == "set-cookie");
+        self.cookies
+            .store_response_cookies(set.filter_map(|(_, it)| RawCookie::parse(it.clone()).ok()), &url);
+    }
+
+    pub(super) fn has_cookies(&self) -> bool {
+        self.cookies.iter_unexpired().next().is_some()
+    }
+
+    /// Binds an operation's captures, and says which one an answer with the right status lacked.
+    pub(super) fn capture(&mut self, operation: &Operation, reply: &Reply) -> Option<String> {
+        let answer = reply.answer().filter(|answer| has_expected_status(operation, answer));
+        let document = answer.map(Document::new);
+        let mut missing = None;
+        for (name, selector) in &operation.captures {
+            let found = document.as_ref().and_then(|document| document.select(selector).into_iter().next());
+            match found.filter(|value| !value.is_null()) {
+                Some(value) => drop(self.bindings.insert(name.clone(), value)),
+                None => {
+                    self.bindings.shift_remove(name);
+                    missing = missing.or(answer.map(|answer| {
+                        let body = excerpt(&answer.body, 160);
+                        format!("could not capture `{name}`: {selector} matches nothing in {body}")
+                    }));
+                }
+            }
+        }
+        missing
+    }
+
+    /// Forgets what an operation binds, so that the steps that build on it are skipped.
+    pub(super) fn forget(&mut self, operation: &Operation) {
+        operation.outputs().for_each(|output| drop(self.bindings.shift_remove(output)));
+    }
+}
+
+/// In production a proxy ends TLS in front of a service, so its `Secure` cookies do come back to it.
+fn as_a_browser_sees(hosts: &Hosts, delivery: &Delivery) -> Option<Url> {
+    let Delivery::Http { url, .. } = delivery else { return None };
+    let mut url = url.clone();
+    if hosts.of_url(&url).is_ok_and(|to| to.service.is_some()) {
+        url.set_scheme("https").ok()?;
+    }
+    Some(url)
+}

@@ -1,0 +1,154 @@
+//! What all copies of the app have in common during one run.
+
+use std::collections::{HashMap, HashSet};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
+
+use indexmap::IndexSet;
+use ordeal_core::{Config, Finding, Plan, PlanSize, Replay};
+use ordeal_faults::Runtime;
+use ordeal_oracle::findings::Witness;
+use ordeal_trace::{Entry, Event};
+
+use super::Background;
+use super::journal::Journal;
+use crate::blocked::BlockedLog;
+use crate::{Progress, Workload, lock};
+
+pub(crate) type Listener<'a> = &'a (dyn Fn(&Progress) + Send + Sync);
+
+pub(crate) struct RunContext<'a> {
+    pub(crate) workload: &'a Workload,
+    pub(crate) runtime: &'a dyn Runtime,
+    pub(crate) traces: Option<&'a Path>,
+    listener: Listener<'a>,
+    /// The first copy's, which takes in the others at the end.
+    pub(crate) journal: Arc<Mutex<Journal>>,
+    profile: Mutex<Profile>,
+    pub(crate) blocked: Mutex<BlockedLog>,
+    pub(crate) notes: Mutex<IndexSet<String>>,
+    /// Every copy is wanted for something else, so a watch ends early.
+    interrupted: AtomicBool,
+    has_told_a_failure: AtomicBool,
+}
+
+/// What has been learnt of the app.
+#[derive(Default)]
+pub(crate) struct Profile {
+    pub(crate) background: Arc<Background>,
+    /// The fastest answer to each operation.
+    pub(super) latencies: HashMap<String, Duration>,
+    /// The fastest pass without faults of each list of operations.
+    pub(super) passes: HashMap<Vec<String>, Duration>,
+    /// The fastest trial without faults, with its checks, on an app that was warm.
+    pub(super) trial: Option<Duration>,
+    /// A warm-up has had all of `start_within` in vain.
+    pub(super) stays_cold: bool,
+    /// It has told a client to wait while no fault was in force.
+    pub(super) has_rate_limit: bool,
+    /// How it does that other than by 429: the status, and the body without digits.
+    pub(super) limit_answers: HashSet<(i64, String)>,
+    /// The waits that come before the next faults at each operation.
+    pub(super) rests: HashMap<String, Vec<Duration>>,
+    /// The operations that have been answered with something other than a redirect to the log-in.
+    pub(super) lead_elsewhere: HashSet<String>,
+    /// How many passes it takes before they have used something up.
+    pub(crate) capacity: Option<u32>,
+    /// The longest that one copy has spent watching, and holding calls.
+    pub(crate) waited: Duration,
+}
+
+impl<'a> RunContext<'a> {
+    /// Starts the trace.
+    pub(crate) fn new(
+        workload: &'a Workload,
+        runtime: &'a dyn Runtime,
+        traces: Option<&'a Path>,
+        listener: Listener<'a>,
+    ) -> Self {
+        let mut journal = Journal::new(workload.rules.clone(), workload.redactor.clone());
+        traces.inspect(|folder| journal.write_to(&folder.join(Self::TRACE)));
+        Self {
+            workload,
+            runtime,
+            traces,
+            listener,
+            journal: Arc::new(journal.into()),
+            profile: Mutex::default(),
+            blocked: Mutex::default(),
+            notes: Mutex::default(),
+            interrupted: false.into(),
+            has_told_a_failure: false.into(),
+        }
+    }
+
+    const TRACE: &'static str = "run.trace";
+
+    pub(crate) fn trace(&self) -> Option<PathBuf> {
+        self.traces.map(|folder| folder.join(Self::TRACE))
+    }
+
+    pub(crate) fn config(&self) -> &'a Config {
+        self.workload.config()
+    }
+
+    pub(crate) fn profile(&self) -> MutexGuard<'_, Profile> {
+        lock(&self.profile)
+    }
+
+    pub(crate) fn background(&self) -> Arc<Background> {
+        self.profile().background.clone()
+    }
+
+    pub(crate) fn tell(&self, progress: &Progress) {
+        (self.listener)(progress);
+    }
+
+    pub(crate) fn stage(&self, stage: impl Into<String>) {
+        self.tell(&Progress::Stage(stage.into()));
+    }
+
+    /// Tells of the first failure without a fault, which is most often a slip in the configuration.
+    pub(super) fn tell_failure(&self, text: impl FnOnce() -> String) {
+        if !self.has_told_a_failure.swap(true, Ordering::Relaxed) {
+            self.tell(&Progress::Failed(text()));
+        }
+    }
+
+    pub(crate) fn note(&self, note: impl Into<String>) {
+        lock(&self.notes).insert(note.into());
+    }
+
+    pub(crate) fn interrupt_watches(&self, interrupted: bool) {
+        self.interrupted.store(interrupted, Ordering::Relaxed);
+    }
+
+    pub(super) fn is_interrupted(&self) -> bool {
+        self.interrupted.load(Ordering::Relaxed)
+    }
+
+    /// The finding, with its secrets masked, and its trace written if the run keeps traces.
+    pub(crate) fn finding(
+        &self,
+        witness: Witness,
+        mut plan: Plan,
+        replay: Replay,
+        shrunk_from: Option<PlanSize>,
+    ) -> Finding {
+        let journal = lock(&self.journal);
+        let witness = witness.masked(&journal.redactor());
+        journal.redactor().trials(&mut plan.trials);
+        let mut finding = witness.finding(self.config(), plan, replay);
+        finding.shrunk_from = shrunk_from;
+        if let Some(folder) = self.traces {
+            let path = folder.join(format!("{}.trace", finding.id));
+            let event = Event::Sought { plan: finding.plan.clone(), signature: finding.signature() };
+            let sought = Entry { at: witness.entries.first().map_or(journal.now(), |entry| entry.at), event };
+            let is_written = journal.write_trace(&path, [&sought].into_iter().chain(&*witness.entries));
+            finding.trace = is_written.then(|| path.display().to_string());
+        }
+        finding
+    }
+}

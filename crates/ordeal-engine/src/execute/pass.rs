@@ -1,0 +1,286 @@
+//! One client's way through its steps.
+
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use ordeal_core::config::Operation;
+use ordeal_core::{HistoryRow, Moment, Outcome, Phase, Step, StepId};
+use ordeal_oracle::judge::{Standing, combine, outcome};
+use ordeal_oracle::values::bind_lets;
+use ordeal_trace::{Event, Position, Reply};
+use tokio::time::{sleep, timeout};
+
+use super::attempt::{self, Ask, attempt, cannot_send};
+use super::client::Client;
+use super::clock::{Mark, pause};
+use super::trial::TrialRun;
+use super::{background, faults, login, ready, settle};
+use crate::error::Fallible;
+
+/// The circumstances of a pass.
+pub(super) struct Pass {
+    pub(super) phase: Phase,
+    pub(super) number: u32,
+    pub(super) kind: Kind,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Kind {
+    /// It ends at the first step that fails.
+    Plain,
+    /// The trial's faults are timed by it. It goes on after an error, and waits for a read to work again.
+    Struck,
+    /// Another tool's damage goes on meanwhile. It goes on after an error, and waits for nothing.
+    Exposed,
+    /// It ends at the first step that fails, and polls no longer than a time from a mark.
+    Recovery(Mark, Duration),
+    /// It leaves out a write.
+    Without(StepId),
+}
+
+/// How a client's pass ended.
+#[derive(Default)]
+pub(super) struct PassResult {
+    /// The first step that kept it from being wholly successful, and how.
+    pub(super) obstacle: Option<(Position, String)>,
+    /// The read on which the client gave up.
+    pub(super) abandoned: Option<Reread>,
+    /// The reads after its last write, whose answers should stay as they are.
+    pub(super) lasting: Vec<Reread>,
+}
+
+/// A read that can be asked again.
+#[derive(Clone, Debug)]
+pub(super) struct Reread {
+    pub(super) ask: Ask,
+    pub(super) client: Client,
+    /// It gave errors all the time, rather than an answer that was not the awaited one.
+    pub(super) erred: bool,
+}
+
+pub(super) async fn run(
+    run: &TrialRun<'_>,
+    pass: &Pass,
+    client: &mut Client,
+    steps: &[Step],
+) -> Fallible<PassResult> {
+    run.copy.life.passes.fetch_add(u32::from(pass.phase != Phase::Setup), Ordering::Relaxed);
+    let mut result = PassResult::default();
+    for step in steps {
+        let operation = attempt::operation(run.copy, &step.operation)?;
+        let Step { id, client: number, operation: name, .. } = step.clone();
+        let position =
+            Position { phase: pass.phase, pass: pass.number, client: number, step: id, operation: name };
+        if let Some(reason) = reason_to_skip(run, pass, client, step, operation).await {
+            client.forget(operation);
+            run.copy.record(Event::Skipped { position: position.clone(), reason });
+            result.obstacle.get_or_insert((position, format!("{} lacked an input", step.operation)));
+            continue;
+        }
+        if let Some((_, wait)) =
+            run.policy.pace.iter().find(|(id, _)| *id == step.id && pass.phase == Phase::Main)
+        {
+            sleep(*wait).await;
+        }
+        let environment = &run.copy.context.workload.rules.environment;
+        bind_lets(operation, &mut client.bindings, environment, run.trial.seed, &position)
+            .map_err(|error| cannot_send(&step.operation, error))?;
+        if matches!(pass.kind, Kind::Without(omitted) if omitted == step.id) {
+            continue;
+        }
+        let mut ask = Ask::new(run, client, position.clone(), run.trial.seed)?;
+        let (standing, missing) = perform(run, pass, client, step, &mut ask).await?;
+        let problem = match &standing {
+            Standing::Succeeded => missing,
+            Standing::Erred(it) | Standing::Wrong(it) | Standing::Excused(it) => Some(it.clone()),
+        };
+        let has_problem = problem.is_some();
+        let obstacle = problem.map(|problem| (position.clone(), format!("{} {problem}", step.operation)));
+        result.obstacle = result.obstacle.take().or(obstacle);
+        let erred = matches!(standing, Standing::Erred(_));
+        if !operation.read_only {
+            result.lasting.clear();
+        } else if pass.phase == Phase::Main && run.copy.journal().judge.has_lasting_answer(&position) {
+            result.lasting.push(Reread { ask: ask.clone(), client: client.clone(), erred });
+        }
+        let is_late = matches!(standing, Standing::Wrong(_)) && operation.within.is_some();
+        match pass.kind {
+            Kind::Plain | Kind::Recovery(..) if has_problem => break,
+            Kind::Struck | Kind::Exposed if operation.read_only && (erred || is_late) => {
+                result.abandoned = Some(Reread { ask, client: client.clone(), erred });
+                break;
+            }
+            Kind::Struck | Kind::Exposed if run.has_wrong_answer() || run.healing().never_ready.is_some() => {
+                break;
+            }
+            _ => {}
+        }
+    }
+    Ok(result)
+}
+
+async fn reason_to_skip(
+    run: &TrialRun<'_>,
+    pass: &Pass,
+    client: &Client,
+    step: &Step,
+    operation: &Operation,
+) -> Option<String> {
+    if let (Some(moment), Kind::Struck) = (step.after, pass.kind)
+        && timeout(run.policy.max_hold, run.events.wait(moment)).await.is_err()
+    {
+        return Some("the event that it waits for never came".to_owned());
+    }
+    let lacking = operation.inputs().into_iter().find(|input| !client.bindings.contains_key(*input));
+    lacking.map(|input| format!("no step gave `{{{input}}}`"))
+}
+
+/// Performs a step with all its attempts. Also says which capture failed, if one did.
+async fn perform(
+    run: &TrialRun<'_>,
+    pass: &Pass,
+    client: &mut Client,
+    step: &Step,
+    ask: &mut Ask,
+) -> Fallible<(Standing, Option<String>)> {
+    let (copy, operation) = (run.copy, ask.operation(run.copy)?);
+    let (started, had_cookies) = (copy.journal().now(), client.has_cookies());
+    let Attempts { reply, standing, outcome, count, ended } = attempts(run, pass, client, step, ask).await?;
+
+    let missing = client.capture(operation, &reply);
+    let value = |name: &str| Some((name.to_owned(), client.bindings.get(name)?.clone()));
+    let seq = copy.journal().judge.evidence().history.len() as u64 + 1;
+    copy.record(Event::Performed(HistoryRow {
+        seq,
+        trial: if pass.phase == Phase::Setup { 0 } else { run.number },
+        phase: pass.phase,
+        client: step.client,
+        operation: step.operation.clone(),
+        service: ready::service_of(copy, &ask.prepared.delivery),
+        request: ask.prepared.request.line.clone(),
+        outcome,
+        status: reply.answer().map(|answer| answer.status),
+        error: reply.answer().is_none().then(|| reply.to_string()),
+        attempts: count,
+        started,
+        ended,
+        trace_id: ask.trace_id.clone(),
+        values: operation.value_names().into_iter().filter_map(value).collect(),
+    }));
+    if standing == Standing::Succeeded {
+        login::remember(copy, client, ask, &reply, had_cookies);
+    } else if operation.success.is_some() && outcome != Outcome::Ok {
+        client.forget(operation);
+    }
+
+    if matches!(pass.kind, Kind::Struck) {
+        run.events.signal(Moment::StepEnded(step.id));
+        faults::await_those_after(run, step.id).await;
+    }
+    if !operation.read_only && run.policy.separates_steps {
+        let period = copy.config().app.settle + copy.context.background().poll_interval;
+        background::await_quiet(copy, period).await?;
+    }
+    // A later step may undo what this one did to a table.
+    let is_undone_later =
+        !operation.read_only && run.trial.steps.last().is_some_and(|last| last.id != step.id);
+    if is_undone_later && pass.phase == Phase::Main && run.trial.faults.is_empty() {
+        settle::look_for_changes(run).await?;
+    }
+    Ok((standing, missing))
+}
+
+struct Attempts {
+    reply: Reply,
+    standing: Standing,
+    /// Of all attempts together.
+    outcome: Outcome,
+    count: u32,
+    ended: ordeal_core::Timestamp,
+}
+
+async fn attempts(
+    run: &TrialRun<'_>,
+    pass: &Pass,
+    client: &mut Client,
+    step: &Step,
+    ask: &mut Ask,
+) -> Fallible<Attempts> {
+    let (copy, operation) = (run.copy, ask.operation(run.copy)?);
+    let is_timed = matches!(pass.kind, Kind::Struck);
+    let faults = if is_timed { run.faults_at(step.id) } else { Vec::new() };
+    let is_struck = faults.iter().any(|(index, fault)| fault.start(*index) != Moment::StepEnded(step.id));
+    let is_repeated = is_struck || run.policy.repeats_reads && operation.read_only_is_guessed;
+    let (mut since, mut count, mut all) = (copy.clock.now(), 0, Outcome::Fail);
+    loop {
+        let is_first = count == 0;
+        let was_calm = is_timed && run.is_calm() && (!is_first || faults.is_empty());
+        let reply = attempt(run, client, ask, is_timed && is_first).await?;
+        let ended = copy.journal().now();
+        let standing = run.standing(&ask.position);
+        let latest = outcome(operation, &reply, &client.bindings, &copy.context.workload.rules.environment);
+        (count, all) = (count + 1, combine(all, latest));
+        if let Standing::Erred(error) = &standing
+            && run.policy.trusts_readiness
+            && was_calm
+            && run.is_calm()
+            && operation.within.is_none()
+        {
+            run.give_up(format!("{} {error}", step.operation));
+        }
+        if is_first || !operation.read_only {
+            faults::await_end(run, &faults, is_first && latest != Outcome::Ok).await;
+        }
+        if is_first && is_struck {
+            since = copy.clock.now();
+        }
+        let retries = latest == Outcome::Unknown && count <= step.retry;
+        let rereads = operation.read_only
+            && (is_first && is_repeated || keeps_asking(run, pass.kind, operation, &standing, since));
+        if run.healing().never_ready.is_some() || !(retries || rereads) {
+            return Ok(Attempts { reply, standing, outcome: all, count, ended });
+        }
+        if !(is_first && is_struck) {
+            pause(since).await;
+        }
+    }
+}
+
+/// Whether a read that has been going on `since` then is asked once more.
+fn keeps_asking(
+    run: &TrialRun<'_>,
+    kind: Kind,
+    operation: &Operation,
+    standing: &Standing,
+    since: Mark,
+) -> bool {
+    let clock = &run.copy.clock;
+    match (standing, operation.within, kind) {
+        (Standing::Succeeded | Standing::Excused(_), ..) | (Standing::Wrong(_), None, _) => false,
+        (Standing::Erred(_), within, Kind::Struck) => {
+            let time = run.copy.config().app.recover_within.max(within.unwrap_or_default());
+            !run.is_overdue(since, time + run.healing().grace)
+        }
+        (_, Some(within), Kind::Struck) => {
+            !run.is_overdue(since.or_later(run.healing().ready), within + run.healing().grace)
+        }
+        (_, Some(_), Kind::Recovery(began, time)) => clock.since(began) < time,
+        (_, Some(within), _) => clock.since(since) < within + run.policy.allowance,
+        (Standing::Erred(_), None, _) => false,
+    }
+}
+
+/// Gives a read another chance. Errors are waited out for `patience`.
+pub(super) async fn ask_again(run: &TrialRun<'_>, read: Reread, patience: Duration) -> Fallible<Standing> {
+    let Reread { mut ask, mut client, .. } = read;
+    let (since, operation) = (run.copy.clock.now(), ask.operation(run.copy)?);
+    loop {
+        attempt(run, &mut client, &mut ask, false).await?;
+        let standing = run.standing(&ask.position);
+        let may_mend = matches!(standing, Standing::Erred(_)) && run.copy.clock.since(since) < patience;
+        if !may_mend && !keeps_asking(run, Kind::Plain, operation, &standing, since) {
+            return Ok(standing);
+        }
+        pause(since).await;
+    }
+}

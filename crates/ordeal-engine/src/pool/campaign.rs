@@ -1,0 +1,239 @@
+//! Runs strategies on a pool, keeps their coverage, and has each new failure looked into.
+
+use std::time::Duration;
+
+use ordeal_core::{Failure, Finding, Replay, Trial};
+use ordeal_oracle::coverage::Coverage;
+use ordeal_oracle::findings::{Findings, acceptance, is_akin, point};
+use ordeal_trace::Purpose;
+
+use super::Pool;
+use super::confirm::{Confirmation, SHORT_WATCH, confirm};
+use crate::Progress;
+use crate::error::{Fallible, Trouble};
+use crate::execute::{CopyState, RunContext, TrialRecord};
+use crate::search::{Next, Position, Strategy};
+
+/// Looking into a failure that never comes back is slow, so it is done only so often.
+const MOST_UNCONFIRMED: usize = 3;
+/// After so many trials in a row with unreadable evidence, more of them would show nothing.
+const MOST_UNREADABLE: usize = 6;
+/// Shrinking may run past the budget by this much, so that a late finding is still a small one.
+const SHRINK_GRACE: Duration = Duration::from_secs(120);
+/// Without a budget, the time for shrinking one finding.
+const LONGEST_SHRINK: Duration = Duration::from_secs(600);
+
+pub(crate) struct Campaign<'a> {
+    context: &'a RunContext<'a>,
+    pub(crate) coverage: Coverage,
+    pub(crate) findings: Findings,
+    /// How often a finding is replayed.
+    attempts: u32,
+    fail_fast: bool,
+    budget: Option<Duration>,
+    /// Failures that have yet to be looked into. While there is one, no trial begins.
+    pending: Vec<TrialRecord>,
+    /// The failures of findings whose damage comes late.
+    late: Vec<Failure>,
+    /// Why the last trials could not be judged, as long as they are the last.
+    pub(crate) unreadable: Vec<String>,
+}
+
+impl<'a> Campaign<'a> {
+    pub(crate) fn new(
+        context: &'a RunContext<'a>,
+        attempts: u32,
+        fail_fast: bool,
+        budget: Option<Duration>,
+    ) -> Self {
+        let (coverage, findings, pending, late, unreadable) = Default::default();
+        Self { context, coverage, findings, attempts, fail_fast, budget, pending, late, unreadable }
+    }
+
+    pub(crate) fn is_over(&self) -> bool {
+        self.fail_fast && self.findings.fail_the_run() || self.unreadable.len() >= MOST_UNREADABLE
+    }
+
+    /// Runs a strategy to its end. Failures are looked into while no trial runs, so that what failed under
+    /// contention has to fail again on a quiet machine.
+    pub(crate) async fn run(&mut self, pool: &mut Pool<'_>, strategy: &mut dyn Strategy) -> Fallible {
+        loop {
+            let mut ended = pool.run(&mut Supervised { campaign: self, strategy }).await;
+            let mut pending = std::mem::take(&mut self.pending);
+            if pending.is_empty() {
+                return ended;
+            }
+            pending.sort_by_key(|record| record.judged.number);
+            pool.until_started().await;
+            for record in pending {
+                if ended.is_ok() && !self.is_over() {
+                    ended = self.look_into(pool, &record, strategy).await;
+                    if ended.is_ok() {
+                        continue;
+                    }
+                }
+                if matches!(ended, Err(Trouble::OwnDoing(_))) {
+                    strategy.retry(record.judged.number);
+                } else if !self.file(&record, strategy) && ended.is_err() {
+                    self.leave_unconfirmed(&record);
+                }
+            }
+            if ended.is_err() || self.is_over() {
+                return ended;
+            }
+        }
+    }
+
+    /// Keeps a failure in sight although trouble has kept it from being looked into.
+    fn leave_unconfirmed(&mut self, record: &TrialRecord) {
+        if let Some(failure) = record.judged.failures().next() {
+            let plan = record.planned.clone().into();
+            let finding = self.context.finding(record.witness(failure), plan, Replay::default(), None);
+            self.findings.add_unconfirmed(finding, "broke once, and could not be replayed");
+        }
+        self.add_cells(record);
+    }
+
+    fn add_cells(&mut self, record: &TrialRecord) {
+        self.coverage.add(self.context.config(), &record.judged, Some(&record.summary));
+    }
+
+    /// Takes in a record, unless it has a failure that no finding accounts for.
+    fn file(&mut self, record: &TrialRecord, strategy: &mut dyn Strategy) -> bool {
+        let config = self.context.config();
+        let is_late = |failure: &&Failure| self.late.iter().any(|late| is_akin(late, failure));
+        let witness = record.judged.failures().find(is_late).map(|failure| record.witness(failure));
+        let origin = witness.as_ref().and_then(|witness| witness.origin()).map(|(trial, _)| trial);
+        let is_known = |failure: &Failure| match origin {
+            None if record.judged.purpose == Purpose::Watch => self.findings.explain(failure),
+            _ => self.findings.add_point(config, origin.unwrap_or(&record.planned), failure),
+        };
+        if record.judged.failures().map(is_known).filter(|is_known| !is_known).count() > 0 {
+            return false;
+        }
+        match origin.zip(witness.as_ref()) {
+            Some((origin, witness)) => {
+                self.blame(std::slice::from_ref(origin), &witness.failure, record, strategy)
+            }
+            None => self.add_cells(record),
+        }
+        true
+    }
+
+    /// The trial that saw a failure only came after those that caused it.
+    fn blame(
+        &mut self,
+        causes: &[Trial],
+        failure: &Failure,
+        seen_in: &TrialRecord,
+        strategy: &mut dyn Strategy,
+    ) {
+        let place = point(causes, failure);
+        self.coverage.fail(&place.operation, &place.fault, &failure.property);
+        causes.iter().for_each(|cause| strategy.blame(cause));
+        strategy.retry(seen_in.judged.number);
+    }
+
+    async fn look_into(
+        &mut self,
+        pool: &mut Pool<'_>,
+        record: &TrialRecord,
+        strategy: &mut dyn Strategy,
+    ) -> Fallible {
+        if self.file(record, strategy) {
+            return Ok(());
+        }
+        let (config, mut is_its_own) = (self.context.config(), true);
+        for failure in record.judged.failures() {
+            let is_accepted = acceptance(config, std::slice::from_ref(&record.planned), failure).is_some();
+            let is_explained = !is_accepted && record.judged.failures().any(|it| self.findings.explain(it))
+                || is_accepted && self.findings.add_point(config, &record.planned, failure);
+            if is_explained || self.findings.unconfirmed_like(failure) >= MOST_UNCONFIRMED {
+                continue;
+            }
+            let time = self
+                .budget
+                .map_or(LONGEST_SHRINK, |budget| budget.saturating_sub(pool.elapsed()) + SHRINK_GRACE);
+            match confirm(pool, record, failure, self.attempts, time).await? {
+                Confirmation::Unconfirmed(finding, reason) => self.findings.add_unconfirmed(finding, reason),
+                Confirmation::NotTheApps => {
+                    strategy.retry(record.judged.number);
+                    return Ok(());
+                }
+                Confirmation::Found(finding, failures) => {
+                    let has_its_fault =
+                        |trial: &Trial| trial.faults.iter().any(|it| record.planned.faults.contains(it));
+                    if finding.plan.faults().next().is_some()
+                        && !finding.plan.trials.iter().any(has_its_fault)
+                    {
+                        self.blame(&finding.plan.trials, &finding.failure, record, strategy);
+                        is_its_own = false;
+                    }
+                    self.add_finding(finding, failures);
+                }
+            }
+        }
+        if is_its_own {
+            self.add_cells(record);
+        }
+        Ok(())
+    }
+
+    fn add_finding(&mut self, finding: Finding, failures: Vec<Failure>) {
+        self.coverage.fail(&finding.operation, &finding.fault, &finding.failure.property);
+        let short = SHORT_WATCH.max(2 * self.context.background().poll_interval);
+        self.late
+            .extend((finding.plan.watch_ms > crate::milliseconds(short)).then(|| finding.failure.clone()));
+        let headline = finding.headline.clone();
+        if self.findings.add(finding, failures) {
+            self.context.tell(&Progress::Found(headline));
+        }
+    }
+}
+
+/// A strategy whose trials stop while a failure waits to be looked into.
+struct Supervised<'s, 'a> {
+    campaign: &'s mut Campaign<'a>,
+    strategy: &'s mut dyn Strategy,
+}
+
+impl Strategy for Supervised<'_, '_> {
+    fn next(&mut self, copy: &CopyState) -> Next {
+        if !self.campaign.pending.is_empty() || self.campaign.is_over() {
+            return Next::Done;
+        }
+        let (next, context) = (self.strategy.next(copy), self.campaign.context);
+        let Next::Run(job) = &next else { return next };
+        match (job.plan.trials.first(), self.strategy.progress(copy.elapsed)) {
+            (None, _) => {
+                context.stage(format!("watching {} s for late damage", job.plan.watch_ms.div_ceil(1000)))
+            }
+            (Some(trial), Some(Position { begun, planned, time_left })) => {
+                let place = point(std::slice::from_ref(trial), &Failure::default());
+                let description = match trial.faults.len() {
+                    0..=2 => format!("{}: {}", place.operation, place.description),
+                    faults => format!("{} operations with {faults} faults", trial.steps.len()),
+                };
+                let findings = self.campaign.findings.count();
+                context.tell(&Progress::Trial { number: begun, planned, description, findings, time_left });
+            }
+            (Some(_), None) => {}
+        }
+        next
+    }
+
+    fn learn(&mut self, copy: usize, records: &[TrialRecord]) {
+        self.strategy.learn(copy, records);
+        for record in records {
+            match record.judged.unreadable().filter(|_| !record.judged.failed()) {
+                Some(reason) => self.campaign.unreadable.push(reason),
+                None if !record.planned.faults.is_empty() => self.campaign.unreadable.clear(),
+                None => {}
+            }
+            if !self.campaign.file(record, self.strategy) {
+                self.campaign.pending.push(record.clone());
+                self.campaign.context.interrupt_watches(true);
+            }
+        }
+    }
+}

@@ -1,0 +1,165 @@
+//! Every single fault worth trying in a scenario.
+
+use indexmap::IndexMap;
+use ordeal_core::fault_spec::Aim;
+use ordeal_core::{
+    Config, Direction, Effect, Fault, FaultKind, Link, Placement, PlannedFault, Step, StepId, Target, Trial,
+    service_of,
+};
+
+use super::{Seen, Survey};
+
+/// A trial with one fault, before it has its seed.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Candidate {
+    pub(crate) trial: Trial,
+    pub(crate) tier: Tier,
+    /// The recordings show that its fault can fire, so no run passes without it.
+    pub(crate) is_owed: bool,
+    /// The call that it is aimed at.
+    pub(crate) call: Option<Seen>,
+    /// Why it cannot be tried on that call.
+    pub(crate) obstacle: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Tier {
+    First,
+    /// Handshakes, reads, and statements inside a transaction.
+    Later,
+}
+
+impl Candidate {
+    pub(super) fn new(base: &Trial, planned: PlannedFault) -> Self {
+        let is_owed = planned.fault.kind.spec().always_applies;
+        let trial = Trial { faults: vec![planned], ..base.clone() };
+        Self { trial, tier: Tier::First, is_owed, call: None, obstacle: None }
+    }
+
+    pub(crate) fn planned(&self) -> &PlannedFault {
+        &self.trial.faults[0]
+    }
+
+    pub(crate) fn fault(&self) -> &Fault {
+        &self.planned().fault
+    }
+
+    pub(crate) fn operation(&self) -> &str {
+        self.trial.anchor(self.planned())
+    }
+}
+
+fn kinds_aimed_at(aim: Aim) -> impl Iterator<Item = &'static FaultKind> {
+    FaultKind::BUILT_IN.iter().filter(move |kind| kind.spec().aim == aim)
+}
+
+/// The candidates of every kind, wanted or not. `offers` are tried at every step.
+pub(crate) fn candidates(
+    config: &Config,
+    survey: &Survey,
+    instances: &[String],
+    offers: &[Fault],
+) -> Vec<Candidate> {
+    let operation = |step: &Step| config.operation(&step.operation);
+    let is_write = |step: &Step| operation(step).is_some_and(|it| !it.read_only);
+    let (base, mut all) = (&survey.base, Vec::new());
+    let is_patient = base.steps.iter().any(|step| operation(step).is_some_and(|it| it.within.is_some()));
+    for step in base.steps.iter().filter(|step| operation(step).is_some_and(|it| it.faultable)) {
+        let calls: Vec<&Seen> = survey.calls.iter().filter(|seen| seen.step == step.id).collect();
+        all.extend(calls.iter().flat_map(|seen| at_call(config, base, seen)));
+
+        let mut add = |fault: Fault, placement: Placement, lingers: bool| {
+            all.push(Candidate::new(
+                base,
+                PlannedFault { lingers, ..PlannedFault::new(fault, step.id, placement) },
+            ));
+        };
+        let lost = (is_write(step) && step.retry > 0).then_some(&FaultKind::LoseReply);
+        for kind in
+            lost.into_iter().chain(kinds_aimed_at(Aim::Client).filter(|_| step.retry > 0 || !is_write(step)))
+        {
+            add(Fault::new(kind.clone(), Target::Client), Placement::Before, false);
+        }
+        for offer in offers {
+            // Where calls are not seen, only a later `within` says that work goes on after the reply.
+            let lingers =
+                calls.iter().any(|it| it.lingers) || survey.calls.is_empty() && is_write(step) && is_patient;
+            add(offer.clone(), Placement::Before, lingers);
+        }
+        for instance in instances {
+            let is_its = |seen: &&Seen| {
+                seen.target.ends().any(|ends| [ends.0, ends.1].contains(&service_of(instance)))
+            };
+            let lingers = calls.iter().any(|seen| seen.lingers && is_its(seen));
+            for kind in kinds_aimed_at(Aim::Service) {
+                for placement in kind.spec().placements {
+                    add(Fault::on_service(kind.clone(), instance), *placement, lingers);
+                }
+            }
+            if is_write(step) && base.steps.last() == Some(step) {
+                add(Fault::on_service(FaultKind::Kill, instance), Placement::After, false);
+            }
+        }
+        let mut links: IndexMap<(&str, &str), (bool, bool)> = IndexMap::new();
+        for (seen, ends) in calls.iter().flat_map(|seen| seen.target.ends().map(move |ends| (seen, ends))) {
+            let is_sure =
+                seen.steady && seen.target.or_between.is_empty() && seen.delay < config.faults.hold / 2;
+            let link = links.entry(ends).or_default();
+            *link = (link.0 || seen.lingers, link.1 || is_sure);
+        }
+        for (ends, (lingers, is_sure)) in links {
+            all.extend(
+                at_link(base, step.id, ends, lingers)
+                    .map(|it| Candidate { is_owed: it.is_owed && is_sure, ..it }),
+            );
+        }
+    }
+    all
+}
+
+pub(super) fn at_call(config: &Config, base: &Trial, seen: &Seen) -> Vec<Candidate> {
+    let step = base.step(seen.step).and_then(|step| config.operation(&step.operation));
+    let is_outgoing = seen.has_request && !seen.target.with_data;
+    let applies = |kind: &&FaultKind| match kind.spec().aim {
+        Aim::Reply => true,
+        Aim::Message => !seen.target.with_data,
+        Aim::Request | Aim::ParsedRequest => is_outgoing,
+        _ => false,
+    };
+    // In HTTP nothing but custom keeps a GET from writing. In a step that only reads, a lost reply would show that.
+    let may_write = seen.effect == Effect::Read && seen.protocol.starts_with("http");
+    let candidate = |kind: &FaultKind| {
+        let fault = Fault::new(kind.clone(), Target::Call(seen.target.clone()));
+        let placement = if seen.is_late { Placement::After } else { Placement::Before };
+        let mut planned =
+            PlannedFault { lingers: seen.lingers, ..PlannedFault::new(fault, seen.step, placement) };
+        // Work that comes this late may wait for a sweeper, whose phase differs each time.
+        let is_late = 2 * seen.delay > config.faults.hold;
+        planned.wait_ms = is_late.then(|| crate::milliseconds(config.faults.watch.max(2 * seen.delay)));
+        let mut candidate = Candidate::new(base, planned);
+        let is_first = seen.matters()
+            || may_write && (*kind == FaultKind::LoseReply || step.is_some_and(|it| !it.read_only));
+        candidate.tier = if is_first { Tier::First } else { Tier::Later };
+        candidate.is_owed &= is_first && seen.is_owed();
+        let unreal = "no client or network repeats this call without the app's own code in between";
+        let unreal = (*kind == FaultKind::Duplicate && !seen.can_duplicate).then(|| unreal.to_owned());
+        candidate.obstacle = seen.opaque.clone().filter(|_| kind.spec().aim == Aim::ParsedRequest).or(unreal);
+        Candidate { call: Some(seen.clone()), ..candidate }
+    };
+    FaultKind::BUILT_IN.iter().filter(applies).map(candidate).collect()
+}
+
+pub(super) fn at_link(
+    base: &Trial,
+    step: StepId,
+    ends: (&str, &str),
+    lingers: bool,
+) -> impl Iterator<Item = Candidate> {
+    let both_ways = kinds_aimed_at(Aim::Link)
+        .flat_map(|kind| kind.spec().placements.iter().map(move |it| (kind, *it, Direction::Both)));
+    let faults = both_ways.chain([(&FaultKind::Partition, Placement::Before, Direction::Replies)]);
+    faults.map(move |(kind, placement, direction)| {
+        let fault = Fault::new(kind.clone(), Target::Link(Link::new(ends.0, ends.1, direction)));
+        Candidate::new(base, PlannedFault { lingers, ..PlannedFault::new(fault, step, placement) })
+    })
+}

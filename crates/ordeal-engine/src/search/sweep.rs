@@ -1,0 +1,577 @@
+//! The first tier: one trial for each call that a scenario makes and each fault that can strike it. It owes them all.
+
+use std::collections::{HashSet, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
+
+use ordeal_core::fault_spec::Stay;
+use ordeal_core::{
+    CallTarget, Config, Direction, Edge, Fault, FaultKind, Owed, OwedKind, OwedState, Placement,
+    PlannedFault, Random, Shard, Target, Trial, service_of,
+};
+use ordeal_oracle::coverage::{owed_trial, unless_excluded};
+use ordeal_oracle::judge::Rules;
+use ordeal_trace::{Event, Purpose};
+
+use super::candidates::{at_call, at_link};
+use super::order::{Stage, Topology, urgency};
+use super::record::seed_like;
+use super::survey::are_shards;
+use super::{Candidate, Next, Obstacles, Position, Strategy, Survey, Tier, candidates, unrecorded, watch_or};
+use crate::execute::{Background, CopyState, Job, TrialPolicy, TrialRecord};
+
+/// How often a trial is run whose fault did not fire, and one whose call comes or goes by chance.
+const MOST_TRIES: u32 = 3;
+const MOST_TRIES_BY_CHANCE: u32 = 12;
+/// How often a trial that held is run again, because its app was reset before its late damage could show.
+const MOST_REPEATS: u32 = 5;
+
+/// What is known when the sweep is planned.
+pub(crate) struct Scope<'a> {
+    pub(crate) rules: &'a Rules,
+    pub(crate) config: &'a Config,
+    pub(crate) surveys: Vec<Survey>,
+    pub(crate) graph: &'a [Edge],
+    /// Why no call was seen, if the runtime cannot see any.
+    pub(crate) cannot_see_calls: Option<String>,
+    pub(crate) background: Arc<Background>,
+    pub(crate) instances: &'a [String],
+    pub(crate) offers: &'a [Fault],
+    pub(crate) obstacles: Obstacles<'a>,
+    pub(crate) shard: Option<&'a Shard>,
+    pub(crate) budget: Option<Duration>,
+}
+
+pub(crate) struct Sweep<'a> {
+    scope: Scope<'a>,
+    topology: Topology,
+    policy: TrialPolicy,
+    seeds: Random,
+    items: Vec<Item>,
+    queue: VecDeque<usize>,
+    /// Work that takes no trial here.
+    settled: Vec<Owed>,
+    expected: Vec<(Trial, String)>,
+    pub(crate) later: Vec<Candidate>,
+    /// Calls that one kind of fault has been aimed at in vain.
+    never_made: HashSet<Target>,
+    /// The look for writes that the recordings lack, once there is cause for it, and how often it was begun.
+    look: Option<(State, u32)>,
+    is_out_of_time: bool,
+    began: Option<Duration>,
+}
+
+struct Item {
+    candidate: Candidate,
+    stage: Stage,
+    state: State,
+    tries: u32,
+    repeats: u32,
+    is_begun: bool,
+    needs_fresh_app: bool,
+}
+
+#[derive(Clone, PartialEq)]
+enum State {
+    Queued,
+    Running {
+        copy: usize,
+    },
+    /// It held, and its damage may yet come.
+    Unwatched {
+        copy: usize,
+        number: u32,
+    },
+    Failed {
+        number: u32,
+    },
+    Done,
+    Undone(String),
+}
+
+impl<'a> Sweep<'a> {
+    pub(crate) fn new(scope: Scope<'a>, seed: u64) -> Self {
+        let Scope { config, instances, offers, .. } = scope;
+        let mut all: Vec<Candidate> =
+            scope.surveys.iter().flat_map(|it| candidates(config, it, instances, offers)).collect();
+        all.extend(of_the_background(&scope));
+        let mut sweep = Self {
+            topology: Topology::new(scope.graph),
+            policy: TrialPolicy::searching(config),
+            seeds: Random::new(seed, "sweep"),
+            items: Vec::new(),
+            queue: VecDeque::new(),
+            settled: unreachable_work(&scope),
+            expected: Vec::new(),
+            later: Vec::new(),
+            never_made: HashSet::new(),
+            // A shard's own trials may be too few to give cause.
+            look: scope.shard.filter(|_| !scope.graph.is_empty()).map(|_| (State::Queued, 0)),
+            is_out_of_time: false,
+            began: None,
+            scope,
+        };
+        all.into_iter().for_each(|candidate| sweep.add(candidate));
+        let Self { queue, items, seeds, later, .. } = &mut sweep;
+        seeds.shuffle(queue.make_contiguous());
+        queue
+            .make_contiguous()
+            .sort_by_cached_key(|it| (items[*it].stage.clone(), urgency(items[*it].candidate.fault())));
+        seeds.shuffle(later);
+        later.sort_by_cached_key(|candidate| urgency(candidate.fault()));
+        sweep
+    }
+
+    /// Queues a candidate, or says why it is left out.
+    fn add(&mut self, mut candidate: Candidate) {
+        let Scope { config, shard, obstacles, .. } = self.scope;
+        if let Target::Call(target) = &mut candidate.trial.faults[0].fault.target {
+            target
+                .or_between
+                .retain(|(caller, callee)| !config.faults.spares(caller) && !config.faults.spares(callee));
+        }
+        let fault = candidate.fault();
+        let placement =
+            if candidate.call.is_some() { Placement::Before } else { candidate.planned().placement };
+        let is_spared = fault.target.services().iter().any(|service| config.faults.spares(service));
+        if !config.faults.wants(&fault.kind) || is_spared || !config.faults.placements.contains(&placement) {
+            return;
+        }
+        let excluded =
+            [fault.point(), fault.target.to_string()].iter().find_map(|name| config.faults.excludes(name));
+        let owner = shard.map(|shard| (shard.owner(candidate.operation(), fault), shard));
+        let left_out = match (excluded, candidate.obstacle.clone().or_else(|| obstacles(fault)), owner) {
+            (Some(pattern), ..) => {
+                Some((Some(OwedState::Excluded), format!("`exclude` under [faults] has \"{pattern}\"")))
+            }
+            // A runner may lack a kind of fault, but each write has to be struck by some.
+            (_, Some(obstacle), _) => {
+                let is_the_least = candidate.call.is_some() && fault.kind.spec().stay == Stay::Instant;
+                Some((is_the_least.then_some(OwedState::Undone), obstacle))
+            }
+            (.., Some((owner, shard))) if owner != shard.index => {
+                Some((Some(OwedState::Elsewhere), format!("it is left to shard {owner}/{}", shard.count)))
+            }
+            _ => None,
+        };
+        let reason = match (&left_out, candidate.tier) {
+            (Some((_, reason)), _) => reason,
+            (None, Tier::First) => Owed::ENDED_FIRST,
+            (None, Tier::Later) => "it is in a later tier, which runs as far as --max-time allows",
+        };
+        self.expected.push((candidate.trial.clone(), reason.to_owned()));
+        candidate.trial.seed = seed_for(self.scope.rules, &candidate, &mut self.seeds);
+        match (left_out, candidate.tier) {
+            (Some((state, reason)), _) => {
+                self.settled.extend(
+                    state
+                        .filter(|_| candidate.is_owed)
+                        .map(|it| owed_trial(&candidate.trial).with(it, reason)),
+                );
+            }
+            (None, Tier::Later) => self.later.push(candidate),
+            (None, Tier::First) => {
+                let (stage, state) = (self.topology.stage(candidate.fault()), State::Queued);
+                self.queue.push_back(self.items.len());
+                self.items.push(Item {
+                    candidate,
+                    stage,
+                    state,
+                    tries: 0,
+                    repeats: 0,
+                    is_begun: false,
+                    needs_fresh_app: false,
+                });
+            }
+        }
+    }
+
+    pub(crate) fn scope(&self) -> &Scope<'a> {
+        &self.scope
+    }
+
+    pub(crate) fn candidates(&self) -> impl Iterator<Item = &Candidate> {
+        self.items.iter().map(|item| &item.candidate)
+    }
+
+    /// Every trial that was thought of, with the reason to give if it has not run.
+    pub(crate) fn expected(&self) -> impl Iterator<Item = (&Trial, &str)> {
+        let reason = |reason| if reason == Owed::ENDED_FIRST { self.why_untried() } else { reason };
+        self.expected.iter().map(move |(trial, own)| (trial, reason(own.as_str())))
+    }
+
+    pub(crate) fn begun(&self) -> usize {
+        self.items.iter().filter(|item| item.is_begun).count()
+    }
+
+    fn find(&self, is_it: impl Fn(&State) -> bool) -> Option<usize> {
+        self.items.iter().position(|item| is_it(&item.state))
+    }
+
+    /// Puts a trial at the end of its stage again.
+    fn repeat(&mut self, index: usize, reason: &str) {
+        let item = &mut self.items[index];
+        item.repeats += 1;
+        item.state =
+            if item.repeats > MOST_REPEATS { State::Undone(reason.to_owned()) } else { State::Queued };
+        if item.state == State::Queued {
+            self.enqueue(index);
+        }
+    }
+
+    fn enqueue(&mut self, index: usize) {
+        let is_earlier = |other: &usize| self.items[*other].stage <= self.items[index].stage;
+        self.queue.insert(self.queue.iter().rposition(is_earlier).map_or(0, |last| last + 1), index);
+    }
+
+    /// Tries again with other values and a better aim, and at last on a fresh app with all the time of a watch.
+    fn try_again(&mut self, index: usize, record: &TrialRecord, gap: String) {
+        let is_missed = record.judged.missed().is_some();
+        let is_aimed_anew = self.improve_aim(index, record);
+        let (watch, item) = (self.scope.config.faults.watch, &mut self.items[index]);
+        let seed = seed_for(self.scope.rules, &item.candidate, &mut self.seeds);
+        let Candidate { trial, is_owed, call, .. } = &mut item.candidate;
+        let PlannedFault { fault, wait_ms, .. } = &mut trial.faults[0];
+        let is_by_chance = call.as_ref().is_some_and(|seen| !seen.steady || seen.is_among_background)
+            || matches!(&fault.target, Target::Call(target) if !target.or_between.is_empty());
+        let most = match *is_owed && !self.never_made.contains(&fault.target) {
+            false => 1 + u32::from(is_aimed_anew || record.judged.unreadable().is_some()),
+            true if is_missed && *wait_ms >= Some(crate::milliseconds(watch)) && item.tries == 0 => 2,
+            true if item.needs_fresh_app => 0,
+            true if is_by_chance => MOST_TRIES_BY_CHANCE,
+            true => MOST_TRIES,
+        };
+        item.tries += 1;
+        if item.tries >= most {
+            self.never_made.extend((is_missed && call.is_some() && *is_owed).then(|| fault.target.clone()));
+            item.state = State::Undone(gap);
+            return;
+        }
+        (item.state, trial.seed) = (State::Queued, seed);
+        // An earlier fault may have left a service down or on another path.
+        item.needs_fresh_app = is_missed && *is_owed && item.tries + 1 == most;
+        if item.needs_fresh_app {
+            *wait_ms = (*wait_ms).max(call.as_ref().map(|_| crate::milliseconds(watch)));
+            self.queue.push_back(index);
+        } else {
+            self.queue.push_front(index);
+        }
+    }
+
+    /// Follows a call to another shard, or past the calls that the app made by itself. Says whether it did.
+    fn improve_aim(&mut self, index: usize, record: &TrialRecord) -> bool {
+        let Candidate { call: Some(seen), .. } = &self.items[index].candidate else { return false };
+        let (Some(survey), Target::Call(target)) =
+            (self.survey_of(&record.planned), &record.planned.faults[0].fault.target)
+        else {
+            return false;
+        };
+        let armed = record.entries.iter().position(|entry| matches!(entry.event, Event::Injecting(_)));
+        let since =
+            record.entries[armed.unwrap_or_default()..].iter().filter_map(|entry| match &entry.event {
+                Event::Observed { calls, .. } => Some(calls),
+                _ => None,
+            });
+        let is_alike = |call: &&ordeal_core::Call| {
+            call.name == target.call && (target.variant.is_none() || call.variant == target.variant)
+        };
+        let alike: Vec<_> = since.flatten().filter(is_alike).collect();
+        let mut better = target.clone();
+        for call in &alike {
+            let ends = (call.caller.as_str(), call.callee.as_str());
+            let has_own_trials = survey.calls.iter().any(|other| {
+                other.step == seen.step
+                    && other.target.call == call.name
+                    && other.target.ends().any(|it| it == ends)
+            });
+            let is_spared = [ends.0, ends.1].iter().any(|service| self.scope.config.faults.spares(service));
+            if !has_own_trials
+                && !is_spared
+                && are_shards(&call.protocol, ends, (&target.caller, &target.callee))
+                && better.ends().all(|it| it != ends)
+            {
+                better.or_between.push((call.caller.clone(), call.callee.clone()));
+            }
+        }
+        if seen.is_among_background && seen.is_own {
+            let mut own = alike
+                .iter()
+                .zip(1..)
+                .filter(|(call, _)| survey.is_own_call(&record.entries, call, &self.scope.background));
+            better.nth = own.nth(seen.target.nth as usize - 1).map_or(better.nth, |(_, nth)| nth);
+        }
+        let is_better = better != *target;
+        self.items[index].candidate.trial.faults[0].fault.target = Target::Call(better);
+        is_better
+    }
+
+    fn survey_of(&self, trial: &Trial) -> Option<&Survey> {
+        // A trial for a late write has the steps of all scenarios.
+        let surveys = &self.scope.surveys;
+        surveys.iter().find(|survey| survey.base.scenario == trial.scenario).or(surveys.first())
+    }
+
+    /// Why a trial whose fault fired has still not struck its step's call, if it has not.
+    fn struck_another(&self, index: usize, record: &TrialRecord) -> Option<String> {
+        let seen = self.items[index]
+            .candidate
+            .call
+            .as_ref()
+            .filter(|seen| seen.is_among_background && seen.is_own)?;
+        let (struck, survey) =
+            (record.calls().find(|call| call.fault.is_some())?, self.survey_of(&record.planned)?);
+        let reason = format!("the fault struck a {} that the app made by itself", seen.target.call);
+        (!record.judged.failed() && !survey.is_own_call(&record.entries, struck, &self.scope.background))
+            .then_some(reason)
+    }
+
+    /// Plans for the writes that the recordings lack.
+    fn learn_from_the_look(&mut self, records: &[TrialRecord], tries: u32) {
+        let Scope { config, surveys, background, .. } = &self.scope;
+        let (config, base) = (*config, unrecorded::base(config, surveys));
+        let found = unrecorded::found(config, (&base, records), surveys, background);
+        let state = match found {
+            Some(_) => State::Done,
+            None if tries < MOST_TRIES => State::Queued,
+            None => State::Undone("its passes did not hold, or its watch was cut short".to_owned()),
+        };
+        self.look = Some((state, tries));
+        for candidate in found.iter().flatten().flat_map(|seen| at_call(config, &base, seen)) {
+            let added = self.items.len();
+            self.add(candidate);
+            if self.queue.pop_back_if(|last| *last == added).is_some() {
+                self.enqueue(added);
+            }
+        }
+    }
+
+    /// Its neighbours most likely show the same defect, and each takes a deadline to do so.
+    fn put_off_neighbours(&mut self, failed: usize) {
+        let (items, failed) = (&self.items, &self.items[failed].candidate);
+        let touched = failed.fault().target.services();
+        self.queue.make_contiguous().sort_by_cached_key(|index| {
+            let Item { candidate, stage, needs_fresh_app, .. } = &items[*index];
+            let is_near = candidate.fault().target.services().iter().all(|service| touched.contains(service));
+            (*needs_fresh_app, stage.clone(), is_near && candidate.operation() == failed.operation())
+        });
+    }
+
+    fn why_untried(&self) -> &'static str {
+        if self.is_out_of_time { Owed::OUT_OF_TIME } else { Owed::ENDED_FIRST }
+    }
+}
+
+impl Strategy for Sweep<'_> {
+    fn next(&mut self, copy: &CopyState) -> Next {
+        self.began.get_or_insert(copy.elapsed);
+        let is_lost = |state: &State| matches!(state, State::Unwatched { copy: id, number } if *id == copy.id && copy.unwatched.iter().all(|it| it.0 != *number));
+        while let Some(index) = self.find(is_lost) {
+            self.repeat(index, "its app had to be reset each time before its late damage could show");
+        }
+        let has_time = self.scope.budget.is_none_or(|budget| copy.elapsed < budget);
+        self.is_out_of_time |= !has_time;
+        let earlier: HashSet<&Fault> = copy.unwatched.iter().flat_map(|(_, faults)| faults).collect();
+        let mut erasing: HashSet<Vec<&str>> = HashSet::new();
+        let can_run = |index: &usize| {
+            let (item, fault) = (&self.items[*index], self.items[*index].candidate.fault());
+            let erases = erasing.contains(&fault.victims())
+                || earlier.iter().any(|it| self.topology.erases(fault, it));
+            erasing.extend(erases.then(|| fault.victims()));
+            !erases && (earlier.is_empty() || !item.needs_fresh_app)
+        };
+        let position = self.queue.iter().position(can_run).filter(|_| has_time);
+        let Some(index) = position.and_then(|position| self.queue.remove(position)) else {
+            if let (Some((state @ State::Queued, tries)), None, true) =
+                (&mut self.look, copy.watch_left, has_time)
+            {
+                (*state, *tries) = (State::Running { copy: copy.id }, *tries + 1);
+                let base = unrecorded::base(self.scope.config, &self.scope.surveys);
+                // One of its passes has all scenarios.
+                let most = copy.capacity.map(|most| most / self.scope.surveys.len().max(1) as u32);
+                return Next::Run(unrecorded::job(self.scope.rules, &base, most, &mut self.seeds).into());
+            }
+            let is_under_way = |it: &State| matches!(it, State::Running { .. } | State::Unwatched { .. });
+            let is_busy =
+                self.find(is_under_way).is_some() || self.look.as_ref().is_some_and(|it| is_under_way(&it.0));
+            return watch_or(copy, &self.policy, if is_busy { Next::Wait } else { Next::Done });
+        };
+        let item = &mut self.items[index];
+        (item.state, item.is_begun) = (State::Running { copy: copy.id }, true);
+        let job = Job::next(item.candidate.trial.clone(), self.policy.clone());
+        Next::Run(Job { is_fresh: item.needs_fresh_app, ..job }.into())
+    }
+
+    fn learn(&mut self, copy: usize, records: &[TrialRecord]) {
+        if let Some(index) = self.find(|state| *state == State::Running { copy }) {
+            match records
+                .iter()
+                .find(|it| it.judged.purpose != Purpose::Watch && !it.planned.faults.is_empty())
+            {
+                None => self.repeat(index, "a promise broke before its fault was injected"),
+                Some(record) => match record.gap().or_else(|| self.struck_another(index, record)) {
+                    Some(gap) if !record.judged.failed() => self.try_again(index, record, gap),
+                    // What broke is not this fault's doing.
+                    Some(gap) => self.repeat(index, &gap),
+                    None if record.judged.failed() => {
+                        self.items[index].state = State::Failed { number: record.judged.number };
+                        self.put_off_neighbours(index);
+                    }
+                    None => self.items[index].state = State::Unwatched { copy, number: record.judged.number },
+                },
+            }
+        }
+        for record in records {
+            let is_watched = |state: &State| matches!(state, State::Unwatched { number, .. } if record.watched.contains(number));
+            self.items
+                .iter_mut()
+                .filter(|item| is_watched(&item.state))
+                .for_each(|item| item.state = State::Done);
+            if self.look.is_none()
+                && unrecorded::is_suggested_by(record, &self.scope.surveys, &self.scope.background)
+            {
+                self.look = Some((State::Queued, 0));
+            }
+        }
+        if let Some((_, tries)) = self.look.take_if(|(state, _)| *state == State::Running { copy }) {
+            self.learn_from_the_look(records, tries);
+        }
+    }
+
+    fn retry(&mut self, trial: u32) {
+        if let Some(index) = self.find(|state| *state == State::Failed { number: trial }) {
+            self.repeat(index, "something other than its fault broke a promise each time");
+        }
+    }
+
+    fn blame(&mut self, trial: &Trial) {
+        let is_it = |item: &&mut Item| {
+            let own = &item.candidate.trial;
+            own.scenario == trial.scenario
+                && own.faults == trial.faults
+                && !matches!(item.state, State::Running { .. })
+        };
+        self.items.iter_mut().filter(is_it).for_each(|item| item.state = State::Done);
+        self.queue.retain(|index| self.items[*index].state == State::Queued);
+    }
+
+    fn owed(&self) -> Vec<Owed> {
+        let of_item = |item: &Item| {
+            let mut trial = item.candidate.trial.clone();
+            // Its name stays that of the call that was recorded, whatever it had to be aimed at.
+            item.candidate
+                .call
+                .iter()
+                .for_each(|seen| trial.faults[0].fault.target = Target::Call(seen.target.clone()));
+            let owed = owed_trial(&trial);
+            match &item.state {
+                State::Done | State::Failed { .. } => Some(owed.done_unless(None)),
+                _ if !item.candidate.is_owed => None,
+                State::Undone(reason) => Some(owed.with(OwedState::Undone, reason)),
+                _ => Some(owed.with(OwedState::Untried, self.why_untried())),
+            }
+        };
+        let look = Owed::new(OwedKind::Trial, "the look for late and rare writes");
+        let look = self.look.as_ref().and_then(|(state, _)| match state {
+            State::Done => None,
+            State::Undone(reason) => Some(look.with(OwedState::Undone, reason)),
+            _ => Some(look.with(OwedState::Untried, self.why_untried())),
+        });
+        self.items.iter().filter_map(of_item).chain(self.settled.clone()).chain(look).collect()
+    }
+
+    fn progress(&self, elapsed: Duration) -> Option<Position> {
+        let (begun, left) = (self.begun(), self.queue.len());
+        let spent = elapsed.saturating_sub(self.began.unwrap_or_default());
+        let estimate = (begun > 3).then(|| spent.mul_f64((left + 1) as f64 / (begun - 1) as f64));
+        let time_left =
+            estimate.map(|it| it.min(self.scope.budget.unwrap_or(it + elapsed).saturating_sub(elapsed)));
+        Some(Position {
+            begun,
+            planned: self.items.len(),
+            time_left: time_left.map(|it| it + self.scope.config.faults.watch),
+        })
+    }
+}
+
+/// A call that only some passes make gets the choices of one that did.
+fn seed_for(rules: &Rules, candidate: &Candidate, seeds: &mut Random) -> u64 {
+    match candidate.call.as_ref().filter(|seen| !seen.steady) {
+        Some(seen) => seed_like(rules, &candidate.trial, &seen.values, seeds),
+        None => seeds.seed(),
+    }
+}
+
+/// Links and writes that belong to no step. Each link is tried once, and each write is named as not tried.
+fn of_the_background(scope: &Scope<'_>) -> Vec<Candidate> {
+    let Scope { config, surveys, graph, instances, .. } = scope;
+    let Some(base) = surveys.first().map(|survey| &survey.base) else { return Vec::new() };
+    let faultable = base
+        .steps
+        .iter()
+        .filter_map(|step| Some((step.id, config.operation(&step.operation).filter(|it| it.faultable)?)));
+    let Some((step, _)) = faultable.min_by_key(|(_, operation)| operation.read_only) else {
+        return Vec::new();
+    };
+    let targets = || surveys.iter().flat_map(|survey| &survey.calls).map(|seen| &seen.target);
+    let runs = |service: &str| instances.iter().any(|instance| service_of(instance) == service);
+    let links = graph.iter().map(|edge| (edge.caller.as_str(), edge.callee.as_str()));
+    let idle = links
+        .filter(|ends| runs(ends.0) && runs(ends.1) && !targets().any(|it| it.ends().any(|it| it == *ends)));
+    let is_the_least = |it: &Candidate| {
+        let is_both_ways =
+            matches!(&it.fault().target, Target::Link(link) if link.direction == Direction::Both);
+        is_both_ways && it.planned().placement == Placement::Before && it.fault().kind != FaultKind::Latency
+    };
+    let on_links = idle.flat_map(|ends| at_link(base, step, ends, true)).filter(is_the_least);
+
+    let writes = scope
+        .background
+        .writes
+        .iter()
+        .filter(|write| !targets().any(|it| it.call == write.call && it.variant == write.variant));
+    let named = writes.map(|write: &CallTarget| {
+        let fault = Fault::new(FaultKind::LoseReply, Target::Call(write.clone()));
+        let obstacle = Some(
+            "it is background: the app makes this call by itself, and no step was seen to add to it"
+                .to_owned(),
+        );
+        Candidate { obstacle, ..Candidate::new(base, PlannedFault::new(fault, step, Placement::Before)) }
+    });
+    on_links.chain(named).map(|candidate| Candidate { is_owed: false, ..candidate }).collect()
+}
+
+/// Work of the app that no trial can strike.
+fn unreachable_work(scope: &Scope<'_>) -> Vec<Owed> {
+    let (config, mut all) = (scope.config, Vec::<Owed>::new());
+    let mut add = |point: &str, operation: Option<&str>, reason: &str| {
+        let mut owed = Owed::new(OwedKind::Unreachable, point).with(OwedState::Undone, reason);
+        owed.operation = operation.map(str::to_owned);
+        all.extend(all.iter().all(|known| known.point != point).then(|| unless_excluded(config, owed)));
+    };
+    // Whoever has left out the faults on calls has not asked for any write to be struck.
+    let on_calls =
+        [FaultKind::LoseReply, FaultKind::LoseRequest, FaultKind::CrashCaller, FaultKind::CrashCallee];
+    let wants_calls = on_calls.iter().any(|kind| config.faults.wants(kind));
+    for survey in scope.surveys.iter().filter(|_| wants_calls) {
+        for (name, (step, reason)) in &survey.unreachable {
+            let operation = survey.base.step(*step).and_then(|step| config.operation(&step.operation));
+            operation.filter(|it| it.faultable).inspect(|operation| add(name, Some(&operation.name), reason));
+        }
+    }
+    let services: HashSet<&str> =
+        scope.instances.iter().map(|it| service_of(it)).filter(|it| !config.faults.spares(it)).collect();
+    if let Some(reason) = scope.cannot_see_calls.as_ref().filter(|_| wants_calls && services.len() > 1) {
+        add("calls between services", None, reason);
+    }
+    // With `steps`, a walk sends every operation.
+    for operation in
+        config.unused_operations().into_iter().filter(|it| !it.read_only && config.explore.steps.is_none())
+    {
+        add(
+            &format!("operation {}", *operation.name),
+            None,
+            "it is in no [[scenario]], so it was never sent",
+        );
+    }
+    all
+}
