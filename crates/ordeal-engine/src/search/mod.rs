@@ -1,9 +1,12 @@
 //! Chooses the trials. Nothing here touches the app or reads a clock: a strategy is told what happened.
 
+mod aim;
 mod candidates;
 mod later;
+mod left_out;
 mod order;
 mod record;
+mod recording;
 mod shrink;
 mod survey;
 mod sweep;

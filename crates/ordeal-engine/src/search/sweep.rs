@@ -6,18 +6,18 @@ use std::time::Duration;
 
 use ordeal_core::fault_spec::Stay;
 use ordeal_core::{
-    CallTarget, Config, Direction, Edge, Fault, FaultKind, Owed, OwedKind, OwedState, Placement,
-    PlannedFault, Random, Shard, Target, Trial, service_of,
+    Config, Edge, Fault, Owed, OwedKind, OwedState, Placement, PlannedFault, Random, Shard, Target, Trial,
 };
-use ordeal_oracle::coverage::{owed_trial, unless_excluded};
+use ordeal_oracle::coverage::owed_trial;
 use ordeal_oracle::judge::Rules;
-use ordeal_trace::{Event, Purpose};
+use ordeal_trace::Purpose;
 
-use super::candidates::{at_call, at_link};
+use super::candidates::at_call;
+use super::left_out::{of_the_background, unreachable_work};
 use super::order::{Stage, Topology, urgency};
-use super::record::seed_like;
-use super::survey::are_shards;
-use super::{Candidate, Next, Obstacles, Position, Strategy, Survey, Tier, candidates, unrecorded, watch_or};
+use super::{
+    Candidate, Next, Obstacles, Position, Strategy, Survey, Tier, aim, candidates, unrecorded, watch_or,
+};
 use crate::execute::{Background, CopyState, Job, TrialPolicy, TrialRecord};
 
 /// How often a trial is run whose fault did not fire, and one whose call comes or goes by chance.
@@ -160,7 +160,7 @@ impl<'a> Sweep<'a> {
             (None, Tier::Later) => "it is in a later tier, which runs as far as --max-time allows",
         };
         self.expected.push((candidate.trial.clone(), reason.to_owned()));
-        candidate.trial.seed = seed_for(self.scope.rules, &candidate, &mut self.seeds);
+        candidate.trial.seed = aim::seed_for(self.scope.rules, &candidate, &mut self.seeds);
         match (left_out, candidate.tier) {
             (Some((state, reason)), _) => {
                 self.settled.extend(
@@ -227,9 +227,9 @@ impl<'a> Sweep<'a> {
     /// Tries again with other values and a better aim, and at last on a fresh app with all the time of a watch.
     fn try_again(&mut self, index: usize, record: &TrialRecord, gap: String) {
         let is_missed = record.judged.missed().is_some();
-        let is_aimed_anew = self.improve_aim(index, record);
+        let is_aimed_anew = aim::improve(&self.scope, &mut self.items[index].candidate, record);
         let (watch, item) = (self.scope.config.faults.watch, &mut self.items[index]);
-        let seed = seed_for(self.scope.rules, &item.candidate, &mut self.seeds);
+        let seed = aim::seed_for(self.scope.rules, &item.candidate, &mut self.seeds);
         let Candidate { trial, is_owed, call, .. } = &mut item.candidate;
         let PlannedFault { fault, wait_ms, .. } = &mut trial.faults[0];
         let is_by_chance = call.as_ref().is_some_and(|seen| !seen.steady || seen.is_among_background)
@@ -256,73 +256,6 @@ impl<'a> Sweep<'a> {
         } else {
             self.queue.push_front(index);
         }
-    }
-
-    /// Follows a call to another shard, or past the calls that the app made by itself. Says whether it did.
-    fn improve_aim(&mut self, index: usize, record: &TrialRecord) -> bool {
-        let Candidate { call: Some(seen), .. } = &self.items[index].candidate else { return false };
-        let (Some(survey), Target::Call(target)) =
-            (self.survey_of(&record.planned), &record.planned.faults[0].fault.target)
-        else {
-            return false;
-        };
-        let armed = record.entries.iter().position(|entry| matches!(entry.event, Event::Injecting(_)));
-        let since =
-            record.entries[armed.unwrap_or_default()..].iter().filter_map(|entry| match &entry.event {
-                Event::Observed { calls, .. } => Some(calls),
-                _ => None,
-            });
-        let is_alike = |call: &&ordeal_core::Call| {
-            call.name == target.call && (target.variant.is_none() || call.variant == target.variant)
-        };
-        let alike: Vec<_> = since.flatten().filter(is_alike).collect();
-        let mut better = target.clone();
-        for call in &alike {
-            let ends = (call.caller.as_str(), call.callee.as_str());
-            let has_own_trials = survey.calls.iter().any(|other| {
-                other.step == seen.step
-                    && other.target.call == call.name
-                    && other.target.ends().any(|it| it == ends)
-            });
-            let is_spared = [ends.0, ends.1].iter().any(|service| self.scope.config.faults.spares(service));
-            if !has_own_trials
-                && !is_spared
-                && are_shards(&call.protocol, ends, (&target.caller, &target.callee))
-                && better.ends().all(|it| it != ends)
-            {
-                better.or_between.push((call.caller.clone(), call.callee.clone()));
-            }
-        }
-        if seen.is_among_background && seen.is_own {
-            let mut own = alike
-                .iter()
-                .zip(1..)
-                .filter(|(call, _)| survey.is_own_call(&record.entries, call, &self.scope.background));
-            better.nth = own.nth(seen.target.nth as usize - 1).map_or(better.nth, |(_, nth)| nth);
-        }
-        let is_better = better != *target;
-        self.items[index].candidate.trial.faults[0].fault.target = Target::Call(better);
-        is_better
-    }
-
-    fn survey_of(&self, trial: &Trial) -> Option<&Survey> {
-        // A trial for a late write has the steps of all scenarios.
-        let surveys = &self.scope.surveys;
-        surveys.iter().find(|survey| survey.base.scenario == trial.scenario).or(surveys.first())
-    }
-
-    /// Why a trial whose fault fired has still not struck its step's call, if it has not.
-    fn struck_another(&self, index: usize, record: &TrialRecord) -> Option<String> {
-        let seen = self.items[index]
-            .candidate
-            .call
-            .as_ref()
-            .filter(|seen| seen.is_among_background && seen.is_own)?;
-        let (struck, survey) =
-            (record.calls().find(|call| call.fault.is_some())?, self.survey_of(&record.planned)?);
-        let reason = format!("the fault struck a {} that the app made by itself", seen.target.call);
-        (!record.judged.failed() && !survey.is_own_call(&record.entries, struck, &self.scope.background))
-            .then_some(reason)
     }
 
     /// Plans for the writes that the recordings lack.
@@ -408,7 +341,10 @@ impl Strategy for Sweep<'_> {
                 .find(|it| it.judged.purpose != Purpose::Watch && !it.planned.faults.is_empty())
             {
                 None => self.repeat(index, "a promise broke before its fault was injected"),
-                Some(record) => match record.gap().or_else(|| self.struck_another(index, record)) {
+                Some(record) => match record
+                    .gap()
+                    .or_else(|| aim::struck_another(&self.scope, &self.items[index].candidate, record))
+                {
                     Some(gap) if !record.judged.failed() => self.try_again(index, record, gap),
                     // What broke is not this fault's doing.
                     Some(gap) => self.repeat(index, &gap),
@@ -491,87 +427,4 @@ impl Strategy for Sweep<'_> {
             time_left: time_left.map(|it| it + self.scope.config.faults.watch),
         })
     }
-}
-
-/// A call that only some passes make gets the choices of one that did.
-fn seed_for(rules: &Rules, candidate: &Candidate, seeds: &mut Random) -> u64 {
-    match candidate.call.as_ref().filter(|seen| !seen.steady) {
-        Some(seen) => seed_like(rules, &candidate.trial, &seen.values, seeds),
-        None => seeds.seed(),
-    }
-}
-
-/// Links and writes that belong to no step. Each link is tried once, and each write is named as not tried.
-fn of_the_background(scope: &Scope<'_>) -> Vec<Candidate> {
-    let Scope { config, surveys, graph, instances, .. } = scope;
-    let Some(base) = surveys.first().map(|survey| &survey.base) else { return Vec::new() };
-    let faultable = base
-        .steps
-        .iter()
-        .filter_map(|step| Some((step.id, config.operation(&step.operation).filter(|it| it.faultable)?)));
-    let Some((step, _)) = faultable.min_by_key(|(_, operation)| operation.read_only) else {
-        return Vec::new();
-    };
-    let targets = || surveys.iter().flat_map(|survey| &survey.calls).map(|seen| &seen.target);
-    let runs = |service: &str| instances.iter().any(|instance| service_of(instance) == service);
-    let links = graph.iter().map(|edge| (edge.caller.as_str(), edge.callee.as_str()));
-    let idle = links
-        .filter(|ends| runs(ends.0) && runs(ends.1) && !targets().any(|it| it.ends().any(|it| it == *ends)));
-    let is_the_least = |it: &Candidate| {
-        let is_both_ways =
-            matches!(&it.fault().target, Target::Link(link) if link.direction == Direction::Both);
-        is_both_ways && it.planned().placement == Placement::Before && it.fault().kind != FaultKind::Latency
-    };
-    let on_links = idle.flat_map(|ends| at_link(base, step, ends, true)).filter(is_the_least);
-
-    let writes = scope
-        .background
-        .writes
-        .iter()
-        .filter(|write| !targets().any(|it| it.call == write.call && it.variant == write.variant));
-    let named = writes.map(|write: &CallTarget| {
-        let fault = Fault::new(FaultKind::LoseReply, Target::Call(write.clone()));
-        let obstacle = Some(
-            "it is background: the app makes this call by itself, and no step was seen to add to it"
-                .to_owned(),
-        );
-        Candidate { obstacle, ..Candidate::new(base, PlannedFault::new(fault, step, Placement::Before)) }
-    });
-    on_links.chain(named).map(|candidate| Candidate { is_owed: false, ..candidate }).collect()
-}
-
-/// Work of the app that no trial can strike.
-fn unreachable_work(scope: &Scope<'_>) -> Vec<Owed> {
-    let (config, mut all) = (scope.config, Vec::<Owed>::new());
-    let mut add = |point: &str, operation: Option<&str>, reason: &str| {
-        let mut owed = Owed::new(OwedKind::Unreachable, point).with(OwedState::Undone, reason);
-        owed.operation = operation.map(str::to_owned);
-        all.extend(all.iter().all(|known| known.point != point).then(|| unless_excluded(config, owed)));
-    };
-    // Whoever has left out the faults on calls has not asked for any write to be struck.
-    let on_calls =
-        [FaultKind::LoseReply, FaultKind::LoseRequest, FaultKind::CrashCaller, FaultKind::CrashCallee];
-    let wants_calls = on_calls.iter().any(|kind| config.faults.wants(kind));
-    for survey in scope.surveys.iter().filter(|_| wants_calls) {
-        for (name, (step, reason)) in &survey.unreachable {
-            let operation = survey.base.step(*step).and_then(|step| config.operation(&step.operation));
-            operation.filter(|it| it.faultable).inspect(|operation| add(name, Some(&operation.name), reason));
-        }
-    }
-    let services: HashSet<&str> =
-        scope.instances.iter().map(|it| service_of(it)).filter(|it| !config.faults.spares(it)).collect();
-    if let Some(reason) = scope.cannot_see_calls.as_ref().filter(|_| wants_calls && services.len() > 1) {
-        add("calls between services", None, reason);
-    }
-    // With `steps`, a walk sends every operation.
-    for operation in
-        config.unused_operations().into_iter().filter(|it| !it.read_only && config.explore.steps.is_none())
-    {
-        add(
-            &format!("operation {}", *operation.name),
-            None,
-            "it is in no [[scenario]], so it was never sent",
-        );
-    }
-    all
 }
