@@ -250,7 +250,9 @@ impl Strike {
                 Step::Hold(Outcome::Partly("the message was held".into()))
             }
             Phase::Holding if self.shape == Shape::Pushed => match (client.has_left(), orders.lifted) {
-                (true, _) => Step::Done(partly("the receiver left while the pushed message was held")),
+                (true, _) => Step::Done(fired(format!(
+                    "the receiver left after the pushed message was held for {held_for} ms"
+                ))),
                 (false, true) => Step::Done(fired(format!("the pushed message was held for {held_for} ms"))),
                 (false, false) => Step::Wait,
             },
@@ -267,9 +269,9 @@ impl Strike {
             Phase::Abandoned if server.has_left() && self.is_portable => {
                 Step::Redirect(server.outbox.bytes_of(self.call))
             }
-            Phase::Holding | Phase::Abandoned if server.has_left() => {
-                Step::Cut(partly("the callee closed the connection while the request was held"))
-            }
+            Phase::Holding | Phase::Abandoned if server.has_left() => Step::Cut(fired(format!(
+                "the callee closed the connection after the request was held for {held_for} ms"
+            ))),
             Phase::Holding if !orders.lifted => Step::Wait,
             Phase::Holding => self.start_delivery(server, false, now),
             Phase::Abandoned => self.start_delivery(server, true, now),

@@ -43,7 +43,11 @@ fn without_the_agent_what_cannot_be_injected_says_why() {
     assert_says(&folder.text(&["explore"], 3), &["`agent_image`", "allow = [\"*\"]"]);
     folder.append("ordeal.toml", OPEN);
     folder.edit("ordeal.toml", "\"3s\"", "'20s'");
-    let result = folder.json(&["explore"], 0);
+    let result = folder.json(&["explore"], 3);
+    assert_says(
+        &result["reasons"].to_string(),
+        &["calls between services was never struck: it takes the agent"],
+    );
     assert_eq!(
         cells(&result, "replace"),
         "not_exercised its emptyDir `data` would be lost with the pod; pass"

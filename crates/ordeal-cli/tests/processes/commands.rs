@@ -32,7 +32,7 @@ fn another_tools_kill_is_judged() {
     let result = observe(&restarting("buggy"), &["--attempts=2"], &KILL, 1);
     assert_says(result["findings"][0]["headline"].as_str().unwrap(), &["degraded"]);
     assert_eq!(result["findings"][0]["replay"]["reproduced"], 2);
-    assert_eq!(cells(&observe(&restarting("fixed"), &[], &KILL, 0), "command"), "pass");
+    assert_eq!(observe(&restarting("fixed"), &[], &KILL, 0)["complete"], true);
 }
 
 #[test]
@@ -167,6 +167,6 @@ fn an_accepted_wrong_answer_does_not_hide_that_the_app_stays_down() {
          expect.text = 'lowered'\n[[accept]]\nproperty = 'flag.text'\nreason = 'Known'",
     );
     let command = format!("echo raised > flag; {}; sleep 1", END_WORKER[2]);
-    let result = observe(&folder, &["--attempts=1"], &["sh", "-c", &command], 1);
-    assert_says(&result["findings"].to_string(), &["\"recovers\""]);
+    let result = observe(&folder, &[], &["sh", "-c", &command], 3);
+    assert_says(&result["unconfirmed"].to_string(), &["\"recovers\""]);
 }

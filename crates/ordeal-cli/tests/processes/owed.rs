@@ -45,6 +45,26 @@ fn work_that_goes_over_a_unix_socket_is_owed_until_it_is_excluded() {
 }
 
 #[test]
+fn moving_a_call_to_a_unix_socket_is_no_fix() {
+    let mut folder = rpc("tcp");
+    folder.json(&["explore", "--fail-fast", "--save"], 1);
+    folder.variant = "socket";
+    assert_says(&folder.text(&["verify", "--ci"], 3), &["payments.sock was never struck"]);
+}
+
+#[test]
+fn the_report_says_why_calls_or_spans_are_lacking() {
+    let folder = rpc("opaque");
+    folder.edit(
+        "ordeal.toml",
+        "['lose_reply']",
+        "['pause']\nfaults.hold = '200ms'\napp.opentelemetry = true",
+    );
+    let notes = folder.json(&["explore"], 0)["notes"].to_string();
+    assert_says(&notes, &["orders -> payments are not understood", "was not recognised", "no span arrived"]);
+}
+
+#[test]
 fn services_that_never_call_each_other_owe_no_call() {
     let config = "faults = { kinds = ['lose_reply', 'pause'], hold = '200ms' }
         process = [{ name = 'a', run = 'fixture-compose-e2e notes' }, { name = 'b', run = 'fixture-compose-e2e notes' }]

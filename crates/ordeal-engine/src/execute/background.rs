@@ -62,6 +62,12 @@ impl Background {
         self.wordings.get(&call.into()).is_some_and(|usual| *usual != wording(call))
     }
 
+    /// Whether any other work would show in a call like this one. A statement's name says all that it does.
+    pub(crate) fn is_predictable(&self, call: &Call) -> bool {
+        let hides_its_work = call.protocol.starts_with("http") || call.protocol == "opaque";
+        !hides_its_work || call.variant.is_some() || self.wordings.contains_key(&call.into())
+    }
+
     pub(super) fn is_work(&self, call: &Call) -> bool {
         let waits = call.blocking || self.is_long_poll(call);
         call.effect != Effect::Handshake
@@ -211,7 +217,7 @@ pub(super) async fn learn(copy: &AppCopy<'_>) -> Fallible {
             }
             let mut target = CallTarget::new(&first.caller, &first.callee, &stored.name);
             target.variant.clone_from(&first.variant);
-            background.writes.extend((!first.empty).then_some(target));
+            background.writes.insert(target);
         }
         background.calls.extend([stored, shape].map(|shape| (shape, rate(calls.len() as u64))));
     }

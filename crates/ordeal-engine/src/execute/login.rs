@@ -47,17 +47,20 @@ pub(super) fn note_answer(copy: &AppCopy<'_>, client: &Client, ask: &Ask, answer
     }
 }
 
+fn has_word(path: &str, words: &[&str]) -> bool {
+    let letters = path.to_lowercase().replace(['-', '_'], "");
+    words.iter().any(|word| letters.contains(word))
+}
+
 fn leads_there(client: &Client, ask: &Ask, answer: &Answer) -> bool {
     let is_login = |path: &str| {
-        let letters = path.to_lowercase().replace(['-', '_'], "");
         let is_its_own = |login: &Login| login.gives_session && login.ask.prepared.path() == Some(path);
-        ["login", "signin"].iter().any(|word| letters.contains(word))
-            || path != "/" && client.logins.iter().any(is_its_own)
+        has_word(path, &["login", "signin"]) || path != "/" && client.logins.iter().any(is_its_own)
     };
     ask.prepared.redirected(answer).is_some_and(|next| next.path().is_some_and(is_login))
 }
 
-/// Says whether it worked. The steps from the last write on are most often enough, and an earlier one may be a sign-up.
+/// Says whether it worked. The steps from the last write on are most often enough.
 pub(super) async fn again(
     copy: &AppCopy<'_>,
     client: &mut Client,
@@ -77,7 +80,16 @@ pub(super) async fn again(
     };
     let mut works = send(copy, client, &logins[last].ask).await?;
     if !works && last > 0 {
-        for login in &logins[..=last] {
+        // Signing up again would make up for an account that the app has lost.
+        let is_part = |login: &&Login| {
+            !is_write(login)
+                || login
+                    .ask
+                    .prepared
+                    .path()
+                    .is_some_and(|path| has_word(path, &["login", "signin", "session", "token"]))
+        };
+        for login in logins[..last].iter().filter(is_part).chain([&logins[last]]) {
             works = send(copy, client, &login.ask).await?;
         }
     }

@@ -70,8 +70,9 @@ fn is_limit(copy: &AppCopy<'_>, answer: &Answer, is_disturbed: bool) -> bool {
     }
     let words = (answer.status, answer.body.replace(|c: char| c.is_ascii_digit(), ""));
     let known = &mut copy.context.profile().limit_answers;
-    known.extend((!is_disturbed).then(|| words.clone()));
-    known.contains(&words)
+    // A cold app may give the answer that it gives to any trouble.
+    known.extend((!is_disturbed && copy.life.first_pass.is_some()).then(|| words.clone()));
+    !is_disturbed || known.contains(&words)
 }
 
 fn retry_after(answer: &Answer) -> Option<Duration> {

@@ -10,7 +10,7 @@ use super::{Candidate, Scope, Survey};
 use crate::execute::TrialRecord;
 
 /// A call that only some passes make gets the choices of one that did.
-pub(super) fn seed_for(rules: &Rules, candidate: &Candidate, seeds: &mut Random) -> u64 {
+pub(crate) fn seed_for(rules: &Rules, candidate: &Candidate, seeds: &mut Random) -> u64 {
     match candidate.call.as_ref().filter(|seen| !seen.steady) {
         Some(seen) => seed_like(rules, &candidate.trial, &seen.values, seeds),
         None => seeds.seed(),

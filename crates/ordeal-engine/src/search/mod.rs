@@ -14,6 +14,7 @@ pub(crate) mod unrecorded;
 
 use std::time::Duration;
 
+pub(crate) use aim::seed_for;
 pub(crate) use candidates::{Candidate, Tier, candidates};
 pub(crate) use later::{Later, Sequel};
 use ordeal_core::{Owed, Trial};

@@ -165,13 +165,15 @@ impl Survey {
                     Some(None) => (is_own(recording, call), false),
                     Some(Some(Excess::InFlight)) => (!is_after, false),
                     Some(Some(Excess::Later)) => (!call.empty || is_never_answered(call), false),
-                    Some(Some(Excess::Unknown)) => (false, may_be_a_write && call.protocol == OPAQUE),
+                    Some(Some(Excess::Unknown)) => {
+                        (false, may_be_a_write && !background.is_predictable(call))
+                    }
                     Some(Some(Excess::None)) => (false, false),
                 };
                 let count = counts.entry((step, target.clone())).or_default();
                 *count += u32::from(is_the_steps);
-                let are_too_many = rate.is_some() && *count > MOST_ALIKE;
-                if is_hidden || are_too_many && may_be_a_write && excess != Some(None) {
+                let are_too_many = rate.is_some() && excess != Some(None) && *count > MOST_ALIKE;
+                if is_hidden || are_too_many && may_be_a_write {
                     let reason =
                         "a step's calls cannot be told from those that the app makes there by itself";
                     self.unreachable.entry(target.to_string()).or_insert((step, reason.to_owned()));

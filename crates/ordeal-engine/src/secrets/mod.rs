@@ -150,8 +150,11 @@ pub(crate) fn gives_credential(config: &Config, operation: &Operation) -> bool {
 
 /// Whether an operation's body has a field such as `password`. A token against forgery is in every form.
 pub(crate) fn sends_password(operation: &Operation) -> bool {
-    let is_password =
-        |name: &String| ["pass", "pwd", "secret"].iter().any(|it| name.to_lowercase().contains(it));
+    let is_password = |name: &String| {
+        let name = name.to_lowercase();
+        name.ends_with("pass")
+            || ["passw", "passphrase", "passcode", "pwd", "secret"].iter().any(|it| name.contains(it))
+    };
     fn has(json: &JsonTemplate, is_it: &impl Fn(&String) -> bool) -> bool {
         matches!(json, JsonTemplate::Object(fields) if fields.iter().any(|(name, it)| is_it(name) || has(it, is_it)))
     }

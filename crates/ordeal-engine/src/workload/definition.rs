@@ -16,12 +16,16 @@ impl Workload {
         Some(digest(&self.rules.meaning(property)?))
     }
 
-    /// A digest of what the operations of a plan send and take from their answers. It does not change with
-    /// layout, comments, ports or credentials.
+    /// A digest of what the setup and the operations of a plan send, and take from their answers. It does not
+    /// change with layout, comments, ports or credentials.
     #[doc(hidden)]
     pub fn requests(&self, plan: &Plan) -> String {
-        let operations = plan.operations().into_iter().filter_map(|name| self.config().operation(name));
-        digest(&operations.map(request).collect::<Json>().to_string())
+        let (config, planned) = (self.config(), plan.operations());
+        let is_sent = |it: &&Operation| it.setup || planned.contains(it.name.as_str());
+        let mut operations: Vec<&Operation> = config.operations.iter().filter(is_sent).collect();
+        operations.sort_by_key(|operation| operation.name.as_str());
+        let values = named(config.values.iter().map(|(name, it)| (name, value(it))));
+        digest(&operations.into_iter().map(request).chain([values]).collect::<Json>().to_string())
     }
 }
 

@@ -162,6 +162,33 @@ async fn a_form_with_a_session_is_opened_again_however_the_app_turns_it_away() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_account_that_a_kill_loses_is_not_signed_up_again() {
+    let app = api(|service, request| {
+        let has_account = service.memory(|memory| {
+            memory["account"] = json!(memory["account"] == true || request.line == "POST /users");
+            memory["account"] == true
+        });
+        let answer = if has_account {
+            Response::new(200, json!({ "token": "token-of-ann" }))
+        } else {
+            Response::new(401, "who?")
+        };
+        (request.line != "GET /health" && (!has_account || request.line != "POST /orders")).then_some(answer)
+    });
+    let step = |name: &str| {
+        format!(
+            "[[operation]]\nname = '{name}'\nsetup = true\nrequest = 'POST http://api/{name}'\ncapture.token = '$.token'\n"
+        )
+    };
+    let config = format!(
+        "faults.kinds = ['kill']\n{CONFIG}headers.Authorization = 'Bearer {{token}}'\n{}{}",
+        step("users"),
+        step("login")
+    );
+    assert_eq!(only_finding(&explore(&config, app).await).failure.property, "recovers");
+}
+
+#[tokio::test(start_paused = true)]
 async fn what_expires_while_a_fault_holds_the_client_up_is_no_finding() {
     let ordered = Mutex::new(Instant::now());
     let app = api(move |_, request| {

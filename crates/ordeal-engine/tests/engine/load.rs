@@ -142,6 +142,13 @@ async fn a_starved_machine_stretches_deadlines_and_confirms_none_on_an_app_that_
     let starved = run(worker(8, 4000), 1.0).await;
     assert_verdict(&starved, Verdict::Inconclusive);
     assert!(starved.reasons[0].contains("overloaded"), "{:?}", starved.reasons);
+
+    let finder = engine(config, worker(0, 4000));
+    let regression = [saved(&finder, &finder.explore(&options(0, None)).await.unwrap())];
+    let verifier = engine(config, Measured(worker(8, 4000), 1.0, Instant::now()));
+    let result = verifier.verify(&regression).await.unwrap();
+    assert_verdict(&result, Verdict::Inconclusive);
+    assert!(result.regressions[0].detail.contains("overloaded"), "{:?}", result.regressions);
 }
 
 #[tokio::test(start_paused = true)]

@@ -95,6 +95,25 @@ async fn a_write_that_only_the_background_makes_is_named() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_write_that_cannot_be_told_from_a_busy_background_is_owed() {
+    let chatter = |service: &Context| {
+        every(service, 10, async |it| {
+            insert(&it, "beats", json!(1));
+            charge(&it, "POST /rpc", json!("x".repeat(rows(&it, "beats").len() % 7)), 1).await;
+        });
+    };
+    let app = shop(chatter, async |service, _| {
+        let (own, order) = (service.clone(), numbered(&service));
+        service.spawn(async move {
+            tokio::time::sleep(Duration::from_millis(50)).await;
+            charge(&own, "POST /rpc", order, 1).await;
+        });
+    });
+    let config = with("faults = { kinds = ['lose_reply', 'kill'], placements = ['before'], watch = 0 }");
+    assert_inconclusive(&explore(&config, app).await, "cannot be told from those that the app makes");
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_get_that_writes_is_struck() {
     let app = shop(|_| (), async |service, order| charge(&service, "GET /charge", order, 2).await);
     assert_verdict(&explore(&with("faults.kinds = ['lose_reply']"), app).await, Verdict::Fail);

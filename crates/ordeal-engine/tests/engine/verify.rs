@@ -92,6 +92,8 @@ async fn weakening_the_configuration_is_no_fix() {
         "one of its requests has been edited",
     )
     .await;
+    let with_values = format!("{config}\n[values]\ntenant = 'other'");
+    check(&regression, &with_values, Variant::Correct, Verdict::Inconclusive, "one of its requests").await;
     let reworded =
         config.replace("name = \"charged_once\"", "# why\nname = \"charged_once\"\npromise = 'Once'");
     check(&regression, &reworded, Variant::Correct, Verdict::Pass, "fired").await;

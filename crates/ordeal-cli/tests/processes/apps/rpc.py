@@ -1,6 +1,6 @@
 """Two services that talk JSON-RPC. `orders` sends a charge again if its reply is lost, which is a defect.
 
-VARIANT=socket makes it use a Unix socket in place of TCP.
+With VARIANT=socket it charges over a Unix socket, and with VARIANT=opaque its pings are no HTTP.
 """
 
 import contextlib
@@ -12,6 +12,7 @@ import socketserver
 import sys
 import threading
 import time
+import urllib.parse
 import urllib.request
 
 SOCKET = "payments.sock"
@@ -25,6 +26,11 @@ def call(method: str, params: object) -> None:
             peer.connect(SOCKET)
             peer.sendall(b"POST / HTTP/1.0\r\ncontent-length: %d\r\n\r\n%s" % (len(body), body))
             peer.makefile("rb").read()
+    elif os.environ["VARIANT"] == "opaque" and method == "ping":
+        address = urllib.parse.urlsplit(os.environ["PAYMENTS"])
+        with socket.create_connection((address.hostname, address.port), timeout=1) as peer:
+            peer.sendall(b"\x07ping\xff\xfe are you there\r\n\r\n")
+            peer.recv(1024)
     else:
         request = urllib.request.Request(os.environ["PAYMENTS"], body, {"content-type": "application/json"})
         urllib.request.urlopen(request, timeout=1).read()

@@ -14,7 +14,7 @@ use ordeal_trace::Regression;
 
 use self::attempts::{Aim, Tally};
 use self::obstacle::obstacle;
-use self::widen::{Widened, scenario_of, widen};
+use self::widen::{Widened, out_of_reach, scenario_of, widen};
 use super::Run;
 use crate::Engine;
 use crate::error::{Fallible, Trouble};
@@ -191,7 +191,16 @@ impl Verifier<'_, '_> {
                 Ok(survey) => survey,
                 Err(verdict) => return Ok(verdict),
             };
-            match widen(config, &saved, &survey, &self.pool.first().instances(), has_fired) {
+            if let Some(detail) = out_of_reach(config, &survey).filter(|_| !has_fired) {
+                return Ok((Verdict::Inconclusive, detail));
+            }
+            match widen(
+                &self.pool.context.workload.rules,
+                &saved,
+                &survey,
+                &self.pool.first().instances(),
+                has_fired,
+            ) {
                 Some(Widened { plan: wider, is_gone: gone }) if wider != saved => {
                     (plan, is_gone, tally.clean, tally.void) = (wider, gone, 0, Vec::new());
                 }

@@ -1,8 +1,9 @@
 //! A change to the app may move the call that a regression's fault was aimed at, or remove it.
 
-use ordeal_core::{Config, Placement, Plan, Target, Trial};
+use ordeal_core::{Config, Placement, Plan, Random, Target, Trial};
+use ordeal_oracle::judge::Rules;
 
-use crate::search::{self, Candidate, Survey, Tier};
+use crate::search::{self, Candidate, Seen, Survey, Tier, seed_for};
 
 /// What is run in place of a saved plan.
 pub(super) struct Widened {
@@ -21,7 +22,7 @@ pub(super) fn scenario_of(config: &Config, plan: &Plan) -> Option<Trial> {
 
 /// The plan, with its fault at every other call of that name too. `has_fired` says whether the saved fault still does.
 pub(super) fn widen(
-    config: &Config,
+    rules: &Rules,
     plan: &Plan,
     survey: &Survey,
     instances: &[String],
@@ -29,14 +30,14 @@ pub(super) fn widen(
 ) -> Option<Widened> {
     let (trial, planned) = plan.faults().next()?;
     let (kind, target) = (&planned.fault.kind, &planned.fault.target);
-    let mut all = search::candidates(config, survey, instances, &[]);
+    let mut all = search::candidates(&rules.config, survey, instances, &[]);
     all.retain(|it| {
         // The step of a late call is a guess.
         (it.operation() == trial.anchor(planned) || it.planned().placement == Placement::After)
             && it.fault().kind == *kind
             && matches!(it.fault().target, Target::Call(_) | Target::Link(_))
             && it.obstacle.is_none()
-            && it.call.as_ref().is_none_or(|seen| seen.steady)
+            && it.call.as_ref().is_none_or(Seen::is_owed)
     });
     let has_its_name = |candidate: &Candidate| match (&candidate.fault().target, target) {
         (Target::Call(own), Target::Call(saved)) => {
@@ -54,9 +55,23 @@ pub(super) fn widen(
                 && (!has_fired || it.fault().target != *target || it.planned().placement != planned.placement)
         }
     };
-    let more = all.into_iter().filter(is_wanted).zip(1..).map(|(it, seed)| it.trial.with_seed(seed));
+    let mut seeds = Random::new(0, "widen");
+    let more = all
+        .into_iter()
+        .filter(is_wanted)
+        .map(|it| Trial { seed: seed_for(rules, &it, &mut seeds), ..it.trial });
     let kept = plan.trials.iter().filter(|it| has_fired || it.faults.is_empty()).cloned();
     let plan = Plan { trials: kept.chain(more).collect(), ..*plan };
     let has_fault = plan.faults().next().is_some();
     has_fault.then_some(Widened { plan, is_gone })
+}
+
+/// Why striking the calls that are left proves nothing, if the saved one may have moved to where no fault can.
+pub(super) fn out_of_reach(config: &Config, survey: &Survey) -> Option<String> {
+    let (name, (_, reason)) =
+        survey.unreachable.iter().find(|(name, _)| config.faults.excludes(name).is_none())?;
+    Some(format!(
+        "its fault no longer fires, and {name} was never struck: {reason}; if that may go untested, add it to `exclude` \
+         under [faults]"
+    ))
 }
