@@ -1,4 +1,4 @@
-//! Whole runs with the default settings.
+//! Whole runs.
 
 use anyhow::{Result, ensure};
 

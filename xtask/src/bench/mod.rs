@@ -94,8 +94,11 @@ pub(crate) fn run(options: &Options) -> Result<()> {
 
 impl Bench {
     /// `ordeal`, in the copy of a fixture.
+    /// A watch takes as long as it is set to, so it is left out.
     fn ordeal(&self, fixture: &str, variant: &str) -> Command {
-        ordeal(&self.binary, &self.folder(fixture), variant)
+        let mut command = ordeal(&self.binary, &self.folder(fixture), variant);
+        command.arg("--watch=0");
+        command
     }
 
     fn folder(&self, fixture: &str) -> PathBuf {

@@ -31,6 +31,8 @@ pub(super) fn measure(bench: &Bench) -> Result<Vec<Row>> {
         let explore = |program: &PathBuf| {
             let mut command = ordeal(program, &bench.folder("python"), variant);
             command.args(["explore", "--runner", "compose", "--replay-attempts", "3"]).envs(plugin);
+            // That tool waits for no late damage.
+            command.args((*program == bench.binary).then_some("--watch=0"));
             seconds(|| {
                 let output = command.output()?;
                 ensure!(output.status.code() == Some(code), "{} gave {output:?}", program.display());

@@ -15,7 +15,7 @@ const OPERATIONS: usize = 50;
 
 pub(super) fn measure(bench: &Bench) -> Result<Vec<Row>> {
     write_project(bench)?;
-    let run = watch(bench.ordeal(FIXTURE, "").args(["explore", "--jobs=1", "--max-time=20s"]))?;
+    let run = watch(bench.ordeal(FIXTURE, "").args(["explore", "--jobs=1", "--max-time=20s", "--sample"]))?;
     let ended = run.ended.duration_since(UNIX_EPOCH)?.as_secs_f64();
     let events = trace::events(bench, FIXTURE, &run.result)?;
     let gaps = trace::spans(&events, |it| it.kind == "trial_ended", |it| it.fault.is_some());

@@ -78,7 +78,9 @@ pub(super) async fn warm_up(
             (trial.plain_pass(config).with_seed(seeds.seed()), job.policy.warming_up(config, is_last));
         let earlier = copy.life.history.len();
         let record = trial::run(copy, &pass, &policy, &[]).await?;
-        may_be_starting = record.may_be_starting() && !copy.journal().judge.is_disturbed();
+        let needs_the_outside = lock(&copy.context.blocked).could_explain_failure(&config.outside);
+        may_be_starting =
+            record.may_be_starting() && !needs_the_outside && !copy.journal().judge.is_disturbed();
         // Every replay warms the app up by itself.
         copy.life.history.truncate(earlier);
         let cannot_be_reset = copy.had_faults && !copy.context.runtime.is_fresh();
