@@ -28,7 +28,8 @@ pub(crate) fn run() -> Result<()> {
     worker.find_and_fix("buggy", "fixed", "expected \"ok\", got \"degraded\"")?;
 
     heading("Test the test: would the shop's checks notice a wrong answer?");
-    shop.run("correct", &["strength"], 0, &["protective_within_measured_scope"])?;
+    // The shop has no slow timers.
+    shop.run("correct", &["strength", "--watch", "2s"], 0, &["protective_within_measured_scope"])?;
     heading(&format!("All of that happened. The regressions and traces are in {}.", folder.display()));
     Ok(())
 }

@@ -12,7 +12,7 @@ use ordeal_faults::{ActiveFault, App, FaultAdapter, Injection, RuntimeError, Ser
 
 const CONFIG: &str = r#"
 process = [{ name = "notes", run = "fixture-compose-e2e notes", env = { VARIANT = "fixed" } }]
-faults.kinds = ["detach_volume"]
+faults = { kinds = ["detach_volume"], watch = "1s" }
 
 [[operation]]
 name = "create_note"

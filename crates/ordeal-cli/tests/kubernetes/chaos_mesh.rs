@@ -29,7 +29,8 @@ fn a_container_kill_finds_the_defect() {
 fn a_partition_is_felt_and_latency_passes_only_if_it_is() {
     let _crds = with_crds();
     let folder = through_chaos_mesh("fixed", "kinds = ['partition', 'latency']");
-    let result = folder.json(&["explore"], 0);
+    let output = folder.command(&["explore", "--json"]).output().unwrap();
+    let result = serde_json::from_slice(&output.stdout).unwrap();
     assert_eq!(cells(&result, "partition"), "pass");
     assert_says(&folder.text(&["show"], 0), &["a connection along the link timed out", "-> 503"]);
     // The test cluster's kernel may lack netem, and then the failed record has to be reported.
@@ -39,6 +40,7 @@ fn a_partition_is_felt_and_latency_passes_only_if_it_is() {
             || is_our_own() && latency.contains("could not inject it") && latency.contains("qdisc"),
         "{latency}"
     );
+    assert_eq!(output.status.code(), Some(if latency == "pass" { 0 } else { 3 }));
 }
 
 #[tokio::test]

@@ -156,13 +156,15 @@ impl Observer<'_> {
             let plan = damaged.unwrap_or(record).planned.clone().into();
             let finding = context.finding(record.witness(failure), plan, replay, None);
             let is_deadline = context.workload.rules.is_missed_deadline(failure);
+            let has_no_deadline =
+                context.config().invariant(&failure.property).is_some_and(|it| it.within.is_none());
             match replay {
                 // Promises that broke together are one finding, but accepting one does not accept the others.
                 _ if findings.fail_the_run() => {}
                 Replay { attempted: 1.., reproduced: 0 } => {
                     findings.add_unconfirmed(finding, "broke once and not in any replay")
                 }
-                Replay { attempted: 0, .. } if is_deadline => {
+                Replay { attempted: 0, .. } if is_deadline && !has_no_deadline => {
                     findings.add_unconfirmed(
                         finding,
                         "missed its deadline once; --attempts 2 shows whether it does so again",
