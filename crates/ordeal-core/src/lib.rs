@@ -42,7 +42,8 @@ pub use {
     conclusion::exclusion_line,
     credential::is_credential,
     evidence::{
-        Evidence, FaultRecord, HistoryRow, LinkedBy, Outcome, Phase, Span, Story, StoryEntry, StoryKind,
+        Chunk, Evidence, FaultRecord, HistoryRow, LinkedBy, Outcome, PackedRows, PackedTable, Packer, Phase,
+        Span, Story, StoryEntry, StoryKind,
     },
     fault::service_of,
     generator::{Generator, Random},

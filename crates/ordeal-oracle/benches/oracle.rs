@@ -115,7 +115,7 @@ fn shop(rows: i64) -> Evidence {
     let amount = |id: i64| Value::Decimal(format!("{}.{:02}", id % 500, id % 100));
     let table = |name: &str, columns: &[&str], row: &dyn Fn(i64) -> Vec<Value>| {
         let columns = columns.iter().map(|column| column.to_string()).collect();
-        Ok(Table::new(name, columns, (0..rows).map(row).collect()))
+        Ok(Table::new(name, columns, (0..rows).map(row).collect()).into())
     };
     let stock = || {
         table("stock", &["sku", "qty"], &|id| vec![Value::Text(format!("sku-{id}")), Value::Integer(id % 9)])

@@ -27,7 +27,7 @@ mod words;
 
 #[doc(hidden)]
 pub use {
-    invariant::{Breach, Checked, Edit, EditError, Judgement, Loaded, Mismatch, Oracle},
+    invariant::{Breach, Cache, Checked, Edit, EditError, Judgement, Loaded, Mismatch, Oracle},
     query::{QueryError, query},
     sql::sql_name,
     story::story,

@@ -36,7 +36,7 @@ fn run(config: &Config, evidence: &Evidence, sql: &str) -> Result<Table, SqlErro
     let catalog = Catalog::new(config, evidence);
     let plan = Plan::new(&Statement::query(sql)?, &catalog)?;
     plan.runnable(&catalog)?;
-    let database = Database::open(TIME_LIMIT)?;
+    let mut database = Database::open(TIME_LIMIT)?;
     database.load(&catalog, &[&plan])?;
 
     let (mut rows, mut bytes) = (Vec::new(), 0);

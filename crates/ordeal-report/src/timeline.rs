@@ -90,6 +90,7 @@ fn lines(event: &Event) -> Vec<Line<'_>> {
                 Purpose::Test => "test",
                 Purpose::Watch => "watch for late damage",
                 Purpose::Mutant => "wrong on purpose",
+                Purpose::Probe => "probe of the snapshot",
             };
             ("trial", format!("trial {number} ({purpose}) of scenario {}", trial.scenario))
         }
@@ -135,7 +136,7 @@ fn lines(event: &Event) -> Vec<Line<'_>> {
         }
         Event::Read { tables, .. } => {
             let table = |table: &Result<ordeal_trace::TableChange, _>| match table {
-                Ok(it) => format!("{} ({})", it.name, counted(it.head + it.rows.len() + it.tail, "row")),
+                Ok(it) => format!("{} ({})", it.name, counted(it.count(), "row")),
                 Err::<_, ordeal_core::Unreadable>(unreadable) => unreadable.to_string(),
             };
             ("read", format!("read {}", tables.iter().map(table).collect::<Vec<_>>().join(", ")))

@@ -5,9 +5,11 @@ use std::time::Duration;
 
 use ordeal_core::{
     Bindings, Call, Failure, FaultRecord, HistoryRow, LogLine, Owed, Phase, Plan, PlannedFault, Signature,
-    Span, StepId, Timestamp, Trial, Unreadable, Value,
+    Span, StepId, Timestamp, Trial, Unreadable,
 };
 use serde::{Deserialize, Serialize};
+
+use crate::TableChange;
 
 /// An event, and when Ordeal recorded it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -161,6 +163,15 @@ pub enum Purpose {
     Mutant,
     /// To see whether earlier faults do damage late.
     Watch,
+    /// To see whether the app works when it starts from a snapshot. Its failures are no defects.
+    Probe,
+}
+
+impl Purpose {
+    /// Whether a promise that breaks in such a trial says something of the app.
+    pub fn tests_the_app(self) -> bool {
+        !matches!(self, Self::Mutant | Self::Probe)
+    }
 }
 
 /// A step of a pass.
@@ -275,19 +286,4 @@ pub struct Reading {
     /// How much is added to each deadline, since the app is cold or has not yet been seen to work again.
     #[serde(default, skip_serializing_if = "Duration::is_zero")]
     pub allowance: Duration,
-}
-
-/// A table, as the rows that replace the middle of its previous read.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct TableChange {
-    /// The table's name.
-    pub name: String,
-    /// Its columns.
-    pub columns: Vec<String>,
-    /// How many rows are kept from the start of the previous read.
-    pub head: usize,
-    /// The rows that follow those.
-    pub rows: Vec<Vec<Value>>,
-    /// How many rows are kept from the end of the previous read.
-    pub tail: usize,
 }

@@ -9,7 +9,7 @@ use ordeal_core::limit::{MIB, size_text};
 use serde::Deserialize;
 
 use crate::disk::{Access, Staged, create_private};
-use crate::{Entry, Event, Header, Lifecycle, StoreError};
+use crate::{Entry, Event, FirstReads, Header, Lifecycle, StoreError};
 
 const MAGIC: &[u8; 8] = b"ORDEALTR";
 /// Each version only adds to the one before, so one decoder reads them all.
@@ -115,9 +115,12 @@ fn opening() -> Vec<u8> {
 }
 
 fn record(entry: &Entry) -> io::Result<Vec<u8>> {
-    let body = rmp_serde::to_vec_named(entry).map_err(io::Error::other)?;
+    let mut record = vec![0; 2 * size_of::<u32>()];
+    rmp_serde::encode::write_named(&mut record, entry).map_err(io::Error::other)?;
+    let (heading, body) = record.split_at_mut(2 * size_of::<u32>());
     let length = u32::try_from(body.len()).map_err(io::Error::other)?;
-    Ok([&length.to_le_bytes()[..], &crc32fast::hash(&body).to_le_bytes(), &body].concat())
+    heading.copy_from_slice(&[length.to_le_bytes(), crc32fast::hash(body).to_le_bytes()].concat());
+    Ok(record)
 }
 
 fn too_large() -> String {
@@ -214,9 +217,10 @@ impl Trace {
     /// Reads as much of a trace as is whole.
     pub fn read(path: &Path) -> Result<Self, StoreError> {
         let (mut records, mut entries) = (Records::open(path)?, Vec::new());
+        let mut first_reads = FirstReads::default();
         let damage = loop {
             match records.next()? {
-                Next::Entry(entry) => entries.push(*entry),
+                Next::Entry(entry) => first_reads.restore(&mut entries.push_mut(*entry).event),
                 Next::End => break None,
                 Next::Damage(damage) => {
                     break Some(format!("the trace {damage} after {} events", entries.len()));

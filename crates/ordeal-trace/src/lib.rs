@@ -5,6 +5,7 @@
 //! What this documentation shows is kept in every later release, and `ordeal-engine` offers it too. Items that it
 //! hides serve Ordeal's other crates, and change without notice.
 
+mod change;
 mod disk;
 mod error;
 mod event;
@@ -20,10 +21,11 @@ pub use file::Trace;
 pub use regression::Regression;
 #[doc(hidden)]
 pub use {
+    change::{FirstReads, TableChange},
     disk::{Access, json_problem, write_atomically, write_with_access},
     event::{
         Answer, Entry, Event, Exchange, Header, Lifecycle, Position, Purpose, Reading, Recovery, Reply,
-        Request, TableChange,
+        Request,
     },
     file::TraceWriter,
     ledger::accumulate,

@@ -2,11 +2,13 @@
 
 mod history;
 mod observed;
+mod packed;
 mod story;
 mod table;
 
 pub use history::{FaultRecord, HistoryRow, Outcome, Phase};
 pub use observed::{Call, CommandOutput, Effect, LogLine, Span};
+pub use packed::{Chunk, PackedRows, PackedTable, Packer};
 pub use story::{LinkedBy, Story, StoryEntry, StoryKind};
 pub use table::{Table, Unreadable, Value};
 
@@ -26,11 +28,11 @@ pub struct Evidence {
     /// OpenTelemetry spans.
     pub spans: Vec<Span>,
     /// The latest read of each configured table.
-    pub tables: Vec<Result<Table, Unreadable>>,
+    pub tables: Vec<Result<PackedTable, Unreadable>>,
     /// When `tables` was read, by Ordeal's clock.
     pub read_at: Timestamp,
     /// Each configured table after setup and before the first pass: `<table>_before`.
-    pub before: Vec<Result<Table, Unreadable>>,
+    pub before: Vec<Result<PackedTable, Unreadable>>,
     /// Built-in tables (`calls`, `logs`, `spans`) that are known to lack records, and why.
     pub incomplete: Vec<Unreadable>,
 }

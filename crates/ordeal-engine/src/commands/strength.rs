@@ -4,8 +4,8 @@ use std::collections::HashSet;
 
 use ordeal_core::config::ConfigError;
 use ordeal_core::{
-    CallTarget, Effect, Evidence, Fault, FaultKind, Mutant, MutantStatus, Owed, Placement, PlannedFault,
-    RunResult, Strength, StrengthVerdict, Table, Target, Trial, Verdict,
+    CallTarget, Effect, Evidence, Fault, FaultKind, Mutant, MutantStatus, Owed, PackedTable, Placement,
+    PlannedFault, RunResult, Strength, StrengthVerdict, Target, Trial, Verdict,
 };
 use ordeal_oracle::coverage::Coverage;
 use ordeal_oracle::judge::Judged;
@@ -279,10 +279,10 @@ fn deliveries(evidence: &Evidence, target: &CallTarget) -> usize {
 }
 
 /// These columns of every row, in no particular order.
-fn project(table: &Table, columns: &[&String]) -> Vec<String> {
+fn project(table: &PackedTable, columns: &[&String]) -> Vec<String> {
     let positions: Vec<Option<usize>> =
         columns.iter().map(|name| table.columns.iter().position(|it| it == *name)).collect();
-    let row = |row: &Vec<ordeal_core::Value>| {
+    let row = |row: Vec<ordeal_core::Value>| {
         format!("{:?}", positions.iter().map(|at| row.get((*at)?)).collect::<Vec<_>>())
     };
     let mut rows: Vec<String> = table.rows.iter().map(row).collect();

@@ -50,7 +50,7 @@ async fn try_once(pool: &mut Pool<'_>, seed: u64, result: &mut RunResult) -> Fal
             findings.add(context.finding(record.witness(failure), plan, Replay::default(), None), Vec::new());
         }
     }
-    context.workload.rules.oracle.validate(pool.first().journal().judge.evidence())?;
+    pool.first().journal().judge.validate()?;
     context.workload.warnings().into_iter().for_each(|warning| context.note(warning));
     coverage.report(result);
     findings.report(result);

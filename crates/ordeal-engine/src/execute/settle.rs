@@ -73,7 +73,7 @@ pub(super) async fn read_for_the_record(copy: &AppCopy<'_>) -> Fallible {
 
 /// Reads every table. Invariants are judged on it if there is a reading.
 async fn read(copy: &AppCopy<'_>, reading: impl FnOnce(Activity) -> Option<Reading>) -> Fallible {
-    let tables = copy.context.workload.collectors.read(copy).await;
+    let tables = copy.context.workload.collectors.read_packed(copy).await;
     let reading = reading(copy.observe().await?);
     if copy.config().tables.is_empty() && copy.config().invariants.is_empty() {
         return Ok(());

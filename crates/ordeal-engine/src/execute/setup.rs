@@ -112,9 +112,9 @@ pub(super) async fn warm_up(
 
 /// Reports mistakes in tables and invariants. Once a fault has been injected, odd data is the app's.
 pub(super) fn validate(copy: &AppCopy<'_>) -> Fallible {
-    let journal = copy.journal();
+    let mut journal = copy.journal();
     match journal.judge.is_disturbed() {
         true => Ok(()),
-        false => Ok(copy.context.workload.rules.oracle.validate(journal.judge.evidence())?),
+        false => Ok(journal.judge.validate()?),
     }
 }

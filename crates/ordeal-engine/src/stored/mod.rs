@@ -73,7 +73,7 @@ impl Stored {
                 Event::TrialBegan { purpose, trial, .. } => {
                     watch_ms = 0;
                     // Every replay warms the app up by itself.
-                    trials.pop_if(|(purpose, _)| *purpose == Purpose::WarmUp);
+                    trials.pop_if(|(purpose, _)| matches!(purpose, Purpose::WarmUp | Purpose::Probe));
                     trials.push((*purpose, trial.clone()));
                     failure = None;
                 }
@@ -111,7 +111,7 @@ impl Stored {
                     chosen = (trial == Some(*number)).then_some(());
                 }
                 Event::TrialEnded { failures, .. } if trial.is_none() && !failures.is_empty() => {
-                    chosen = current.filter(|(_, purpose)| *purpose != Purpose::Mutant).map(drop);
+                    chosen = current.filter(|(_, purpose)| purpose.tests_the_app()).map(drop);
                 }
                 _ => {}
             }
@@ -163,7 +163,7 @@ impl Stored {
             }
             judge.take(entry);
             let Event::TrialEnded { failures, held } = &entry.event else { continue };
-            let Some(mut judged) = judge.judged().filter(|it| it.purpose != Purpose::Mutant) else {
+            let Some(mut judged) = judge.judged().filter(|it| it.purpose.tests_the_app()) else {
                 continue;
             };
             masking.correct(config, &mut judged, failures, held.as_deref().unwrap_or_default());

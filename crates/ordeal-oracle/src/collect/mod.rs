@@ -30,7 +30,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use futures_util::future::join_all;
 use ordeal_core::config::TableSpec;
-use ordeal_core::{Config, Table, Unreadable};
+use ordeal_core::{Config, PackedTable, Table, Unreadable};
 
 pub use access::{Access, AccessError, Response, Stream};
 use failure::Failure;
@@ -77,6 +77,11 @@ impl Collectors {
     /// Reads every table, all stores at once, and gives the results in the configuration's order.
     /// Dropping the future abandons the read.
     pub async fn read(&self, access: &dyn Access) -> Vec<Result<Table, Unreadable>> {
+        self.read_packed(access).await.into_iter().map(|read| read.map(|table| table.unpack())).collect()
+    }
+
+    /// As [`Self::read`], in the form that a run keeps.
+    pub async fn read_packed(&self, access: &dyn Access) -> Vec<Result<PackedTable, Unreadable>> {
         let mut stores: Vec<(Store<'_>, Vec<usize>)> = Vec::new();
         for (place, table) in self.tables.iter().enumerate() {
             let store = Store::of(table, access);
@@ -99,7 +104,7 @@ impl Collectors {
         store: &Store<'_>,
         tables: &[&TableSpec],
         access: &dyn Access,
-    ) -> Vec<Result<Table, Unreadable>> {
+    ) -> Vec<Result<PackedTable, Unreadable>> {
         let limit = self.time_limit;
         let results = tokio::time::timeout(limit, store.read(tables, access, &self.custom, limit))
             .await

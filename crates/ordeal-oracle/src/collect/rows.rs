@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use ordeal_core::{Table, Value};
+use ordeal_core::{PackedTable, Packer, Value};
 
 use super::failure::Failure;
 
@@ -15,13 +15,14 @@ pub(super) const MAX_BYTES: usize = 1 << 30;
 /// One result for each table of a store, or the failure that they share.
 pub(super) type Snapshot = Result<Vec<Result<Rows, Failure>>, Failure>;
 
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub(super) struct Rows {
     columns: Vec<String>,
     /// Each column's place by its name in lower case, since queries ignore case.
     places: HashMap<String, usize>,
     /// A row is short if columns were added after it.
-    rows: Vec<Vec<Value>>,
+    rows: Packer,
+    count: usize,
     content_bytes: usize,
 }
 
@@ -73,30 +74,32 @@ impl Rows {
             return Err(Failure::new(format!("a row has {cells} cells, but there are {columns} columns")));
         }
         self.content_bytes += row.iter().map(content_size).sum::<usize>();
-        self.rows.push(row);
+        self.rows.push(&row);
+        self.count += 1;
         self.check_size()
     }
 
     fn check_size(&self) -> Result<(), Failure> {
-        if self.rows.len() > MAX_ROWS {
+        if self.count > MAX_ROWS {
             return Err(over_limit(format!("{MAX_ROWS} rows")));
         }
-        let cells = self.rows.len().saturating_mul(self.width());
+        let cells = self.count.saturating_mul(self.width());
         if cells.saturating_mul(size_of::<Value>()).saturating_add(self.content_bytes) > MAX_BYTES {
             return Err(over_limit(format!("{} MiB", MAX_BYTES >> 20)));
         }
         Ok(())
     }
 
-    pub(super) fn into_table(mut self, name: &str) -> Table {
-        if self.columns.is_empty() && !self.rows.is_empty() {
+    pub(super) fn into_table(mut self, name: &str) -> PackedTable {
+        if self.columns.is_empty() && self.count > 0 {
             // Rows without fields still count, and a table needs a column to hold them.
             self.columns.push("value".to_owned());
         }
-        for row in &mut self.rows {
-            row.resize(self.columns.len(), Value::Null);
+        let (mut rows, width) = (self.rows.finish(), self.columns.len());
+        if !rows.have_width(width) {
+            rows = rows.map(|row| row.resize(width, Value::Null));
         }
-        Table::new(name, self.columns, self.rows)
+        PackedTable { name: name.to_owned(), columns: self.columns, rows }
     }
 }
 

@@ -1,7 +1,10 @@
 //! Evidence in a database, ready to be judged as it is or with one thing changed.
 
+use std::cell::OnceCell;
 use std::collections::BTreeSet;
+use std::fmt;
 use std::ops::ControlFlow;
+use std::sync::Mutex;
 
 use ordeal_core::config::Rule;
 use ordeal_core::{Evidence, Value};
@@ -11,7 +14,9 @@ use super::judgement::{Checked, Judgement};
 use super::offenders::{Excused, Offenders};
 use super::oracle::Oracle;
 use super::{place, wording};
-use crate::sql::{Catalog, Cause, Database, Kinds, Plan, SqlError, from_sqlite, quote_name, with_sqlite};
+use crate::sql::{
+    Catalog, Cause, Database, KindCache, Kinds, Outline, Plan, SqlError, from_sqlite, quote_name, with_sqlite,
+};
 
 /// One read of the evidence, loaded by [`Oracle::load`].
 pub struct Loaded<'a> {
@@ -19,7 +24,54 @@ pub struct Loaded<'a> {
     pub(super) catalog: Catalog<'a>,
     /// One for each invariant.
     plans: Vec<Result<Plan, SqlError>>,
+    /// The tables that each plan was made for.
+    outlines: Vec<Vec<Option<Outline>>>,
+    judgements: Vec<OnceCell<Judgement>>,
     database: Result<Database, SqlError>,
+    kinds: KindCache,
+}
+
+/// What one oracle keeps from a read of the evidence to the next, so that judging costs only what has changed.
+/// A clone starts empty.
+#[derive(Default)]
+pub struct Cache(Mutex<Option<Kept>>);
+
+#[derive(Default)]
+struct Kept {
+    plans: Vec<Result<Plan, SqlError>>,
+    outlines: Vec<Vec<Option<Outline>>>,
+    judgements: Vec<OnceCell<Judgement>>,
+    database: Option<Database>,
+    kinds: KindCache,
+}
+
+impl Cache {
+    /// Lets `look` see the evidence as `oracle` loads it.
+    pub fn with<T>(
+        &mut self,
+        oracle: &Oracle,
+        evidence: &Evidence,
+        look: impl FnOnce(&Loaded<'_>) -> T,
+    ) -> T {
+        let kept = self.0.get_mut().ok().and_then(Option::take).unwrap_or_default();
+        let loaded = Loaded::after(kept, oracle, evidence);
+        let seen = look(&loaded);
+        let Loaded { plans, outlines, judgements, database, kinds, .. } = loaded;
+        self.0 = Some(Kept { plans, outlines, judgements, database: database.ok(), kinds }).into();
+        seen
+    }
+}
+
+impl Clone for Cache {
+    fn clone(&self) -> Self {
+        Self::default()
+    }
+}
+
+impl fmt::Debug for Cache {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Cache")
+    }
 }
 
 /// A change to one row of a table. Rows count from 0, as in [`Evidence::tables`].
@@ -57,14 +109,32 @@ pub struct EditError {
 
 impl<'a> Loaded<'a> {
     pub(super) fn new(oracle: &'a Oracle, evidence: &'a Evidence) -> Self {
-        let catalog = Catalog::new(&oracle.config, evidence);
-        let plans: Vec<_> =
-            oracle.compiled.iter().map(|(statement, _)| Plan::new(statement, &catalog)).collect();
-        let database = Database::open(oracle.time_limit).and_then(|database| {
-            database.load(&catalog, &plans.iter().flatten().collect::<Vec<_>>())?;
-            Ok(database)
-        });
-        Self { oracle, catalog, plans, database }
+        Self::after(Kept::default(), oracle, evidence)
+    }
+
+    fn after(kept: Kept, oracle: &'a Oracle, evidence: &'a Evidence) -> Self {
+        let Kept { plans, outlines, judgements, database, mut kinds } = kept;
+        let catalog = Catalog::with_cache(&oracle.config, evidence, &mut kinds);
+        let mut earlier = plans.into_iter().zip(outlines).zip(judgements);
+        let renew = |(statement, first): &(_, Plan)| {
+            let outline: Vec<_> = first.tables.iter().map(|it| Some(catalog.get(it)?.outline())).collect();
+            let same = earlier.next().filter(|((_, old), _)| *old == outline);
+            same.unwrap_or_else(|| ((Plan::new(statement, &catalog), outline), OnceCell::new()))
+        };
+        let ((plans, outlines), mut judgements): ((Vec<_>, Vec<_>), Vec<_>) =
+            oracle.compiled.iter().map(renew).unzip();
+        let mut changed = None;
+        let database =
+            database.map_or_else(|| Database::open(oracle.time_limit), Ok).and_then(|mut database| {
+                changed = Some(database.load(&catalog, &plans.iter().flatten().collect::<Vec<_>>())?);
+                Ok(database)
+            });
+        for (judgement, (_, plan)) in judgements.iter_mut().zip(&*oracle.compiled) {
+            if changed.as_ref().is_none_or(|changed| !changed.is_disjoint(&plan.tables)) {
+                judgement.take();
+            }
+        }
+        Self { oracle, catalog, plans, outlines, judgements, database, kinds }
     }
 
     /// Judges every invariant, in the configuration's order.
@@ -143,7 +213,7 @@ impl<'a> Loaded<'a> {
         };
         let is_loaded = self.plans.iter().flatten().any(|plan| plan.tables.contains(&schema.name));
         let Some(database) = self.database.as_ref().ok().filter(|_| is_loaded) else { return Ok(rejudge()) };
-        let row = ValueRef::Integer(i64::try_from(row + 1).unwrap_or(i64::MAX));
+        let row = ValueRef::Integer(database.row_number(&schema.name, *row).unwrap_or_default());
         let judged = match value {
             Some(value) => with_sqlite(value, |value| database.suppose(&change, (row, value), rejudge)),
             None => database.suppose(&change, (row,), rejudge),
@@ -152,7 +222,11 @@ impl<'a> Loaded<'a> {
     }
 
     pub(super) fn judge(&self, index: usize) -> Result<Judgement, SqlError> {
-        self.run(index, self.plans[index].as_ref().map_err(Clone::clone)?, u64::MAX)
+        if let Some(known) = self.judgements[index].get() {
+            return Ok(known.clone());
+        }
+        let judgement = self.run(index, self.plans[index].as_ref().map_err(Clone::clone)?, u64::MAX)?;
+        Ok(self.judgements[index].get_or_init(|| judgement).clone())
     }
 
     /// Stops after `most` offenders.

@@ -9,5 +9,5 @@ mod template;
 mod wording;
 
 pub use judgement::{Breach, Checked, Judgement, Mismatch};
-pub use loaded::{Edit, EditError, Loaded};
+pub use loaded::{Cache, Edit, EditError, Loaded};
 pub use oracle::Oracle;

@@ -33,7 +33,7 @@ use crate::sql::{Catalog, Cause, Plan, Statement, TIME_LIMIT};
 ///     unique = "charges.order_id"
 /// "#)?;
 /// let charges = Table::new("charges", vec!["order_id".into()], vec![vec![Value::Text("abc".into())]; 2]);
-/// let checked = Oracle::new(&config)?.check(&Evidence { tables: vec![Ok(charges)], ..Evidence::default() });
+/// let checked = Oracle::new(&config)?.check(&Evidence { tables: vec![Ok(charges.into())], ..Evidence::default() });
 /// assert_eq!(checked[0].judgement.breach().unwrap().summary, "2 charges for order_id 'abc'");
 /// # Ok::<(), ordeal_core::config::ConfigError>(())
 /// ```
@@ -113,7 +113,10 @@ impl Oracle {
     /// Tables that their stores rejected, misspelt columns, and comparisons of text with numbers.
     /// A broken invariant is no error, nor is a store that could not be reached.
     pub fn validate(&self, evidence: &Evidence) -> Result<(), ConfigError> {
-        let loaded = self.load(evidence);
+        self.validate_loaded(&self.load(evidence))
+    }
+
+    pub(crate) fn validate_loaded(&self, loaded: &Loaded<'_>) -> Result<(), ConfigError> {
         let mut problems = Vec::new();
         let mut rejected = Vec::new();
         for table in &self.config.tables {

@@ -29,7 +29,7 @@ impl Changes {
             Event::Read { tables, .. } => {
                 for (change, old) in tables.iter().zip(&earlier.tables) {
                     if let (Ok(change), Ok(old)) = (change, old)
-                        && (!change.rows.is_empty() || change.head + change.tail != old.rows.len())
+                        && (!change.rows.is_empty() || change.count() != old.rows.len())
                     {
                         names.push(&change.name);
                     }
@@ -46,7 +46,7 @@ impl Changes {
 }
 
 /// Whether a call between services names the rows that a table is read from.
-fn writes_to(call: &Call, table: &TableSpec) -> bool {
+pub fn writes_to(call: &Call, table: &TableSpec) -> bool {
     if !matches!(call.effect, Effect::Write | Effect::InTransaction) || call.empty {
         return false;
     }

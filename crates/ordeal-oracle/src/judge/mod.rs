@@ -14,6 +14,7 @@ use std::sync::Arc;
 
 pub use assessment::{Assessment, Assessments, Judged};
 use changes::Changes;
+pub use changes::writes_to;
 use invariants::Invariants;
 pub use invariants::WatchState;
 use ordeal_core::{Config, Evidence, Failure, Phase, RECOVERS, StepId};
@@ -22,8 +23,8 @@ use steps::Steps;
 pub use success::{combine, outcome};
 use truth::Ruling;
 
-use crate::Oracle;
 use crate::values::Environment;
+use crate::{Cache, Loaded, Oracle};
 
 /// What judging needs beside the trace.
 #[derive(Clone, Debug)]
@@ -76,6 +77,7 @@ pub struct Judge {
     lenient: Option<Oracle>,
     recovery: Option<Recovery>,
     current: Option<Judged>,
+    cache: Cache,
 }
 
 impl Judge {
@@ -92,6 +94,7 @@ impl Judge {
             lenient: None,
             recovery: None,
             current: None,
+            cache: Cache::default(),
         }
     }
 
@@ -103,12 +106,17 @@ impl Judge {
         }
         ordeal_trace::accumulate(&mut self.evidence, entry);
         match &entry.event {
-            Event::Lifecycle(action) if action.is_fresh() => *self = Self::new(self.rules.clone()),
+            Event::Lifecycle(action) if action.is_fresh() => {
+                // Seeded rows stay loaded.
+                let cache =
+                    if self.lenient.is_none() { std::mem::take(&mut self.cache) } else { Cache::default() };
+                *self = Self { cache, ..Self::new(self.rules.clone()) };
+            }
             Event::Lifecycle(Lifecycle::Kept) => {
                 self.lenient = Some(oracle.clone());
             }
             Event::Read { reading: None, .. } if self.lenient.is_some() => {
-                self.lenient = Some(oracle.excusing(&self.evidence));
+                (self.lenient, self.cache) = (Some(oracle.excusing(&self.evidence)), Cache::default());
             }
             Event::TrialBegan { number, purpose, trial } => {
                 let previous = self.judged().filter(|_| *purpose == Purpose::Watch);
@@ -119,7 +127,8 @@ impl Judge {
                 }
                 self.steps.begin_trial(*number);
                 // A stale pooled connection can fail one request long after its fault.
-                self.steps.errors_allowed = self.disturbed || *purpose == Purpose::WarmUp;
+                self.steps.errors_allowed =
+                    self.disturbed || matches!(purpose, Purpose::WarmUp | Purpose::Probe);
                 self.steps.concurrent = trial.clients().len() > 1;
                 self.recovery = None;
                 self.current = Some(Judged {
@@ -158,9 +167,10 @@ impl Judge {
             Event::Performed(row) if row.phase == Phase::Setup => self.steps.remember_setup(&row.values),
             Event::Recovered(recovery) => self.recovery = Some(recovery.clone()),
             Event::Read { reading: Some(reading), .. } if !config.invariants.is_empty() => {
+                let oracle = self.lenient.as_ref().unwrap_or(oracle);
                 self.invariants.read(
                     config,
-                    self.lenient.as_ref().unwrap_or(oracle).check(&self.evidence),
+                    self.cache.with(oracle, &self.evidence, |it| it.check()),
                     *reading,
                 );
             }
@@ -170,6 +180,16 @@ impl Judge {
 
     pub fn evidence(&self) -> &Evidence {
         &self.evidence
+    }
+
+    /// As [`Oracle::validate`], on the evidence so far.
+    ///
+    /// # Errors
+    ///
+    /// A table or an invariant is faulty.
+    pub fn validate(&mut self) -> Result<(), ordeal_core::config::ConfigError> {
+        let oracle = self.lenient.as_ref().unwrap_or(&self.rules.oracle);
+        self.cache.with(oracle, &self.evidence, |loaded: &Loaded<'_>| oracle.validate_loaded(loaded))
     }
 
     /// Where a step of the current trial stands.
@@ -208,7 +228,10 @@ impl Judge {
 
     /// Whether the current scenario has yet to be seen to change what some invariant reads.
     pub fn awaits_a_change(&self) -> bool {
-        !self.rules.config.invariants.iter().all(|invariant| self.can_fail(&invariant.name))
+        let (config, scenario) =
+            (&self.rules.config, self.current.as_ref().map_or("", |it| &it.trial.scenario));
+        !config.tables.iter().all(|table| self.changes.include(scenario, &table.name))
+            && !config.invariants.iter().all(|invariant| self.can_fail(&invariant.name))
     }
 
     fn can_fail(&self, invariant: &str) -> bool {

@@ -1,9 +1,9 @@
 //! The tables that a query can name, and what is known of their columns.
 
-use std::borrow::Cow;
+use std::collections::HashMap;
 
 use ordeal_core::config::{Operation, TableSpec};
-use ordeal_core::{Config, Evidence, Table, Unreadable};
+use ordeal_core::{Chunk, Config, Evidence, PackedTable, Unreadable};
 
 use super::built_in::{self, BuiltIn};
 use super::domain::Domain;
@@ -36,11 +36,39 @@ pub(crate) struct Schema<'a> {
 enum Rows<'a> {
     BuiltIn(BuiltIn),
     View(&'a Operation),
-    Configured(Option<&'a Table>),
+    Configured(Option<&'a PackedTable>),
+}
+
+/// All that planning a query takes from a table.
+pub(crate) type Outline = (Vec<(String, Kinds)>, bool, Option<Unreadable>, Option<String>);
+
+/// The kinds of value in each column of the chunks that were last seen.
+#[derive(Default)]
+pub(crate) struct KindCache {
+    earlier: HashMap<Chunk, Vec<Kinds>>,
+    latest: HashMap<Chunk, Vec<Kinds>>,
+}
+
+impl KindCache {
+    fn of(&mut self, chunk: &Chunk, width: usize) -> &[Kinds] {
+        let scan = || {
+            let mut kinds = vec![Kinds::NONE; width];
+            for row in chunk.rows() {
+                kinds.iter_mut().zip(&row).for_each(|(kinds, cell)| *kinds |= Kinds::of(cell));
+            }
+            kinds
+        };
+        self.latest.entry(chunk.clone()).or_insert_with(|| self.earlier.remove(chunk).unwrap_or_else(scan))
+    }
 }
 
 impl<'a> Catalog<'a> {
     pub(crate) fn new(config: &'a Config, evidence: &'a Evidence) -> Self {
+        Self::with_cache(config, evidence, &mut KindCache::default())
+    }
+
+    pub(crate) fn with_cache(config: &'a Config, evidence: &'a Evidence, kinds: &mut KindCache) -> Self {
+        kinds.earlier = std::mem::take(&mut kinds.latest);
         let closed = |name: &str, columns, rows| Schema {
             name: name.to_owned(),
             columns,
@@ -58,8 +86,8 @@ impl<'a> Catalog<'a> {
             let now = find(&evidence.tables, &spec.name, "it has not been read");
             let before = find(&evidence.before, &spec.name, "it was not read before the first pass");
             let (now_table, before_table) = (now.as_ref().ok().copied(), before.as_ref().ok().copied());
-            schemas.push(configured(spec, spec.name.value.clone(), now, before_table));
-            earlier.push(configured(spec, format!("{}_before", *spec.name), before, now_table));
+            schemas.push(configured(spec, spec.name.value.clone(), now, before_table, kinds));
+            earlier.push(configured(spec, format!("{}_before", *spec.name), before, now_table, kinds));
         }
         schemas.extend(config.operations.iter().map(|operation| {
             closed(
@@ -103,13 +131,13 @@ impl<'a> Catalog<'a> {
     }
 
     /// The rows of a table, under those of its columns that the rows have.
-    pub(super) fn rows(&self, schema: &Schema<'a>, is_read: impl Fn(&String) -> bool) -> Cow<'a, Table> {
+    pub(super) fn rows(&self, schema: &Schema<'a>, is_read: impl Fn(&String) -> bool) -> PackedTable {
         let read: Vec<bool> = schema.columns.iter().map(|(name, _)| is_read(name)).collect();
         match schema.rows {
-            _ if schema.unreadable.is_some() => Cow::default(),
-            Rows::BuiltIn(table) => Cow::Owned(table.table(self.evidence, &read)),
-            Rows::View(operation) => Cow::Owned(built_in::view(operation, &self.evidence.history, &read)),
-            Rows::Configured(table) => table.map(Cow::Borrowed).unwrap_or_default(),
+            _ if schema.unreadable.is_some() => PackedTable::default(),
+            Rows::BuiltIn(table) => table.table(self.evidence, &read).into(),
+            Rows::View(operation) => built_in::view(operation, &self.evidence.history, &read).into(),
+            Rows::Configured(table) => table.cloned().unwrap_or_default(),
         }
     }
 
@@ -132,7 +160,7 @@ impl<'a> Schema<'a> {
     }
 
     /// What was read, if this is a configured table and it could be read.
-    pub(crate) fn read(&self) -> Option<&'a Table> {
+    pub(crate) fn read(&self) -> Option<&'a PackedTable> {
         match self.rows {
             Rows::Configured(table) if self.unreadable.is_none() => table,
             _ => None,
@@ -142,6 +170,10 @@ impl<'a> Schema<'a> {
     /// The name by which SQLite gives a row's position, from 1.
     pub(crate) fn row_number(&self) -> &'static str {
         ["_rowid_", "rowid"].into_iter().find(|name| self.position(name).is_none()).unwrap_or("oid")
+    }
+
+    pub(crate) fn outline(&self) -> Outline {
+        (self.columns.clone(), self.open, self.unreadable.clone(), self.incomplete.map(str::to_owned))
     }
 
     pub(super) fn is_configured(&self) -> bool {
@@ -161,16 +193,16 @@ impl<'a> Schema<'a> {
 }
 
 fn find<'a>(
-    reads: &'a [Result<Table, Unreadable>],
+    reads: &'a [Result<PackedTable, Unreadable>],
     name: &str,
     absent: &str,
-) -> Result<&'a Table, Unreadable> {
+) -> Result<&'a PackedTable, Unreadable> {
     let unreadable = |reason: &str| Unreadable::new(name, reason);
     let read = reads
         .iter()
         .find(|read| read.as_ref().map_or_else(|error| &error.table, |table| &table.name) == name);
     match read.ok_or_else(|| unreadable(absent))? {
-        Ok(table) if table.rows.iter().all(|row| row.len() == table.columns.len()) => Ok(table),
+        Ok(table) if table.rows.have_width(table.columns.len()) => Ok(table),
         Ok(_) => Err(unreadable("a row does not have one value for each column")),
         Err(error) => Err(error.clone()),
     }
@@ -181,21 +213,23 @@ fn find<'a>(
 fn configured<'a>(
     spec: &TableSpec,
     name: String,
-    read: Result<&'a Table, Unreadable>,
-    other: Option<&Table>,
+    read: Result<&'a PackedTable, Unreadable>,
+    other: Option<&PackedTable>,
+    cache: &mut KindCache,
 ) -> Schema<'a> {
     let table = read.as_ref().ok().copied();
     let mut columns: Vec<_> =
         table.iter().flat_map(|table| &table.columns).map(|name| (name.clone(), Kinds::NONE)).collect();
-    for row in table.iter().flat_map(|table| &table.rows) {
-        columns.iter_mut().zip(row).for_each(|((_, kinds), cell)| *kinds |= Kinds::of(cell));
+    for chunk in table.iter().flat_map(|table| table.rows.chunks()) {
+        let found = cache.of(chunk, columns.len());
+        columns.iter_mut().zip(found).for_each(|((_, kinds), more)| *kinds |= *more);
     }
     for name in other.iter().flat_map(|other| &other.columns).chain(&spec.columns) {
         if !columns.iter().any(|(known, _)| known.eq_ignore_ascii_case(name)) {
             columns.push((name.clone(), Kinds::NONE));
         }
     }
-    let has_schema = |table: &Table| table.columns.iter().any(|name| !spec.columns.contains(name));
+    let has_schema = |table: &PackedTable| table.columns.iter().any(|name| !spec.columns.contains(name));
     // Rows at another time need not have had every column, so they leave this table open.
     let open = !table.is_some_and(|table| !table.rows.is_empty() || has_schema(table));
     let unreadable = read.err().map(|mut error| {

@@ -1,6 +1,6 @@
 //! An in-memory SQLite database in which a query can do nothing but read.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::ops::ControlFlow;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
@@ -10,21 +10,21 @@ use rusqlite::hooks::{AuthAction, AuthContext, Authorization};
 use rusqlite::limits::Limit;
 use rusqlite::{Connection, ErrorCode, Row};
 
-use super::catalog::Catalog;
 use super::error::SqlError;
 use super::functions::{self, Sites};
-use super::number::with_sqlite;
-use super::plan::{ColumnName, Plan};
-use super::{quote_name, rewrite};
+use super::load::Contents;
+use super::plan::ColumnName;
+use super::rewrite;
 
 /// How long one query may run.
 pub(crate) const TIME_LIMIT: Duration = Duration::from_secs(10);
-const MOST_COVERED: usize = 2;
 const LONGEST_VALUE: i32 = 256 << 20;
 const STEPS_BETWEEN_CLOCK_READS: i32 = 1000;
 
 pub(crate) struct Database {
-    connection: Connection,
+    pub(super) connection: Connection,
+    /// What each table holds.
+    pub(super) tables: HashMap<String, Contents>,
     guard: Arc<Mutex<Guard>>,
     sites: Sites,
     time_limit: Duration,
@@ -57,7 +57,7 @@ impl Database {
             .authorizer(Some(move |context: AuthContext<'_>| lock(&for_reads).authorize(context.action)))?;
         let overdue = move || lock(&for_time).deadline.is_some_and(|deadline| Instant::now() > deadline);
         connection.progress_handler(STEPS_BETWEEN_CLOCK_READS, Some(overdue))?;
-        Ok(Self { connection, guard, sites, time_limit })
+        Ok(Self { connection, tables: HashMap::new(), guard, sites, time_limit })
     }
 
     /// Keeps the trees that later stages recurse over shallow.
@@ -65,86 +65,6 @@ impl Database {
         self.connection.set_limit(Limit::SQLITE_LIMIT_EXPR_DEPTH, depth)?;
         self.connection.set_limit(Limit::SQLITE_LIMIT_COMPOUND_SELECT, depth)?;
         Ok(())
-    }
-
-    /// Creates the tables that the plans read, without rows.
-    pub(super) fn declare(&self, catalog: &Catalog<'_>, plans: &[&Plan]) -> Result<(), SqlError> {
-        for table in tables_of(plans) {
-            let known = catalog.require(table)?.columns.iter().map(|(name, _)| name);
-            let guessed = plans.iter().flat_map(|plan| &plan.guessed).filter(|(of, _)| of == table);
-            let mut seen = BTreeSet::new();
-            // Columns have no type, so that SQLite converts nothing.
-            let mut columns: Vec<String> = known
-                .chain(guessed.map(|(_, column)| column))
-                .filter(|name| seen.insert(name.to_ascii_lowercase()))
-                .map(|name| quote_name(name))
-                .collect();
-            if columns.is_empty() {
-                columns.push(quote_name("(no columns)"));
-            }
-            self.connection.execute_batch(&format!(
-                "create table {}({})",
-                quote_name(table),
-                columns.join(", ")
-            ))?;
-        }
-        Ok(())
-    }
-
-    /// Creates, fills and indexes the tables that the plans read.
-    pub(crate) fn load(&self, catalog: &Catalog<'_>, plans: &[&Plan]) -> Result<(), SqlError> {
-        self.connection.execute_batch("pragma cache_size = -65536; pragma analysis_limit = 1000; begin")?;
-        self.declare(catalog, plans)?;
-        for name in tables_of(plans) {
-            let is_read = |column: &String| {
-                plans.iter().any(|plan| plan.reads.contains(&(name.clone(), column.clone())))
-            };
-            let table = catalog.rows(catalog.require(name)?, is_read);
-            if table.rows.is_empty() {
-                continue;
-            }
-            let (mut columns, mut values) = (Vec::new(), Vec::new());
-            let mut wanted = Vec::new();
-            for (index, column) in table.columns.iter().enumerate() {
-                if is_read(column) {
-                    wanted.push(index);
-                    columns.push(quote_name(column));
-                    values.push("?");
-                }
-            }
-            let mut insert = self.connection.prepare(&if wanted.is_empty() {
-                format!("insert into {} default values", quote_name(name))
-            } else {
-                format!(
-                    "insert into {}({}) values ({})",
-                    quote_name(name),
-                    columns.join(", "),
-                    values.join(", ")
-                )
-            })?;
-            for row in &table.rows {
-                for (parameter, index) in wanted.iter().enumerate() {
-                    with_sqlite(&row[*index], |cell| insert.raw_bind_parameter(parameter + 1, cell))?;
-                }
-                insert.raw_execute()?;
-            }
-        }
-        let keys: BTreeSet<_> = plans.iter().flat_map(|plan| &plan.join_keys).collect();
-        for (number, (table, column)) in keys.into_iter().enumerate() {
-            // With the other columns in the index, a join need not look each row up in the table as well.
-            let read =
-                plans.iter().flat_map(|plan| &plan.reads).filter(|(of, it)| of == table && it != column);
-            let known = &catalog.require(table)?.columns;
-            let others: BTreeSet<&String> =
-                read.map(|(_, it)| it).filter(|it| known.iter().any(|(name, _)| name == *it)).collect();
-            let covered = others.iter().copied().filter(|_| others.len() <= MOST_COVERED);
-            let columns: Vec<String> =
-                [column].into_iter().chain(covered).map(|name| quote_name(name)).collect();
-            let (table, columns) = (quote_name(table), columns.join(", "));
-            self.connection.execute_batch(&format!("create index `key {number}` on {table}({columns})"))?;
-        }
-        // Without statistics, a join on both an id and a state may go by the state.
-        Ok(self.connection.execute_batch("analyze; commit")?)
     }
 
     /// Compiles a query without running it: its column names, and the columns that it reads.
@@ -221,10 +141,6 @@ impl Guard {
             _ => Authorization::Deny,
         }
     }
-}
-
-fn tables_of<'a>(plans: &[&'a Plan]) -> BTreeSet<&'a String> {
-    plans.iter().flat_map(|plan| &plan.tables).collect()
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

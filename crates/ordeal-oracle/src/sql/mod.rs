@@ -10,6 +10,7 @@ mod domain;
 mod error;
 mod functions;
 mod kinds;
+mod load;
 mod number;
 mod parse;
 mod plan;
@@ -17,7 +18,7 @@ mod rewrite;
 mod size;
 
 pub(crate) use built_in::history_column;
-pub(crate) use catalog::Catalog;
+pub(crate) use catalog::{Catalog, KindCache, Outline};
 pub(crate) use database::{Database, TIME_LIMIT};
 pub(crate) use error::{Cause, Part, Place, SqlError};
 pub(crate) use kinds::Kinds;

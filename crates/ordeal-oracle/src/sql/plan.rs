@@ -76,7 +76,7 @@ impl Plan {
         };
 
         let empty = Database::open(TIME_LIMIT)?;
-        empty.declare(catalog, &[&plan])?;
+        empty.declare(catalog, &plan)?;
         // In a `where`, SQLite refuses an aggregate, which would turn no subjects into one.
         let condition = must.map(|must| (Part::Must, format!("select 1 from ({each}) where ({must})")));
         for (part, sql) in [(Part::Each, each.to_string())].into_iter().chain(condition) {

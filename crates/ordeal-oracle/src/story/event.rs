@@ -1,8 +1,8 @@
 //! Every sort of evidence as one sort of thing.
 
 use ordeal_core::{
-    Call, Config, Effect, Evidence, FaultRecord, Firing, HistoryRow, LogLine, Outcome, Span, StoryKind,
-    Table, Target, Timestamp, Unreadable, Value, text_of,
+    Call, Effect, Evidence, FaultRecord, Firing, HistoryRow, LogLine, Outcome, Span, StoryKind, Table,
+    Target, Timestamp, Value, text_of,
 };
 use serde_json::Value as Json;
 
@@ -25,20 +25,15 @@ pub(super) enum Event<'a> {
     Row(Row<'a>),
 }
 
-pub(super) fn gather<'a>(config: &Config, evidence: &'a Evidence) -> Vec<Event<'a>> {
+pub(super) fn gather<'a>(evidence: &'a Evidence, tables: &'a [(Table, Option<Table>)]) -> Vec<Event<'a>> {
     let mut events: Vec<Event<'a>> = evidence.history.iter().map(Event::Operation).collect();
     events.extend(evidence.faults.iter().map(Event::Fault));
     let matters = |call: &&Call| call.effect != Effect::Handshake || call.fault.is_some();
     events.extend(evidence.calls.iter().filter(matters).map(Event::Call));
     events.extend(evidence.spans.iter().map(Event::Span));
     events.extend(evidence.logs.iter().map(|log| Event::Log(log, Box::new(LogRecord::parse(&log.line)))));
-    for spec in &config.tables {
-        let read = |reads: &'a [Result<Table, Unreadable>]| {
-            reads.iter().flatten().find(|table| table.name == *spec.name)
-        };
-        if let Some(now) = read(&evidence.tables) {
-            events.extend(rows::compare(now, read(&evidence.before)).into_iter().map(Event::Row));
-        }
+    for (now, before) in tables {
+        events.extend(rows::compare(now, before.as_ref()).into_iter().map(Event::Row));
     }
     events
 }

@@ -19,7 +19,8 @@ use term::Term;
 /// alone, as in [`Breach::keys`](crate::Breach::keys). The faults of `trial` are always told. With
 /// no keys, or none that the evidence holds, the subject is that trial's main pass.
 pub fn story(config: &Config, evidence: &Evidence, keys: &[String], trial: u32) -> Story {
-    let mut graph = CausalGraph::new(event::gather(config, evidence));
+    let tables = rows::excerpts(config, evidence);
+    let mut graph = CausalGraph::new(event::gather(evidence, &tables));
     follow::follow(&mut graph, keys.iter().map(|key| Term::parse(key)).collect(), trial);
     let times = clock::corrected(&graph);
     let mut members = graph.members();

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use ordeal_core::{Table, Value};
+use ordeal_core::{Config, Evidence, Table, Value};
 
 use crate::key::is_key_name;
 use crate::words::literal;
@@ -25,6 +25,16 @@ pub(super) enum Change<'a> {
     Unchanged,
     /// There is no earlier read.
     Unknown,
+}
+
+/// Each table now and before the first pass, as far as a story can use it.
+pub(super) fn excerpts(config: &Config, evidence: &Evidence) -> Vec<(Table, Option<Table>)> {
+    let both = |name: &str| {
+        let [now, before] = [&evidence.tables, &evidence.before]
+            .map(|reads| reads.iter().flatten().find(|it| it.name == name));
+        Some((now?.excerpt(before), before.map(|before| before.excerpt(now))))
+    };
+    config.tables.iter().filter_map(|spec| both(&spec.name)).collect()
 }
 
 pub(super) fn compare<'a>(now: &'a Table, before: Option<&'a Table>) -> Vec<Row<'a>> {

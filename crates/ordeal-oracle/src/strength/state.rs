@@ -1,11 +1,10 @@
 //! Wrong rows, judged on the evidence of the recorded passes.
 
-use std::cell::LazyCell;
 use std::collections::{BTreeSet, HashSet};
 
 use crate::{Edit, Judgement, Loaded};
 use ordeal_core::config::TableSource;
-use ordeal_core::{Evidence, Mutant, MutantStatus, Table, Value};
+use ordeal_core::{Chunk, Evidence, Mutant, MutantStatus, PackedTable, Value};
 
 use super::Tally;
 use super::control::Control;
@@ -63,11 +62,13 @@ pub(super) fn measure(control: &Control, under_faults: &Evidence, tally: &mut Ta
 
         let mut unread = Vec::new();
         for (position, column) in table.columns.iter().enumerate() {
-            let edit = |&row: &usize| {
-                Some(Edit::Set { row, column: column.clone(), value: other(&table.rows[row][position])? })
-            };
+            let cell =
+                |row: usize| table.rows.get(row).map_or(Value::Null, |mut it| it.swap_remove(position));
+            let edit =
+                |&row: &usize| Some(Edit::Set { row, column: column.clone(), value: other(&cell(row))? });
+            let first = cell(0);
             let edits: Vec<Edit> = rows.iter().filter_map(edit).collect();
-            let (id, fate) = match is_number(&table.rows[rows[0]][position]) {
+            let (id, fate) = match is_number(&cell(rows[0])) {
                 true => ("off_by_one", "be off by one"),
                 false => ("changed", "hold a wrong value"),
             };
@@ -87,7 +88,7 @@ pub(super) fn measure(control: &Control, under_faults: &Evidence, tally: &mut Ta
                     Wrong::Value(column),
                     &edits,
                 ));
-            } else if table.rows.iter().any(|row| row[position] != table.rows[0][position])
+            } else if table.rows.iter().any(|row| row[position] != first)
                 && let Some(suggestion) = adviser.relation(table, column, &edits)
             {
                 // It mirrors a value elsewhere, so a wrong one is plainly wrong.
@@ -134,13 +135,18 @@ fn judge(loaded: &mut Loaded<'_>, table: &str, mutant: Mutant, edits: &[Edit]) -
 }
 
 /// Rows that the passes wrote, spread over the table; or any rows, if they wrote none.
-fn sample(table: &Table, before: Option<&Table>) -> Vec<usize> {
-    let before = before.map_or(&[][..], |table| &table.rows);
-    let old = LazyCell::new(|| before.iter().map(|row| format!("{row:?}")).collect::<HashSet<_>>());
-    let is_new = |row: &usize| {
-        before.get(*row) != table.rows.get(*row) && !old.contains(&format!("{:?}", table.rows[*row]))
-    };
-    let mut rows: Vec<usize> = (0..table.rows.len()).filter(is_new).collect();
+fn sample(table: &PackedTable, before: Option<&PackedTable>) -> Vec<usize> {
+    let shared: HashSet<&Chunk> = table.rows.chunks().iter().collect();
+    let (same, other): (HashSet<&Chunk>, HashSet<&Chunk>) =
+        before.iter().flat_map(|it| it.rows.chunks()).partition(|chunk| shared.contains(chunk));
+    let old: HashSet<&[u8]> =
+        other.iter().flat_map(|it| (0..it.count()).map(|row| it.encoded(row))).collect();
+    let mut rows = Vec::new();
+    for (start, chunk) in table.rows.placed_chunks().filter(|(_, chunk)| !same.contains(chunk)) {
+        rows.extend(
+            (0..chunk.count()).filter(|row| !old.contains(chunk.encoded(*row))).map(|row| start + row),
+        );
+    }
     if rows.is_empty() {
         rows.extend(0..table.rows.len());
     }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::sync::OnceLock;
 
 use crate::{Edit, Judgement, Oracle, sql_name};
-use ordeal_core::{Config, Evidence, Mutant, MutantStatus, Table, Value};
+use ordeal_core::{Config, Evidence, Mutant, MutantStatus, PackedTable, Table, Value};
 
 use super::control::Control;
 use super::state::is_number;
@@ -73,12 +73,18 @@ impl<'a> Adviser<'a> {
             Relation::new(&Table::new(&operation.name.value, columns, rows), true)
         };
         let views = control.config().operations.iter().filter(|it| !it.read_only && !it.setup).map(view);
-        let tables = evidence.tables.iter().flatten().map(|table| Relation::new(table, false));
+        let tables = excerpts(evidence).map(|table| Relation::new(&table, false));
         views.chain(tables).collect()
     }
 
     /// Gives a survivor its suggestion.
-    pub(super) fn advise(&self, mutant: Mutant, table: &Table, wrong: Wrong<'_>, edits: &[Edit]) -> Mutant {
+    pub(super) fn advise(
+        &self,
+        mutant: Mutant,
+        table: &PackedTable,
+        wrong: Wrong<'_>,
+        edits: &[Edit],
+    ) -> Mutant {
         if mutant.status != MutantStatus::Survived {
             return mutant;
         }
@@ -90,7 +96,7 @@ impl<'a> Adviser<'a> {
     }
 
     /// An invariant that ties a column to a value elsewhere, if the evidence bears one out.
-    pub(super) fn relation(&self, table: &Table, column: &str, edits: &[Edit]) -> Option<String> {
+    pub(super) fn relation(&self, table: &PackedTable, column: &str, edits: &[Edit]) -> Option<String> {
         let own = self.relations().iter().find(|it| !it.is_operation && it.name == table.name)?;
         let column = own.columns.iter().find(|it| it.name == column && it.values.len() > 1)?;
         let drafts = self.ties(own, column).into_iter().chain(self.sums(own, column).into_iter().skip(1));
@@ -238,9 +244,9 @@ impl<'a> Adviser<'a> {
 
     /// The column holds one of the few values that it was ever seen to hold.
     fn states(&self, own: &Relation, column: &Column) -> Option<Draft> {
-        let under_faults = self.under_faults.tables.iter().flatten().filter(|table| table.name == own.name);
+        let under_faults = excerpts(self.under_faults).filter(|table| table.name == own.name);
         let later = under_faults
-            .flat_map(|table| Relation::new(table, false).columns)
+            .flat_map(|table| Relation::new(&table, false).columns)
             .filter(|it| it.name == column.name);
         let values: BTreeSet<String> =
             later.flat_map(|it| it.values).chain(column.values.iter().cloned()).collect();
@@ -261,6 +267,12 @@ impl<'a> Adviser<'a> {
             is_eventual: true,
         })
     }
+}
+
+/// A part of a large table is enough to guess from, since each guess is tried on the whole.
+fn excerpts(evidence: &Evidence) -> impl Iterator<Item = Table> {
+    let before = |name: &str| evidence.before.iter().flatten().find(|it| it.name == name);
+    evidence.tables.iter().flatten().map(move |table| table.excerpt(before(&table.name)))
 }
 
 fn is_broken(oracle: &Oracle, evidence: &Evidence) -> bool {

@@ -47,7 +47,7 @@ fn an_edit_is_judged_as_edited_evidence_is_and_then_undone() {
         }
         for edit in edits {
             let mut edited = original.clone();
-            let table = edited.tables[0].as_mut().unwrap();
+            let mut table = edited.tables[0].as_ref().unwrap().unpack();
             match &edit {
                 Edit::Remove { .. } => drop(table.rows.remove(row)),
                 Edit::Set { column, value, .. } => {
@@ -56,6 +56,7 @@ fn an_edit_is_judged_as_edited_evidence_is_and_then_undone() {
                 }
                 _ => table.rows.push(table.rows[row].clone()),
             }
+            edited.tables[0] = Ok(table.into());
             let found = loaded.check_with("charges", &edit).unwrap();
             let expected = oracle.check(&edited);
             for (now, before) in expected.iter().zip(&untouched) {

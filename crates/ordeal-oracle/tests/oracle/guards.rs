@@ -81,7 +81,7 @@ fn an_empty_table_cannot_pass() {
     for rule in every_form() {
         for columns in [vec![], vec!["id".to_owned(), "ref".to_owned()]] {
             let mut evidence = evidence(json!({"orders": [], "charges_before": []}));
-            evidence.tables.push(Ok(Table::new("charges", columns, Vec::new())));
+            evidence.tables.push(Ok(Table::new("charges", columns, Vec::new()).into()));
             check_on(&rule, &evidence, "no subjects");
             Oracle::new(&one_invariant(&rule)).unwrap().validate(&evidence).unwrap();
         }
@@ -145,7 +145,8 @@ fn an_unreadable_table_cannot_pass() {
     check("unique = 'orders.id'", tables(), "held 1");
 
     let mut ragged = evidence(json!({"orders": [{"id": 1}]}));
-    ragged.tables[0].as_mut().unwrap().rows.push(Vec::new());
+    ragged.tables[0].as_mut().unwrap().rows =
+        [vec![ordeal_core::Value::Integer(1)], Vec::new()].into_iter().collect();
     check_on("unique = 'orders.id'", &ragged, "unjudged");
     check(
         "unique = 'orders.id'",

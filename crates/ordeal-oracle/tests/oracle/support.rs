@@ -67,7 +67,7 @@ pub(crate) fn evidence(tables: Json) -> Evidence {
         };
         reads.push(match rows.as_str() {
             Some(reason) => Err(Unreadable::new(name, reason)),
-            None => Ok(table(name, rows)),
+            None => Ok(table(name, rows).into()),
         });
     }
     evidence

@@ -188,12 +188,12 @@ impl Redactor {
 
     fn rows(&self, TableChange { columns: names, rows, .. }: &mut TableChange) {
         let columns = Columns::new(names);
-        for row in rows {
+        *rows = rows.map(|row| {
             for index in 0..row.len() {
                 let credential = columns.credential_name(row, index);
                 self.cell(credential.as_deref(), &mut row[index]);
             }
-        }
+        });
         *names = std::mem::take(names).into_iter().map(|name| self.name(name)).collect();
     }
 

@@ -176,9 +176,9 @@ impl Redactor {
     fn learn_rows(&mut self, TableChange { name: table, columns: names, rows, .. }: &TableChange) {
         names.iter().filter(|name| is_plain_word(name)).for_each(|name| self.allow(name));
         let columns = Columns::new(names);
-        for row in rows {
+        for row in rows.iter() {
             for (index, (cell, name)) in row.iter().zip(names).enumerate() {
-                let credential = columns.credential_name(row, index);
+                let credential = columns.credential_name(&row, index);
                 let text = match cell {
                     Value::Text(text) | Value::Json(text) => text,
                     Value::Bytes(bytes) => match str::from_utf8(bytes) {

@@ -71,7 +71,7 @@ fn a_number_stays_a_number() {
     assert!(json["pin"] != 48_151_623 && json["at"] == 1_748_151_623_000_i64, "{json}");
 
     let table = Table::new("t", vec!["pin".into()], vec![vec![Value::Integer(48_151_623)]]);
-    let read = Event::Read { tables: vec![Ok(TableChange::between(None, table))], reading: None };
+    let read = Event::Read { tables: vec![Ok(TableChange::between(None, table.into()))], reading: None };
     assert_eq!(
         json!(masked("48151623", read))["read"]["tables"][0]["Ok"]["rows"][0][0]["integer"],
         json["pin"]

@@ -1,5 +1,6 @@
+use ordeal_core::PackedTable;
 use ordeal_core::{Evidence, Table, Timestamp, Value};
-use ordeal_trace::{Entry, Event, TableChange, Trace, TraceWriter, accumulate};
+use ordeal_trace::{Entry, Event, FirstReads, Lifecycle, TableChange, Trace, TraceWriter, accumulate};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -100,7 +101,7 @@ proptest! {
     fn tables_come_back_from_their_changes(reads in prop::collection::vec(prop::collection::vec(value(), 0..6), 1..6)) {
         let (mut previous, mut evidence) = (None, Evidence::default());
         for cells in reads {
-            let table = Table::new("t", vec!["c".into()], cells.into_iter().map(|it| vec![it]).collect());
+            let table = PackedTable::from(Table::new("t", vec!["c".into()], cells.into_iter().map(|it| vec![it]).collect()));
             let tables = vec![Ok(TableChange::between(previous.as_ref(), table.clone()))];
             let stored = read(&write(&[Entry { at: Timestamp(0), event: Event::Read { tables, reading: None } }])).unwrap();
             accumulate(&mut evidence, &stored.entries[0]);
@@ -108,4 +109,40 @@ proptest! {
             previous = Some(table);
         }
     }
+}
+
+#[test]
+fn seeded_rows_are_stored_once_wherever_a_table_changes_and_however_often_it_is_reset() {
+    let table = |numbers: Vec<i64>| {
+        let rows = numbers.into_iter().map(|it| vec![Value::Integer(it), Value::Text(format!("row {it}"))]);
+        PackedTable::from(Table::new("t", vec!["id".into(), "note".into()], rows.collect()))
+    };
+    let seeded = || table((0..5000).collect());
+    // PostgreSQL moves a row that it updates to the end.
+    let changed = table((1..2000).chain([-1]).chain(2001..5000).chain([0, -2]).collect());
+    let reading = |previous, table| Event::Read {
+        tables: vec![Ok(TableChange::between(previous, table))],
+        reading: None,
+    };
+    let (first, reset) = (seeded(), Event::Lifecycle(Lifecycle::Resetting));
+    let events = [
+        reading(None, seeded()),
+        reading(Some(&first), changed.clone()),
+        reset,
+        reading(None, changed.clone()),
+    ];
+    let (mut first_reads, mut evidence) = (FirstReads::default(), Evidence::default());
+    let entries = events.map(|mut event| {
+        first_reads.shorten(&mut event);
+        first_reads.note(&event);
+        Entry { at: Timestamp(0), event }
+    });
+    let bytes = write(&entries);
+    assert!(bytes.len() < write(&entries[..1]).len() + 1000, "{}", bytes.len());
+    let mut tables = Vec::new();
+    for entry in &read(&bytes).unwrap().entries {
+        accumulate(&mut evidence, entry);
+        tables.extend(evidence.tables.clone());
+    }
+    assert!(tables == [Ok(first), Ok(changed.clone()), Ok(changed)]);
 }

@@ -9,7 +9,9 @@ use std::time::SystemTime;
 
 use ordeal_core::{Bindings, Evidence, RunResult, Template, Timestamp};
 use ordeal_oracle::judge::{Judge, Rules};
-use ordeal_trace::{Entry, Event, Exchange, Header, Position, Redactor, Reply, Request, TraceWriter};
+use ordeal_trace::{
+    Entry, Event, Exchange, FirstReads, Header, Position, Redactor, Reply, Request, TraceWriter,
+};
 use tokio::time::Instant;
 use traces::Traces;
 
@@ -24,6 +26,8 @@ pub(crate) struct Journal {
     rules: Arc<Rules>,
     writer: Option<TraceWriter>,
     opened: (Timestamp, Instant),
+    /// Its events come first in the run's trace.
+    is_first: bool,
 }
 
 /// What the journals of one run have in common.
@@ -31,6 +35,7 @@ struct Shared {
     /// Locked before `traces`.
     redactor: Mutex<Redactor>,
     traces: Mutex<Traces>,
+    first_reads: Mutex<FirstReads>,
     header: Header,
     trials: AtomicU32,
 }
@@ -56,14 +61,15 @@ impl Journal {
     pub(crate) fn new(rules: Arc<Rules>, mut redactor: Redactor) -> Self {
         let header = header(&rules, &redactor);
         redactor.allow_config(&rules.config.source.text);
-        let (traces, trials) = Default::default();
+        let (traces, first_reads, trials) = Default::default();
         Self {
             judge: Judge::new(rules.clone()),
-            shared: Arc::new(Shared { redactor: redactor.into(), traces, header, trials }),
+            shared: Arc::new(Shared { redactor: redactor.into(), traces, first_reads, header, trials }),
             entries: Vec::new(),
             rules,
             writer: None,
             opened: (SystemTime::now().into(), Instant::now()),
+            is_first: true,
         }
     }
 
@@ -76,6 +82,7 @@ impl Journal {
             rules: self.rules.clone(),
             writer: path.and_then(|path| self.begin(path)),
             opened: self.opened,
+            is_first: false,
         }
     }
 
@@ -170,7 +177,8 @@ impl Journal {
 
     pub(crate) fn record(&mut self, event: Event) {
         let mut entry = Entry { at: self.now(), event };
-        match &entry.event {
+        let shortened = matches!(entry.event, Event::Read { .. }).then(|| self.without_known_rows(&entry));
+        match &shortened.as_ref().unwrap_or(&entry).event {
             Event::Lifecycle(action) if action.is_fresh() => self.entries.clear(),
             Event::Exchanged(exchange) => secrets::learn(&mut self.redactor(), &self.rules.config, exchange),
             other => self.redactor().learn(other),
@@ -178,9 +186,18 @@ impl Journal {
         self.judge.take(&entry);
         self.redactor().abridge(&mut entry.event);
         if self.writer.is_some() || tracing::enabled!(tracing::Level::DEBUG) {
-            self.store(entry.clone());
+            self.store(shortened.unwrap_or_else(|| entry.clone()));
         }
         self.entries.push(entry);
+    }
+
+    fn without_known_rows(&self, entry: &Entry) -> Entry {
+        let (mut entry, mut first_reads) = (entry.clone(), lock(&self.shared.first_reads));
+        first_reads.shorten(&mut entry.event);
+        if self.is_first {
+            first_reads.note(&entry.event);
+        }
+        entry
     }
 
     fn store(&mut self, mut entry: Entry) {

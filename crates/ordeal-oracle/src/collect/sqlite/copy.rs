@@ -48,13 +48,16 @@ async fn copy_once(service: &str, path: &str, access: &dyn Access) -> Result<Opt
             None => Err(Failure::new(format!("the copy of {service}:{path}{suffix} never came"))),
         }
     };
-    let database = read("").await?.ok_or_else(|| Failure::absent(format!("{service} has no file {path}")))?;
+    let absent = || Failure::absent(format!("{service} has no file {path}"));
+    // Only one copy of a large file is in memory at a time.
+    let digest = |database: &[u8]| (database.len(), crc32fast::hash(database));
+    let first = digest(&read("").await?.ok_or_else(absent)?);
     let wal = read("-wal").await?.unwrap_or_default();
     let journal = read("-journal").await?.unwrap_or_default();
     let torn = (!wal.is_empty() && read("-wal").await?.unwrap_or_default().get(..WAL_HEADER) != wal.get(..WAL_HEADER))
         || (!journal.is_empty() && read("-journal").await?.as_ref() != Some(&journal))
         // SQLite would look for the named journal on this machine, and wrongly not roll back.
-        || journal.ends_with(&JOURNAL_MAGIC)
-        || read("").await?.as_ref() != Some(&database);
-    Ok((!torn).then_some(Files { database, wal, journal }))
+        || journal.ends_with(&JOURNAL_MAGIC);
+    let database = if torn { None } else { read("").await? };
+    Ok(database.filter(|it| digest(it) == first).map(|database| Files { database, wal, journal }))
 }
