@@ -189,6 +189,9 @@ pub(crate) struct Explore {
     /// Save each confirmed finding under ordeal-regressions/
     #[arg(long, alias = "save-artifacts")]
     pub(crate) save: bool,
+    /// Go on with the latest sweep, if it was interrupted or ran out of time
+    #[arg(long)]
+    pub(crate) resume: bool,
     /// Try only this share of the faults; `ordeal merge` joins the results
     #[arg(long, value_name = "I/N")]
     pub(crate) shard: Option<Shard>,
@@ -210,7 +213,7 @@ pub(crate) struct Search {
     /// Pass even if the time does not suffice for all owed trials; the verdict says so [default time: 10m]
     #[arg(long)]
     pub(crate) sample: bool,
-    /// How many copies of the app run trials side by side [default: up to 4 on Compose, else 1]
+    /// How many copies of the app run trials side by side [default: up to 4 on Compose, and more while those wait; else 1]
     #[arg(short, long, value_name = "N", alias = "workers", value_parser = value_parser!(u16).range(1..=64))]
     pub(crate) jobs: Option<u16>,
 }

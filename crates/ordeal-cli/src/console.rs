@@ -43,7 +43,7 @@ impl Console {
     pub(crate) fn progress(self, progress: &Progress) {
         let _ = match progress {
             _ if self.quiet => Ok(()),
-            Progress::Found(_) => {
+            Progress::Seen(_) | Progress::Found(_) => {
                 writeln!(stderr(), "{}{}", self.clear(), line(progress))
             }
             Progress::Failed(text) => writeln!(stderr(), "{}{}", self.clear(), inert(text)),
@@ -164,12 +164,12 @@ fn envelope(verdict: Verdict, more: Json) -> String {
 
 /// The live line: trials done, findings so far and time left, and then what is being tried.
 fn status(progress: &Progress) -> String {
-    let Progress::Trial { number, planned, description, findings, time_left, .. } = progress else {
+    let Progress::Trial { number, done, planned, description, findings, time_left, .. } = progress else {
         return progress.to_string();
     };
     let of = if number <= planned { format!(" of {planned}") } else { String::new() };
     let left = time_left.map(|left| {
         format!(", {} left", humantime::format_duration(Duration::from_secs(left.as_secs() + 1)))
     });
-    format!("{}{of} trials done, {findings} found{} | {description}", number - 1, left.unwrap_or_default())
+    format!("{done}{of} trials done, {findings} found{} | {description}", left.unwrap_or_default())
 }

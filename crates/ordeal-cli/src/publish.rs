@@ -2,11 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
-use ordeal_core::{RunResult, Verdict};
-use ordeal_engine::Engine;
+use ordeal_core::{Finding, RunResult, Verdict};
+use ordeal_engine::{Engine, Progress};
 use ordeal_trace::{Access, write_with_access};
 
 use crate::arguments::Reports;
+use crate::console::Console;
 use crate::error::{Error, Result};
 use crate::project::Project;
 use crate::runs::{REPORT, RESULT};
@@ -96,8 +97,24 @@ pub(crate) fn note_trouble(result: &mut RunResult, error: &impl ToString) {
     result.verdict = result.verdict.max(Verdict::Inconclusive);
 }
 
-pub(crate) fn save(project: &Project, engine: &Engine, result: &mut RunResult) {
+/// `drafts` are the ids that [`save_at_once`] gave.
+pub(crate) fn save(project: &Project, engine: &Engine, result: &mut RunResult, drafts: &[String]) {
     // A save that is cut short leaves temporary files, or a regression that the manifest does not list.
     supervise::catch_signals();
-    project.inner.save_each(engine, result).iter().for_each(|error| note_trouble(result, error));
+    project.inner.save_each(engine, result, drafts).iter().for_each(|error| note_trouble(result, error));
+}
+
+/// Saves a new finding while its run goes on, and gives its id. The save at the end tells of any trouble.
+pub(crate) fn save_at_once(
+    project: &Project,
+    engine: &Engine,
+    finding: Finding,
+    console: Console,
+) -> Option<String> {
+    let mut result = RunResult::default();
+    result.findings.extend(project.inner.store().ok()?.entry(&finding.id).is_none().then_some(finding));
+    project.inner.save(engine, &mut result).ok()?;
+    let Finding { id, regression, .. } = result.findings.pop()?;
+    console.progress(&Progress::Stage(format!("saved {}", regression?)));
+    Some(id)
 }

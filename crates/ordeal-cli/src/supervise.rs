@@ -3,12 +3,13 @@
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
+use ordeal_core::RunResult;
 use ordeal_core::config::ConfigError;
 use ordeal_engine::{Engine, Progress};
 use tokio::sync::{mpsc, watch};
 
 use crate::console::Console;
-use crate::error::{Error, Result};
+use crate::error::{Error, Exit, Result};
 
 /// `timeout`, `npm run` and a terminal that closes all send one request to stop as two signals.
 const ECHO_WITHIN: Duration = Duration::from_millis(500);
@@ -41,6 +42,44 @@ pub(crate) async fn run<T>(
         signal = request(0) => Err(Error::Signalled(signal)),
         result = work => result.map_err(Error::from),
     };
+    clean_up(engine, console, ended, wind_down).await
+}
+
+/// As [`run`], but a signal only cuts the work short. `keep` gets its result before anything is removed, since
+/// whoever sent the signal may not wait for that.
+pub(crate) async fn run_and_keep(
+    engine: &Engine,
+    console: Console,
+    work: impl Future<Output = std::result::Result<RunResult, ConfigError>>,
+    keep: impl FnOnce(RunResult) -> Exit,
+) -> Result {
+    let interrupt = async {
+        request(0).await;
+        engine.interrupt();
+        request(1).await
+    };
+    let ended = tokio::select! {
+        biased;
+        signal = interrupt => Err(Error::Signalled(signal)),
+        result = work => result.map_err(Error::from),
+    };
+    if REQUESTS.borrow().is_empty() {
+        // A signal during the clean-up loses nothing either.
+        let cleaned = clean_up(engine, console, Ok(()), async {}).await;
+        let exit = keep(ended?);
+        return Ok(cleaned.map_or_else(|signalled| signalled.exit(), |()| exit));
+    }
+    let kept = ended.map(keep);
+    let cleaned = clean_up(engine, console, Ok(Exit::Inconclusive), async {}).await;
+    if kept.is_ok() { cleaned.or_else(|signalled| Ok(signalled.exit())) } else { cleaned }
+}
+
+async fn clean_up<T>(
+    engine: &Engine,
+    console: Console,
+    ended: Result<T>,
+    wind_down: impl Future<Output = ()>,
+) -> Result<T> {
     let remove = async {
         wind_down.await;
         engine.runtime().shutdown().await

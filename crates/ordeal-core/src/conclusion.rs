@@ -27,6 +27,9 @@ pub struct Owed {
     pub reason: Option<String>,
 }
 
+/// What is the same in every run that owes a piece of work.
+pub type OwedKey = (OwedKind, String, Option<String>, Option<Placement>);
+
 /// A sort of [`Owed`] work.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -88,7 +91,7 @@ impl Owed {
 
     /// What is the same in every run that owes it.
     #[doc(hidden)]
-    pub fn key(&self) -> (OwedKind, String, Option<String>, Option<Placement>) {
+    pub fn key(&self) -> OwedKey {
         (self.kind, self.point.clone(), self.operation.clone(), self.placement)
     }
 }

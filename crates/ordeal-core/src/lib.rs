@@ -39,7 +39,7 @@ pub use time::Timestamp;
 pub use verdict::{Failure, RECOVERS, Replay, Signature, Verdict};
 #[doc(hidden)]
 pub use {
-    conclusion::exclusion_line,
+    conclusion::{OwedKey, exclusion_line},
     credential::is_credential,
     evidence::{
         Chunk, Evidence, FaultRecord, HistoryRow, LinkedBy, Outcome, PackedRows, PackedTable, Packer, Phase,

@@ -169,6 +169,9 @@ pub struct Effort {
     /// How much of the wall time went into those two waits, on the copy that waited longest.
     #[serde(default)]
     pub waited_ms: u64,
+    /// A digest of the app and the settings, by which `explore --resume` knows that they are the same.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fingerprint: Option<String>,
     /// The wall time, in milliseconds.
     pub duration_ms: u64,
 }
@@ -306,6 +309,9 @@ pub struct Cell {
 }
 
 impl Cell {
+    /// The property of the one cell that a fault has if it was never tried, in a large plan.
+    pub const EVERY_PROPERTY: &str = "*";
+
     /// A cell that no trial has reached.
     #[doc(hidden)]
     pub fn new(operation: String, fault: Fault, property: String) -> Self {

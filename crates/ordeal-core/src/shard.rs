@@ -143,7 +143,11 @@ pub fn merge(results: Vec<RunResult>) -> Result<RunResult, MergeError> {
             .extend(part.reasons.drain(..).map(|reason| format!("shard {index}/{}: {reason}", plan.count)));
         add_rest(&mut whole, part);
     }
-    whole.coverage = cells.into_values().map(|(cell, _)| cell).collect();
+    let detailed = cells.keys().filter(|(.., property)| property != Cell::EVERY_PROPERTY);
+    let tried: std::collections::HashSet<_> =
+        detailed.map(|(at, fault, _)| (at.clone(), fault.clone(), Cell::EVERY_PROPERTY.to_owned())).collect();
+    whole.coverage =
+        cells.into_iter().filter(|(key, _)| !tried.contains(key)).map(|(_, (cell, _))| cell).collect();
     let taken_by_none = |owed: Owed| match (owed.state, owed.kind, missing.is_empty()) {
         (OwedState::Elsewhere, _, false) => owed.with(OwedState::Untried, "its shard is missing"),
         (OwedState::Elsewhere, OwedKind::Trial, _) => owed.with(OwedState::Undone, Shard::UNSEEN),

@@ -178,6 +178,10 @@ impl BlockedLog {
 
     /// Lists the destinations in a result, and takes back what they leave unproved. `in_trouble` says that the
     /// run ended early.
+    pub(crate) fn has(&self, destination: &str) -> bool {
+        self.all().any(|(own, _)| own.to_string() == destination)
+    }
+
     pub(crate) fn conclude(&self, outside: &OutsideConfig, in_trouble: bool, result: &mut RunResult) {
         let is_broken = in_trouble && !self.app_works;
         let (mut costly, mut explains_failure) = (Vec::new(), false);

@@ -4,8 +4,10 @@ use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use ordeal_core::Finding;
 use ordeal_core::config::ConfigError;
 use ordeal_faults::Runtime;
+use tokio_util::sync::CancellationToken;
 
 use crate::{Progress, Workload};
 
@@ -19,13 +21,23 @@ pub struct Engine {
     pub(crate) runtime: Arc<dyn Runtime>,
     pub(crate) traces: Option<PathBuf>,
     pub(crate) on_progress: Box<dyn Fn(&Progress) + Send + Sync>,
+    pub(crate) on_finding: Box<dyn Fn(&Finding) + Send + Sync>,
+    pub(crate) interruption: CancellationToken,
 }
 
 impl Engine {
     /// An engine that writes no traces and tells nobody of its progress.
     pub fn new(mut workload: Workload, runtime: Arc<dyn Runtime>) -> Self {
         runtime.secrets().iter().for_each(|secret| workload.keep_secret(secret));
-        Self { workload, runtime, traces: None, on_progress: Box::new(|_| {}) }
+        let (on_progress, on_finding) = (Box::new(|_: &_| {}), Box::new(|_: &_| {}));
+        Self {
+            workload,
+            runtime,
+            traces: None,
+            on_progress,
+            on_finding,
+            interruption: CancellationToken::new(),
+        }
     }
 
     /// Writes `run.trace`, and a trace for each finding, into a folder that exists.
@@ -38,6 +50,18 @@ impl Engine {
     #[must_use]
     pub fn with_progress(self, listener: impl Fn(&Progress) + Send + Sync + 'static) -> Self {
         Self { on_progress: Box::new(listener), ..self }
+    }
+
+    /// Gives `listener` each finding of `explore` as soon as it is confirmed and shrunk.
+    #[must_use]
+    pub fn with_findings(self, listener: impl Fn(&Finding) + Send + Sync + 'static) -> Self {
+        Self { on_finding: Box::new(listener), ..self }
+    }
+
+    /// Has the run that is under way return at once with all that it has found, and any later one too. Its copies
+    /// of the app stay until the runtime is shut down.
+    pub fn interrupt(&self) {
+        self.interruption.cancel();
     }
 
     /// The workload.

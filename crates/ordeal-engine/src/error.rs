@@ -17,6 +17,8 @@ pub(crate) enum Trouble {
     /// A promise broke, and a control has shown that Ordeal's own requests broke it.
     #[error("{0}")]
     OwnDoing(String),
+    #[error("interrupted before its end")]
+    Interrupted,
 }
 
 pub(crate) type Fallible<T = ()> = Result<T, Trouble>;

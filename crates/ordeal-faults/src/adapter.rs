@@ -87,6 +87,14 @@ impl Runtime for Adapted {
         self.inner.stalled()
     }
 
+    fn fingerprint(&self) -> String {
+        self.inner.fingerprint()
+    }
+
+    fn forget_snapshot(&self) {
+        self.inner.forget_snapshot();
+    }
+
     async fn prepare(&self) -> Result<(), RuntimeError> {
         self.inner.prepare().await
     }
@@ -204,6 +212,10 @@ impl App for AdaptedApp {
 
     async fn accept_telemetry(&self) -> Option<Box<dyn Stream>> {
         self.inner.accept_telemetry().await
+    }
+
+    async fn snapshot(&self) -> Result<bool, RuntimeError> {
+        self.inner.snapshot().await
     }
 
     async fn reset(&self) -> Result<(), RuntimeError> {

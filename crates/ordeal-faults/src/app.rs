@@ -53,6 +53,20 @@ pub trait Runtime: Send + Sync {
         None
     }
 
+    /// How many bytes of memory the copies' machine has free. Without it, no copy is started beyond the usual number.
+    #[doc(hidden)]
+    fn free_memory(&self) -> Option<u64> {
+        None
+    }
+
+    /// A text that changes when the app does, such as the ids of its images. Some copy has been started.
+    fn fingerprint(&self) -> String {
+        String::new()
+    }
+
+    /// Has copies that are started from now on begin without the data of [`App::snapshot`].
+    fn forget_snapshot(&self) {}
+
     /// Does what all copies share, such as building images, so that the time of a start is that of the app.
     #[doc(hidden)]
     async fn prepare(&self) -> Result<(), RuntimeError> {
@@ -159,6 +173,12 @@ pub trait App: Send + Sync {
     /// `None` means that no more will come. It goes on working across resets.
     async fn accept_telemetry(&self) -> Option<Box<dyn Stream>> {
         None
+    }
+
+    /// Stops the services cleanly and keeps their data, from which each reset and each further copy then starts.
+    /// A reset follows. `false` says that there is nothing to keep, and that the services still run.
+    async fn snapshot(&self) -> Result<bool, RuntimeError> {
+        Ok(false)
     }
 
     /// Makes it as fresh as a new copy, lifts any fault, and waits for its health checks. Nothing

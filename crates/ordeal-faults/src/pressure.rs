@@ -8,6 +8,13 @@ pub(crate) fn stalled() -> Option<Duration> {
     ["cpu", "io", "memory"].into_iter().map(of).sum()
 }
 
+/// In bytes.
+pub(crate) fn free_memory() -> Option<u64> {
+    let report = std::fs::read_to_string("/proc/meminfo").ok()?;
+    let line = report.lines().find_map(|line| line.strip_prefix("MemAvailable:"))?;
+    line.split_whitespace().next()?.parse::<u64>().ok().map(|kilobytes| kilobytes << 10)
+}
+
 fn total(report: &str) -> Option<Duration> {
     let some = report.lines().find(|line| line.starts_with("some "))?;
     some.rsplit_once("total=")?.1.parse().ok().map(Duration::from_micros)

@@ -1,9 +1,11 @@
 //! What is known of each property under each fault at each operation.
 
+use std::collections::HashSet;
+
 use indexmap::IndexMap;
 use ordeal_core::{
-    Cell, Config, Fault, Owed, OwedKind, OwedState, Placement, RECOVERS, RunResult, Status, Trial,
-    TrialSummary,
+    Cell, Config, Fault, Owed, OwedKind, OwedState, Placement, PlannedFault, RECOVERS, RunResult, Status,
+    Trial, TrialSummary,
 };
 use ordeal_trace::Purpose;
 
@@ -11,6 +13,8 @@ use crate::judge::{Assessment, Judged};
 
 /// A cell names only its first few trials, so that a long run does not grow.
 const MOST_TRIALS_OF_A_CELL: usize = 4;
+/// Beyond this many, cells that would all say the same are left out.
+const MOST_ALIKE_CELLS: usize = 5000;
 
 #[derive(Debug, Default)]
 pub struct Coverage {
@@ -20,7 +24,11 @@ pub struct Coverage {
 
 /// The work that a trial with one fault stands for.
 pub fn owed_trial(trial: &Trial) -> Owed {
-    let first = trial.faults.first();
+    owed_at(trial, trial.faults.first())
+}
+
+/// The same for a fault that is not yet part of its trial.
+pub fn owed_at(trial: &Trial, first: Option<&PlannedFault>) -> Owed {
     let mut owed = Owed::new(OwedKind::Trial, first.map_or(&Fault::NONE, |planned| &planned.fault).point());
     owed.operation = first.map(|planned| trial.anchor(planned).to_owned());
     owed.placement = first.map(|planned| planned.placement);
@@ -50,9 +58,37 @@ impl Coverage {
         }
     }
 
+    /// Whether a plan of so many trials is small enough for each to have all its cells before it runs.
+    pub fn can_expect(config: &Config, trials: usize) -> bool {
+        let all = config.properties(config.operations.iter().map(|it| it.name.as_str()));
+        trials.saturating_mul(all.len()) <= MOST_ALIKE_CELLS
+    }
+
+    /// Gives each of these trials that has no cell one for all its properties.
+    pub fn add_untried<'r>(&mut self, trials: impl Iterator<Item = (Trial, &'r str)>) {
+        let tried: HashSet<(String, Fault)> =
+            self.cells.keys().map(|(operation, fault, _)| (operation.clone(), fault.clone())).collect();
+        for (trial, reason) in trials {
+            let point =
+                trial.faults.first().map(|it| (trial.anchor(it).to_owned(), in_general(it.fault.clone())));
+            if let Some((operation, fault)) = point.filter(|point| !tried.contains(point)) {
+                self.entry(operation, fault, Cell::EVERY_PROPERTY.to_owned()).reason =
+                    Some(reason.to_owned());
+            }
+        }
+    }
+
+    /// Takes over what an earlier run has shown. Its trials are in its own trace.
+    pub fn take_over(&mut self, cells: Vec<Cell>) {
+        for cell in cells.into_iter().filter(|cell| cell.status != Status::NotExercised) {
+            let own = self.entry(cell.operation, cell.fault, cell.property);
+            (own.status, own.reason, own.placements) = (cell.status, None, cell.placements);
+        }
+    }
+
     /// Adds what a trial showed. Only one with at most one fault and one client belongs to any cell.
     pub fn add(&mut self, config: &Config, judged: &Judged, summary: Option<&TrialSummary>) {
-        if judged.purpose == Purpose::Watch {
+        if matches!(judged.purpose, Purpose::Watch | Purpose::Probe) {
             return;
         }
         let mut is_named = false;
@@ -95,8 +131,10 @@ impl Coverage {
 
     /// Each invariant is owed under some fault, since not every scenario gives it a subject.
     pub fn owed_invariants(&self, config: &Config) -> Vec<Owed> {
+        let mut by_property: IndexMap<&str, Vec<&Cell>> = IndexMap::new();
+        self.cells().for_each(|cell| by_property.entry(&cell.property).or_default().push(cell));
         let of_invariant = |name: &str| {
-            let own = || self.cells().filter(|cell| cell.property == name);
+            let own = || by_property.get(name).into_iter().flatten();
             let is_judged =
                 own().any(|cell| cell.fault != Fault::NONE && cell.status != Status::NotExercised);
             let reason = own().filter(|cell| !cell.trials.is_empty()).find_map(|cell| cell.reason.as_deref());
@@ -147,8 +185,17 @@ fn cells_of(config: &Config, trial: &Trial) -> Vec<(String, Fault, Option<Placem
     match &trial.faults[..] {
         _ if trial.clients().len() > 1 => Vec::new(),
         [] => {
-            let own = |name| config.properties([name]).into_iter().filter(|it| it != RECOVERS).collect();
-            operations.flat_map(|name| cells(name, &Fault::NONE, None, own(name))).collect()
+            // Invariants are judged after the whole pass, so one operation can stand for all.
+            let is_large = trial.steps.len().saturating_mul(config.invariants.len()) > MOST_ALIKE_CELLS;
+            let own =
+                |index: usize, name: &str| match config.operation(name).filter(|_| is_large && index > 0) {
+                    Some(operation) => operation.all_properties().into_iter().collect(),
+                    None => config.properties([name]).into_iter().filter(|it| it != RECOVERS).collect(),
+                };
+            operations
+                .enumerate()
+                .flat_map(|(index, name)| cells(name, &Fault::NONE, None, own(index, name)))
+                .collect()
         }
         [only] => {
             let all = operations.chain(trial.recovery.iter().map(String::as_str));

@@ -1,18 +1,21 @@
 //! `try`, `explore`, `replay`, `strength` and `observe`.
 
+use std::cell::RefCell;
 use std::path::Path;
+use std::time::SystemTime;
 
-use ordeal_core::{Plan, RunResult, Signature, Verdict};
-use ordeal_engine::{Engine, Exploration, Observation, Stored};
+use ordeal_core::{OwedState, Plan, RunResult, Signature, Verdict};
+use ordeal_engine::{Engine, Exploration, Observation, Progress, Stored};
 use ordeal_faults::Outsider;
 use ordeal_python::files;
 use ordeal_trace::{Regression, RegressionStore, Trace};
+use tokio::sync::mpsc;
 
 use crate::arguments::{Arguments, Explore, Observe, Replay, Reports, Search};
 use crate::console::Console;
 use crate::error::{Error, Exit, Result};
 use crate::project::{Project, directory_of};
-use crate::runs::{Runs, pick};
+use crate::runs::{self, Runs, pick};
 use crate::{imported, publish, supervise};
 
 fn exploration(project: &Project, search: &Search) -> Exploration {
@@ -42,9 +45,59 @@ pub(super) async fn explore(project: &Project, console: Console, arguments: &Exp
     let mut options = exploration(project, &arguments.search);
     options.fail_fast |= arguments.fail_fast;
     (options.shard, options.replay_attempts) = (arguments.shard.clone(), arguments.replay_attempts);
-    let (engine, folder) = project.equip(engine, console)?;
-    let result = supervise::run(&engine, console, engine.explore(&options), async {}).await?;
-    Ok(conclude(project, console, &folder, result, arguments.save.then_some(&engine), &arguments.reports))
+    let (began, mut notes) = (SystemTime::now(), Vec::new());
+    let earlier =
+        arguments.resume.then(|| Runs::beside(&project.path).unfinished(project.directory())).transpose()?;
+    let earlier = earlier.and_then(|found| found.map_err(|reason| notes.push(reason)).ok());
+    notes.iter().for_each(|note| console.progress(&Progress::Stage(note.clone())));
+    options.seed =
+        arguments.search.seed.or(earlier.as_ref().map(|it| it.effort.seed)).unwrap_or(options.seed);
+
+    let (found, mut findings) = mpsc::unbounded_channel();
+    let (engine, folder) =
+        project.equip(engine.with_findings(move |it| drop(found.send(it.clone()))), console)?;
+    let drafts = RefCell::new(Vec::new());
+    let work = async {
+        let sweep = async {
+            match earlier {
+                Some(earlier) => engine.resume(&options, earlier).await,
+                None => engine.explore(&options).await,
+            }
+        };
+        let save = async {
+            while let Some(finding) = findings.recv().await.filter(|_| arguments.save) {
+                drafts.borrow_mut().extend(publish::save_at_once(project, &engine, finding, console));
+            }
+            std::future::pending().await
+        };
+        tokio::select! {
+            biased;
+            result = sweep => result,
+            never = save => never,
+        }
+    };
+    let keep = |mut result: RunResult| {
+        result.notes.extend(notes);
+        if is_unfinished(&result) {
+            // Without the list, the run cannot be resumed, and that is all.
+            let _ = runs::note_files(&folder, project.directory(), began);
+        }
+        let drafts = drafts.borrow();
+        conclude(
+            project,
+            console,
+            &folder,
+            result,
+            arguments.save.then_some((&engine, &drafts)),
+            &arguments.reports,
+        )
+    };
+    supervise::run_and_keep(&engine, console, work, keep).await
+}
+
+/// Whether a further run could do more of what a sweep owes.
+fn is_unfinished(result: &RunResult) -> bool {
+    result.effort.fingerprint.is_some() && !result.complete
 }
 
 pub(super) async fn replay(arguments: &Arguments, console: Console, options: &Replay) -> Result {
@@ -82,7 +135,7 @@ pub(super) async fn replay(arguments: &Arguments, console: Console, options: &Re
     let attempts = options.attempts.unwrap_or(project.config().explore.replay_attempts);
     let result =
         supervise::run(&engine, console, engine.replay(&plan, sought.as_ref(), attempts), async {}).await?;
-    Ok(conclude(&project, console, &folder, result, options.save.then_some(&engine), &options.reports))
+    Ok(conclude(&project, console, &folder, result, options.save.then_some((&engine, &[])), &options.reports))
 }
 
 pub(super) async fn strength(
@@ -140,11 +193,11 @@ fn conclude(
     console: Console,
     folder: &Path,
     mut result: RunResult,
-    saving: Option<&Engine>,
+    saving: Option<(&Engine, &[String])>,
     reports: &Reports,
 ) -> Exit {
-    if let Some(engine) = saving {
-        publish::save(project, engine, &mut result);
+    if let Some((engine, drafts)) = saving {
+        publish::save(project, engine, &mut result, drafts);
     }
     result.notes.extend(project.notes.clone());
     publish::publish(&mut result, Some(folder), reports);
@@ -172,6 +225,9 @@ fn next(project: &Project, result: &RunResult) -> Vec<String> {
         ],
         (None, Some(lone)) => {
             vec![command(&format!("replay {} --attempts 20", lone.id), "try harder to bring it back")]
+        }
+        _ if is_unfinished(result) && result.trials_that_are(OwedState::Untried).next().is_some() => {
+            vec![command("explore --resume", "go on with the trials that are left")]
         }
         _ if result.verdict == Verdict::Inconclusive => vec![command("show --all", "see how far it got")],
         _ if result.verdict == Verdict::Pass

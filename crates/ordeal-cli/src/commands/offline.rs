@@ -102,7 +102,7 @@ pub(super) async fn merge(
         merged.map_err(|error| Error::Usage([&skipped[..], &[error.to_string()]].concat().join("\n")))?;
     result.notes.extend(skipped);
     if let Some(project) = saving {
-        publish::save(project, &project.engine().await?, &mut result);
+        publish::save(project, &project.engine().await?, &mut result, &[]);
     }
     publish::publish(&mut result, None, reports);
     Ok(console.result(&result, &[]))

@@ -1,6 +1,7 @@
 //! `.ordeal/runs`, where each run keeps its traces and its result.
 
 mod prune;
+mod resume;
 
 use std::collections::HashMap;
 use std::fs;
@@ -9,6 +10,7 @@ use std::path::{Path, PathBuf};
 use ordeal_core::RunResult;
 use ordeal_core::config::closest;
 use ordeal_core::limit::{MIB, read_file};
+pub(crate) use resume::note_files;
 use serde_json::value::RawValue;
 
 use crate::error::{Error, Result};

@@ -138,6 +138,8 @@ pub struct AppConfig {
     /// Whether the services' `OTEL_*` variables are pointed at Ordeal.
     #[serde(default)]
     pub opentelemetry: bool,
+    /// Whether `explore` resets the app to a snapshot of its data after its first start. By default it does if that is slow.
+    pub snapshot: Option<bool>,
 }
 
 fn first_redirect() -> i64 {
@@ -272,6 +274,9 @@ pub struct ExploreConfig {
     #[serde(default = "usual_attempts")]
     #[schemars(range(min = 1, max = 1000))]
     pub replay_attempts: u32,
+    /// How long a finding is shrunk, for each trial of its plan.
+    #[serde(default = "seconds::<30>", with = "Wait")]
+    pub shrink_time: Duration,
     /// After the sweep, operations are sent in random order until this many have been tried.
     #[schemars(range(min = 1, max = 100_000_000))]
     pub steps: Option<u32>,

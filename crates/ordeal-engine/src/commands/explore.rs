@@ -1,18 +1,22 @@
 //! `explore`: record, plan, run, and look into whatever breaks.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use ordeal_core::config::ConfigError;
-use ordeal_core::{Config, Owed, OwedState, Random, RunResult, Shard, Trial};
+use ordeal_core::{Config, Owed, OwedKey, OwedState, Random, RunResult, Shard, Trial};
+use ordeal_oracle::coverage::Coverage;
 use ordeal_oracle::strength::Control;
 use sha2::{Digest, Sha256};
 
 use super::Run;
+use super::resume::{Inheritance, fingerprint};
 use super::strength::{self, Depth};
-use crate::Engine;
 use crate::error::{Fallible, Trouble};
 use crate::pool::{Campaign, Pool};
-use crate::search::{self, Later, Recorder, Scope, Sequel, Strategy, Survey, Sweep, Then};
+use crate::progress::roughly;
+use crate::search::{self, Later, Pace, Recorder, Scope, Sequel, Strategy, Survey, Sweep, Then};
+use crate::{Engine, lock};
 
 /// The time for a sample, if none is given.
 const SAMPLE_TIME: Duration = Duration::from_secs(600);
@@ -67,25 +71,53 @@ impl Engine {
     ///
     /// A table or an invariant turned out to be faulty. No fault has been injected then.
     pub async fn explore(&self, options: &Exploration) -> Result<RunResult, ConfigError> {
-        self.explore_and_measure(options, Depth::Offline).await
+        self.explore_and_measure(options, Depth::Offline, None).await
+    }
+
+    /// Goes on with a sweep that was interrupted or ran out of time. Its result has the earlier findings too. If the
+    /// configuration, the options or the app's images have changed, it starts from the beginning. Whether other files
+    /// of the app have is for the caller to know.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Engine::explore`].
+    pub async fn resume(&self, options: &Exploration, earlier: RunResult) -> Result<RunResult, ConfigError> {
+        self.explore_and_measure(options, Depth::Offline, Some(earlier)).await
     }
 
     pub(super) async fn explore_and_measure(
         &self,
         options: &Exploration,
         depth: Depth,
+        earlier: Option<RunResult>,
     ) -> Result<RunResult, ConfigError> {
         let (run, config) = (Run::new(self)?, self.workload.config());
         let mut result = RunResult::default();
         let attempts = options.replay_attempts.unwrap_or(config.explore.replay_attempts).max(1);
-        let mut campaign = Campaign::new(&run.context, attempts, options.fail_fast, options.budget());
+        let mut campaign = Campaign::new(&run.context, attempts, options.fail_fast);
+        let mut inheritance = Inheritance::default();
         let ended = match run.start().await {
             Ok(mut pool) => {
-                let ended = explore(&mut pool, &mut campaign, (options, depth), &mut result).await;
+                result.effort.fingerprint = Some(fingerprint(&run.context, options));
+                match earlier {
+                    Some(earlier) if earlier.effort.fingerprint == result.effort.fingerprint => {
+                        inheritance = Inheritance::take(earlier, &mut campaign);
+                    }
+                    Some(_) => {
+                        let note =
+                            "the app or the settings have changed, so the sweep starts from its beginning";
+                        run.context.stage(note);
+                        run.context.note(note);
+                    }
+                    None => {}
+                }
+                let done = std::mem::take(&mut inheritance.done);
+                let ended = explore(&mut pool, &mut campaign, (options, depth), done, &mut result).await;
                 pool.stop(ended).await
             }
             Err(trouble) => Err(trouble),
         };
+        inheritance.complete(&mut result, |destination| lock(&run.context.blocked).has(destination));
         campaign.coverage.report(&mut result);
         campaign.findings.report(&mut result);
         (result.sample, result.effort.seed) = (options.sample, options.seed);
@@ -103,10 +135,11 @@ async fn explore(
     pool: &mut Pool<'_>,
     campaign: &mut Campaign<'_>,
     (options, depth): (&Exploration, Depth),
+    done: HashSet<OwedKey>,
     result: &mut RunResult,
 ) -> Fallible {
     let (context, config) = (pool.context, pool.context.config());
-    pool.get_ready().await?;
+    pool.get_ready_with_a_snapshot().await?;
     let (instances, is_light) = (pool.first().instances(), pool.first().start_time() < LIGHT_START);
     let more_copies = match options.jobs {
         _ if !context.runtime.is_fresh() => 0,
@@ -121,14 +154,14 @@ async fn explore(
     // have too few trials to be worth a copy.
     let is_lone = options.jobs == 0 && instances.len() < 2;
     pool.grow(if is_lone { 0 } else { more_copies });
-    let Some((surveys, control)) = record(pool, campaign, options.seed, &instances).await? else {
+    let Some((surveys, control)) = record(pool, campaign, options, &instances).await? else {
         result.reasons.extend(
             (!campaign.findings.fail_the_run())
                 .then(|| "no fault was exercised, since a scenario failed without one".to_owned()),
         );
         return Ok(());
     };
-    result.graph = search::graph(&control.evidence().calls);
+    result.graph = search::graph(control.evidence());
     note_what_is_left_out(pool, &surveys, &control);
 
     let (obstacles, offers, background) =
@@ -146,9 +179,18 @@ async fn explore(
         obstacles: &obstacles,
         shard,
         budget,
+        pace: Pace { trial: context.profile().trial.unwrap_or_default(), start: pool.first().start_time() },
+        done,
     };
     let mut sweep = Sweep::new(scope, options.seed);
-    sweep.expected().for_each(|(trial, reason)| campaign.coverage.expect(config, trial, reason));
+    sweep.notes().into_iter().for_each(|note| context.note(note));
+    let is_small = Coverage::can_expect(config, sweep.expected().len());
+    let expect = |coverage: &mut Coverage, sweep: &Sweep<'_>| {
+        sweep.expected().for_each(|(trial, reason)| coverage.expect(config, &trial, reason));
+    };
+    if is_small {
+        expect(&mut campaign.coverage, &sweep);
+    }
     let sequel = match (config.explore.steps, options.max_time) {
         (Some(steps), _) => Sequel::Walk(steps as usize),
         (None, Some(_)) => Sequel::Fill,
@@ -162,6 +204,12 @@ async fn explore(
         };
         pool.grow(more_copies.min(worth));
     }
+    if options.jobs == 0 && more_copies > 0 {
+        pool.keep_at_work(more_copies + 1);
+    }
+    sweep.copies = pool.planned_size();
+    let (trials, time) = sweep.outlook();
+    context.stage(format!("planned {trials} trials, which take about {}", roughly(time)));
     // The start of a heavy app could make a trial miss its deadlines.
     if !is_light {
         pool.until_started().await;
@@ -172,8 +220,14 @@ async fn explore(
 
     result.owed = search.owed();
     let Then { first: sweep, second: later, .. } = search;
-    sweep.expected().for_each(|(trial, reason)| campaign.coverage.expect(config, trial, reason));
+    if is_small {
+        expect(&mut campaign.coverage, &sweep)
+    } else {
+        campaign.coverage.add_untried(sweep.expected())
+    }
+    let fingerprint = result.effort.fingerprint.take();
     result.effort = later.effort;
+    result.effort.fingerprint = fingerprint;
     (result.effort.planned, result.effort.swept) = (sweep.candidates().count(), sweep.begun());
     for mut owed in campaign.coverage.owed_invariants(config) {
         // Whether each invariant was exercised shows only in the whole.
@@ -183,6 +237,7 @@ async fn explore(
         result.owed.push(owed);
     }
     ended?;
+    result.reasons.extend(campaign.why_it_gave_up());
 
     let mut so_far = RunResult::default();
     (so_far.owed, so_far.sample) = (result.owed.clone(), options.sample);
@@ -199,21 +254,29 @@ async fn explore(
 async fn record(
     pool: &mut Pool<'_>,
     campaign: &mut Campaign<'_>,
-    seed: u64,
+    options: &Exploration,
     instances: &[String],
 ) -> Fallible<Option<(Vec<Survey>, Control)>> {
     let (context, rules) = (pool.context, &pool.context.workload.rules);
     context.stage("recording the calls of each scenario");
     let bases: Vec<Trial> = rules.config.scenarios.iter().map(|it| Trial::of(&rules.config, it, 0)).collect();
     bases.iter().for_each(|base| campaign.coverage.expect(&rules.config, base, Owed::ENDED_FIRST));
-    let mut recorder = Recorder::new(rules, bases, &mut Random::new(seed, "explore"), true);
+    let pause = if instances.len() > 1 { rules.config.app.settle } else { Duration::ZERO };
+    let mut recorder =
+        Recorder::new(rules, bases, &mut Random::new(options.seed, "explore"), true).with_pause(pause);
+    recorder.budget = options.budget();
     campaign.run(pool, &mut recorder).await?;
     if let Some(reason) =
         recorder.stopped_at.as_ref().filter(|it| !it.judged.failed()).and_then(|it| it.judged.unreadable())
     {
         return Err(Trouble::Workload(reason));
     }
-    let surveys = recorder.surveys(&rules.config, &context.background(), instances);
+    let surveys = recorder.surveys(rules, &context.background(), instances);
+    if surveys.is_none() && recorder.stopped_at.is_none() && !campaign.is_over() {
+        let problem =
+            "time ran out before the scenarios were recorded, so no fault was exercised; raise --max-time";
+        return Err(Trouble::Workload(problem.to_owned()));
+    }
     Ok(surveys.map(|surveys| (surveys, Control::new(rules.clone(), &recorder.evidence))))
 }
 

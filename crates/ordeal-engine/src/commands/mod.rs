@@ -3,6 +3,7 @@
 pub(crate) mod explore;
 pub(crate) mod inspect;
 pub(crate) mod observe;
+mod resume;
 mod strength;
 mod try_once;
 pub(crate) mod verify;
@@ -15,7 +16,7 @@ use tokio::time::Instant;
 
 use crate::blocked::When;
 use crate::error::{Fallible, Trouble};
-use crate::execute::RunContext;
+use crate::execute::{Observer, RunContext};
 use crate::pool::Pool;
 use crate::{Engine, lock};
 
@@ -28,9 +29,10 @@ struct Run<'a> {
 impl<'a> Run<'a> {
     fn new(engine: &'a Engine) -> Result<Self, ConfigError> {
         engine.check_kinds()?;
-        let Engine { workload, runtime, traces, on_progress } = engine;
+        let Engine { workload, runtime, traces, on_progress, on_finding, interruption } = engine;
+        let observer = Observer { on_progress, on_finding, interruption };
         Ok(Self {
-            context: RunContext::new(workload, &**runtime, traces.as_deref(), &**on_progress),
+            context: RunContext::new(workload, &**runtime, traces.as_deref(), observer),
             began: Instant::now(),
         })
     }

@@ -118,7 +118,7 @@ impl Observer<'_> {
 
     async fn observe(&mut self, attempts: u32, result: &mut RunResult) -> Fallible {
         let (context, records) = (self.pool.context, self.attempt().await?);
-        result.graph = search::graph(&self.pool.first().journal().stored_evidence().calls);
+        result.graph = search::graph(&self.pool.first().journal().stored_evidence());
         let damaged = records.iter().find(|record| !record.planned.faults.is_empty());
         let unreadable =
             records.iter().filter(|it| !it.judged.failed()).find_map(|it| it.judged.unreadable());

@@ -36,7 +36,7 @@ impl Engine {
     /// As for [`Engine::explore`].
     pub async fn strength(&self, options: &Exploration) -> Result<RunResult, ConfigError> {
         let options = Exploration { fail_fast: true, ..options.clone() };
-        let mut result = self.explore_and_measure(&options, Depth::Live).await?;
+        let mut result = self.explore_and_measure(&options, Depth::Live, None).await?;
         let strength = result.strength.take().unwrap_or_else(|| unmeasured(&result, self.runtime.is_fresh()));
         // The run's question is the strength, which can only take a pass away.
         let worse = match result.strength.insert(strength).verdict {

@@ -48,6 +48,8 @@ pub(crate) struct Background {
     pub(crate) channels: BTreeMap<String, f64>,
     /// Requests that stay open until there is work.
     pub(crate) long_polls: HashSet<Shape>,
+    /// What Ordeal's own reads of the tables make the app call.
+    pub(crate) of_reads: HashSet<Shape>,
     /// How long work may wait for the slowest poller.
     pub(crate) poll_interval: Duration,
 }
@@ -89,7 +91,7 @@ pub(super) async fn await_quiet(copy: &AppCopy<'_>, period: Duration) -> Fallibl
     let mut quiet_since = began;
     loop {
         let activity = copy.observe().await?;
-        if activity.worked {
+        if !activity.work.is_empty() {
             quiet_since = Instant::now();
         }
         if quiet_since.elapsed() >= period && !activity.in_flight
@@ -99,6 +101,26 @@ pub(super) async fn await_quiet(copy: &AppCopy<'_>, period: Duration) -> Fallibl
         }
         sleep(POLL).await;
     }
+}
+
+/// Waits for what an app does once after its start, such as migrations in the background, so that it is taken for
+/// no step's work. That is over when no new kind of write has come for a while.
+pub(super) async fn await_start_up_work(copy: &AppCopy<'_>, patience: Duration) -> Fallible {
+    let (began, mut known) = (Instant::now(), HashSet::new());
+    let (mut last_news, mut looked_at) = (began, copy.journal().judge.evidence().calls.len());
+    while last_news.elapsed() < patience && began.elapsed() < copy.config().app.start_within {
+        sleep(4 * POLL).await;
+        copy.observe().await?;
+        let journal = copy.journal();
+        let calls = &journal.judge.evidence().calls;
+        let writes = calls[std::mem::replace(&mut looked_at, calls.len())..]
+            .iter()
+            .filter(|it| it.effect == Effect::Write);
+        if writes.filter(|call| known.insert(Shape::from(*call))).count() > 0 {
+            last_news = Instant::now();
+        }
+    }
+    Ok(())
 }
 
 /// Looks at the app, and records how often its side channels and streams have been used.
@@ -186,6 +208,7 @@ pub(super) async fn learn(copy: &AppCopy<'_>) -> Fallible {
     // Live calls have their true names, and recordings the masked ones.
     let masked = |shape: &Shape| Shape { name: journal.redactor().mask(&shape.name), ..shape.clone() };
     let spellings = |shape: Shape| [masked(&shape), shape];
+    background.of_reads = crate::lock(&copy.life.of_reads).1.iter().cloned().flat_map(spellings).collect();
     let is_waiting = |call: &&OpenCall| {
         call.in_flight
             && call.messages == 0

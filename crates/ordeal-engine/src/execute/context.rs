@@ -7,30 +7,48 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use indexmap::IndexSet;
-use ordeal_core::{Config, Finding, Plan, PlanSize, Replay};
+use ordeal_core::{Config, Finding, Plan, PlanSize, Replay, RunResult};
 use ordeal_faults::Runtime;
 use ordeal_oracle::findings::Witness;
 use ordeal_trace::{Entry, Event};
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
 
 use super::Background;
 use super::journal::Journal;
 use crate::blocked::BlockedLog;
+use crate::error::{Fallible, Trouble};
 use crate::{Progress, Workload, lock};
 
-pub(crate) type Listener<'a> = &'a (dyn Fn(&Progress) + Send + Sync);
+/// Whoever waits for a run.
+pub(crate) struct Observer<'a> {
+    pub(crate) on_progress: &'a (dyn Fn(&Progress) + Send + Sync),
+    pub(crate) on_finding: &'a (dyn Fn(&Finding) + Send + Sync),
+    pub(crate) interruption: &'a CancellationToken,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Wait {
+    /// A promise looks broken, and may yet come true.
+    Deadline,
+    /// A watch, or a call that is held.
+    Long,
+}
 
 pub(crate) struct RunContext<'a> {
     pub(crate) workload: &'a Workload,
     pub(crate) runtime: &'a dyn Runtime,
     pub(crate) traces: Option<&'a Path>,
-    listener: Listener<'a>,
+    observer: Observer<'a>,
     /// The first copy's, which takes in the others at the end.
     pub(crate) journal: Arc<Mutex<Journal>>,
     profile: Mutex<Profile>,
     pub(crate) blocked: Mutex<BlockedLog>,
     pub(crate) notes: Mutex<IndexSet<String>>,
     /// Every copy is wanted for something else, so a watch ends early.
-    interrupted: AtomicBool,
+    watches_are_cut: AtomicBool,
+    /// What each copy was last seen to wait for, and when.
+    waiting: Mutex<HashMap<usize, (Instant, Option<Wait>)>>,
     has_told_a_failure: AtomicBool,
 }
 
@@ -43,7 +61,11 @@ pub(crate) struct Profile {
     /// The fastest pass without faults of each list of operations.
     pub(super) passes: HashMap<Vec<String>, Duration>,
     /// The fastest trial without faults, with its checks, on an app that was warm.
-    pub(super) trial: Option<Duration>,
+    pub(crate) trial: Option<Duration>,
+    /// The longest that an invariant has been seen untrue before it came true.
+    pub(crate) slowest_mending: Duration,
+    /// Fresh copies start from a snapshot.
+    pub(crate) has_snapshot: bool,
     /// A warm-up has had all of `start_within` in vain.
     pub(super) stays_cold: bool,
     /// It has told a client to wait while no fault was in force.
@@ -66,7 +88,7 @@ impl<'a> RunContext<'a> {
         workload: &'a Workload,
         runtime: &'a dyn Runtime,
         traces: Option<&'a Path>,
-        listener: Listener<'a>,
+        observer: Observer<'a>,
     ) -> Self {
         let mut journal = Journal::new(workload.rules.clone(), workload.redactor.clone());
         traces.inspect(|folder| journal.write_to(&folder.join(Self::TRACE)));
@@ -74,12 +96,13 @@ impl<'a> RunContext<'a> {
             workload,
             runtime,
             traces,
-            listener,
+            observer,
             journal: Arc::new(journal.into()),
             profile: Mutex::default(),
             blocked: Mutex::default(),
             notes: Mutex::default(),
-            interrupted: false.into(),
+            watches_are_cut: false.into(),
+            waiting: Mutex::default(),
             has_told_a_failure: false.into(),
         }
     }
@@ -103,7 +126,22 @@ impl<'a> RunContext<'a> {
     }
 
     pub(crate) fn tell(&self, progress: &Progress) {
-        (self.listener)(progress);
+        (self.observer.on_progress)(progress);
+    }
+
+    pub(crate) fn hand_over(&self, finding: &Finding) {
+        let mut result = RunResult::default();
+        result.findings.push(finding.clone());
+        lock(&self.journal).redactor().result(&mut result);
+        result.findings.iter().for_each(self.observer.on_finding);
+    }
+
+    pub(crate) fn is_interrupted(&self) -> bool {
+        self.observer.interruption.is_cancelled()
+    }
+
+    pub(crate) async fn unless_interrupted<T>(&self, work: impl Future<Output = Fallible<T>>) -> Fallible<T> {
+        self.observer.interruption.run_until_cancelled(work).await.unwrap_or(Err(Trouble::Interrupted))
     }
 
     pub(crate) fn stage(&self, stage: impl Into<String>) {
@@ -121,12 +159,23 @@ impl<'a> RunContext<'a> {
         lock(&self.notes).insert(note.into());
     }
 
-    pub(crate) fn interrupt_watches(&self, interrupted: bool) {
-        self.interrupted.store(interrupted, Ordering::Relaxed);
+    pub(crate) fn cut_watches(&self, are_cut: bool) {
+        self.watches_are_cut.store(are_cut, Ordering::Relaxed);
     }
 
-    pub(super) fn is_interrupted(&self) -> bool {
-        self.interrupted.load(Ordering::Relaxed)
+    pub(super) fn are_watches_cut(&self) -> bool {
+        self.watches_are_cut.load(Ordering::Relaxed)
+    }
+
+    /// Says what a copy waits for just now, if all that it does is wait.
+    pub(crate) fn set_waiting(&self, copy: usize, wait: Option<Wait>) {
+        lock(&self.waiting).insert(copy, (Instant::now(), wait));
+    }
+
+    /// How many copies leave the processors to others, for at least such a wait.
+    pub(crate) fn copies_waiting(&self, least: Wait) -> usize {
+        let is_current = |seen: &Instant| seen.elapsed() < Duration::from_secs(1);
+        lock(&self.waiting).values().filter(|(seen, wait)| is_current(seen) && *wait >= Some(least)).count()
     }
 
     /// The finding, with its secrets masked, and its trace written if the run keeps traces.

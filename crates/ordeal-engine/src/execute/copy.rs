@@ -13,11 +13,11 @@ use ordeal_trace::{Event, Lifecycle};
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
-use super::RunContext;
 use super::client::Client;
-use super::clock::Clock;
+use super::clock::{Clock, Mark};
 use super::journal::Journal;
 use super::pass::Reread;
+use super::{RunContext, Shape, Wait};
 use crate::blocked::Timeline;
 use crate::error::Fallible;
 use crate::lock;
@@ -28,6 +28,8 @@ const MOST_OPERATIONS: usize = 5000;
 const MOST_RECORDS_BEFORE_RESET: usize = 50_000;
 /// How many calls, log lines and spans are kept from one reset to the next, of each.
 const MOST_RECORDS: usize = 200_000;
+const LONG_WAIT: Duration = Duration::from_secs(1);
+const LIGHT_LOOK: Duration = Duration::from_millis(200);
 
 pub(crate) struct AppCopy<'a> {
     /// From 0, for the one that records.
@@ -35,6 +37,8 @@ pub(crate) struct AppCopy<'a> {
     pub(super) context: &'a RunContext<'a>,
     pub(super) app: Arc<dyn App>,
     pub(super) clock: Clock<'a>,
+    /// When its first start began.
+    pub(super) launched: Mark,
     pub(super) life: Life,
     /// Some fault has been injected, before a reset or since.
     pub(super) had_faults: bool,
@@ -72,6 +76,10 @@ pub(super) struct Life {
     pub(super) control_reads: Vec<Reread>,
     /// A trial broke a promise or left evidence unreadable, so what follows would prove nothing.
     pub(super) needs_reset: bool,
+    /// It has started from a snapshot, and has yet to be seen to work.
+    pub(super) is_on_probe: bool,
+    /// The kinds of call that were made during the last read of the tables, and during the last two.
+    pub(super) of_reads: Mutex<(HashSet<Shape>, HashSet<Shape>)>,
 }
 
 #[derive(Clone, Debug)]
@@ -99,6 +107,8 @@ impl Life {
             reads: Vec::new(),
             control_reads: Vec::new(),
             needs_reset: false,
+            is_on_probe: false,
+            of_reads: Mutex::default(),
         }
     }
 
@@ -123,13 +133,17 @@ pub(crate) struct CopyState {
     pub(crate) watch_left: Option<Duration>,
     /// How many passes a fresh app takes before they have used something up.
     pub(crate) capacity: Option<u32>,
+    /// Nothing has run on it since it was fresh.
+    pub(crate) is_fresh: bool,
+    /// Some other copy has a job, and does more than wait.
+    pub(crate) others_work: bool,
 }
 
 /// What one look at the app showed.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Activity {
-    /// It made a call that belongs to some work.
-    pub(super) worked: bool,
+    /// The kinds of call that it made for some work.
+    pub(super) work: HashSet<Shape>,
     pub(super) in_flight: bool,
     /// A fault still holds a message back.
     pub(super) holding: bool,
@@ -144,8 +158,8 @@ impl<'a> AppCopy<'a> {
             _ => Arc::new(lock(&context.journal).fork(part.as_deref()).into()),
         };
         lock(&journal).record(Event::Lifecycle(Lifecycle::Starting));
-        context.runtime.prepare().await?;
-        let began = Instant::now();
+        let (clock, began) = (Clock::new(context.runtime), Instant::now());
+        let launched = clock.now();
         let app = context.runtime.start().await?;
         let (receiver, mut telemetry) = (Receiver::new(), JoinSet::new());
         telemetry.spawn(serve_telemetry(app.clone(), receiver.clone()));
@@ -154,7 +168,8 @@ impl<'a> AppCopy<'a> {
             id,
             context,
             app,
-            clock: Clock::new(context.runtime),
+            clock,
+            launched,
             life: Life::new(began),
             had_faults: false,
             journal,
@@ -165,9 +180,13 @@ impl<'a> AppCopy<'a> {
         })
     }
 
+    fn is_fresh(&self) -> bool {
+        self.life.seeds.is_empty() && !self.life.needs_reset
+    }
+
     /// Makes the app as it was when it first started.
     pub(crate) async fn reset(&mut self) -> Fallible {
-        if self.life.seeds.is_empty() && !self.life.needs_reset {
+        if self.is_fresh() {
             return Ok(());
         }
         self.take_last_blocked_calls().await;
@@ -180,11 +199,12 @@ impl<'a> AppCopy<'a> {
 
     /// Removes the app, and adds its events to the run's trace.
     pub(crate) async fn stop(self) -> Fallible {
-        let stopped = self.app.stop().await;
+        // What has been found is handed over first, and the runtime's shutdown removes the app.
+        let stopped = self.context.unless_interrupted(async { Ok(self.app.stop().await?) }).await;
         if self.id > 0 {
             lock(&self.context.journal).absorb(&mut self.journal());
         }
-        Ok(stopped?)
+        stopped
     }
 
     pub(crate) fn state(&self, run_time: Duration) -> CopyState {
@@ -196,6 +216,8 @@ impl<'a> AppCopy<'a> {
             unwatched: unwatched.map(|it| (it.number, it.faults.clone())).collect(),
             watch_left: self.watch_left().filter(|_| !self.life.needs_reset),
             capacity: self.context.profile().capacity,
+            is_fresh: self.is_fresh(),
+            ..CopyState::default()
         }
     }
 
@@ -209,6 +231,16 @@ impl<'a> AppCopy<'a> {
         *waited = (waited.0 + watching, waited.1 + holding);
         let mut profile = self.context.profile();
         profile.waited = profile.waited.max(waited.0 + waited.1);
+    }
+
+    /// For each round of a wait that has lasted so long. `look` is what its last look at the app took.
+    pub(super) fn note_idle(&self, wait: Wait, waited: Duration, look: Duration) {
+        self.context.set_waiting(self.id, (waited >= LONG_WAIT && look <= LIGHT_LOOK).then_some(wait));
+    }
+
+    /// For when its job was dropped half way.
+    pub(crate) fn abandon(&mut self) {
+        self.life.needs_reset = true;
     }
 
     /// Whether a trial would be slow on the app as it is, or find something used up.
@@ -332,7 +364,7 @@ impl<'a> AppCopy<'a> {
         seen.dropped.extend(telemetry.dropped);
         let waiting = seen.open.iter().filter(|open| open.in_flight && background.is_long_poll(&open.call));
         let activity = Activity {
-            worked: seen.calls.iter().any(|call| background.is_work(call)),
+            work: seen.calls.iter().filter(|call| background.is_work(call)).map(Shape::from).collect(),
             in_flight: seen.in_flight > waiting.count(),
             holding: seen.held > 0,
             open: seen.open,

@@ -11,6 +11,7 @@ use ordeal_trace::{Event, Purpose};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::clock::{POLL, pause};
+use super::context::Wait;
 use super::trial::TrialRun;
 use super::{background, ready};
 use crate::error::Fallible;
@@ -195,6 +196,7 @@ async fn until_given_up(run: &TrialRun<'_>, planned: &PlannedFault, max_hold: Du
         if !is_held && is_over || began.elapsed() >= max_hold {
             break is_held;
         }
+        run.copy.note_idle(Wait::Long, began.elapsed(), Duration::ZERO);
         pause(mark).await;
     };
     run.copy.note_waiting(Duration::ZERO, began.elapsed().saturating_sub(run.policy.hold));

@@ -33,6 +33,11 @@ impl Job {
         Self { plan, policy, is_fresh: true }
     }
 
+    /// Only a reset, ahead of the job that needs it.
+    pub(crate) fn reset(config: &Config) -> Self {
+        Self::fresh(Plan::default(), TrialPolicy::new(config, Purpose::Test, Stop::Any))
+    }
+
     /// Only a watch for late damage.
     pub(crate) fn watch(time: Duration, policy: TrialPolicy) -> Self {
         let watch_ms = crate::milliseconds(time).saturating_add(1);
@@ -97,6 +102,8 @@ pub(crate) struct TrialPolicy {
     pub(crate) allowance: Duration,
     /// How long an invariant without `within` may stay untrue.
     pub(crate) patience: Duration,
+    /// In place of that and of any allowance, where the failure has been seen to outlast them already.
+    pub(crate) short_patience: Option<Duration>,
     pub(crate) hold: Duration,
     pub(crate) max_hold: Duration,
     pub(crate) latency: Duration,
@@ -129,6 +136,7 @@ impl TrialPolicy {
             allowance: Duration::ZERO,
             // Nearly every mutant breaks a promise, and would take all that time.
             patience: if is_mutant { app.recover_within / 10 } else { app.recover_within },
+            short_patience: None,
             hold: faults.hold,
             max_hold: faults.max_hold,
             latency: faults.latency,
@@ -145,7 +153,11 @@ impl TrialPolicy {
 
     /// For a pass before this trial. Once `is_last`, errors count.
     pub(super) fn warming_up(&self, config: &Config, is_last: bool) -> Self {
-        let purpose = if is_last { Purpose::Test } else { Purpose::WarmUp };
+        let purpose = match self.purpose {
+            Purpose::Probe => Purpose::Probe,
+            _ if is_last => Purpose::Test,
+            _ => Purpose::WarmUp,
+        };
         let allowance = if is_last { Duration::ZERO } else { self.warm_up };
         Self { persists: is_last, allowance, ..Self::new(config, purpose, self.stop.clone()) }
     }

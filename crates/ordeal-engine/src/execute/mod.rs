@@ -19,6 +19,7 @@ mod record;
 mod recovery;
 mod settle;
 mod setup;
+pub(crate) mod snapshot;
 mod throttle;
 mod trial;
 mod watch;
@@ -27,7 +28,7 @@ use std::time::Duration;
 
 pub(crate) use background::{Background, Shape};
 pub(crate) use clock::Load;
-pub(crate) use context::RunContext;
+pub(crate) use context::{Observer, RunContext, Wait};
 pub(crate) use copy::{AppCopy, CopyState};
 pub(crate) use external::External;
 pub(crate) use job::{Job, Stop, TrialPolicy};

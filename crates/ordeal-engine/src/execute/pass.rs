@@ -14,7 +14,7 @@ use super::attempt::{self, Ask, attempt, cannot_send};
 use super::client::Client;
 use super::clock::{Mark, pause};
 use super::trial::TrialRun;
-use super::{background, faults, login, ready, settle};
+use super::{Wait, background, faults, login, ready, settle};
 use crate::error::Fallible;
 
 /// The circumstances of a pass.
@@ -177,14 +177,14 @@ async fn perform(
         run.events.signal(Moment::StepEnded(step.id));
         faults::await_those_after(run, step.id).await;
     }
-    if !operation.read_only && run.policy.separates_steps {
+    // A lone service has no calls to tell apart.
+    let is_last = run.trial.steps.last().is_none_or(|last| last.id == step.id);
+    if !operation.read_only && run.policy.separates_steps && (is_last || copy.instances().len() > 1) {
         let period = copy.config().app.settle + copy.context.background().poll_interval;
         background::await_quiet(copy, period).await?;
     }
     // A later step may undo what this one did to a table.
-    let is_undone_later =
-        !operation.read_only && run.trial.steps.last().is_some_and(|last| last.id != step.id);
-    if is_undone_later && pass.phase == Phase::Main && run.trial.faults.is_empty() {
+    if !operation.read_only && !is_last && pass.phase == Phase::Main && run.trial.faults.is_empty() {
         settle::look_for_changes(run).await?;
     }
     Ok((standing, missing))
@@ -213,7 +213,7 @@ async fn attempts(
     let is_repeated = is_struck || run.policy.repeats_reads && operation.read_only_is_guessed;
     let (mut since, mut count, mut all) = (copy.clock.now(), 0, Outcome::Fail);
     loop {
-        let is_first = count == 0;
+        let (is_first, sent) = (count == 0, copy.clock.now());
         let was_calm = is_timed && run.is_calm() && (!is_first || faults.is_empty());
         let reply = attempt(run, client, ask, is_timed && is_first).await?;
         let ended = copy.journal().now();
@@ -241,6 +241,7 @@ async fn attempts(
             return Ok(Attempts { reply, standing, outcome: all, count, ended });
         }
         if !(is_first && is_struck) {
+            copy.note_idle(Wait::Deadline, since.at.elapsed(), sent.at.elapsed());
             pause(since).await;
         }
     }

@@ -1,6 +1,7 @@
 //! What came of a trial, as plain data.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use ordeal_core::{Call, Failure, Trial, TrialSummary};
 use ordeal_oracle::findings::Witness;
@@ -48,6 +49,13 @@ pub(crate) struct Obstacle {
 impl TrialRecord {
     pub(crate) fn witness(&self, failure: &Failure) -> Witness {
         Witness::new(self.evidence.clone(), &self.judged, failure)
+    }
+
+    pub(crate) fn took(&self) -> Duration {
+        self.entries
+            .first()
+            .zip(self.entries.last())
+            .map_or(Duration::ZERO, |(first, last)| last.at.since(first.at))
     }
 
     /// Why the trial does not count as done, if it does not.

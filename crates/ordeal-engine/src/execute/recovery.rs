@@ -7,6 +7,7 @@ use ordeal_oracle::judge::Standing;
 use ordeal_trace::{Event, Recovery};
 use tokio::time::sleep;
 
+use super::Wait;
 use super::clock::POLL;
 use super::pass::{self, Kind, Pass, Reread};
 use super::trial::TrialRun;
@@ -70,8 +71,10 @@ async fn until_a_pass_succeeds(run: &TrialRun<'_>, only_once: bool) -> Fallible<
     loop {
         number += 1;
         let pass = Pass { phase: Phase::Recovery, number, kind: Kind::Recovery(began, limit) };
+        let pass_began = clock.now();
         let obstacle = pass::run(run, &pass, &mut run.new_client(), &steps).await?.obstacle;
         let took = clock.since(began);
+        run.copy.note_idle(Wait::Deadline, took, pass_began.at.elapsed());
         let back_off = (took / 4).clamp(POLL, LONGEST_BACK_OFF);
         match obstacle {
             None if took <= limit => return Ok(Ok(took)),

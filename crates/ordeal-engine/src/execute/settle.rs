@@ -11,8 +11,9 @@ use super::background::SETTLE_TIMEOUT;
 use super::clock::POLL;
 use super::copy::Activity;
 use super::trial::TrialRun;
-use super::{AppCopy, setup};
+use super::{AppCopy, Wait, setup};
 use crate::error::Fallible;
+use crate::lock;
 
 /// The longest between two reads while a deadline runs.
 const LONGEST_GAP: Duration = Duration::from_millis(500);
@@ -73,8 +74,18 @@ pub(super) async fn read_for_the_record(copy: &AppCopy<'_>) -> Fallible {
 
 /// Reads every table. Invariants are judged on it if there is a reading.
 async fn read(copy: &AppCopy<'_>, reading: impl FnOnce(Activity) -> Option<Reading>) -> Fallible {
+    let earlier = copy.observe().await?.work;
     let tables = copy.context.workload.collectors.read_packed(copy).await;
-    let reading = reading(copy.observe().await?);
+    let mut activity = copy.observe().await?;
+    // A table that is served from a store makes the same calls at each read, and those are no work of the app's.
+    {
+        let (last, repeated) = &mut *lock(&copy.life.of_reads);
+        *repeated = activity.work.intersection(last).cloned().collect();
+        *last = activity.work.clone();
+        activity.work.retain(|shape| !repeated.contains(shape));
+    }
+    activity.work.extend(earlier);
+    let reading = reading(activity);
     if copy.config().tables.is_empty() && copy.config().invariants.is_empty() {
         return Ok(());
     }
@@ -101,7 +112,9 @@ fn reads_too_much(copy: &AppCopy<'_>, invariant: &Invariant) -> bool {
 
 /// Judges the invariants. Their deadlines start now, and are longer by `allowance`.
 pub(super) async fn settle(run: &TrialRun<'_>, until: Until, allowance: Duration) -> Fallible {
-    let (copy, config, patience) = (run.copy, run.copy.config(), run.policy.patience);
+    let (copy, config) = (run.copy, run.copy.config());
+    let (patience, allowance) =
+        run.policy.short_patience.map_or((run.policy.patience, allowance), |it| (it, it));
     // There is nothing to judge, and no other service that could still be at work.
     if config.invariants.is_empty()
         && (until == Until::NoDoubt || config.tables.is_empty() && copy.instances().len() < 2)
@@ -114,6 +127,7 @@ pub(super) async fn settle(run: &TrialRun<'_>, until: Until, allowance: Duration
     let began = copy.clock.now();
     let mut rest =
         Rest { quiet_since: began.at, patience: SETTLE_TIMEOUT, was_holding: None, is_settled: false };
+    let mut was_in_doubt = false;
     loop {
         let (read_began, waited) = (Instant::now(), copy.clock.since(began));
         read(copy, |activity| {
@@ -124,6 +138,10 @@ pub(super) async fn settle(run: &TrialRun<'_>, until: Until, allowance: Duration
             let judge = &copy.journal().judge;
             (judge.invariant_states().cloned().collect::<Vec<_>>(), judge.invariant_in_doubt())
         };
+        if std::mem::replace(&mut was_in_doubt, in_doubt) && !in_doubt && !run.has_final_failure() {
+            let mut profile = copy.context.profile();
+            profile.slowest_mending = profile.slowest_mending.max(waited);
+        }
         let is_unreadable = states.iter().any(|state| matches!(state, WatchState::Unreadable(_)));
         if is_unreadable {
             setup::validate(copy)?;
@@ -147,6 +165,9 @@ pub(super) async fn settle(run: &TrialRun<'_>, until: Until, allowance: Duration
         };
         if is_done || run.has_final_failure() || waited >= limit {
             return Ok(());
+        }
+        if in_doubt && rest.is_settled {
+            copy.note_idle(Wait::Deadline, waited, read_began.elapsed());
         }
         // A busy app may be in the middle of mending what looks broken.
         rest.patience = if in_doubt { config.app.recover_within.max(SETTLE_TIMEOUT) } else { SETTLE_TIMEOUT };
@@ -172,7 +193,7 @@ struct Rest {
 
 impl Rest {
     fn take(&mut self, activity: &Activity, waited: Duration) -> bool {
-        let is_quiet = !activity.worked && !activity.in_flight;
+        let is_quiet = activity.work.is_empty() && !activity.in_flight;
         if !is_quiet || activity.holding {
             self.quiet_since = Instant::now();
         }

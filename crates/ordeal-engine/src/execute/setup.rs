@@ -70,7 +70,7 @@ pub(super) async fn warm_up(
     let mut may_be_starting = false;
     loop {
         // Readiness may not cover a service that is slow to start.
-        let is_patient = may_be_starting && !copy.context.profile().stays_cold;
+        let is_patient = may_be_starting && !copy.context.profile().stays_cold && !copy.life.is_on_probe;
         let limit = job.policy.warm_up.max(if is_patient { config.app.start_within } else { Duration::ZERO });
         let (is_last, pass_began) = (copy.clock.since(began) >= limit, Instant::now());
         copy.context.profile().stays_cold |= is_last && is_patient;

@@ -8,7 +8,7 @@ use futures_util::future::try_join_all;
 use ordeal_core::{Failure, Moment, Phase, PlannedFault, Step, StepId, Trial, excerpt};
 use ordeal_oracle::findings::summary;
 use ordeal_oracle::judge::{Assessment, Judged, Standing};
-use ordeal_trace::{Entry, Event, Exchange, Position, Purpose};
+use ordeal_trace::{Entry, Event, Exchange, Position};
 use tokio::time::{Instant, sleep};
 
 use super::client::Client;
@@ -387,7 +387,7 @@ fn weigh_failure(copy: &AppCopy<'_>, record: &TrialRecord) -> Fallible {
         .keys()
         .filter(|_| has_failed)
         .for_each(|destination| blocked.of(destination).in_failure = true);
-    if is_disturbed || record.judged.purpose == Purpose::Mutant {
+    if is_disturbed || !record.judged.purpose.tests_the_app() {
         return Ok(());
     }
     blocked.app_works = record.obstacle.is_none();
@@ -408,6 +408,9 @@ pub(super) fn last_exchange<'e>(entries: &'e [Entry], position: &Position) -> Op
 }
 
 pub(super) fn tell_failure(copy: &AppCopy<'_>, exchange: &Exchange, obstacle: &str) {
+    if copy.life.is_on_probe {
+        return;
+    }
     copy.context.tell_failure(|| {
         let (journal, mut event) = (copy.journal(), Event::Exchanged(exchange.clone()));
         journal.redactor().event(&mut event);

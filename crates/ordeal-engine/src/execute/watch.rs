@@ -8,6 +8,7 @@ use ordeal_oracle::judge::Standing;
 use tokio::time::{Instant, sleep};
 
 use super::clock::LONGEST_PAUSE;
+use super::context::Wait;
 use super::pass::{self, Reread};
 use super::settle::{self, Until};
 use super::trial::TrialRun;
@@ -21,7 +22,8 @@ pub(super) async fn wait(run: &TrialRun<'_>) -> Fallible<bool> {
     let mut next_read = began + READ_EVERY;
     let has_ended = loop {
         let left = run.policy.watch.saturating_sub(began.elapsed());
-        if copy.context.is_interrupted() && !left.is_zero() || run.has_final_failure() {
+        copy.note_idle(Wait::Long, began.elapsed(), Duration::ZERO);
+        if copy.context.are_watches_cut() && !left.is_zero() || run.has_final_failure() {
             break false;
         }
         sleep(left.min(LONGEST_PAUSE)).await;

@@ -18,10 +18,6 @@ use crate::search::{Next, Position, Strategy};
 const MOST_UNCONFIRMED: usize = 3;
 /// After so many trials in a row with unreadable evidence, more of them would show nothing.
 const MOST_UNREADABLE: usize = 6;
-/// Shrinking may run past the budget by this much, so that a late finding is still a small one.
-const SHRINK_GRACE: Duration = Duration::from_secs(120);
-/// Without a budget, the time for shrinking one finding.
-const LONGEST_SHRINK: Duration = Duration::from_secs(600);
 
 pub(crate) struct Campaign<'a> {
     context: &'a RunContext<'a>,
@@ -30,28 +26,33 @@ pub(crate) struct Campaign<'a> {
     /// How often a finding is replayed.
     attempts: u32,
     fail_fast: bool,
-    budget: Option<Duration>,
+    /// How many findings an earlier run has brought along, which do not stop this one.
+    pub(crate) inherited: usize,
+    /// The failures that have been told of as they were first seen, each with its trace.
+    seen: Vec<(Failure, Option<String>)>,
     /// Failures that have yet to be looked into. While there is one, no trial begins.
     pending: Vec<TrialRecord>,
     /// The failures of findings whose damage comes late.
     late: Vec<Failure>,
     /// Why the last trials could not be judged, as long as they are the last.
-    pub(crate) unreadable: Vec<String>,
+    unreadable: Vec<String>,
 }
 
 impl<'a> Campaign<'a> {
-    pub(crate) fn new(
-        context: &'a RunContext<'a>,
-        attempts: u32,
-        fail_fast: bool,
-        budget: Option<Duration>,
-    ) -> Self {
-        let (coverage, findings, pending, late, unreadable) = Default::default();
-        Self { context, coverage, findings, attempts, fail_fast, budget, pending, late, unreadable }
+    pub(crate) fn new(context: &'a RunContext<'a>, attempts: u32, fail_fast: bool) -> Self {
+        let (coverage, findings, inherited, seen, pending, late, unreadable) = Default::default();
+        Self { context, coverage, findings, attempts, fail_fast, inherited, seen, pending, late, unreadable }
     }
 
     pub(crate) fn is_over(&self) -> bool {
-        self.fail_fast && self.findings.fail_the_run() || self.unreadable.len() >= MOST_UNREADABLE
+        self.fail_fast && self.findings.count_unaccepted() > self.inherited
+            || self.unreadable.len() >= MOST_UNREADABLE
+    }
+
+    /// Why it has ended early without a finding, if it has.
+    pub(crate) fn why_it_gave_up(&self) -> Option<String> {
+        let last = self.unreadable.last().filter(|_| self.unreadable.len() >= MOST_UNREADABLE)?;
+        Some(format!("{MOST_UNREADABLE} trials in a row could not be judged: {last}"))
     }
 
     /// Runs a strategy to its end. Failures are looked into while no trial runs, so that what failed under
@@ -78,9 +79,32 @@ impl<'a> Campaign<'a> {
                     self.leave_unconfirmed(&record);
                 }
             }
+            self.drop_first_sights();
             if ended.is_err() || self.is_over() {
                 return ended;
             }
+        }
+    }
+
+    /// Tells of a new failure and stores it, so that nothing is lost if the run goes no further.
+    fn show_first_sight(&mut self, record: &TrialRecord) {
+        let is_new = |failure: &&Failure| !self.seen.iter().any(|(known, _)| is_akin(known, failure));
+        let Some(failure) = record.judged.failures().next().filter(is_new) else { return };
+        let witness = record.witness(failure);
+        let origin = witness.origin().filter(|_| record.judged.purpose == Purpose::Watch).map(|it| it.0);
+        let plan = origin.or(record.history.last()).unwrap_or(&record.planned).clone().into();
+        let finding = self.context.finding(witness, plan, Replay::default(), None);
+        self.context.tell(&Progress::Seen(finding.headline));
+        self.seen.push((failure.clone(), finding.trace));
+    }
+
+    /// Removes the traces of first sights that came to nothing, or to a finding with another id.
+    fn drop_first_sights(&mut self) {
+        for path in
+            self.seen.drain(..).filter_map(|(_, trace)| trace).filter(|it| !self.findings.has_trace(it))
+        {
+            // One that stays is only clutter.
+            let _ = std::fs::remove_file(path);
         }
     }
 
@@ -151,16 +175,15 @@ impl<'a> Campaign<'a> {
             if is_explained || self.findings.unconfirmed_like(failure) >= MOST_UNCONFIRMED {
                 continue;
             }
-            let time = self
-                .budget
-                .map_or(LONGEST_SHRINK, |budget| budget.saturating_sub(pool.elapsed()) + SHRINK_GRACE);
-            match confirm(pool, record, failure, self.attempts, time).await? {
+            let mut ended = Ok(());
+            match confirm(pool, record, failure, self.attempts).await? {
                 Confirmation::Unconfirmed(finding, reason) => self.findings.add_unconfirmed(finding, reason),
                 Confirmation::NotTheApps => {
                     strategy.retry(record.judged.number);
                     return Ok(());
                 }
-                Confirmation::Found(finding, failures) => {
+                Confirmation::Found(finding, failures, shrinking) => {
+                    ended = shrinking;
                     let has_its_fault =
                         |trial: &Trial| trial.faults.iter().any(|it| record.planned.faults.contains(it));
                     if finding.plan.faults().next().is_some()
@@ -172,6 +195,7 @@ impl<'a> Campaign<'a> {
                     self.add_finding(finding, failures);
                 }
             }
+            ended?;
         }
         if is_its_own {
             self.add_cells(record);
@@ -184,9 +208,8 @@ impl<'a> Campaign<'a> {
         let short = SHORT_WATCH.max(2 * self.context.background().poll_interval);
         self.late
             .extend((finding.plan.watch_ms > crate::milliseconds(short)).then(|| finding.failure.clone()));
-        let headline = finding.headline.clone();
-        if self.findings.add(finding, failures) {
-            self.context.tell(&Progress::Found(headline));
+        if self.findings.add(finding.clone(), failures) {
+            self.context.hand_over(&finding);
         }
     }
 }
@@ -203,19 +226,27 @@ impl Strategy for Supervised<'_, '_> {
             return Next::Done;
         }
         let (next, context) = (self.strategy.next(copy), self.campaign.context);
+        self.strategy.news().into_iter().for_each(|news| context.stage(news));
         let Next::Run(job) = &next else { return next };
         match (job.plan.trials.first(), self.strategy.progress(copy.elapsed)) {
             (None, _) => {
                 context.stage(format!("watching {} s for late damage", job.plan.watch_ms.div_ceil(1000)))
             }
-            (Some(trial), Some(Position { begun, planned, time_left })) => {
+            (Some(trial), Some(Position { begun, done, planned, time_left })) => {
                 let place = point(std::slice::from_ref(trial), &Failure::default());
                 let description = match trial.faults.len() {
                     0..=2 => format!("{}: {}", place.operation, place.description),
                     faults => format!("{} operations with {faults} faults", trial.steps.len()),
                 };
                 let findings = self.campaign.findings.count();
-                context.tell(&Progress::Trial { number: begun, planned, description, findings, time_left });
+                context.tell(&Progress::Trial {
+                    number: begun,
+                    done,
+                    planned,
+                    description,
+                    findings,
+                    time_left,
+                });
             }
             (Some(_), None) => {}
         }
@@ -231,9 +262,27 @@ impl Strategy for Supervised<'_, '_> {
                 None => {}
             }
             if !self.campaign.file(record, self.strategy) {
+                self.campaign.show_first_sight(record);
                 self.campaign.pending.push(record.clone());
-                self.campaign.context.interrupt_watches(true);
+                self.campaign.context.cut_watches(true);
             }
         }
+    }
+
+    /// A failure that is not accepted most likely decides the run, so it waits for no other trial. Those run again.
+    fn calls_off(&self) -> bool {
+        let config = self.campaign.context.config();
+        let costs_the_pass = |record: &TrialRecord| {
+            record
+                .judged
+                .failures()
+                .any(|it| acceptance(config, std::slice::from_ref(&record.planned), it).is_none())
+        };
+        self.campaign.pending.iter().any(costs_the_pass)
+    }
+
+    fn backlog(&self) -> Duration {
+        let goes_on = self.campaign.pending.is_empty() && !self.campaign.is_over();
+        if goes_on { self.strategy.backlog() } else { Duration::ZERO }
     }
 }

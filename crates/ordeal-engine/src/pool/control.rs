@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use indexmap::IndexMap;
+use ordeal_core::config::Operation;
 use ordeal_core::{Config, Failure, Outcome, Phase, Plan, Trial};
 use ordeal_oracle::findings::{Witness, acceptance};
 use ordeal_trace::{Entry, Event, Exchange, Purpose};
@@ -33,24 +34,32 @@ fn passes_of(config: &Config, trials: &[Trial]) -> Vec<Trial> {
     trials.iter().flat_map(passes).collect()
 }
 
-/// Runs the control of a plan that has broken a promise.
+/// Ordeal asks a read again after a fault, which no client would do with a GET that works only once.
+fn guessed_read<'c>(config: &'c Config, plan: &Plan, failure: &Failure) -> Option<&'c Operation> {
+    let asked_again = plan
+        .faults()
+        .map(|(trial, fault)| trial.anchor(fault))
+        .chain(failure.request.as_ref().map(|it| &*it.operation));
+    asked_again.filter_map(|name| config.operation(name)).find(|it| it.read_only && it.read_only_is_guessed)
+}
+
+/// The control of a plan that has broken a promise.
+pub(super) fn job(config: &Config, plan: &Plan, failure: &Failure) -> Job {
+    let mut policy = TrialPolicy::new(config, Purpose::Test, Stop::Unaccepted(None));
+    policy.repeats_reads = guessed_read(config, plan, failure).is_some();
+    Job::fresh(Plan { trials: passes_of(config, &plan.trials), ..*plan }, policy)
+}
+
+/// Runs that control alone, and finds out why it fails if it does.
 pub(super) async fn without_faults(pool: &mut Pool<'_>, plan: &Plan, failure: &Failure) -> Fallible<Control> {
     if plan.faults().next().is_none() {
         return Ok(Control::Holds);
     }
     let config = pool.context.config();
-    let control = Plan { trials: passes_of(config, &plan.trials), ..*plan };
-    let policy = TrialPolicy::new(config, Purpose::Test, Stop::Unaccepted(None));
-    // Ordeal asks a read again after a fault, which no client would do with a GET that works only once.
-    let asked_again = plan
-        .faults()
-        .map(|(trial, fault)| trial.anchor(fault))
-        .chain(failure.request.as_ref().map(|it| &*it.operation));
-    let mut asked_again = asked_again.filter_map(|name| config.operation(name));
-    let guessed = asked_again.find(|operation| operation.read_only && operation.read_only_is_guessed);
-    let mut failed = None;
+    let (guessed, mut failed) = (guessed_read(config, plan, failure), None);
     for repeats_reads in [guessed.is_some(), false] {
-        let job = Job::fresh(control.clone(), TrialPolicy { repeats_reads, ..policy.clone() });
+        let mut job = job(config, plan, failure);
+        job.policy.repeats_reads = repeats_reads;
         let last = pool.run_alone(job).await?.pop().filter(|record| record.is_final);
         match (last, &failed, guessed) {
             (Some(record), ..) => failed = Some(record),
@@ -160,25 +169,13 @@ pub(super) async fn is_used_up(pool: &mut Pool<'_>, failed: &TrialRecord) -> Fal
     Ok(true)
 }
 
-/// A step or an invariant may expect what a write did. Without that write it fails on a correct app too,
-/// so what is left of a plan must be seen to pass without faults.
-pub(super) async fn is_sound(pool: &mut Pool<'_>, larger: &Plan, smaller: &Plan) -> Fallible<bool> {
-    let config = pool.context.config();
-    let skips_a_write = |trial: &&Trial| {
+/// Whether a client of the smaller plan goes without a write that it has in the larger.
+pub(super) fn skips_a_write(config: &Config, larger: &Plan, smaller: &Plan) -> bool {
+    smaller.trials.iter().any(|trial| {
         let before = larger.trials.iter().filter(|it| it.seed == trial.seed).flat_map(|it| &it.steps);
         before.filter(|step| trial.step(step.id).is_none()).any(|gone| {
             config.operation(&gone.operation).is_some_and(|it| !it.read_only)
                 && trial.steps.iter().any(|kept| kept.client == gone.client)
         })
-    };
-    let control = Plan {
-        trials: smaller.trials.iter().filter(skips_a_write).map(Trial::without_faults).collect(),
-        ..*smaller
-    };
-    if control.trials.is_empty() {
-        return Ok(true);
-    }
-    let records =
-        pool.run_alone(Job::fresh(control, TrialPolicy::new(config, Purpose::Test, Stop::Any))).await?;
-    Ok(!records.iter().any(|record| record.judged.failed()))
+    })
 }

@@ -1,28 +1,36 @@
 //! The copies of the app that a run has, and the one loop that gives them jobs.
 
+mod batch;
 mod blocked;
 mod campaign;
 mod confirm;
 mod control;
+mod replays;
 
-use std::collections::HashMap;
 use std::time::Duration;
 
+use batch::Batch;
 pub(crate) use campaign::Campaign;
 use futures_util::future::{BoxFuture, join_all};
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use ordeal_core::Trial;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
+use tokio_util::sync::CancellationToken;
 
 use crate::blocked::Counts;
-use crate::error::Fallible;
-use crate::execute::{self, AppCopy, CopyState, Job, RunContext, TrialRecord};
+use crate::error::{Fallible, Trouble};
+use crate::execute::{self, AppCopy, CopyState, Job, RunContext, TrialRecord, Wait, snapshot};
 use crate::lock;
 use crate::search::{Next, Strategy};
 
 /// How many trials are remembered as ones whose fault may cause a blocked call.
 const MOST_SUSPECTS: usize = 2000;
+/// A further copy has to save this many times what its start takes.
+const WORTH_A_START: u32 = 4;
+const SPARE_MEMORY: u64 = 1 << 30;
+/// How often it looks whether its copies only wait.
+const LOOK_EVERY: Duration = Duration::from_millis(250);
 
 pub(crate) struct Pool<'a> {
     pub(crate) context: &'a RunContext<'a>,
@@ -34,17 +42,23 @@ pub(crate) struct Pool<'a> {
     began: Instant,
     /// The trials in which a call was blocked, with how long each took.
     suspects: Vec<(Trial, Counts, Duration)>,
+    /// How many copies should be at work. While some only wait, up to as many more are started.
+    wanted_at_work: usize,
+    free_before: Option<u64>,
 }
 
 impl<'a> Pool<'a> {
     /// Starts the first copy.
     pub(crate) async fn start(context: &'a RunContext<'a>) -> Fallible<Self> {
         context.stage("starting the app");
-        let first = AppCopy::start(context, 0).await;
+        context.unless_interrupted(async { Ok(context.runtime.prepare().await?) }).await?;
+        let free_before = context.runtime.free_memory();
+        let first = context.unless_interrupted(AppCopy::start(context, 0)).await;
         // Some are known only now, such as the variables of an image that was built.
         lock(&context.journal).keep_secrets(&context.runtime.secrets());
-        let (starting, suspects) = Default::default();
-        Ok(Self { context, copies: vec![first?], starting, next_id: 1, began: Instant::now(), suspects })
+        let (starting, suspects, wanted_at_work) = Default::default();
+        let (copies, began) = (vec![first?], Instant::now());
+        Ok(Self { context, copies, starting, next_id: 1, began, suspects, wanted_at_work, free_before })
     }
 
     pub(crate) fn first(&self) -> &AppCopy<'a> {
@@ -53,7 +67,33 @@ impl<'a> Pool<'a> {
 
     /// Waits for the first copy, and runs its setup.
     pub(crate) async fn get_ready(&mut self) -> Fallible {
-        execute::get_ready(&mut self.copies[0]).await
+        self.context.unless_interrupted(execute::get_ready(&mut self.copies[0])).await
+    }
+
+    /// The same, for a run with many resets. No other copy may have been started.
+    pub(crate) async fn get_ready_with_a_snapshot(&mut self) -> Fallible {
+        let context = self.context;
+        if let Err(cause) = context.unless_interrupted(snapshot::take(&mut self.copies[0])).await? {
+            context.note(format!(
+                "each reset ran the app's whole start, since a second start on its data went wrong: {cause}; \
+                 `snapshot = false` under [app] skips the attempt"
+            ));
+            context.stage("starting the app again, without the snapshot");
+            context.runtime.forget_snapshot();
+            self.copies.remove(0).stop().await?;
+            self.copies.push(context.unless_interrupted(AppCopy::start(context, 0)).await?);
+        }
+        self.get_ready().await
+    }
+
+    /// Lets it start further copies while fewer than so many are at work.
+    pub(crate) fn keep_at_work(&mut self, count: usize) {
+        self.wanted_at_work = count;
+    }
+
+    /// How many copies it has or is starting.
+    pub(crate) fn planned_size(&self) -> usize {
+        self.copies.len() + lock(&self.starting).len()
     }
 
     pub(crate) fn size(&self) -> usize {
@@ -67,14 +107,7 @@ impl<'a> Pool<'a> {
     /// Begins to start more copies.
     pub(crate) fn grow(&mut self, count: usize) {
         let context = self.context;
-        let start = |id| async move {
-            let mut copy = AppCopy::start(context, id).await?;
-            match execute::get_ready(&mut copy).await {
-                Ok(()) => Ok(copy),
-                Err(trouble) => copy.stop().await.and(Err(trouble)),
-            }
-        };
-        lock(&self.starting).extend((self.next_id..self.next_id + count).map(|id| start(id).boxed()));
+        lock(&self.starting).extend((self.next_id..self.next_id + count).map(|id| start(context, id)));
         self.next_id += count;
     }
 
@@ -88,6 +121,7 @@ impl<'a> Pool<'a> {
     fn take_in(&mut self, started: Fallible<AppCopy<'a>>) {
         match started {
             Ok(copy) => self.copies.push(copy),
+            Err(Trouble::Interrupted) => {}
             Err(trouble) => {
                 let cause = trouble.to_string();
                 let cause = cause.lines().next().unwrap_or_default();
@@ -98,21 +132,36 @@ impl<'a> Pool<'a> {
 
     /// Gives each free copy what the strategy has for it, until none runs and none has anything to do.
     pub(crate) async fn run(&mut self, strategy: &mut dyn Strategy) -> Fallible {
-        let mut starting = std::mem::take(&mut *lock(&self.starting));
-        let (mut running, mut ended) = (FuturesUnordered::new(), Ok(()));
-        self.context.interrupt_watches(false);
+        let (context, mut starting) = (self.context, std::mem::take(&mut *lock(&self.starting)));
+        let (mut running, mut ended, called_off) =
+            (FuturesUnordered::new(), Ok(()), &CancellationToken::new());
+        let start_time = self.copies.iter().map(AppCopy::start_time).max().unwrap_or_default();
+        context.cut_watches(false);
         loop {
-            let elapsed = self.elapsed();
+            let (elapsed, mut is_awaited) = (self.elapsed(), false);
             // A copy with nothing left to watch loses least if its job resets it.
             self.copies.sort_by_key(|copy| (copy.state(elapsed).watch_left.is_some(), copy.id));
-            for mut copy in std::mem::take(&mut self.copies) {
-                match if ended.is_ok() { strategy.next(&copy.state(elapsed)) } else { Next::Done } {
-                    Next::Run(job) => running.push(async move {
-                        let records = execute::run(&mut copy, &job).await;
-                        (copy, records)
-                    }),
-                    Next::Wait | Next::Done => self.copies.push(copy),
+            for copy in std::mem::take(&mut self.copies) {
+                let others_work = running.len() > context.copies_waiting(Wait::Deadline);
+                let state = CopyState { others_work, ..copy.state(elapsed) };
+                match if ended.is_ok() { strategy.next(&state) } else { Next::Done } {
+                    Next::Run(job) => running.push(run(context, copy, job, called_off)),
+                    next @ (Next::Wait | Next::Done) => {
+                        is_awaited |= matches!(next, Next::Wait);
+                        self.copies.push(copy);
+                    }
                 }
+            }
+            let at_work = running.len().saturating_sub(context.copies_waiting(Wait::Long));
+            let may_grow = ended.is_ok() && self.copies.is_empty() && self.next_id < 2 * self.wanted_at_work;
+            if may_grow
+                && starting.is_empty()
+                && at_work < self.wanted_at_work.min(running.len())
+                && strategy.backlog() > WORTH_A_START * start_time * (at_work as u32 + 1)
+                && self.has_memory_beside(running.len())
+            {
+                starting.push(start(context, self.next_id));
+                self.next_id += 1;
             }
             tokio::select! {
                 biased;
@@ -122,15 +171,19 @@ impl<'a> Pool<'a> {
                         Ok(records) => {
                             self.note_suspects(&records);
                             strategy.learn(copy.id, &records);
+                            if strategy.calls_off() {
+                                called_off.cancel();
+                            }
                         }
                         Err(trouble) => {
-                            self.context.interrupt_watches(true);
+                            context.cut_watches(true);
                             ended = ended.and(Err(trouble));
                         }
                     }
                     self.copies.push(copy);
                 }
                 Some(started) = starting.next() => self.take_in(started),
+                () = sleep(LOOK_EVERY), if may_grow || is_awaited => {}
             }
         }
         *lock(&self.starting) = starting;
@@ -138,30 +191,34 @@ impl<'a> Pool<'a> {
         ended
     }
 
-    /// Runs jobs side by side, and gives their records in the same order.
-    pub(crate) async fn run_all(&mut self, jobs: Vec<Job>) -> Fallible<Vec<Vec<TrialRecord>>> {
-        let mut batch = Batch {
-            records: vec![Vec::new(); jobs.len()],
-            jobs: jobs.into_iter().enumerate(),
-            running: HashMap::new(),
-        };
+    /// Whether two more copies would fit, if each takes what these have taken.
+    fn has_memory_beside(&self, copies: usize) -> bool {
+        let both = self.free_before.zip(self.context.runtime.free_memory());
+        both.is_some_and(|(before, now)| {
+            now > SPARE_MEMORY + 2 * before.saturating_sub(now) / copies.max(1) as u64
+        })
+    }
+
+    /// Runs jobs side by side, and gives their records in the same order. With `spares_the_last`, that one begins only
+    /// once the others are over or only wait. Also says whether that was so.
+    pub(crate) async fn run_all(
+        &mut self,
+        jobs: Vec<Job>,
+        spares_the_last: bool,
+    ) -> Fallible<(Vec<Vec<TrialRecord>>, bool)> {
+        let mut batch = Batch::new(self.context.config(), jobs, spares_the_last);
         self.run(&mut batch).await?;
-        Ok(batch.records)
+        Ok((batch.records, batch.last_ran_alone))
     }
 
     /// Runs a job while every other copy is idle.
     pub(crate) async fn run_alone(&mut self, job: Job) -> Fallible<Vec<TrialRecord>> {
-        Ok(self.run_all(vec![job]).await?.concat())
+        Ok(self.run_all(vec![job], false).await?.0.concat())
     }
 
     fn note_suspects(&mut self, records: &[TrialRecord]) {
         for record in records.iter().filter(|it| !it.blocked.is_empty() && !it.planned.faults.is_empty()) {
-            let took = record
-                .entries
-                .first()
-                .zip(record.entries.last())
-                .map(|(first, last)| last.at.since(first.at));
-            let suspect = (record.planned.clone(), record.blocked.clone(), took.unwrap_or_default());
+            let suspect = (record.planned.clone(), record.blocked.clone(), record.took());
             self.suspects.extend((self.suspects.len() < MOST_SUSPECTS).then_some(suspect));
         }
     }
@@ -169,33 +226,47 @@ impl<'a> Pool<'a> {
     /// Removes every copy, and passes on how the work with them ended.
     pub(crate) async fn stop(mut self, mut ended: Fallible) -> Fallible {
         self.until_started().await;
-        if ended.is_ok() || !lock(&self.context.blocked).app_works {
+        if !self.context.is_interrupted() && (ended.is_ok() || !lock(&self.context.blocked).app_works) {
             join_all(self.copies.iter().map(AppCopy::take_last_blocked_calls)).await;
         }
         if ended.is_ok() {
-            self.context.interrupt_watches(false);
-            ended = blocked::attribute(self.context, &mut self.copies[0], &self.suspects).await;
+            self.context.cut_watches(false);
+            let attribute = blocked::attribute(self.context, &mut self.copies[0], &self.suspects);
+            ended = self.context.unless_interrupted(attribute).await;
         }
         let stopped = join_all(self.copies.into_iter().map(AppCopy::stop)).await;
         ended.and(stopped.into_iter().collect())
     }
 }
 
-struct Batch {
-    jobs: std::iter::Enumerate<std::vec::IntoIter<Job>>,
-    /// The position of the job that each copy has.
-    running: HashMap<usize, usize>,
-    records: Vec<Vec<TrialRecord>>,
+async fn run<'a>(
+    context: &RunContext<'_>,
+    mut copy: AppCopy<'a>,
+    job: Box<Job>,
+    called_off: &CancellationToken,
+) -> (AppCopy<'a>, Fallible<Vec<TrialRecord>>) {
+    let records =
+        called_off.run_until_cancelled(context.unless_interrupted(execute::run(&mut copy, &job))).await;
+    if records.is_none() {
+        copy.abandon();
+    }
+    context.set_waiting(copy.id, None);
+    (copy, records.unwrap_or(Ok(Vec::new())))
 }
 
-impl Strategy for Batch {
-    fn next(&mut self, copy: &CopyState) -> Next {
-        let Some((position, job)) = self.jobs.next() else { return Next::Done };
-        self.running.insert(copy.id, position);
-        Next::Run(job.into())
-    }
-
-    fn learn(&mut self, copy: usize, records: &[TrialRecord]) {
-        self.running.remove(&copy).inspect(|position| self.records[*position] = records.to_vec());
-    }
+fn start<'a>(context: &'a RunContext<'a>, id: usize) -> BoxFuture<'a, Fallible<AppCopy<'a>>> {
+    let started = async move {
+        let mut copy = context.unless_interrupted(AppCopy::start(context, id)).await?;
+        // Data may hold the names and addresses of the copy that it comes from.
+        let has_snapshot = context.profile().has_snapshot;
+        let ready = match has_snapshot {
+            true => context.unless_interrupted(snapshot::probe(&mut copy)).await,
+            false => context.unless_interrupted(execute::get_ready(&mut copy)).await,
+        };
+        match ready {
+            Ok(()) => Ok(copy),
+            Err(trouble) => copy.stop().await.and(Err(trouble)),
+        }
+    };
+    started.boxed()
 }

@@ -53,12 +53,13 @@ impl Project {
     ///
     /// The manifest is damaged, or a file cannot be written. The other findings are saved all the same.
     pub fn save(&self, engine: &Engine, result: &mut RunResult) -> Result<(), StoreError> {
-        self.save_each(engine, result).into_iter().next().map_or(Ok(()), Err)
+        self.save_each(engine, result, &[]).into_iter().next().map_or(Ok(()), Err)
     }
 
-    /// As [`Project::save`], with every error.
+    /// As [`Project::save`], with every error. `drafts` are the ids that this run has saved already, when
+    /// it knew fewer secrets, so those are written anew.
     #[doc(hidden)]
-    pub fn save_each(&self, engine: &Engine, result: &mut RunResult) -> Vec<StoreError> {
+    pub fn save_each(&self, engine: &Engine, result: &mut RunResult, drafts: &[String]) -> Vec<StoreError> {
         let with_regression = |finding: &mut Finding| {
             let definition = engine.workload.definition(&finding.failure.property).unwrap_or_default();
             Some(Regression::of(finding, definition)?.with_requests(engine.workload.requests(&finding.plan)))
@@ -82,6 +83,7 @@ impl Project {
             };
             let kept = store
                 .entry(&regression.id)
+                .filter(|_| !drafts.contains(&regression.id))
                 .and_then(|entry| Some((store.load(entry).ok().filter(is_current)?, entry.proof.clone())));
             let (regression, proof) = kept.unwrap_or((regression, None));
             let saved = store.save(&regression, &self.file_name(), proof);

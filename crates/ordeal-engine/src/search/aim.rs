@@ -12,7 +12,7 @@ use crate::execute::TrialRecord;
 /// A call that only some passes make gets the choices of one that did.
 pub(crate) fn seed_for(rules: &Rules, candidate: &Candidate, seeds: &mut Random) -> u64 {
     match candidate.call.as_ref().filter(|seen| !seen.steady) {
-        Some(seen) => seed_like(rules, &candidate.trial, &seen.values, seeds),
+        Some(seen) => seed_like(rules, &candidate.base, &seen.values, seeds),
         None => seeds.seed(),
     }
 }
@@ -59,7 +59,7 @@ pub(super) fn improve(scope: &Scope<'_>, candidate: &mut Candidate, record: &Tri
         better.nth = own.nth(seen.target.nth as usize - 1).map_or(better.nth, |(_, nth)| nth);
     }
     let is_better = better != *target;
-    candidate.trial.faults[0].fault.target = Target::Call(better);
+    candidate.planned.fault.target = Target::Call(better);
     is_better
 }
 

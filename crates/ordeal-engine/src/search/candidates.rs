@@ -1,5 +1,7 @@
 //! Every single fault worth trying in a scenario.
 
+use std::sync::Arc;
+
 use indexmap::IndexMap;
 use ordeal_core::fault_spec::Aim;
 use ordeal_core::{
@@ -9,10 +11,13 @@ use ordeal_core::{
 
 use super::{Seen, Survey};
 
-/// A trial with one fault, before it has its seed.
+/// A trial with one fault.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Candidate {
-    pub(crate) trial: Trial,
+    /// Its scenario, without the fault.
+    pub(crate) base: Arc<Trial>,
+    pub(crate) planned: PlannedFault,
+    pub(crate) seed: u64,
     pub(crate) tier: Tier,
     /// The recordings show that its fault can fire, so no run passes without it.
     pub(crate) is_owed: bool,
@@ -30,22 +35,29 @@ pub(crate) enum Tier {
 }
 
 impl Candidate {
-    pub(super) fn new(base: &Trial, planned: PlannedFault) -> Self {
+    pub(super) fn new(base: &Arc<Trial>, planned: PlannedFault) -> Self {
         let is_owed = planned.fault.kind.spec().always_applies;
-        let trial = Trial { faults: vec![planned], ..base.clone() };
-        Self { trial, tier: Tier::First, is_owed, call: None, obstacle: None }
+        Self {
+            base: base.clone(),
+            planned,
+            seed: base.seed,
+            tier: Tier::First,
+            is_owed,
+            call: None,
+            obstacle: None,
+        }
     }
 
-    pub(crate) fn planned(&self) -> &PlannedFault {
-        &self.trial.faults[0]
+    pub(crate) fn trial(&self) -> Trial {
+        Trial { faults: vec![self.planned.clone()], seed: self.seed, ..Trial::clone(&self.base) }
     }
 
     pub(crate) fn fault(&self) -> &Fault {
-        &self.planned().fault
+        &self.planned.fault
     }
 
     pub(crate) fn operation(&self) -> &str {
-        self.trial.anchor(self.planned())
+        self.base.anchor(&self.planned)
     }
 }
 
@@ -62,7 +74,7 @@ pub(crate) fn candidates(
 ) -> Vec<Candidate> {
     let operation = |step: &Step| config.operation(&step.operation);
     let is_write = |step: &Step| operation(step).is_some_and(|it| !it.read_only);
-    let (base, mut all) = (&survey.base, Vec::new());
+    let (base, mut all) = (&Arc::new(survey.base.clone()), Vec::new());
     let is_patient = base.steps.iter().any(|step| operation(step).is_some_and(|it| it.within.is_some()));
     for step in base.steps.iter().filter(|step| operation(step).is_some_and(|it| it.faultable)) {
         let calls: Vec<&Seen> = survey.calls.iter().filter(|seen| seen.step == step.id).collect();
@@ -117,7 +129,7 @@ pub(crate) fn candidates(
     all
 }
 
-pub(super) fn at_call(config: &Config, base: &Trial, seen: &Seen) -> Vec<Candidate> {
+pub(super) fn at_call(config: &Config, base: &Arc<Trial>, seen: &Seen) -> Vec<Candidate> {
     let step = base.step(seen.step).and_then(|step| config.operation(&step.operation));
     let is_outgoing = seen.has_request && !seen.target.with_data;
     let applies = |kind: &&FaultKind| match kind.spec().aim {
@@ -150,7 +162,7 @@ pub(super) fn at_call(config: &Config, base: &Trial, seen: &Seen) -> Vec<Candida
 }
 
 pub(super) fn at_link(
-    base: &Trial,
+    base: &Arc<Trial>,
     step: StepId,
     ends: (&str, &str),
     lingers: bool,

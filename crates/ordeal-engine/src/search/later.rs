@@ -84,7 +84,7 @@ impl<'a> Later<'a> {
             let effort = &mut self.effort;
             match self.turn % 4 {
                 0 => random_trial(&self.first_tier, &mut self.random).inspect(|_| effort.random += 1),
-                2 => self.tier.pop_front().inspect(|_| effort.later += 1).map(|it| it.trial),
+                2 => self.tier.pop_front().inspect(|_| effort.later += 1).map(|it| it.trial()),
                 _ => self.pairs.pop_front().inspect(|_| effort.pairs += 1),
             }
         })
@@ -157,7 +157,12 @@ impl Strategy for Later<'_> {
             later + pairs + random + walked.div_ceil(LONGEST_WALK),
             self.budget.map(|it| it.saturating_sub(elapsed)),
         );
-        (self.sequel != Sequel::Nothing).then_some(Position { begun, planned: 0, time_left })
+        (self.sequel != Sequel::Nothing).then_some(Position {
+            begun,
+            done: begun.saturating_sub(1),
+            planned: 0,
+            time_left,
+        })
     }
 }
 
@@ -227,11 +232,11 @@ fn recovery_calls(
 
 /// Several clients at once, each with the scenario of a candidate, and one or two with its fault too.
 fn random_trial(pool: &[Candidate], random: &mut Random) -> Option<Trial> {
-    let first = &pool.get(random.below(pool.len()))?.trial;
+    let first = &pool.get(random.below(pool.len()))?.trial();
     let mut trial = Trial { seed: random.seed(), steps: Vec::new(), faults: Vec::new(), ..first.clone() };
     let faulty = 1 + random.below(2);
     for client in 0..2 + random.below(MOST_CLIENTS - 1) {
-        let source = if client == 0 { first } else { &pool.get(random.below(pool.len()))?.trial };
+        let source = if client == 0 { first } else { &pool.get(random.below(pool.len()))?.trial() };
         let offset = trial.steps.len() as u32;
         let step =
             |step: &Step| Step { id: StepId(step.id.0 + offset), client: client as u32, ..step.clone() };
@@ -263,7 +268,7 @@ fn walk(config: &Config, base: &Trial, pool: &[Candidate], length: usize, random
         });
         if (random.below(1_000_000) as f64) < config.explore.fault_probability * 1e6 {
             let own = pool.iter().filter(|candidate| candidate.operation() == *operation.name);
-            let faults: Vec<&PlannedFault> = own.map(Candidate::planned).collect();
+            let faults: Vec<&PlannedFault> = own.map(|it| &it.planned).collect();
             let chosen = faults.get(random.below(faults.len()));
             trial.faults.extend(chosen.map(|fault| PlannedFault { step: id, ..(*fault).clone() }));
         }

@@ -1,6 +1,7 @@
 //! Work that belongs to no step, or that no trial can strike. None of it is dropped without a word.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
 use ordeal_core::{
     CallTarget, Direction, Fault, FaultKind, Owed, OwedKind, OwedState, Placement, PlannedFault, Target,
@@ -14,7 +15,7 @@ use super::{Candidate, Scope};
 /// Links and writes that belong to no step. Each link is tried once, and each write is named as not tried.
 pub(super) fn of_the_background(scope: &Scope<'_>) -> Vec<Candidate> {
     let Scope { config, surveys, graph, instances, .. } = scope;
-    let Some(base) = surveys.first().map(|survey| &survey.base) else { return Vec::new() };
+    let Some(base) = &surveys.first().map(|survey| Arc::new(survey.base.clone())) else { return Vec::new() };
     let faultable = base
         .steps
         .iter()
@@ -30,7 +31,7 @@ pub(super) fn of_the_background(scope: &Scope<'_>) -> Vec<Candidate> {
     let is_the_least = |it: &Candidate| {
         let is_both_ways =
             matches!(&it.fault().target, Target::Link(link) if link.direction == Direction::Both);
-        is_both_ways && it.planned().placement == Placement::Before && it.fault().kind != FaultKind::Latency
+        is_both_ways && it.planned.placement == Placement::Before && it.fault().kind != FaultKind::Latency
     };
     let on_links = idle.flat_map(|ends| at_link(base, step, ends, true)).filter(is_the_least);
 

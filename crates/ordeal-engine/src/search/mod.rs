@@ -2,11 +2,14 @@
 
 mod aim;
 mod candidates;
+mod estimate;
 mod later;
 mod left_out;
 mod order;
+mod rank;
 mod record;
 mod recording;
+mod schedule;
 mod shrink;
 mod survey;
 mod sweep;
@@ -16,6 +19,7 @@ use std::time::Duration;
 
 pub(crate) use aim::seed_for;
 pub(crate) use candidates::{Candidate, Tier, candidates};
+pub(crate) use estimate::Pace;
 pub(crate) use later::{Later, Sequel};
 use ordeal_core::{Owed, Trial};
 pub(crate) use record::Recorder;
@@ -40,7 +44,7 @@ pub(crate) enum Next {
 pub(crate) trait Strategy: Send {
     fn next(&mut self, copy: &CopyState) -> Next;
 
-    /// Takes in what came of the job that a copy was last given.
+    /// Takes in what came of the job that a copy was last given. One that was called off has no records.
     fn learn(&mut self, copy: usize, records: &[TrialRecord]);
 
     /// The failure of a trial was not its own, so it has yet to show anything.
@@ -54,6 +58,21 @@ pub(crate) trait Strategy: Send {
         Vec::new()
     }
 
+    /// Whether the jobs under way are to be called off.
+    fn calls_off(&self) -> bool {
+        false
+    }
+
+    /// Something to tell whoever waits, once.
+    fn news(&mut self) -> Option<String> {
+        None
+    }
+
+    /// About how long the work would take that no copy has been given yet.
+    fn backlog(&self) -> Duration {
+        Duration::ZERO
+    }
+
     /// How far it is, if it counts its trials.
     fn progress(&self, _elapsed: Duration) -> Option<Position> {
         None
@@ -62,6 +81,7 @@ pub(crate) trait Strategy: Send {
 
 pub(crate) struct Position {
     pub(crate) begun: usize,
+    pub(crate) done: usize,
     pub(crate) planned: usize,
     pub(crate) time_left: Option<Duration>,
 }
@@ -108,12 +128,19 @@ impl<A: Strategy, B: Strategy> Strategy for Then<A, B> {
         [self.first.owed(), self.second.owed()].concat()
     }
 
+    fn backlog(&self) -> Duration {
+        self.first.backlog()
+    }
+
     fn progress(&self, elapsed: Duration) -> Option<Position> {
         let first = self.first.progress(elapsed)?;
         Some(match self.second.progress(elapsed) {
-            Some(second) => {
-                Position { begun: first.begun + second.begun, time_left: second.time_left, ..first }
-            }
+            Some(second) => Position {
+                begun: first.begun + second.begun,
+                done: first.done + second.done,
+                time_left: second.time_left,
+                ..first
+            },
             None => first,
         })
     }

@@ -1,6 +1,6 @@
-//! The order of the sweep. A kill erases the timers in a service's memory, and with them the late damage of earlier
-//! faults. So faults that kill nothing come first, then kills of the services that call no other, then kills of
-//! the callers from the top down. Only the change from one of these stages to the next takes a watch.
+//! Which faults erase the late damage of which. A kill erases the timers in a service's memory. So kills of the
+//! services that call no other come first, then kills of the callers from the top down, and faults that kill
+//! nothing can follow either. Only the change from the first to the second takes a watch.
 
 use std::collections::BTreeSet;
 
@@ -13,7 +13,15 @@ pub(super) struct Topology {
 }
 
 /// Trials with a lower one run first.
-pub(super) type Stage = (usize, String);
+pub(super) type Stage = (Lane, usize, String);
+
+/// Trials of one lane can follow each other on a copy without a watch in between.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Lane {
+    LeafKills,
+    CallerKills,
+    Others,
+}
 
 impl Topology {
     pub(super) fn new(graph: &[Edge]) -> Self {
@@ -65,9 +73,9 @@ impl Topology {
 
     pub(super) fn stage(&self, fault: &Fault) -> Stage {
         match fault.victims().first() {
-            None => (0, String::new()),
-            Some(victim) if self.is_leaf(victim) => (1, String::new()),
-            Some(victim) => (1 + self.with_callers([*victim]).len(), (*victim).to_owned()),
+            None => (Lane::Others, 0, String::new()),
+            Some(victim) if self.is_leaf(victim) => (Lane::LeafKills, 0, String::new()),
+            Some(victim) => (Lane::CallerKills, self.with_callers([*victim]).len(), (*victim).to_owned()),
         }
     }
 }
@@ -112,6 +120,6 @@ mod tests {
             }
             unwatched.push(fault.clone());
         }
-        assert_eq!(watches, 2);
+        assert_eq!(watches, 1);
     }
 }

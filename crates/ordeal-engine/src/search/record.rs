@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
+use std::time::Duration;
 
 use ordeal_core::{Bindings, Config, Phase, Random, Trial};
 use ordeal_oracle::judge::Rules;
@@ -10,10 +11,12 @@ use ordeal_trace::{Entry, Position, Purpose};
 
 use super::{Next, Strategy, Survey};
 use crate::execute::{Background, CopyState, Job, Stop, TrialPolicy, TrialRecord};
+use crate::progress::roughly;
 
 const FEWEST_RECORDINGS: usize = 3;
 const MOST_RECORDINGS: usize = 8;
 const SEEDS_TRIED: usize = 64;
+const WORTH_TELLING: Duration = Duration::from_secs(1);
 
 /// It uses the first copy alone, and stops at the first pass that does not hold.
 pub(crate) struct Recorder {
@@ -22,6 +25,11 @@ pub(crate) struct Recorder {
     jobs: VecDeque<(usize, Job)>,
     recordings: Vec<Vec<Vec<Entry>>>,
     is_running: bool,
+    /// No pass begins after it.
+    pub(crate) budget: Option<Duration>,
+    /// What a recording waits for after each write, before the pace of pollers is known.
+    pause: Duration,
+    news: Option<String>,
     /// The pass that did not hold.
     pub(crate) stopped_at: Option<TrialRecord>,
     /// All that happened on the copy, once it has recorded everything.
@@ -29,7 +37,7 @@ pub(crate) struct Recorder {
 }
 
 impl Recorder {
-    /// `learns_background` adds a first pass, and an idle time after it.
+    /// `learns_background` adds a first pass, and an idle time after it. The app is taken as it is.
     pub(crate) fn new(rules: &Rules, bases: Vec<Trial>, seeds: &mut Random, learns_background: bool) -> Self {
         let (Rules { config, environment, .. }, mut jobs) = (rules, VecDeque::new());
         for (index, base) in bases.iter().enumerate() {
@@ -44,21 +52,38 @@ impl Recorder {
                 jobs.push_back((index, Job::next(trial, policy)));
             }
         }
-        jobs.front_mut().into_iter().for_each(|(_, job)| job.is_fresh = true);
         jobs.back_mut().into_iter().for_each(|(_, job)| job.policy.keeps_evidence = true);
         let recordings = vec![Vec::new(); bases.len()];
-        Self { bases, jobs, recordings, is_running: false, stopped_at: None, evidence: Arc::default() }
+        let (is_running, budget, pause, news, stopped_at, evidence) = Default::default();
+        Self { bases, jobs, recordings, is_running, budget, pause, news, stopped_at, evidence }
+    }
+
+    /// Has it reset the app first.
+    pub(crate) fn on_a_fresh_app(mut self) -> Self {
+        self.jobs.front_mut().into_iter().for_each(|(_, job)| job.is_fresh = true);
+        self
+    }
+
+    /// Has it say how long it will take, if it waits so long for each write.
+    pub(crate) fn with_pause(self, pause: Duration) -> Self {
+        Self { pause, ..self }
+    }
+
+    /// The rest of the passes, if each step takes what one of the first did.
+    fn time_left(&self, first: &TrialRecord) -> Duration {
+        let step = first.took() / first.planned.steps.len().max(1) as u32 + self.pause;
+        step * self.jobs.iter().map(|(index, _)| self.bases[*index].steps.len() as u32).sum::<u32>()
     }
 
     /// One for each scenario, unless some pass did not hold. `instances` are those that still run.
     pub(crate) fn surveys(
         &self,
-        config: &Config,
+        rules: &Rules,
         background: &Background,
         instances: &[String],
     ) -> Option<Vec<Survey>> {
         let survey = |(base, recordings): (&Trial, &Vec<Vec<Entry>>)| {
-            Survey::new(config, base.clone(), recordings, background, instances)
+            Survey::new(rules, base.clone(), recordings, background, instances)
         };
         self.jobs.is_empty().then(|| self.bases.iter().zip(&self.recordings).map(survey).collect())
     }
@@ -68,6 +93,7 @@ impl Strategy for Recorder {
     fn next(&mut self, copy: &CopyState) -> Next {
         match self.jobs.front().filter(|_| self.stopped_at.is_none()) {
             None => Next::Done,
+            Some(_) if self.budget.is_some_and(|budget| copy.elapsed >= budget) => Next::Done,
             Some(_) if copy.id > 0 || self.is_running => Next::Wait,
             Some((_, job)) => {
                 self.is_running = true;
@@ -84,7 +110,15 @@ impl Strategy for Recorder {
         } else if let Some((index, job)) = self.jobs.pop_front() {
             self.recordings[index].extend(job.policy.separates_steps.then(|| record.entries.clone()));
             self.evidence = record.evidence.clone();
+            let left = job.policy.learns_background.then(|| self.time_left(record));
+            self.news = left
+                .filter(|it| *it >= WORTH_TELLING)
+                .map(|it| format!("recording takes about {}", roughly(it)));
         }
+    }
+
+    fn news(&mut self) -> Option<String> {
+        self.news.take()
     }
 
     fn retry(&mut self, trial: u32) {

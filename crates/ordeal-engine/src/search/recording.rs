@@ -6,6 +6,8 @@ use std::time::Duration;
 use ordeal_core::{Bindings, Call, Config, StepId, Timestamp, text_of};
 use ordeal_trace::{Entry, Event};
 
+use crate::execute::Background;
+
 /// A shorter value may be in any call by chance.
 const SHORTEST_VALUE: usize = 8;
 /// Where the app makes more than this by itself while a step lasts, one more does not show.
@@ -27,11 +29,11 @@ pub(super) struct Recording<'a> {
 
 impl<'a> Recording<'a> {
     /// A read owns the calls of its first attempt. All else is the work of the last write.
-    pub(super) fn new(config: &Config, entries: &'a [Entry]) -> Self {
+    pub(super) fn new(config: &Config, entries: &'a [Entry], background: &Background) -> Self {
         let (mut recording, mut counters) = (Self::default(), HashMap::new());
         let (mut last_write, mut last_step, mut part) = (None, None, None::<Part>);
         let (mut previous, mut answered, mut repeated) = (Timestamp::default(), HashMap::new(), None);
-        for Entry { at, event } in entries {
+        for (index, Entry { at, event }) in entries.iter().enumerate() {
             part.inspect(|part| *recording.lengths.entry(*part).or_default() += at.since(previous));
             previous = *at;
             match event {
@@ -51,7 +53,12 @@ impl<'a> Recording<'a> {
                 Event::Observed { calls, .. } => {
                     let Some(part) = part else { continue };
                     let delay = answered.get(&part.0).map(|answered| at.since(*answered)).unwrap_or_default();
-                    for call in calls {
+                    let is_in_a_read =
+                        entries.get(index + 1).is_some_and(|it| matches!(it.event, Event::Read { .. }));
+                    for call in calls
+                        .iter()
+                        .filter(|it| !is_in_a_read || !background.of_reads.contains(&(*it).into()))
+                    {
                         let is_polling = recording.calls.iter().any(|(first, earlier, _)| {
                             repeated.is_some_and(|step| *first == (step, false)) && earlier.name == call.name
                         });

@@ -4,9 +4,11 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::time::Duration;
 
 use indexmap::IndexMap;
-use ordeal_core::{Bindings, Call, CallTarget, Config, Edge, Effect, StepId, Trial, service_of};
+use ordeal_core::{Bindings, Call, CallTarget, Config, Edge, Effect, Evidence, StepId, Trial, service_of};
+use ordeal_oracle::judge::{Rules, writes_to};
 use ordeal_trace::{Entry, Event};
 
+use super::rank::promised_tables;
 use super::recording::{Excess, Part, Recording, carries, excess, values_of};
 use crate::execute::{Background, Shape};
 
@@ -54,6 +56,8 @@ pub(crate) struct Seen {
     pub(crate) is_own: bool,
     /// The app also makes such calls by itself.
     pub(crate) is_among_background: bool,
+    /// It names a table that some invariant reads.
+    pub(crate) writes_a_table: bool,
 }
 
 impl Seen {
@@ -74,6 +78,7 @@ impl Seen {
             variants: [call.variant.clone()].into(),
             is_own: false,
             is_among_background: false,
+            writes_a_table: false,
             target,
         }
     }
@@ -91,14 +96,15 @@ impl Seen {
 
 impl Survey {
     pub(super) fn new(
-        config: &Config,
+        rules: &Rules,
         base: Trial,
         recordings: &[Vec<Entry>],
         background: &Background,
         instances: &[String],
     ) -> Self {
+        let config = &rules.config;
         let mut recordings: Vec<Recording<'_>> =
-            recordings.iter().map(|it| Recording::new(config, it)).collect();
+            recordings.iter().map(|it| Recording::new(config, it, background)).collect();
         let runs = |service: &str| instances.iter().any(|instance| service_of(instance) == service);
         let all = || recordings.iter().flat_map(|recording| &recording.values);
         let constants: HashSet<String> =
@@ -108,7 +114,7 @@ impl Survey {
             recording.values.retain(|value| !constants.contains(value));
         }
         let mut survey = Self { base, calls: Vec::new(), unreachable: IndexMap::new(), constants };
-        survey.add_calls(config, &recordings, background);
+        survey.add_calls(rules, &recordings, background);
         survey.join_shards(&recordings);
         survey.add_channels(config, &recordings, background);
         survey
@@ -121,7 +127,8 @@ impl Survey {
             .is_some_and(|it| !it.read_only)
     }
 
-    fn add_calls(&mut self, config: &Config, recordings: &[Recording<'_>], background: &Background) {
+    fn add_calls(&mut self, rules: &Rules, recordings: &[Recording<'_>], background: &Background) {
+        let (config, tables) = (&rules.config, promised_tables(rules));
         let is_own = |recording: &Recording<'_>, call: &Call| {
             recording.values.iter().any(|value| carries(call, value))
                 || background.is_unlike_its_heartbeat(call)
@@ -190,6 +197,7 @@ impl Survey {
                     (seen.effect.min(new.effect), seen.is_own || is_own(recording, call));
                 seen.variants.extend(new.variants);
                 seen.is_among_background |= rate.is_some();
+                seen.writes_a_table |= tables.iter().any(|table| writes_to(call, table));
                 *recorded += 1;
                 seen.steady = *recorded == recordings.len();
             }
@@ -267,6 +275,11 @@ impl Survey {
             || background.is_unlike_its_heartbeat(call)
     }
 
+    /// How many statements need no trial, since nothing of them lasts unless a commit that has its trials does.
+    pub(crate) fn statements_in_transactions(&self) -> usize {
+        self.calls.iter().filter(|seen| seen.effect == Effect::InTransaction && seen.steady).count()
+    }
+
     /// Warnings about calls that matter and that some recordings lack.
     pub(crate) fn warnings(&self) -> impl Iterator<Item = String> {
         let unsteady =
@@ -313,15 +326,19 @@ pub(super) fn target_of(call: &Call, background: &Background) -> Option<CallTarg
     Some(target)
 }
 
-/// Which services call which.
-pub(crate) fn graph(calls: &[Call]) -> Vec<Edge> {
+/// Which services call which. Calls that ended before the first operation are those of the start, and go unnamed.
+pub(crate) fn graph(Evidence { calls, history, .. }: &Evidence) -> Vec<Edge> {
+    let began = history.first().map(|row| row.started).unwrap_or_default();
     let mut edges: BTreeMap<(&str, &str), Vec<&Call>> = BTreeMap::new();
     for call in calls {
         edges.entry((&call.caller, &call.callee)).or_default().push(call);
     }
     let edge = |((caller, callee), calls): ((&str, &str), Vec<&Call>)| {
         let mut protocols: BTreeSet<&str> = calls.iter().map(|call| call.protocol.as_str()).collect();
-        let names = calls.iter().filter(|call| call.effect != Effect::Handshake).map(|call| &call.name);
+        let names = calls
+            .iter()
+            .filter(|call| call.effect != Effect::Handshake && call.ended >= began)
+            .map(|call| &call.name);
         Edge {
             caller: caller.to_owned(),
             callee: callee.to_owned(),

@@ -1,20 +1,25 @@
 //! The first tier: one trial for each call that a scenario makes and each fault that can strike it. It owes them all.
 
-use std::collections::{HashSet, VecDeque};
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use ordeal_core::OwedKey;
 use ordeal_core::fault_spec::Stay;
 use ordeal_core::{
-    Config, Edge, Fault, Owed, OwedKind, OwedState, Placement, PlannedFault, Random, Shard, Target, Trial,
+    Config, Edge, Effect, Fault, Owed, OwedKind, OwedState, Placement, PlannedFault, Random, Shard, Target,
+    Trial,
 };
-use ordeal_oracle::coverage::owed_trial;
+use ordeal_oracle::coverage::owed_at;
 use ordeal_oracle::judge::Rules;
 use ordeal_trace::Purpose;
 
 use super::candidates::at_call;
+use super::estimate::{Estimate, Pace};
 use super::left_out::{of_the_background, unreachable_work};
-use super::order::{Stage, Topology, urgency};
+use super::order::{Lane, Stage, Topology, urgency};
+use super::rank::{Alike, Preview, Round, relevance};
+use super::schedule::{Situation, Waiting, erases_out_of_order};
 use super::{
     Candidate, Next, Obstacles, Position, Strategy, Survey, Tier, aim, candidates, unrecorded, watch_or,
 };
@@ -40,6 +45,9 @@ pub(crate) struct Scope<'a> {
     pub(crate) obstacles: Obstacles<'a>,
     pub(crate) shard: Option<&'a Shard>,
     pub(crate) budget: Option<Duration>,
+    pub(crate) pace: Pace,
+    /// What the run that this one resumes has done already.
+    pub(crate) done: HashSet<OwedKey>,
 }
 
 pub(crate) struct Sweep<'a> {
@@ -48,27 +56,41 @@ pub(crate) struct Sweep<'a> {
     policy: TrialPolicy,
     seeds: Random,
     items: Vec<Item>,
-    queue: VecDeque<usize>,
+    /// Sorted by [`Item::place`].
+    queue: Vec<usize>,
+    alike: Alike,
+    estimate: Estimate,
+    /// How many copies share it.
+    pub(crate) copies: usize,
     /// Work that takes no trial here.
     settled: Vec<Owed>,
-    expected: Vec<(Trial, String)>,
+    expected: Vec<(Arc<Trial>, PlannedFault, String)>,
     pub(crate) later: Vec<Candidate>,
     /// Calls that one kind of fault has been aimed at in vain.
     never_made: HashSet<Target>,
     /// The look for writes that the recordings lack, once there is cause for it, and how often it was begun.
     look: Option<(State, u32)>,
     is_out_of_time: bool,
-    began: Option<Duration>,
+    /// The trials of the preview that need no watch, since they will run again.
+    erased: HashSet<u32>,
 }
 
 struct Item {
     candidate: Candidate,
     stage: Stage,
+    round: Round,
     state: State,
     tries: u32,
     repeats: u32,
     is_begun: bool,
     needs_fresh_app: bool,
+}
+
+impl Item {
+    /// The preview goes by what is likeliest to find something, and the rest by what takes the fewest watches.
+    fn place(&self) -> (Round, bool, Option<Stage>) {
+        (self.round, self.needs_fresh_app, (self.round != Round::Preview).then(|| self.stage.clone()))
+    }
 }
 
 #[derive(Clone, PartialEq)]
@@ -100,7 +122,10 @@ impl<'a> Sweep<'a> {
             policy: TrialPolicy::searching(config),
             seeds: Random::new(seed, "sweep"),
             items: Vec::new(),
-            queue: VecDeque::new(),
+            queue: Vec::new(),
+            alike: Alike::new(&scope.surveys),
+            estimate: Estimate::new(scope.pace),
+            copies: 1,
             settled: unreachable_work(&scope),
             expected: Vec::new(),
             later: Vec::new(),
@@ -108,15 +133,21 @@ impl<'a> Sweep<'a> {
             // A shard's own trials may be too few to give cause.
             look: scope.shard.filter(|_| !scope.graph.is_empty()).map(|_| (State::Queued, 0)),
             is_out_of_time: false,
-            began: None,
+            erased: HashSet::new(),
             scope,
         };
         all.into_iter().for_each(|candidate| sweep.add(candidate));
         let Self { queue, items, seeds, later, .. } = &mut sweep;
-        seeds.shuffle(queue.make_contiguous());
-        queue
-            .make_contiguous()
-            .sort_by_cached_key(|it| (items[*it].stage.clone(), urgency(items[*it].candidate.fault())));
+        seeds.shuffle(queue);
+        queue.sort_by_cached_key(|it| relevance(config, &items[*it].candidate));
+        let mut preview = Preview::default();
+        for index in &*queue {
+            let Item { candidate, round, .. } = &mut items[*index];
+            if *round == Round::Main && preview.takes(candidate) {
+                *round = Round::Preview;
+            }
+        }
+        queue.sort_by_cached_key(|it| (items[*it].place(), urgency(items[*it].candidate.fault())));
         seeds.shuffle(later);
         later.sort_by_cached_key(|candidate| urgency(candidate.fault()));
         sweep
@@ -125,14 +156,14 @@ impl<'a> Sweep<'a> {
     /// Queues a candidate, or says why it is left out.
     fn add(&mut self, mut candidate: Candidate) {
         let Scope { config, shard, obstacles, .. } = self.scope;
-        if let Target::Call(target) = &mut candidate.trial.faults[0].fault.target {
+        if let Target::Call(target) = &mut candidate.planned.fault.target {
             target
                 .or_between
                 .retain(|(caller, callee)| !config.faults.spares(caller) && !config.faults.spares(callee));
         }
         let fault = candidate.fault();
         let placement =
-            if candidate.call.is_some() { Placement::Before } else { candidate.planned().placement };
+            if candidate.call.is_some() { Placement::Before } else { candidate.planned.placement };
         let is_spared = fault.target.services().iter().any(|service| config.faults.spares(service));
         if !config.faults.wants(&fault.kind) || is_spared || !config.faults.placements.contains(&placement) {
             return;
@@ -157,26 +188,29 @@ impl<'a> Sweep<'a> {
         let reason = match (&left_out, candidate.tier) {
             (Some((_, reason)), _) => reason,
             (None, Tier::First) => Owed::ENDED_FIRST,
+            (None, Tier::Later)
+                if candidate.call.as_ref().is_some_and(|it| it.effect == Effect::InTransaction) =>
+            {
+                "the faults at its transaction's commit stand for it"
+            }
             (None, Tier::Later) => "it is in a later tier, which runs as far as --max-time allows",
         };
-        self.expected.push((candidate.trial.clone(), reason.to_owned()));
-        candidate.trial.seed = aim::seed_for(self.scope.rules, &candidate, &mut self.seeds);
+        self.expected.push((candidate.base.clone(), candidate.planned.clone(), reason.to_owned()));
+        candidate.seed = aim::seed_for(self.scope.rules, &candidate, &mut self.seeds);
         match (left_out, candidate.tier) {
             (Some((state, reason)), _) => {
-                self.settled.extend(
-                    state
-                        .filter(|_| candidate.is_owed)
-                        .map(|it| owed_trial(&candidate.trial).with(it, reason)),
-                );
+                self.settled
+                    .extend(state.filter(|_| candidate.is_owed).map(|it| owed(&candidate).with(it, reason)));
             }
             (None, Tier::Later) => self.later.push(candidate),
             (None, Tier::First) => {
-                let (stage, state) = (self.topology.stage(candidate.fault()), State::Queued);
-                self.queue.push_back(self.items.len());
+                let is_done = self.scope.done.contains(&owed(&candidate).key());
+                self.queue.extend((!is_done).then_some(self.items.len()));
                 self.items.push(Item {
+                    stage: self.topology.stage(candidate.fault()),
+                    round: if self.alike.others_stand_for(&candidate) { Round::Rest } else { Round::Main },
+                    state: if is_done { State::Done } else { State::Queued },
                     candidate,
-                    stage,
-                    state,
                     tries: 0,
                     repeats: 0,
                     is_begun: false,
@@ -195,9 +229,32 @@ impl<'a> Sweep<'a> {
     }
 
     /// Every trial that was thought of, with the reason to give if it has not run.
-    pub(crate) fn expected(&self) -> impl Iterator<Item = (&Trial, &str)> {
+    pub(crate) fn expected(&self) -> impl ExactSizeIterator<Item = (Trial, &str)> {
         let reason = |reason| if reason == Owed::ENDED_FIRST { self.why_untried() } else { reason };
-        self.expected.iter().map(move |(trial, own)| (trial, reason(own.as_str())))
+        self.expected.iter().map(move |(base, planned, own)| {
+            (Trial { faults: vec![planned.clone()], ..Trial::clone(base) }, reason(own.as_str()))
+        })
+    }
+
+    /// What stands for what.
+    pub(crate) fn notes(&self) -> Vec<String> {
+        let statements = self.scope.surveys.iter().map(Survey::statements_in_transactions).sum();
+        let merged = match statements {
+            0 => None,
+            1 => Some("a statement inside a transaction has no trials".to_owned()),
+            _ => Some(format!("{statements} statements inside transactions have no trials")),
+        };
+        let merged =
+            merged.map(|it| format!("{it}: nothing lasts without the commit, whose trials stand for all"));
+        merged.into_iter().chain(self.alike.notes()).collect()
+    }
+
+    /// How many trials are left, and about how long they take with their watches.
+    pub(crate) fn outlook(&self) -> (usize, Duration) {
+        let has = |lane| self.queue.iter().any(|index| self.items[*index].stage.0 == lane);
+        let takes_turns = self.copies == 1 && has(Lane::LeafKills) && has(Lane::CallerKills);
+        let watches = self.scope.config.faults.watch * (1 + u32::from(takes_turns));
+        (self.queue.len(), self.backlog() / self.copies.max(1) as u32 + watches)
     }
 
     pub(crate) fn begun(&self) -> usize {
@@ -208,7 +265,7 @@ impl<'a> Sweep<'a> {
         self.items.iter().position(|item| is_it(&item.state))
     }
 
-    /// Puts a trial at the end of its stage again.
+    /// Puts a trial at the end of its stage again. That it had to is held against it.
     fn repeat(&mut self, index: usize, reason: &str) {
         let item = &mut self.items[index];
         item.repeats += 1;
@@ -220,8 +277,53 @@ impl<'a> Sweep<'a> {
     }
 
     fn enqueue(&mut self, index: usize) {
-        let is_earlier = |other: &usize| self.items[*other].stage <= self.items[index].stage;
-        self.queue.insert(self.queue.iter().rposition(is_earlier).map_or(0, |last| last + 1), index);
+        let item = &mut self.items[index];
+        (item.state, item.round) = (State::Queued, item.round.max(Round::Main));
+        let place = item.place();
+        self.queue.insert(self.queue.partition_point(|other| self.items[*other].place() <= place), index);
+    }
+
+    /// Takes the trial that suits a copy off the queue. Those of the preview that it erases go back on.
+    fn take(&mut self, copy: &CopyState) -> Option<usize> {
+        let mut previewed: HashMap<u32, usize> = HashMap::new();
+        let mut served = Vec::new();
+        for (index, item) in self.items.iter().enumerate() {
+            match item.state {
+                State::Unwatched { copy: id, number } if id == copy.id && item.round == Round::Preview => {
+                    previewed.insert(number, index);
+                }
+                State::Running { .. } => served.push(item.stage.0),
+                _ => {}
+            }
+        }
+        let binding =
+            copy.unwatched.iter().filter(|it| !previewed.contains_key(&it.0) && !self.erased.contains(&it.0));
+        let situation = Situation {
+            topology: &self.topology,
+            binding: binding.flat_map(|(_, faults)| faults).collect::<HashSet<_>>().into_iter().collect(),
+            previewed: previewed.values().map(|index| self.items[*index].candidate.fault()).collect(),
+            served,
+        };
+        let waiting = self.queue.iter().map(|index| {
+            let Item { candidate, stage, round, needs_fresh_app, .. } = &self.items[*index];
+            Waiting {
+                fault: candidate.fault(),
+                lane: stage.0,
+                round: *round,
+                needs_fresh_app: *needs_fresh_app,
+            }
+        });
+        let chosen = self.queue.remove(situation.choose(waiting)?);
+        let mut previewed: Vec<(u32, usize)> = previewed.into_iter().collect();
+        previewed.sort_unstable();
+        for (number, index) in previewed {
+            let [fault, earlier] = [chosen, index].map(|it| self.items[it].candidate.fault());
+            if erases_out_of_order(&self.topology, fault, earlier) {
+                self.erased.insert(number);
+                self.enqueue(index);
+            }
+        }
+        Some(chosen)
     }
 
     /// Tries again with other values and a better aim, and at last on a fresh app with all the time of a watch.
@@ -230,8 +332,8 @@ impl<'a> Sweep<'a> {
         let is_aimed_anew = aim::improve(&self.scope, &mut self.items[index].candidate, record);
         let (watch, item) = (self.scope.config.faults.watch, &mut self.items[index]);
         let seed = aim::seed_for(self.scope.rules, &item.candidate, &mut self.seeds);
-        let Candidate { trial, is_owed, call, .. } = &mut item.candidate;
-        let PlannedFault { fault, wait_ms, .. } = &mut trial.faults[0];
+        let Candidate { planned: PlannedFault { fault, wait_ms, .. }, is_owed, call, .. } =
+            &mut item.candidate;
         let is_by_chance = call.as_ref().is_some_and(|seen| !seen.steady || seen.is_among_background)
             || matches!(&fault.target, Target::Call(target) if !target.or_between.is_empty());
         let most = match *is_owed && !self.never_made.contains(&fault.target) {
@@ -247,21 +349,19 @@ impl<'a> Sweep<'a> {
             item.state = State::Undone(gap);
             return;
         }
-        (item.state, trial.seed) = (State::Queued, seed);
         // An earlier fault may have left a service down or on another path.
         item.needs_fresh_app = is_missed && *is_owed && item.tries + 1 == most;
         if item.needs_fresh_app {
             *wait_ms = (*wait_ms).max(call.as_ref().map(|_| crate::milliseconds(watch)));
-            self.queue.push_back(index);
-        } else {
-            self.queue.push_front(index);
         }
+        item.candidate.seed = seed;
+        self.enqueue(index);
     }
 
     /// Plans for the writes that the recordings lack.
     fn learn_from_the_look(&mut self, records: &[TrialRecord], tries: u32) {
         let Scope { config, surveys, background, .. } = &self.scope;
-        let (config, base) = (*config, unrecorded::base(config, surveys));
+        let (config, base) = (*config, Arc::new(unrecorded::base(config, surveys)));
         let found = unrecorded::found(config, (&base, records), surveys, background);
         let state = match found {
             Some(_) => State::Done,
@@ -272,7 +372,7 @@ impl<'a> Sweep<'a> {
         for candidate in found.iter().flatten().flat_map(|seen| at_call(config, &base, seen)) {
             let added = self.items.len();
             self.add(candidate);
-            if self.queue.pop_back_if(|last| *last == added).is_some() {
+            if self.queue.pop_if(|last| *last == added).is_some() {
                 self.enqueue(added);
             }
         }
@@ -282,10 +382,10 @@ impl<'a> Sweep<'a> {
     fn put_off_neighbours(&mut self, failed: usize) {
         let (items, failed) = (&self.items, &self.items[failed].candidate);
         let touched = failed.fault().target.services();
-        self.queue.make_contiguous().sort_by_cached_key(|index| {
-            let Item { candidate, stage, needs_fresh_app, .. } = &items[*index];
+        self.queue.sort_by_cached_key(|index| {
+            let candidate = &items[*index].candidate;
             let is_near = candidate.fault().target.services().iter().all(|service| touched.contains(service));
-            (*needs_fresh_app, stage.clone(), is_near && candidate.operation() == failed.operation())
+            (items[*index].place(), is_near && candidate.operation() == failed.operation())
         });
     }
 
@@ -296,24 +396,14 @@ impl<'a> Sweep<'a> {
 
 impl Strategy for Sweep<'_> {
     fn next(&mut self, copy: &CopyState) -> Next {
-        self.began.get_or_insert(copy.elapsed);
+        self.copies = self.copies.max(copy.id + 1);
         let is_lost = |state: &State| matches!(state, State::Unwatched { copy: id, number } if *id == copy.id && copy.unwatched.iter().all(|it| it.0 != *number));
         while let Some(index) = self.find(is_lost) {
             self.repeat(index, "its app had to be reset each time before its late damage could show");
         }
         let has_time = self.scope.budget.is_none_or(|budget| copy.elapsed < budget);
         self.is_out_of_time |= !has_time;
-        let earlier: HashSet<&Fault> = copy.unwatched.iter().flat_map(|(_, faults)| faults).collect();
-        let mut erasing: HashSet<Vec<&str>> = HashSet::new();
-        let can_run = |index: &usize| {
-            let (item, fault) = (&self.items[*index], self.items[*index].candidate.fault());
-            let erases = erasing.contains(&fault.victims())
-                || earlier.iter().any(|it| self.topology.erases(fault, it));
-            erasing.extend(erases.then(|| fault.victims()));
-            !erases && (earlier.is_empty() || !item.needs_fresh_app)
-        };
-        let position = self.queue.iter().position(can_run).filter(|_| has_time);
-        let Some(index) = position.and_then(|position| self.queue.remove(position)) else {
+        let Some(index) = has_time.then(|| self.take(copy)).flatten() else {
             if let (Some((state @ State::Queued, tries)), None, true) =
                 (&mut self.look, copy.watch_left, has_time)
             {
@@ -330,7 +420,7 @@ impl Strategy for Sweep<'_> {
         };
         let item = &mut self.items[index];
         (item.state, item.is_begun) = (State::Running { copy: copy.id }, true);
-        let job = Job::next(item.candidate.trial.clone(), self.policy.clone());
+        let job = Job::next(item.candidate.trial(), self.policy.clone());
         Next::Run(Job { is_fresh: item.needs_fresh_app, ..job }.into())
     }
 
@@ -340,6 +430,7 @@ impl Strategy for Sweep<'_> {
                 .iter()
                 .find(|it| it.judged.purpose != Purpose::Watch && !it.planned.faults.is_empty())
             {
+                None if records.is_empty() => self.enqueue(index),
                 None => self.repeat(index, "a promise broke before its fault was injected"),
                 Some(record) => match record
                     .gap()
@@ -357,6 +448,9 @@ impl Strategy for Sweep<'_> {
             }
         }
         for record in records {
+            if let ([planned], false) = (&record.planned.faults[..], record.judged.failed()) {
+                self.estimate.learn(planned, record.took());
+            }
             let is_watched = |state: &State| matches!(state, State::Unwatched { number, .. } if record.watched.contains(number));
             self.items
                 .iter_mut()
@@ -381,9 +475,9 @@ impl Strategy for Sweep<'_> {
 
     fn blame(&mut self, trial: &Trial) {
         let is_it = |item: &&mut Item| {
-            let own = &item.candidate.trial;
-            own.scenario == trial.scenario
-                && own.faults == trial.faults
+            let own = &item.candidate;
+            own.base.scenario == trial.scenario
+                && std::slice::from_ref(&own.planned) == trial.faults
                 && !matches!(item.state, State::Running { .. })
         };
         self.items.iter_mut().filter(is_it).for_each(|item| item.state = State::Done);
@@ -392,13 +486,7 @@ impl Strategy for Sweep<'_> {
 
     fn owed(&self) -> Vec<Owed> {
         let of_item = |item: &Item| {
-            let mut trial = item.candidate.trial.clone();
-            // Its name stays that of the call that was recorded, whatever it had to be aimed at.
-            item.candidate
-                .call
-                .iter()
-                .for_each(|seen| trial.faults[0].fault.target = Target::Call(seen.target.clone()));
-            let owed = owed_trial(&trial);
+            let owed = owed(&item.candidate);
             match &item.state {
                 State::Done | State::Failed { .. } => Some(owed.done_unless(None)),
                 _ if !item.candidate.is_owed => None,
@@ -415,16 +503,26 @@ impl Strategy for Sweep<'_> {
         self.items.iter().filter_map(of_item).chain(self.settled.clone()).chain(look).collect()
     }
 
+    fn backlog(&self) -> Duration {
+        let queued = self.queue.iter().filter(|_| !self.is_out_of_time);
+        queued.map(|index| self.estimate.of(self.scope.config, &self.items[*index].candidate.planned)).sum()
+    }
+
     fn progress(&self, elapsed: Duration) -> Option<Position> {
-        let (begun, left) = (self.begun(), self.queue.len());
-        let spent = elapsed.saturating_sub(self.began.unwrap_or_default());
-        let estimate = (begun > 3).then(|| spent.mul_f64((left + 1) as f64 / (begun - 1) as f64));
-        let time_left =
-            estimate.map(|it| it.min(self.scope.budget.unwrap_or(it + elapsed).saturating_sub(elapsed)));
+        let count = |is_it: fn(&Item) -> bool| self.items.iter().filter(|item| is_it(item)).count();
+        let most = self.scope.budget.map(|it| it.saturating_sub(elapsed) + self.scope.config.faults.watch);
         Some(Position {
-            begun,
+            begun: count(|it| it.is_begun || it.state == State::Done),
+            done: count(|it| !matches!(it.state, State::Queued | State::Running { .. })),
             planned: self.items.len(),
-            time_left: time_left.map(|it| it + self.scope.config.faults.watch),
+            time_left: Some(self.outlook().1.min(most.unwrap_or(Duration::MAX))),
         })
     }
+}
+
+/// Its name stays that of the call that was recorded, whatever it had to be aimed at.
+fn owed(candidate: &Candidate) -> Owed {
+    let mut planned = candidate.planned.clone();
+    candidate.call.iter().for_each(|seen| planned.fault.target = Target::Call(seen.target.clone()));
+    owed_at(&candidate.base, Some(&planned))
 }

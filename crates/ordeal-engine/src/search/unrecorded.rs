@@ -26,7 +26,7 @@ fn target_of_work(call: &Call, background: &Background) -> Option<CallTarget> {
     // An empty reply says that a store changed nothing, and nothing of what a service did.
     let is_idle = call.empty && !call.protocol.starts_with("http");
     let is_usual = background.calls.contains_key(&call.into()) && !background.is_unlike_its_heartbeat(call);
-    (!is_idle && !is_usual).then_some(target)
+    (!is_idle && !is_usual && !background.of_reads.contains(&call.into())).then_some(target)
 }
 
 fn recorded<'s>(surveys: &'s [Survey], call: &'s Call) -> impl Iterator<Item = &'s Seen> {

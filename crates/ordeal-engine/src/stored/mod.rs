@@ -171,7 +171,7 @@ impl Stored {
                 if !is_decided {
                     self.rules.oracle.validate(judge.evidence())?;
                 }
-                result.graph = search::graph(&judge.evidence().calls);
+                result.graph = search::graph(judge.evidence());
                 control = Some(&self.trace.entries[fresh_at..=index]);
             }
             coverage.add(config, &judged, None);
@@ -216,7 +216,7 @@ impl Stored {
 
 /// The trials with one fault that a trace holds, each as the best of its runs.
 #[derive(Default)]
-struct Trials(HashMap<(OwedKind, String, Option<String>, Option<ordeal_core::Placement>), Owed>);
+struct Trials(HashMap<ordeal_core::OwedKey, Owed>);
 
 impl Trials {
     fn add(&mut self, judged: &Judged) {

@@ -213,7 +213,7 @@ async fn late_damage_is_waited_for_before_a_kill_can_erase_it() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_clean_sweep_takes_three_watches() {
+async fn a_clean_sweep_takes_two_watches() {
     let result = explore(
         CONFIG,
         shop(|_| (), async |service, order| charge(&service, "POST /charges", order, 1).await),
@@ -221,7 +221,7 @@ async fn a_clean_sweep_takes_three_watches() {
     .await;
     assert_verdict(&result, Verdict::Pass);
     assert!(result.complete && result.owed.iter().all(|owed| owed.state == OwedState::Done));
-    assert_eq!(result.effort.waited_ms.div_ceil(result.effort.watch_ms), 3);
+    assert_eq!(result.effort.waited_ms.div_ceil(result.effort.watch_ms), 2);
 }
 
 #[tokio::test(start_paused = true)]

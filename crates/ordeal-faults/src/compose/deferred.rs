@@ -53,6 +53,18 @@ impl Runtime for Deferred {
         self.connected.get()?.stalled()
     }
 
+    fn free_memory(&self) -> Option<u64> {
+        self.connected.get()?.free_memory()
+    }
+
+    fn fingerprint(&self) -> String {
+        self.connected.get().map(Runtime::fingerprint).unwrap_or_default()
+    }
+
+    fn forget_snapshot(&self) {
+        self.connected.get().into_iter().for_each(Runtime::forget_snapshot);
+    }
+
     async fn prepare(&self) -> Result<(), RuntimeError> {
         self.connected
             .get_or_try_init(|| ComposeRuntime::connect(self.project.clone()))

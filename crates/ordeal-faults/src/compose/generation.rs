@@ -16,6 +16,7 @@ use super::model::{Attachment, InlineFile};
 use super::runtime::Prepared;
 use super::scope::{GENERATION_LABEL, Scope};
 use super::side_channels::SideChannels;
+use super::snapshot::Snapshot;
 use super::volumes::{self, Volumes};
 use crate::agent::GATEWAY_HOST;
 use crate::logs::Logs;
@@ -32,11 +33,18 @@ pub(super) struct Generation {
     /// When the first fault was injected.
     pub(super) disturbed: OnceLock<Instant>,
     pub(super) retired: CancellationToken,
+    /// What its volumes start with, if the app has run on them before.
+    pub(super) snapshot: Option<Arc<Snapshot>>,
 }
 
 impl Generation {
     /// Plans the containers and makes none.
-    pub(super) fn new(number: u32, prepared: &Arc<Prepared>, copy: &Scope) -> Self {
+    pub(super) fn new(
+        number: u32,
+        prepared: &Arc<Prepared>,
+        copy: &Scope,
+        snapshot: Option<Arc<Snapshot>>,
+    ) -> Self {
         let (scope, logs) = (copy.inner(GENERATION_LABEL, number), Arc::new(Logs::default()));
         let (channels, mut instances) = (Arc::<SideChannels>::default(), Vec::new());
         for service in prepared.run.project.model.in_start_order() {
@@ -56,6 +64,7 @@ impl Generation {
             channels,
             disturbed: OnceLock::new(),
             retired,
+            snapshot,
         }
     }
 
@@ -89,7 +98,7 @@ impl Generation {
 
     /// Creates every container. The first generation also has the engine fill volumes from the images.
     pub(super) async fn create(&self, volumes: &Volumes, holders: &Holders) -> Result<(), RuntimeError> {
-        let populate = self.number == 1;
+        let populate = self.number == 1 && self.snapshot.is_none();
         // Two containers that fill one volume at the same time corrupt it, and the order decides whose
         // files it gets. A container that joins another's namespace needs that one's id.
         let (in_turn, at_once): (Vec<_>, Vec<_>) = self.instances.iter().partition(|instance| {

@@ -32,6 +32,8 @@ const LARGEST_DOCKERFILE: u64 = 16 * MIB;
 pub(super) struct Image {
     /// Containers are made from the id, so that a tag that moves during the run changes nothing.
     pub(super) id: String,
+    /// Unlike the id, these are the same when an unchanged image is built again.
+    pub(super) layers: Vec<String>,
     pub(super) environment: Vec<String>,
     pub(super) labels: Vec<String>,
     pub(super) volumes: BTreeSet<String>,
@@ -47,6 +49,7 @@ impl From<ImageInspect> for Image {
         let ports = config.exposed_ports.into_iter().flatten();
         Self {
             id: image.id.unwrap_or_default(),
+            layers: image.root_fs.and_then(|it| it.layers).unwrap_or_default(),
             environment: config.env.unwrap_or_default(),
             labels: config.labels.unwrap_or_default().into_keys().collect(),
             volumes: config

@@ -122,6 +122,11 @@ impl Instance {
         self.state.send_modify(|state| state.id = id);
     }
 
+    /// Has it count as a job that has done its work, without ever starting it.
+    pub(super) fn skip(&self) {
+        self.state.send_modify(|state| state.phase = Phase::Exited { code: 0, at: Instant::now() });
+    }
+
     pub(super) fn failure(&self, problem: impl Into<String>) -> RuntimeError {
         let logs = self.logs.last(&self.spec.name);
         RuntimeError::Service { service: self.name.clone(), problem: problem.into(), logs }

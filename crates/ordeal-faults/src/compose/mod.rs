@@ -39,6 +39,7 @@ mod project;
 mod runtime;
 mod scope;
 mod side_channels;
+mod snapshot;
 mod stack;
 mod startup;
 mod tool;

@@ -1,15 +1,14 @@
 //! Lets databases set themselves up once, so that no reset has to wait for that again.
 //!
 //! They run alone and are stopped cleanly. What their volumes then hold is what an empty one turns into, and
-//! no other service has had a say in it. A snapshot of the whole running app would not be fresh: a service
-//! that seeds data as it starts would do so twice.
+//! no other service has had a say in it. So unlike a snapshot of the whole app, this is safe for every app.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use bollard::query_parameters::TopOptions;
-use futures_util::future::{join_all, try_join_all};
+use futures_util::future::try_join_all;
 use ordeal_agent::Gateway;
 use tokio::time::{sleep, timeout};
 
@@ -17,47 +16,68 @@ use super::generation::Generation;
 use super::holders::{self, Holders};
 use super::instance::Instance;
 use super::layout::Mounted;
-use super::{startup, volumes};
+use super::{lock, startup, volumes};
 use crate::RuntimeError;
 use crate::damage::Stop;
 
 /// PostgreSQL's, MySQL's and MongoDB's. Their images listen on these only once they are set up.
 const DATABASE_PORTS: [u16; 3] = [5432, 3306, 27017];
-/// Anything else, such as a script that wraps the server, may still be seeding it.
-const PLAIN_PROGRAMS: [&str; 5] = ["postgres", "mysqld", "mariadbd", "mongod", "docker-init"];
-/// Where a server keeps what it makes anew at each start.
-const PASSING: [&str; 4] = ["/run", "/var/run", "/var/log", "/dev"];
+/// Anything else, such as a script that wraps the server, may still be seeding it. Podman lists its own `ps`.
+const PLAIN_PROGRAMS: [&str; 7] =
+    ["postgres", "mysqld", "mariadbd", "mongod", "docker-init", "podman-init", "ps"];
+/// Where a server keeps what it makes anew at each start, and where the engine puts the program for `init: true`.
+const PASSING: [&str; 6] =
+    ["/run", "/var/run", "/var/log", "/dev", "/sbin/docker-init", "/usr/sbin/docker-init"];
 const SET_UP_WITHIN: Duration = Duration::from_secs(45);
 const PAUSE: Duration = Duration::from_millis(20);
 
-/// Leaves the databases stopped and their volumes in the snapshot, or else leaves the snapshot as it is.
+/// Leaves each database stopped and its volumes in the snapshot, or else leaves those as they are.
 pub(super) async fn run(
     generation: &Generation,
     gateway: &Gateway,
     holders: &Holders,
 ) -> Result<(), RuntimeError> {
+    let databases = generation.instances.iter().filter(|it| is_database(generation, it));
+    try_join_all(databases.map(|database| prime(generation, database, gateway, holders))).await.map(drop)
+}
+
+async fn prime(
+    generation: &Generation,
+    database: &Arc<Instance>,
+    gateway: &Gateway,
+    holders: &Holders,
+) -> Result<(), RuntimeError> {
     let run = &generation.prepared.run;
-    if run.habits.can_be_primed.get() == Some(&false) {
+    let known = lock(&run.habits.can_be_primed).get(&database.name).copied();
+    if known == Some(false) {
         return Ok(());
     }
-    let databases: Vec<&Arc<Instance>> =
-        generation.instances.iter().filter(|it| is_database(generation, it)).collect();
-    try_join_all(databases.iter().map(|database| database.start())).await?;
-    let listening = join_all(databases.iter().map(|database| until_listening(database, gateway, holders)));
+    database.start().await?;
     let within = SET_UP_WITHIN.min(run.project.options.start_within);
-    let is_plain = async || join_all(databases.iter().map(|it| is_all_in_volumes(generation, it))).await;
-    let stop = async || try_join_all(databases.iter().map(|it| it.hold_down(Stop::Graceful))).await;
-    if !(timeout(within, listening).await.is_ok_and(|listens| !listens.contains(&false))
-        && (run.habits.can_be_primed.get().is_some() || !is_plain().await.contains(&false))
-        && stop().await?.iter().all(|code| *code == Some(0)))
-    {
-        // It may use another port, or need another service. The usual start copes with that, or says why not.
-        run.habits.can_be_primed.get_or_init(|| false);
+    // It may use another port, or need another service. The usual start copes with that, or says why not.
+    let obstacle = if timeout(within, until_listening(database, gateway, holders)).await != Ok(true) {
+        Some("does not listen on its usual port when it runs alone")
+    } else if known.is_none() && !is_all_in_volumes(generation, database).await {
+        Some("runs more than its server, or writes outside its volumes")
+    } else if database.hold_down(Stop::Graceful).await? != Some(0) {
+        Some("does not stop cleanly")
+    } else {
+        None
+    };
+    lock(&run.habits.can_be_primed).entry(database.name.clone()).or_insert(obstacle.is_none());
+    if let Some(obstacle) = obstacle {
+        let note = format!(
+            "Service {} sets itself up at each start on empty volumes, since it {obstacle}.",
+            database.name
+        );
+        lock(&run.notes).insert(note);
         return Ok(());
     }
-    run.habits.can_be_primed.get_or_init(|| true);
-    let mounts = databases.iter().flat_map(|database| &generation.prepared.layout.mounts[&database.name]);
-    volumes::snapshot(gateway, mounts.filter_map(Mounted::volume)).await
+    volumes::snapshot(
+        gateway,
+        generation.prepared.layout.mounts[&database.name].iter().filter_map(Mounted::volume),
+    )
+    .await
 }
 
 fn is_database(generation: &Generation, instance: &Instance) -> bool {
@@ -82,6 +102,7 @@ async fn is_all_in_volumes(generation: &Generation, database: &Instance) -> bool
     let mounts = &generation.prepared.layout.mounts[&database.name];
     let is_harmless = |path: &PathBuf| {
         path == Path::new("/tmp")
+            || path.starts_with("/tmp") && path.extension().is_some_and(|it| it == "sock")
             || PASSING.iter().any(|folder| path.starts_with(folder))
             || mounts.iter().any(|mount| Path::new(&mount.target).starts_with(path))
             || changed.iter().any(|other| other.parent() == Some(path))

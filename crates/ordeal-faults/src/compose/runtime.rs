@@ -1,6 +1,6 @@
 //! One run: the images, and the copies started from them.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fmt;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
@@ -17,6 +17,7 @@ use super::images::{self, Image};
 use super::keeper::Keeper;
 use super::layout::Layout;
 use super::scope::{COPY_LABEL, Scope};
+use super::snapshot::Snapshot;
 use super::stack::Stack;
 use super::startup::Habits;
 use super::volumes::Archive;
@@ -63,6 +64,7 @@ pub(super) struct Prepared {
     pub(super) images: HashMap<String, Image>,
     pub(super) layout: Layout,
     pub(super) seeds: Vec<Archive>,
+    pub(super) snapshot: Mutex<Option<Arc<Snapshot>>>,
     _keeper: Keeper,
 }
 
@@ -99,6 +101,11 @@ impl ComposeRuntime {
         &self.run.id
     }
 
+    /// The images are known once the first copy has been started.
+    fn ready(&self) -> Option<&Arc<Prepared>> {
+        self.prepared.get().and_then(Shared::peek).and_then(|it| it.as_ref().ok())
+    }
+
     async fn prepared(&self) -> Result<Arc<Prepared>, RuntimeError> {
         let begin = || {
             let run = self.run.clone();
@@ -119,7 +126,15 @@ async fn prepare(run: &Arc<Run>) -> Result<Arc<Prepared>, RuntimeError> {
     let keeper = Keeper::start(run, &agent_image).await?;
     let (images, seeds) = tokio::try_join!(images::provide(run), keeper.read_seeds(run))?;
     let layout = Layout::new(&run.project.model, &images)?;
-    Ok(Arc::new(Prepared { run: run.clone(), agent_image, images, layout, seeds, _keeper: keeper }))
+    Ok(Arc::new(Prepared {
+        run: run.clone(),
+        agent_image,
+        images,
+        layout,
+        seeds,
+        snapshot: Mutex::default(),
+        _keeper: keeper,
+    }))
 }
 
 #[async_trait]
@@ -133,8 +148,7 @@ impl Runtime for ComposeRuntime {
     }
 
     fn secrets(&self) -> Vec<String> {
-        // The images are known once the first copy has been started.
-        let prepared = self.prepared.get().and_then(Shared::peek).and_then(|it| it.as_ref().ok());
+        let prepared = self.ready();
         let variables =
             prepared.iter().flat_map(|it| it.images.values()).flat_map(|image| &image.environment);
         let mut of_images = Secrets::default();
@@ -156,6 +170,20 @@ impl Runtime for ComposeRuntime {
 
     fn stalled(&self) -> Option<Duration> {
         self.shares_kernel.then(crate::pressure::stalled)?
+    }
+
+    fn free_memory(&self) -> Option<u64> {
+        self.shares_kernel.then(crate::pressure::free_memory)?
+    }
+
+    fn fingerprint(&self) -> String {
+        let images: BTreeMap<_, _> =
+            self.ready().iter().flat_map(|it| &it.images).map(|(name, it)| (name, &it.layers)).collect();
+        format!("{images:?}\n{}", self.run.project.model.document)
+    }
+
+    fn forget_snapshot(&self) {
+        self.ready().into_iter().for_each(|prepared| *lock(&prepared.snapshot) = None);
     }
 
     async fn prepare(&self) -> Result<(), RuntimeError> {

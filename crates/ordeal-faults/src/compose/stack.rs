@@ -17,6 +17,7 @@ use super::instance::Instance;
 use super::model::{Attachment, DEFAULT_NETWORK};
 use super::runtime::Prepared;
 use super::scope::{Scope, remove_container};
+use super::snapshot::{self, Snapshot};
 use super::volumes::{self, Volumes};
 use super::{exec, faults, files, health, lock, priming, startup, to_the_end};
 use crate::agent::{add_observed, explain, trouble};
@@ -41,7 +42,10 @@ pub(super) struct Ground {
     networks: BTreeMap<String, String>,
     volumes: Volumes,
     pub(super) gateway: Gateway,
+    gateway_container: String,
     gateway_addresses: Vec<IpAddr>,
+    /// What a reset goes back to, if the app has run on it.
+    snapshot: Mutex<Option<Arc<Snapshot>>>,
     holders: tokio::sync::Mutex<Holders>,
     /// What was taken from the holders and not yet handed on.
     unobserved: tokio::sync::Mutex<Observations>,
@@ -51,29 +55,42 @@ impl Stack {
     pub(super) async fn start(prepared: Arc<Prepared>, scope: Scope) -> Result<Self, RuntimeError> {
         let (networks, volumes) =
             tokio::try_join!(create_networks(&prepared, &scope), Volumes::create(&scope, &prepared.layout))?;
+        let snapshot = lock(&prepared.snapshot).clone();
         let gateway = async {
             let (id, addresses, gateway) =
                 agent::start_gateway(&prepared, &scope, &networks, volumes.gateway_mounts()).await?;
-            to_the_end(volumes::fill(prepared.clone(), id)).await?;
-            Ok((gateway, addresses))
+            to_the_end(volumes::fill(prepared.clone(), snapshot.clone(), id.clone())).await?;
+            Ok((gateway, id, addresses))
         };
-        let ((gateway, gateway_addresses), holders) =
+        let ((gateway, gateway_container, gateway_addresses), holders) =
             tokio::try_join!(gateway, holders::start_all(&prepared, &scope, &networks))?;
 
         holders::seal(&prepared, (&gateway, &gateway_addresses), &holders).await?;
-        let generation = Arc::new(Generation::new(1, &prepared, &scope));
+        let generation = Arc::new(Generation::new(1, &prepared, &scope, snapshot.clone()));
         tokio::try_join!(
             holders::introduce(&prepared, &gateway, &holders),
             generation.create(&volumes, &holders)
         )?;
-        // The volumes now hold the images' files and the user's, and no service has run.
+        // The volumes now hold the images' files and the user's, or else the snapshot, and no service has run.
         volumes::snapshot(&gateway, &prepared.layout.volumes).await?;
-        priming::run(&generation, &gateway, &holders).await?;
+        if snapshot.is_none() {
+            priming::run(&generation, &gateway, &holders).await?;
+        }
         start_services(&generation, &gateway, &holders).await?;
 
-        let (holders, unobserved) = (holders.into(), Default::default());
-        let ground =
-            Ground { prepared, scope, networks, volumes, gateway, gateway_addresses, holders, unobserved };
+        let (holders, snapshot, unobserved) = (holders.into(), snapshot.into(), Default::default());
+        let ground = Ground {
+            prepared,
+            scope,
+            networks,
+            volumes,
+            gateway,
+            gateway_container,
+            gateway_addresses,
+            snapshot,
+            holders,
+            unobserved,
+        };
         Ok(Self { ground: Arc::new(ground), generation: generation.into(), dirty: Arc::default() })
     }
 
@@ -264,11 +281,25 @@ impl App for Stack {
         Some(Box::new(self.ground.gateway.accept_telemetry().await.ok()?))
     }
 
+    async fn snapshot(&self) -> Result<bool, RuntimeError> {
+        let (Ground { prepared, scope, gateway, gateway_container, .. }, generation) =
+            (&*self.ground, self.generation());
+        if prepared.layout.volumes.is_empty() {
+            return Ok(false);
+        }
+        let taken =
+            Some(Arc::new(scope.unless_lost(snapshot::take(&generation, gateway, gateway_container)).await?));
+        lock(&prepared.snapshot).clone_from(&taken);
+        *lock(&self.ground.snapshot) = taken;
+        Ok(true)
+    }
+
     async fn reset(&self) -> Result<(), RuntimeError> {
         let mut dirty = self.dirty.clone().lock_owned().await;
         let Ground { prepared, scope, volumes, gateway, .. } = &*self.ground;
         let old = self.generation();
-        let new = Arc::new(Generation::new(old.number + 1, prepared, scope));
+        let new =
+            Arc::new(Generation::new(old.number + 1, prepared, scope, lock(&self.ground.snapshot).clone()));
         old.retired.cancel();
         *lock(&self.generation) = new.clone();
         dirty.push(old);

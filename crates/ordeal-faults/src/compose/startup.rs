@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::net::IpAddr;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures_util::future::{join_all, select_all, try_join_all};
@@ -32,8 +32,8 @@ pub(super) struct Habits {
     jobs: Mutex<HashMap<String, Duration>>,
     /// Services that are healthy without listening on a port that they expose.
     not_listening: Mutex<HashSet<String>>,
-    /// What the first copy showed of its databases.
-    pub(super) can_be_primed: OnceLock<bool>,
+    /// What the first copy showed of each database.
+    pub(super) can_be_primed: Mutex<HashMap<String, bool>>,
 }
 
 impl Habits {
@@ -95,6 +95,11 @@ impl<'a> Startup<'a> {
                 // The sender is in `self`, so this cannot fail.
                 let _ = self.progress.subscribe().wait_for(met).await;
             }
+        }
+        if self.generation.snapshot.as_ref().is_some_and(|snapshot| snapshot.jobs.contains(&instance.name)) {
+            instance.skip();
+            self.report(instance, None);
+            return Ok(());
         }
         // Priming may have left it running.
         if instance.state().lives == 0 || instance.state().held_down {

@@ -19,6 +19,7 @@ use super::engine::failed;
 use super::layout::{Backing, Layout, Mounted, seed_volume};
 use super::runtime::Prepared;
 use super::scope::Scope;
+use super::snapshot::Snapshot;
 use crate::RuntimeError;
 use crate::agent::trouble;
 use crate::agent_image::header;
@@ -111,13 +112,17 @@ pub(super) fn bind(source: &str, target: &str, read_only: bool) -> Mount {
     }
 }
 
-/// Puts the private copies of bind mounts into their volumes, through the gateway's container.
+/// Puts a snapshot, or else the private copies of bind mounts, into the volumes, through the gateway's container.
 /// An upload that was dropped half way would go on moving the shared position in its archive, so run
 /// this to its end.
-pub(super) async fn fill(prepared: Arc<Prepared>, gateway: String) -> Result<(), RuntimeError> {
+pub(super) async fn fill(
+    prepared: Arc<Prepared>,
+    snapshot: Option<Arc<Snapshot>>,
+    gateway: String,
+) -> Result<(), RuntimeError> {
     let docker = &prepared.run.scope.docker;
     let filled = async {
-        for Archive(file) in &prepared.seeds {
+        for Archive(file) in snapshot.as_ref().map_or(&prepared.seeds, |it| &it.archives) {
             let mut file = file.lock().await;
             file.rewind().await?;
             let content = ReaderStream::with_capacity(file.try_clone().await?, 1 << 20);
@@ -129,7 +134,7 @@ pub(super) async fn fill(prepared: Arc<Prepared>, gateway: String) -> Result<(),
                 seed.missing.iter().map(move |path| Path::new(&seed_volume(index)).join(path))
             })
             .collect();
-        if !missing.is_empty() {
+        if !missing.is_empty() && snapshot.is_none() {
             let content = bollard::body_full(directories(&missing)?.into());
             docker.upload_to_container(&gateway, into(VOLUMES), content).await?;
         }

@@ -48,6 +48,17 @@ impl Findings {
         self.unaccepted().next().is_some()
     }
 
+    /// How many of them are not accepted.
+    pub fn count_unaccepted(&self) -> usize {
+        self.unaccepted().count()
+    }
+
+    /// Whether one of them, confirmed or not, has this trace.
+    pub fn has_trace(&self, path: &str) -> bool {
+        let mut all = self.known.iter().map(|it| &it.finding).chain(self.unconfirmed.iter().map(|it| &it.0));
+        all.any(|finding| finding.trace.as_deref() == Some(path))
+    }
+
     /// Whether a failure has been seen that is not accepted, confirmed or not.
     pub fn cost_the_pass(&self) -> bool {
         self.fail_the_run() || self.unconfirmed.iter().any(|(finding, _)| finding.accepted.is_none())

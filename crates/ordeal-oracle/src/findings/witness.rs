@@ -62,6 +62,19 @@ impl Witness {
         self
     }
 
+    /// "5 s later ", if the damage came only in a watch.
+    fn delay(&self) -> String {
+        let healed = self.entries.iter().rfind(|entry| matches!(entry.event, Event::Healed(_)));
+        let since = self.entries.iter().filter(|entry| healed.is_some_and(|healed| entry.at > healed.at));
+        let change = |entry: &&Entry| match &entry.event {
+            Event::Read { tables, .. } => tables.iter().flatten().any(|change| !change.rows.is_empty()),
+            _ => false,
+        };
+        let seen = since.filter(|_| self.judged.purpose == Purpose::Watch).rfind(change);
+        let seconds = healed.zip(seen).map_or(0, |(healed, seen)| seen.at.since(healed.at).as_secs());
+        if seconds > 1 { format!("{seconds} s later ") } else { String::new() }
+    }
+
     pub fn finding(&self, config: &Config, plan: Plan, replay: Replay) -> Finding {
         let (failure, mut evidence) = (self.failure.clone(), Evidence::default());
         self.entries.iter().for_each(|entry| ordeal_trace::accumulate(&mut evidence, entry));
@@ -78,7 +91,7 @@ impl Witness {
             true => format!(
                 "{operation}: {property} broke without any fault, so this is no recovery defect: {summary}"
             ),
-            false => format!("{operation}: {description}; {property} broke: {summary}"),
+            false => format!("{operation}: {description}; {}{property} broke: {summary}", self.delay()),
         };
         let others = self.judged.failures().filter(|other| other.property != failure.property);
         let fired = self.entries.iter().filter_map(|entry| match &entry.event {

@@ -272,9 +272,10 @@ impl Verifier<'_, '_> {
             &mut Random::new(0, "verify"),
             self.surveys.is_empty(),
         );
+        recorder = recorder.on_a_fresh_app();
         self.pool.run(&mut recorder).await?;
         let surveys =
-            recorder.surveys(context.config(), &context.background(), &self.pool.first().instances());
+            recorder.surveys(&context.workload.rules, &context.background(), &self.pool.first().instances());
         let stopped_at = recorder.stopped_at.map(|record| record.judged);
         Ok(
             match (

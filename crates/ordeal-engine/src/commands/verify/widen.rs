@@ -33,7 +33,7 @@ pub(super) fn widen(
     let mut all = search::candidates(&rules.config, survey, instances, &[]);
     all.retain(|it| {
         // The step of a late call is a guess.
-        (it.operation() == trial.anchor(planned) || it.planned().placement == Placement::After)
+        (it.operation() == trial.anchor(planned) || it.planned.placement == Placement::After)
             && it.fault().kind == *kind
             && matches!(it.fault().target, Target::Call(_) | Target::Link(_))
             && it.obstacle.is_none()
@@ -52,14 +52,14 @@ pub(super) fn widen(
         false => {
             has_its_name(it)
                 && it.call.is_some()
-                && (!has_fired || it.fault().target != *target || it.planned().placement != planned.placement)
+                && (!has_fired || it.fault().target != *target || it.planned.placement != planned.placement)
         }
     };
     let mut seeds = Random::new(0, "widen");
     let more = all
         .into_iter()
         .filter(is_wanted)
-        .map(|it| Trial { seed: seed_for(rules, &it, &mut seeds), ..it.trial });
+        .map(|it| Trial { seed: seed_for(rules, &it, &mut seeds), ..it.trial() });
     let kept = plan.trials.iter().filter(|it| has_fired || it.faults.is_empty()).cloned();
     let plan = Plan { trials: kept.chain(more).collect(), ..*plan };
     let has_fault = plan.faults().next().is_some();

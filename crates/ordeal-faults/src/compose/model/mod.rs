@@ -28,6 +28,8 @@ use crate::RuntimeError;
 pub(super) struct Model {
     /// The name of the user's own project, from which Compose makes image and container names.
     pub(super) name: String,
+    /// All that Compose printed, secrets included.
+    pub(super) document: String,
     pub(super) services: Vec<ServiceSpec>,
     /// The services without a replica, which may still build an image that others use.
     idle: Vec<ServiceSpec>,
@@ -51,7 +53,7 @@ impl Model {
         let mut notes = Vec::new();
         let secrets = secrets::find(&document, &variables);
         let build_secrets = document["secrets"].clone();
-        let mut top = Fields::new("", document);
+        let (document, mut top) = (document.to_string(), Fields::new("", document));
         let name = top.text("name").unwrap_or_default();
         let declared = mounts::Declared::read(&mut top, &name, &variables);
         let default_platform =
@@ -77,7 +79,7 @@ impl Model {
         let refusal = consent.refusal(&services);
         let mut seen = BTreeSet::new();
         notes.retain(|note| seen.insert(note.clone()));
-        Ok(Self { name, services, idle, networks, seeds, build_secrets, secrets, notes, refusal })
+        Ok(Self { name, document, services, idle, networks, seeds, build_secrets, secrets, notes, refusal })
     }
 
     pub(super) fn service(&self, name: &str) -> Option<&ServiceSpec> {
