@@ -28,8 +28,7 @@ pub(crate) fn run() -> Result<()> {
     worker.find_and_fix("buggy", "fixed", "expected \"ok\", got \"degraded\"")?;
 
     heading("Test the test: would the shop's checks notice a wrong answer?");
-    // The shop has no slow timers.
-    shop.run("correct", &["strength", "--watch", "2s"], 0, &["protective_within_measured_scope"])?;
+    shop.run("correct", &["strength"], 0, &["protective_within_measured_scope"])?;
     heading(&format!("All of that happened. The regressions and traces are in {}.", folder.display()));
     Ok(())
 }
@@ -86,6 +85,8 @@ impl<'a> App<'a> {
     }
 
     pub(crate) fn run(&self, variant: &str, arguments: &[&str], exit_code: i32, says: &[&str]) -> Result<()> {
+        // The fixtures have no slow timers.
+        let arguments = &[arguments, &["--watch", "2s"]].concat();
         println!("\n$ VARIANT={variant} ordeal {}", arguments.join(" "));
         let mut command = ordeal(self.binary, &self.folder, variant);
         command.env("PATH", self.fixtures.on_path()?).args(["--runner", self.runner]);

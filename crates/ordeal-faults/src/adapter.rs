@@ -87,7 +87,7 @@ impl Runtime for Adapted {
         self.inner.stalled()
     }
 
-    fn fingerprint(&self) -> String {
+    fn fingerprint(&self) -> Option<String> {
         self.inner.fingerprint()
     }
 

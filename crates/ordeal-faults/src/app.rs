@@ -59,9 +59,10 @@ pub trait Runtime: Send + Sync {
         None
     }
 
-    /// A text that changes when the app does, such as the ids of its images. Some copy has been started.
-    fn fingerprint(&self) -> String {
-        String::new()
+    /// A text that changes when the app does, such as the ids of its images. Some copy has been started. Without
+    /// it, no sweep is resumed.
+    fn fingerprint(&self) -> Option<String> {
+        None
     }
 
     /// Has copies that are started from now on begin without the data of [`App::snapshot`].

@@ -56,7 +56,7 @@ impl Runs {
         let Some((result, folder)) = self.newest_first().into_iter().find_map(sweep) else {
             let place = self.root.display();
             return Err(Error::Usage(format!(
-                "there is no sweep under {place} to resume; run without --resume"
+                "there is no sweep under {place} that can be resumed; run without --resume"
             )));
         };
         let files = read_file(folder.join(FILES), 64 * MIB)

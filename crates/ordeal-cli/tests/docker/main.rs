@@ -11,6 +11,7 @@ mod regressions;
 #[path = "../support/runners.rs"]
 mod runners;
 mod shop;
+mod snapshot;
 #[path = "../support/mod.rs"]
 mod support;
 mod tap;

@@ -6,6 +6,7 @@ mod commands;
 mod inputs;
 mod lifecycle;
 mod owed;
+mod resume;
 #[path = "../support/runners.rs"]
 mod runners;
 mod scale;

@@ -98,9 +98,12 @@ impl Engine {
         let mut inheritance = Inheritance::default();
         let ended = match run.start().await {
             Ok(mut pool) => {
-                result.effort.fingerprint = Some(fingerprint(&run.context, options));
+                result.effort.fingerprint = fingerprint(&run.context, options);
                 match earlier {
-                    Some(earlier) if earlier.effort.fingerprint == result.effort.fingerprint => {
+                    Some(earlier)
+                        if result.effort.fingerprint.is_some()
+                            && earlier.effort.fingerprint == result.effort.fingerprint =>
+                    {
                         inheritance = Inheritance::take(earlier, &mut campaign);
                     }
                     Some(_) => {

@@ -9,14 +9,14 @@ use super::explore::Exploration;
 use crate::execute::RunContext;
 use crate::pool::Campaign;
 
-/// Differs if a trial that held might no longer hold. The app has to have been started.
-pub(super) fn fingerprint(context: &RunContext<'_>, options: &Exploration) -> String {
+/// Differs if a trial that held might no longer hold. The app has to have been started. `None` if its runtime cannot tell.
+pub(super) fn fingerprint(context: &RunContext<'_>, options: &Exploration) -> Option<String> {
     let config = context.config();
     let shard = options.shard.as_ref().map(ToString::to_string);
     let settings =
         (env!("CARGO_PKG_VERSION"), options.seed, shard, config.faults.watch, config.faults.max_hold);
-    let (text, app) = (context.workload.mask(&config.source.text), context.runtime.fingerprint());
-    hex::encode(&Sha256::digest(format!("{settings:?}\n{text}\n{}", context.workload.mask(&app)))[..8])
+    let (text, app) = (context.workload.mask(&config.source.text), context.runtime.fingerprint()?);
+    Some(hex::encode(&Sha256::digest(format!("{settings:?}\n{text}\n{}", context.workload.mask(&app)))[..8]))
 }
 
 #[derive(Default)]

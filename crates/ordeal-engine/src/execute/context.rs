@@ -140,8 +140,13 @@ impl<'a> RunContext<'a> {
         self.observer.interruption.is_cancelled()
     }
 
-    pub(crate) async fn unless_interrupted<T>(&self, work: impl Future<Output = Fallible<T>>) -> Fallible<T> {
-        self.observer.interruption.run_until_cancelled(work).await.unwrap_or(Err(Trouble::Interrupted))
+    /// The work is boxed, since a debug build would copy it to the stack several times.
+    pub(crate) fn unless_interrupted<T>(
+        &self,
+        work: impl Future<Output = Fallible<T>>,
+    ) -> impl Future<Output = Fallible<T>> {
+        let work = self.observer.interruption.run_until_cancelled(Box::pin(work));
+        async { work.await.unwrap_or(Err(Trouble::Interrupted)) }
     }
 
     pub(crate) fn stage(&self, stage: impl Into<String>) {

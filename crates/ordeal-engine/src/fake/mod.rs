@@ -52,6 +52,10 @@ impl Runtime for FakeRuntime {
         self.services.keys().map(Service::new).collect()
     }
 
+    fn fingerprint(&self) -> Option<String> {
+        Some(format!("{self:?}"))
+    }
+
     async fn start(&self) -> Result<Arc<dyn App>, RuntimeError> {
         Ok(Arc::new(world::World::new(self.services.clone())))
     }

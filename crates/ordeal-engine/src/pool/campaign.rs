@@ -176,7 +176,7 @@ impl<'a> Campaign<'a> {
                 continue;
             }
             let mut ended = Ok(());
-            match confirm(pool, record, failure, self.attempts).await? {
+            match Box::pin(confirm(pool, record, failure, self.attempts)).await? {
                 Confirmation::Unconfirmed(finding, reason) => self.findings.add_unconfirmed(finding, reason),
                 Confirmation::NotTheApps => {
                     strategy.retry(record.judged.number);

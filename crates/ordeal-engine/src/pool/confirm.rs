@@ -57,6 +57,7 @@ pub(super) async fn confirm(
     let outlasted =
         short_patience(pool, record, failure).map(|it| (trimmed(context.config(), &alone, failure), it));
     let mut replays = Replays::new(pool, failure, policy, attempts, outlasted.clone());
+    replays.expects_calm = record.load == Load::Calm;
 
     // Each is a plan that has been counted, and the one that it was made from.
     let (mut chosen, mut is_shrunk) = (None, false);

@@ -23,6 +23,8 @@ pub(super) struct Replays<'p, 'a> {
     attempts: u32,
     /// The plan that has outlasted its deadline already, and how long its replays wait.
     outlasted: Option<(Plan, Duration)>,
+    /// The machine had room to spare at the first sight, so replays side by side most likely disturb none.
+    pub(super) expects_calm: bool,
     tried: Vec<Tried>,
 }
 
@@ -52,7 +54,7 @@ impl<'p, 'a: 'p> Replays<'p, 'a> {
         attempts: u32,
         outlasted: Option<(Plan, Duration)>,
     ) -> Self {
-        Self { pool, sought, policy, attempts, outlasted, tried: Vec::new() }
+        Self { pool, sought, policy, attempts, outlasted, expects_calm: false, tried: Vec::new() }
     }
 
     /// How many attempts there have been, of all plans.
@@ -200,7 +202,7 @@ impl<'p, 'a: 'p> Replays<'p, 'a> {
         let spare = spare.chain(self.untried(self.shrinker(plan)).map(Task::Replay));
         let mut tasks: Vec<Task> = spare.take(copies.saturating_sub(lacking)).collect();
         tasks.extend((0..lacking.min(copies)).map(|_| Task::Replay(plan.clone())));
-        let spares_the_last = lacking <= copies && !self.entry(plan).fails_alone;
+        let spares_the_last = lacking <= copies && !self.expects_calm && !self.entry(plan).fails_alone;
         self.run(&tasks, spares_the_last).await
     }
 

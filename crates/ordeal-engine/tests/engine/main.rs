@@ -1,6 +1,7 @@
 //! The engine's logic, on applications in memory under a paused clock.
 #![allow(clippy::unwrap_used, reason = "a test may panic")]
 
+mod aim;
 mod alarms;
 mod answers;
 mod blocked;
@@ -13,6 +14,7 @@ mod order;
 mod owed;
 mod property;
 mod requests;
+mod resume;
 mod secrets;
 mod shop;
 mod stored;

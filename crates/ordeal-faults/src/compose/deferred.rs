@@ -57,8 +57,8 @@ impl Runtime for Deferred {
         self.connected.get()?.free_memory()
     }
 
-    fn fingerprint(&self) -> String {
-        self.connected.get().map(Runtime::fingerprint).unwrap_or_default()
+    fn fingerprint(&self) -> Option<String> {
+        self.connected.get()?.fingerprint()
     }
 
     fn forget_snapshot(&self) {

@@ -176,10 +176,10 @@ impl Runtime for ComposeRuntime {
         self.shares_kernel.then(crate::pressure::free_memory)?
     }
 
-    fn fingerprint(&self) -> String {
+    fn fingerprint(&self) -> Option<String> {
         let images: BTreeMap<_, _> =
-            self.ready().iter().flat_map(|it| &it.images).map(|(name, it)| (name, &it.layers)).collect();
-        format!("{images:?}\n{}", self.run.project.model.document)
+            self.ready()?.images.iter().map(|(name, it)| (name, &it.layers)).collect();
+        Some(format!("{images:?}\n{}", self.run.project.model.document))
     }
 
     fn forget_snapshot(&self) {

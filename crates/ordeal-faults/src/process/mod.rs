@@ -8,6 +8,8 @@ mod ports;
 mod side_channels;
 mod supervised;
 
+use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, Weak};
@@ -133,6 +135,20 @@ impl Runtime for ProcessRuntime {
 
     fn stalled(&self) -> Option<std::time::Duration> {
         crate::pressure::stalled()
+    }
+
+    /// The variables that the processes may get, and the programs that they start with.
+    fn fingerprint(&self) -> Option<String> {
+        let is_the_shells = |name: &OsString| ["_", "OLDPWD", "PWD", "SHLVL"].iter().any(|it| name == it);
+        let variables: BTreeMap<_, _> =
+            std::env::vars_os().filter(|(name, _)| !is_the_shells(name)).collect();
+        let changed = |process: &ProcessConfig| {
+            let program = roughly(process.run.first()?).ok()?;
+            let path = std::env::var_os("PATH").filter(|_| !program.contains('/')).unwrap_or_default();
+            let mut folders = std::env::split_paths(&path).map(|it| self.0.directory_of(process).join(it));
+            folders.find_map(|folder| folder.join(&program).metadata().ok()?.modified().ok())
+        };
+        Some(format!("{variables:?}\n{:?}", self.0.processes.iter().map(changed).collect::<Vec<_>>()))
     }
 
     async fn start(&self) -> Result<Arc<dyn App>, RuntimeError> {

@@ -43,8 +43,21 @@ async fn a_reset_keeps_what_the_database_made_of_itself_and_nothing_else() {
 }
 
 #[tokio::test]
-async fn a_database_whose_set_up_writes_outside_its_volumes_sets_itself_up_each_time() {
-    let init = format!("if [ \"$1\" = check ]; then test -e /tmp/ready; else {CREATE}; touch /tmp/ready; fi");
-    let (before, after) = before_and_after(&init).await;
-    assert_ne!(before, after);
+async fn each_database_is_primed_or_not_by_itself_and_init_is_no_obstacle() {
+    let database = |more: &str| {
+        format!("{{image: ordeal-fixture/postgres, healthcheck: {{test: pg_isready -h 127.0.0.1}}, {more}}}")
+    };
+    let mounted = |file: &str| format!("volumes: ['./{file}:/docker-entrypoint-initdb.d/init.sh:ro']");
+    let (plain, odd) =
+        (database(&format!("init: true, {}", mounted("plain.sh"))), database(&mounted("odd.sh")));
+    let files = Files::new(&format!("services:\n  plain: {plain}\n  odd: {odd}\n"));
+    files.write("plain.sh", CREATE);
+    files.write("odd.sh", &format!("{CREATE}; touch /tmp/ready"));
+    let app = files.start().await;
+    let note = async |service| app.sh(service, "psql -U postgres -Atc 'select note from notes'").await;
+    let before = (note("plain").await, note("odd").await);
+    app.reset().await.unwrap();
+    assert_eq!((before.0 == note("plain").await, before.1 == note("odd").await), (true, false));
+    app.assert_noted("Service odd sets itself up at each start");
+    app.finish().await;
 }
