@@ -3,13 +3,14 @@
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
-use ordeal_core::RunResult;
 use ordeal_core::config::ConfigError;
+use ordeal_core::{RunResult, Verdict};
 use ordeal_engine::{Engine, Progress};
 use tokio::sync::{mpsc, watch};
 
 use crate::console::Console;
 use crate::error::{Error, Exit, Result};
+use crate::publish::note_trouble;
 
 /// `timeout`, `npm run` and a terminal that closes all send one request to stop as two signals.
 const ECHO_WITHIN: Duration = Duration::from_millis(500);
@@ -63,13 +64,19 @@ pub(crate) async fn run_and_keep(
         signal = interrupt => Err(Error::Signalled(signal)),
         result = work => result.map_err(Error::from),
     };
+    // What a signal has ended is no pass, however near its end it came.
+    let keep = |mut result: RunResult, is_signalled: bool| {
+        if is_signalled && result.verdict == Verdict::Pass {
+            note_trouble(&mut result, &"interrupted before its end");
+        }
+        keep(result)
+    };
     if REQUESTS.borrow().is_empty() {
-        // A signal during the clean-up loses nothing either.
         let cleaned = clean_up(engine, console, Ok(()), async {}).await;
-        let exit = keep(ended?);
+        let exit = keep(ended?, cleaned.is_err());
         return Ok(cleaned.map_or_else(|signalled| signalled.exit(), |()| exit));
     }
-    let kept = ended.map(keep);
+    let kept = ended.map(|result| keep(result, true));
     let cleaned = clean_up(engine, console, Ok(Exit::Inconclusive), async {}).await;
     if kept.is_ok() { cleaned.or_else(|signalled| Ok(signalled.exit())) } else { cleaned }
 }

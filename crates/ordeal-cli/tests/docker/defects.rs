@@ -4,8 +4,11 @@ use serde_json::json;
 
 use crate::support::{Folder, assert_says};
 
+/// Other faults show each defect too, and which copy comes first with its own is chance.
 fn buggy(fixture: &str) -> Folder {
-    Folder::of(&format!("defects/{fixture}"), "buggy")
+    let folder = Folder::of(&format!("defects/{fixture}"), "buggy");
+    folder.append("ordeal.toml", "[faults]\nkinds = ['lose_reply']");
+    folder
 }
 
 /// Finds the defect, and gives what `verify` says of the fix.
@@ -29,10 +32,7 @@ fn a_dual_write_in_postgresql_is_mended_by_an_outbox() {
 
 #[test]
 fn a_job_in_redis_is_mended_by_another_command() {
-    let folder = buggy("job_lost");
-    // Other faults lose the job too, at calls that the fix keeps.
-    folder.append("ordeal.toml", "[faults]\nkinds = ['lose_reply']");
-    assert_says(&find_and_fix(folder, "jobs_finish"), &["BRPOP", "is gone"]);
+    assert_says(&find_and_fix(buggy("job_lost"), "jobs_finish"), &["BRPOP", "is gone"]);
 }
 
 #[test]

@@ -106,7 +106,7 @@ fn commands_are_operations_and_their_arguments_stay_text() {
         run = ["sh", "-c", 'cat /memory/$0 2>/dev/null || true', "{file}"]
         expect.text = "{word}""#;
     let result = Folder::with(&[("compose.yaml", compose), ("ordeal.toml", config)])
-        .json(&["explore", "--fail-fast"], 1);
+        .json(&["explore", "--fail-fast", "--jobs=1"], 1);
     let finding = &result["findings"][0];
     assert_eq!((&finding["property"], &finding["fault"]["kind"]), (&json!("read.text"), &json!("kill")));
 }

@@ -54,7 +54,7 @@ fn an_app_that_does_not_start_is_inconclusive_with_its_last_words() {
 fn a_signal_removes_everything_and_gives_no_verdict() {
     for (signal, exit_code) in [("-INT", Some(130)), ("-TERM", Some(143)), ("-KILL", None)] {
         let (folder, name) = app(SERVER);
-        let mut ordeal = folder.command(&["explore"]).stderr(Stdio::piped()).spawn().unwrap();
+        let mut ordeal = folder.command(&["explore", "--jobs=1"]).stderr(Stdio::piped()).spawn().unwrap();
         let mut progress = BufReader::new(ordeal.stderr.take().unwrap()).lines().map(Result::unwrap);
         assert!(progress.any(|line| line.starts_with("[2/")));
         let whole_run = format!("label=dev.ordeal.run={}", runs(&format!("name={name}"))[0]);
@@ -65,7 +65,7 @@ fn a_signal_removes_everything_and_gives_no_verdict() {
         // A killed run counts as dead once the engine has noticed, which takes a moment.
         let is_cleaned = |_| !folder.text(&["clean"], 0).is_empty() && containers() == 0;
         assert!(if exit_code.is_some() { containers() == 0 } else { (0..200).any(is_cleaned) });
-        assert_says(&folder.text(&["show"], 0), &[&format!("inject pause {name}")]);
+        assert_says(&folder.text(&["show"], 0), &[&format!("inject kill {name}")]);
     }
 }
 

@@ -13,7 +13,7 @@ fn a_finding_is_saved_while_its_run_goes_on_and_a_signal_keeps_it() {
     let ordeal = started(&folder, &["explore", "--save", "--max-time=5m"], "saved ordeal-regressions/");
     assert_says(&folder.read("ordeal-regressions/manifest.json"), &["read_status"]);
     assert_eq!(signal(ordeal, "-INT"), Some(130));
-    assert_says(&folder.text(&["report"], 1), &["degraded", "interrupted"]);
+    assert_says(&folder.text(&["report"], 0), &["degraded", "interrupted"]);
 
     folder.write("notes.txt", "another");
     let ordeal = started(&folder, &["explore", "--resume", "--max-time=5m"], "notes.txt has changed");

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use ordeal_core::fault_spec::Victim;
 use ordeal_core::{Call, Failure, Trial, TrialSummary};
 use ordeal_oracle::findings::Witness;
 use ordeal_oracle::judge::Judged;
@@ -49,6 +50,11 @@ pub(crate) struct Obstacle {
 impl TrialRecord {
     pub(crate) fn witness(&self, failure: &Failure) -> Witness {
         Witness::new(self.evidence.clone(), &self.judged, failure)
+    }
+
+    /// Whether its own fault may have harmed what earlier trials wrote, as a kill that loses data does.
+    pub(crate) fn may_have_lost_data(&self) -> bool {
+        self.planned.faults.iter().any(|it| it.fault.kind.spec().victim != Victim::Nobody)
     }
 
     pub(crate) fn took(&self) -> Duration {

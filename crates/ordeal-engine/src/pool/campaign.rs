@@ -91,7 +91,7 @@ impl<'a> Campaign<'a> {
         let is_new = |failure: &&Failure| !self.seen.iter().any(|(known, _)| is_akin(known, failure));
         let Some(failure) = record.judged.failures().next().filter(is_new) else { return };
         let witness = record.witness(failure);
-        let origin = witness.origin().filter(|_| record.judged.purpose == Purpose::Watch).map(|it| it.0);
+        let origin = witness.origin().filter(|_| !record.may_have_lost_data()).map(|it| it.0);
         let plan = origin.or(record.history.last()).unwrap_or(&record.planned).clone().into();
         let finding = self.context.finding(witness, plan, Replay::default(), None);
         self.context.tell(&Progress::Seen(finding.headline));

@@ -49,9 +49,8 @@ pub(super) async fn confirm(
     let alone = plan_of(context, last, if is_late { 2 * record.took() } else { Duration::ZERO });
     let of_origin =
         first_sight.origin().map(|(trial, after)| plan_of(context, std::slice::from_ref(trial), 2 * after));
-    // A trial that loses data loses that of earlier trials too, so it comes first unless it was only a watch.
     let mut suspects: Vec<Plan> = [alone.clone()].into_iter().chain(of_origin).collect();
-    if is_late {
+    if !record.may_have_lost_data() {
         suspects.reverse();
     }
     let outlasted =

@@ -13,7 +13,7 @@ pub(super) struct Topology {
 }
 
 /// Trials with a lower one run first.
-pub(super) type Stage = (Lane, usize, String);
+pub(super) type Stage = (Lane, usize, String, bool);
 
 /// Trials of one lane can follow each other on a copy without a watch in between.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -55,6 +55,11 @@ impl Topology {
             return false;
         }
         let (touched, wiped) = (earlier.target.services(), earlier.victims());
+        // A crash of a caller leaves work that its next start may take up on a timer.
+        let follows_a_crash = earlier.kind == FaultKind::CrashCaller && fault.kind != FaultKind::CrashCaller;
+        if follows_a_crash && victims.iter().any(|it| wiped.contains(it)) {
+            return true;
+        }
         // A broker or a store keeps what it has handed to a service that then went silent.
         let stores = self
             .links
@@ -73,21 +78,21 @@ impl Topology {
 
     pub(super) fn stage(&self, fault: &Fault) -> Stage {
         match fault.victims().first() {
-            None => (Lane::Others, 0, String::new()),
-            Some(victim) if self.is_leaf(victim) => (Lane::LeafKills, 0, String::new()),
-            Some(victim) => (Lane::CallerKills, self.with_callers([*victim]).len(), (*victim).to_owned()),
+            None => (Lane::Others, 0, String::new(), false),
+            Some(victim) if self.is_leaf(victim) => (Lane::LeafKills, 0, String::new(), false),
+            Some(victim) => (
+                Lane::CallerKills,
+                self.with_callers([*victim]).len(),
+                (*victim).to_owned(),
+                fault.kind == FaultKind::CrashCaller,
+            ),
         }
     }
 }
 
-/// Within a stage, the kinds that find defects soonest come first, and a kind of the user's own before all. A crash
-/// of a caller leaves work that its next start may take up on a timer, so no plain kill follows it.
-pub(super) fn urgency(fault: &Fault) -> (bool, Option<usize>, bool) {
-    (
-        fault.kind == FaultKind::CrashCaller,
-        FaultKind::BUILT_IN.iter().position(|kind| *kind == fault.kind),
-        fault.target == Target::Client,
-    )
+/// Within a stage, the kinds that find defects soonest come first, and a kind of the user's own before all.
+pub(super) fn urgency(fault: &Fault) -> (Option<usize>, bool) {
+    (FaultKind::BUILT_IN.iter().position(|kind| *kind == fault.kind), fault.target == Target::Client)
 }
 
 #[cfg(test)]

@@ -40,6 +40,10 @@ pub(super) fn promised_tables(rules: &Rules) -> Vec<&TableSpec> {
 
 pub(super) fn relevance(config: &Config, candidate: &Candidate) -> Relevance {
     let is_in_a_write = config.operation(candidate.operation()).is_some_and(|it| !it.read_only);
+    let previous = candidate.base.steps.iter().take_while(|step| step.id != candidate.planned.step).last();
+    let reads_a_write_back = !is_in_a_write
+        && candidate.planned.placement == Placement::Before
+        && previous.and_then(|step| config.operation(&step.operation)).is_some_and(|it| !it.read_only);
     match (&candidate.call, &candidate.fault().target) {
         (Some(seen), _) if !seen.is_owed() || !seen.matters() => Relevance::Other,
         (Some(seen), _) if seen.writes_a_table => Relevance::WritesATable,
@@ -48,7 +52,9 @@ pub(super) fn relevance(config: &Config, candidate: &Candidate) -> Relevance {
         // The client's own request has all the values.
         (None, Target::Client) if is_in_a_write => Relevance::CarriesAValue,
         // What was just acknowledged is the likeliest to be lost.
-        (None, _) if candidate.planned.placement == Placement::After => Relevance::CarriesAValue,
+        (None, _) if candidate.planned.placement == Placement::After || reads_a_write_back => {
+            Relevance::CarriesAValue
+        }
         (None, _) if is_in_a_write => Relevance::Writes,
         (None, _) => Relevance::Other,
     }

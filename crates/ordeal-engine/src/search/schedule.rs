@@ -42,7 +42,7 @@ impl Situation<'_> {
             let (erases_binding, erases_preview) = *erases.entry(key).or_insert_with(|| {
                 (
                     self.binding.iter().any(|earlier| self.topology.erases(fault, earlier)),
-                    self.previewed.iter().any(|earlier| erases_out_of_order(self.topology, fault, earlier)),
+                    self.previewed.iter().any(|earlier| self.topology.erases(fault, earlier)),
                 )
             });
             let others = self.served.iter().filter(|it| **it == lane).count();
@@ -61,12 +61,4 @@ impl Situation<'_> {
         }
         best.map(|(_, position)| position)
     }
-}
-
-/// As [`Topology::erases`], for a fault that ran ahead of its stage, in which no plain kill would have followed a crash.
-pub(super) fn erases_out_of_order(topology: &Topology, fault: &Fault, earlier: &Fault) -> bool {
-    let follows_a_crash = earlier.kind == FaultKind::CrashCaller
-        && fault.kind != FaultKind::CrashCaller
-        && fault.victims().iter().any(|it| earlier.victims().contains(it));
-    follows_a_crash || topology.erases(fault, earlier)
 }

@@ -1,5 +1,6 @@
 //! The first tier: one trial for each call that a scenario makes and each fault that can strike it. It owes them all.
 
+use std::cmp::Ordering;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,7 +20,7 @@ use super::estimate::{Estimate, Pace};
 use super::left_out::{of_the_background, unreachable_work};
 use super::order::{Lane, Stage, Topology, urgency};
 use super::rank::{Alike, Preview, Round, relevance};
-use super::schedule::{Situation, Waiting, erases_out_of_order};
+use super::schedule::{Situation, Waiting};
 use super::{
     Candidate, Next, Obstacles, Position, Strategy, Survey, Tier, aim, candidates, unrecorded, watch_or,
 };
@@ -130,8 +131,9 @@ impl<'a> Sweep<'a> {
             expected: Vec::new(),
             later: Vec::new(),
             never_made: HashSet::new(),
-            // A shard's own trials may be too few to give cause.
-            look: scope.shard.filter(|_| !scope.graph.is_empty()).map(|_| (State::Queued, 0)),
+            // The trials of a shard or of a resumed run may be too few to give cause.
+            look: ((scope.shard.is_some() || !scope.done.is_empty()) && !scope.graph.is_empty())
+                .then_some((State::Queued, 0)),
             is_out_of_time: false,
             erased: HashSet::new(),
             scope,
@@ -265,7 +267,7 @@ impl<'a> Sweep<'a> {
         self.items.iter().position(|item| is_it(&item.state))
     }
 
-    /// Puts a trial at the end of its stage again. That it had to is held against it.
+    /// Queues a trial again, unless it has had to be too often.
     fn repeat(&mut self, index: usize, reason: &str) {
         let item = &mut self.items[index];
         item.repeats += 1;
@@ -278,9 +280,15 @@ impl<'a> Sweep<'a> {
 
     fn enqueue(&mut self, index: usize) {
         let item = &mut self.items[index];
+        // A trial of the preview is still among the likeliest of its stage.
+        let goes_first = item.round == Round::Preview;
         (item.state, item.round) = (State::Queued, item.round.max(Round::Main));
         let place = item.place();
-        self.queue.insert(self.queue.partition_point(|other| self.items[*other].place() <= place), index);
+        let is_before = |other: &usize| match self.items[*other].place().cmp(&place) {
+            Ordering::Equal => !goes_first,
+            order => order.is_lt(),
+        };
+        self.queue.insert(self.queue.partition_point(is_before), index);
     }
 
     /// Takes the trial that suits a copy off the queue. Those of the preview that it erases go back on.
@@ -316,9 +324,9 @@ impl<'a> Sweep<'a> {
         let chosen = self.queue.remove(situation.choose(waiting)?);
         let mut previewed: Vec<(u32, usize)> = previewed.into_iter().collect();
         previewed.sort_unstable();
-        for (number, index) in previewed {
+        for (number, index) in previewed.into_iter().rev() {
             let [fault, earlier] = [chosen, index].map(|it| self.items[it].candidate.fault());
-            if erases_out_of_order(&self.topology, fault, earlier) {
+            if self.topology.erases(fault, earlier) {
                 self.erased.insert(number);
                 self.enqueue(index);
             }

@@ -188,7 +188,8 @@ async fn late_damage_is_blamed_on_its_own_fault_and_its_delay_is_named() {
     let result = engine(CONFIG, app).explore(&until_a_finding()).await.unwrap();
     let finding = only_finding(&result);
     assert_eq!(finding.plan.faults().count(), 1);
-    let said = |seconds| finding.headline.contains(&format!("; {seconds} s later kept broke"));
+    let said =
+        |seconds| finding.headline.contains(&format!("POST /imports was lost; {seconds} s later kept broke"));
     assert!((19..=21).any(said), "{}", finding.headline);
 }
 
