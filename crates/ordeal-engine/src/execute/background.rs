@@ -49,12 +49,29 @@ pub(crate) struct Background {
     /// Requests that stay open until there is work.
     pub(crate) long_polls: HashSet<Shape>,
     /// What Ordeal's own reads of the tables make the app call.
-    pub(crate) of_reads: HashSet<Shape>,
+    of_reads: HashSet<Shape>,
     /// How long work may wait for the slowest poller.
     pub(crate) poll_interval: Duration,
 }
 
 impl Background {
+    /// Each entry with its calls, but for those that a read of the tables caused just then. At any other time a call
+    /// of the same kind is the app's own.
+    pub(crate) fn with_calls<'e>(
+        &self,
+        entries: &'e [Entry],
+    ) -> impl Iterator<Item = (&'e Entry, Vec<&'e Call>)> {
+        entries.iter().enumerate().map(|(index, entry)| {
+            let Event::Observed { calls, .. } = &entry.event else { return (entry, Vec::new()) };
+            let is_in_a_read =
+                entries.get(index + 1).is_some_and(|it| matches!(it.event, Event::Read { .. }));
+            (
+                entry,
+                calls.iter().filter(|it| !is_in_a_read || !self.of_reads.contains(&(*it).into())).collect(),
+            )
+        })
+    }
+
     pub(crate) fn is_long_poll(&self, call: &Call) -> bool {
         !self.long_polls.is_empty() && self.long_polls.contains(&Shape { empty: false, ..call.into() })
     }

@@ -33,7 +33,7 @@ impl<'a> Recording<'a> {
         let (mut recording, mut counters) = (Self::default(), HashMap::new());
         let (mut last_write, mut last_step, mut part) = (None, None, None::<Part>);
         let (mut previous, mut answered, mut repeated) = (Timestamp::default(), HashMap::new(), None);
-        for (index, Entry { at, event }) in entries.iter().enumerate() {
+        for (Entry { at, event }, calls) in background.with_calls(entries) {
             part.inspect(|part| *recording.lengths.entry(*part).or_default() += at.since(previous));
             previous = *at;
             match event {
@@ -50,15 +50,10 @@ impl<'a> Recording<'a> {
                     (part, repeated) = (last_write.or(last_step).map(|step| (step, true)), None);
                 }
                 Event::Performed(row) => recording.values.extend(values_of(row)),
-                Event::Observed { calls, .. } => {
+                Event::Observed { .. } => {
                     let Some(part) = part else { continue };
                     let delay = answered.get(&part.0).map(|answered| at.since(*answered)).unwrap_or_default();
-                    let is_in_a_read =
-                        entries.get(index + 1).is_some_and(|it| matches!(it.event, Event::Read { .. }));
-                    for call in calls
-                        .iter()
-                        .filter(|it| !is_in_a_read || !background.of_reads.contains(&(*it).into()))
-                    {
+                    for call in calls {
                         let is_polling = recording.calls.iter().any(|(first, earlier, _)| {
                             repeated.is_some_and(|step| *first == (step, false)) && earlier.name == call.name
                         });

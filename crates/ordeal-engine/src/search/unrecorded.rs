@@ -26,7 +26,7 @@ fn target_of_work(call: &Call, background: &Background) -> Option<CallTarget> {
     // An empty reply says that a store changed nothing, and nothing of what a service did.
     let is_idle = call.empty && !call.protocol.starts_with("http");
     let is_usual = background.calls.contains_key(&call.into()) && !background.is_unlike_its_heartbeat(call);
-    (!is_idle && !is_usual && !background.of_reads.contains(&call.into())).then_some(target)
+    (!is_idle && !is_usual).then_some(target)
 }
 
 fn recorded<'s>(surveys: &'s [Survey], call: &'s Call) -> impl Iterator<Item = &'s Seen> {
@@ -46,9 +46,8 @@ fn recorded<'s>(surveys: &'s [Survey], call: &'s Call) -> impl Iterator<Item = &
 pub(super) fn is_suggested_by(record: &TrialRecord, surveys: &[Survey], background: &Background) -> bool {
     let mut is_idle = record.judged.purpose == Purpose::Watch;
     record.planned.faults.iter().all(|planned| planned.fault.victims().is_empty())
-        && record.entries.iter().any(|entry| {
+        && background.with_calls(&record.entries).any(|(entry, calls)| {
             is_idle &= !matches!(entry.event, Event::Sending { .. });
-            let Event::Observed { calls, .. } = &entry.event else { return false };
             let mut work = calls.iter().filter(|call| target_of_work(call, background).is_some());
             work.any(|call| is_idle || recorded(surveys, call).next().is_none())
         })
@@ -102,7 +101,7 @@ pub(crate) fn found(
 
     let mut kinds: IndexMap<CallTarget, Alike<'_>> = IndexMap::new();
     let (mut passes, mut purpose, mut latest) = (0, Purpose::WarmUp, None);
-    for Entry { at, event } in &*last.evidence {
+    for (Entry { at, event }, calls) in background.with_calls(&last.evidence) {
         match (event, latest) {
             (Event::TrialBegan { purpose: next, .. }, _) => {
                 (purpose, passes) = (*next, passes + usize::from(*next != Purpose::Watch));
@@ -110,9 +109,9 @@ pub(crate) fn found(
             (Event::Sending { .. }, _) if purpose == Purpose::Watch => break,
             (Event::Exchanged(exchange), _) => latest = Some((*at, &exchange.values)),
             // A cold app makes calls that a warm one does not.
-            (Event::Observed { calls, .. }, Some((answered, values))) if purpose != Purpose::WarmUp => {
+            (Event::Observed { .. }, Some((answered, values))) if purpose != Purpose::WarmUp => {
                 for (target, first) in
-                    calls.iter().filter_map(|it| Some((target_of_work(it, background)?, it)))
+                    calls.into_iter().filter_map(|it| Some((target_of_work(it, background)?, it)))
                 {
                     let alike = kinds.entry(target).or_insert(Alike { first, count: 0, values, delay: None });
                     (alike.count, alike.delay) =

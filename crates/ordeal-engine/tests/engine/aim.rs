@@ -227,3 +227,32 @@ async fn in_a_large_plan_a_fault_that_was_never_tried_has_one_cell() {
         untried.clone().count() > 100 && untried.clone().all(|cell| cell.property == Cell::EVERY_PROPERTY)
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_late_write_is_struck_although_reading_a_table_makes_the_same_call() {
+    let config = r#"faults.kinds = ["lose_reply", "kill"]
+        operation = [{ name = "load", request = "POST http://api/", let.ref = "{uuid}", json.ref = "{ref}" }]
+        table = [{ name = "imports", http = "http://api/imports", columns = ["ref"] }]
+        invariant = [{ name = "once", unique = "imports.ref" }]"#;
+    let app = FakeRuntime::new().service("store", |service, request| async move {
+        request.body.get("ref").into_iter().for_each(|_| insert(&service, "imports", request.body.clone()));
+        Response::new(200, rows(&service, "imports"))
+    });
+    let app = app.service("api", |service, request| async move {
+        if request.line.starts_with("GET") {
+            return service
+                .call("store", "POST /rpc", Json::Null)
+                .await
+                .unwrap_or(Response::new(503, Json::Null));
+        }
+        let own = service.clone();
+        after(&service, 8, async move {
+            if own.call("store", "POST /rpc", request.body.clone()).await.is_err() {
+                let _ = own.call("store", "POST /rpc", request.body).await;
+            }
+        });
+        Response::new(202, Json::Null)
+    });
+    let result = engine(config, app).explore(&until_a_finding()).await.unwrap();
+    assert_eq!(only_finding(&result).fault.point(), "lose_reply api -> store POST /rpc");
+}
