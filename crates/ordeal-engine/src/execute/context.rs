@@ -35,6 +35,19 @@ pub(crate) enum Wait {
     Long,
 }
 
+/// What a copy was last seen to wait for.
+struct Waiting {
+    wait: Wait,
+    lasted: Duration,
+    seen: Instant,
+}
+
+impl Waiting {
+    fn is_current(&self) -> bool {
+        self.seen.elapsed() < Duration::from_secs(1)
+    }
+}
+
 pub(crate) struct RunContext<'a> {
     pub(crate) workload: &'a Workload,
     pub(crate) runtime: &'a dyn Runtime,
@@ -47,8 +60,7 @@ pub(crate) struct RunContext<'a> {
     pub(crate) notes: Mutex<IndexSet<String>>,
     /// Every copy is wanted for something else, so a watch ends early.
     watches_are_cut: AtomicBool,
-    /// What each copy was last seen to wait for, and when.
-    waiting: Mutex<HashMap<usize, (Instant, Option<Wait>)>>,
+    waiting: Mutex<HashMap<usize, Waiting>>,
     has_told_a_failure: AtomicBool,
 }
 
@@ -172,15 +184,23 @@ impl<'a> RunContext<'a> {
         self.watches_are_cut.load(Ordering::Relaxed)
     }
 
-    /// Says what a copy waits for just now, if all that it does is wait.
-    pub(crate) fn set_waiting(&self, copy: usize, wait: Option<Wait>) {
-        lock(&self.waiting).insert(copy, (Instant::now(), wait));
+    /// Says what a copy waits for just now and how long it has, if all that it does is wait.
+    pub(crate) fn set_waiting(&self, copy: usize, wait: Option<(Wait, Duration)>) {
+        let mut waiting = lock(&self.waiting);
+        waiting.remove(&copy);
+        waiting.extend(wait.map(|(wait, lasted)| (copy, Waiting { wait, lasted, seen: Instant::now() })));
     }
 
     /// How many copies leave the processors to others, for at least such a wait.
     pub(crate) fn copies_waiting(&self, least: Wait) -> usize {
-        let is_current = |seen: &Instant| seen.elapsed() < Duration::from_secs(1);
-        lock(&self.waiting).values().filter(|(seen, wait)| is_current(seen) && *wait >= Some(least)).count()
+        lock(&self.waiting).values().filter(|it| it.is_current() && it.wait >= least).count()
+    }
+
+    /// The copy on which a promise has looked broken for longest, and for how long.
+    pub(crate) fn longest_doubt(&self) -> Option<(usize, Duration)> {
+        let waiting = lock(&self.waiting);
+        let doubts = waiting.iter().filter(|(_, it)| it.is_current() && it.wait == Wait::Deadline);
+        doubts.map(|(copy, it)| (*copy, it.lasted)).max_by_key(|(copy, lasted)| (*lasted, *copy))
     }
 
     /// The finding, with its secrets masked, and its trace written if the run keeps traces.

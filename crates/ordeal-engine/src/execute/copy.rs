@@ -235,7 +235,8 @@ impl<'a> AppCopy<'a> {
 
     /// For each round of a wait that has lasted so long. `look` is what its last look at the app took.
     pub(super) fn note_idle(&self, wait: Wait, waited: Duration, look: Duration) {
-        self.context.set_waiting(self.id, (waited >= LONG_WAIT && look <= LIGHT_LOOK).then_some(wait));
+        self.context
+            .set_waiting(self.id, (waited >= LONG_WAIT && look <= LIGHT_LOOK).then_some((wait, waited)));
     }
 
     /// For when its job was dropped half way.

@@ -10,7 +10,7 @@ use ordeal_faults::{ActiveFault, Injection};
 use ordeal_trace::{Event, Purpose};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::clock::{POLL, pause};
+use super::clock::{LONGEST_PAUSE, POLL, pause};
 use super::context::Wait;
 use super::trial::TrialRun;
 use super::{background, ready};
@@ -177,7 +177,20 @@ async fn stay(run: &TrialRun<'_>, planned: &PlannedFault, active: &dyn ActiveFau
     };
     let done =
         async { tokio::join!(run.events.wait(Moment::StepAttempted(planned.step)), sleep(linger), felt) };
-    if timeout(hold, done).await.is_err() && !run.events.has(Moment::StepAttempted(planned.step)) {
+    let idle = async {
+        let began = Instant::now();
+        while began.elapsed() < hold {
+            run.copy.note_idle(Wait::Long, began.elapsed(), Duration::ZERO);
+            sleep(LONGEST_PAUSE.min(hold.saturating_sub(began.elapsed()))).await;
+        }
+    };
+    let is_done = tokio::select! {
+        biased;
+        _ = done => true,
+        () = idle => false,
+    };
+    run.copy.context.set_waiting(run.copy.id, None);
+    if !is_done && !run.events.has(Moment::StepAttempted(planned.step)) {
         run.note_sign(format!("{} had no answer for {hold:?}", run.trial.anchor(planned)));
     }
     Ok(false)

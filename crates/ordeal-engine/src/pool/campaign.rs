@@ -9,6 +9,7 @@ use ordeal_trace::Purpose;
 
 use super::Pool;
 use super::confirm::{Confirmation, SHORT_WATCH, confirm};
+use super::early::EarlyReplays;
 use crate::Progress;
 use crate::error::{Fallible, Trouble};
 use crate::execute::{CopyState, RunContext, TrialRecord};
@@ -36,12 +37,25 @@ pub(crate) struct Campaign<'a> {
     late: Vec<Failure>,
     /// Why the last trials could not be judged, as long as they are the last.
     unreadable: Vec<String>,
+    early: EarlyReplays,
 }
 
 impl<'a> Campaign<'a> {
     pub(crate) fn new(context: &'a RunContext<'a>, attempts: u32, fail_fast: bool) -> Self {
-        let (coverage, findings, inherited, seen, pending, late, unreadable) = Default::default();
-        Self { context, coverage, findings, attempts, fail_fast, inherited, seen, pending, late, unreadable }
+        let (coverage, findings, inherited, seen, pending, late, unreadable, early) = Default::default();
+        Self {
+            context,
+            coverage,
+            findings,
+            attempts,
+            fail_fast,
+            inherited,
+            seen,
+            pending,
+            late,
+            unreadable,
+            early,
+        }
     }
 
     pub(crate) fn is_over(&self) -> bool {
@@ -175,8 +189,8 @@ impl<'a> Campaign<'a> {
             if is_explained || self.findings.unconfirmed_like(failure) >= MOST_UNCONFIRMED {
                 continue;
             }
-            let mut ended = Ok(());
-            match Box::pin(confirm(pool, record, failure, self.attempts)).await? {
+            let (mut ended, early) = (Ok(()), self.early.take(&record.planned));
+            match Box::pin(confirm(pool, record, failure, self.attempts, early)).await? {
                 Confirmation::Unconfirmed(finding, reason) => self.findings.add_unconfirmed(finding, reason),
                 Confirmation::NotTheApps => {
                     strategy.retry(record.judged.number);
@@ -225,9 +239,14 @@ impl Strategy for Supervised<'_, '_> {
         if !self.campaign.pending.is_empty() || self.campaign.is_over() {
             return Next::Done;
         }
-        let (next, context) = (self.strategy.next(copy), self.campaign.context);
+        let (early, context) = (&mut self.campaign.early, self.campaign.context);
+        if early.has_a_suspect() {
+            return early.job_for(context, copy.id).map_or(Next::Wait, |job| Next::Run(job.into()));
+        }
+        let next = self.strategy.next(copy);
         self.strategy.news().into_iter().for_each(|news| context.stage(news));
         let Next::Run(job) = &next else { return next };
+        early.note_job(copy.id, job);
         match (job.plan.trials.first(), self.strategy.progress(copy.elapsed)) {
             (None, _) => {
                 context.stage(format!("watching {} s for late damage", job.plan.watch_ms.div_ceil(1000)))
@@ -254,8 +273,12 @@ impl Strategy for Supervised<'_, '_> {
     }
 
     fn learn(&mut self, copy: usize, records: &[TrialRecord]) {
+        if self.campaign.early.learn(copy, records) {
+            return;
+        }
         self.strategy.learn(copy, records);
-        for record in records {
+        let of_replays = self.campaign.early.end_trial(copy, records.iter().any(|it| it.is_final));
+        for record in records.iter().chain(&of_replays) {
             match record.judged.unreadable().filter(|_| !record.judged.failed()) {
                 Some(reason) => self.campaign.unreadable.push(reason),
                 None if !record.planned.faults.is_empty() => self.campaign.unreadable.clear(),
@@ -270,15 +293,20 @@ impl Strategy for Supervised<'_, '_> {
     }
 
     /// A failure that is not accepted most likely decides the run, so it waits for no other trial. Those run again.
-    fn calls_off(&self) -> bool {
-        let config = self.campaign.context.config();
+    fn calls_off(&mut self, copy: usize) -> bool {
+        let Campaign { context, early, findings, pending, attempts, .. } = self.campaign;
+        // After a finding, most doubts are of the same defect.
+        if findings.count() == 0 && pending.is_empty() {
+            early.look(context, *attempts);
+        }
+        let config = context.config();
         let costs_the_pass = |record: &TrialRecord| {
             record
                 .judged
                 .failures()
                 .any(|it| acceptance(config, std::slice::from_ref(&record.planned), it).is_none())
         };
-        self.campaign.pending.iter().any(costs_the_pass)
+        early.calls_off(copy).unwrap_or_else(|| pending.iter().any(costs_the_pass))
     }
 
     fn backlog(&self) -> Duration {

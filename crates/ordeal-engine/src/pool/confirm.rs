@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use ordeal_core::{Config, Failure, Finding, Phase, Plan, PlanSize, Replay, Step, Trial};
+use ordeal_core::{Config, Failure, Finding, Phase, Plan, PlanSize, Replay, Step, StepId, Trial};
 use ordeal_oracle::Mismatch;
-use ordeal_oracle::findings::Witness;
 use ordeal_trace::Purpose;
 
 use super::Pool;
 use super::control::{self, Control};
+use super::early::Replayed;
 use super::replays::{Replays, Tried};
 use crate::error::{Fallible, Trouble};
 use crate::execute::{Load, RunContext, Stop, TrialPolicy, TrialRecord};
@@ -32,6 +32,7 @@ pub(super) async fn confirm(
     record: &TrialRecord,
     failure: &Failure,
     attempts: u32,
+    early: Option<Replayed>,
 ) -> Fallible<Confirmation> {
     let (context, first_sight) = (pool.context, record.witness(failure));
     let had_faults = record.history.iter().any(|trial| !trial.faults.is_empty());
@@ -53,16 +54,24 @@ pub(super) async fn confirm(
     if !record.may_have_lost_data() {
         suspects.reverse();
     }
-    let outlasted =
-        short_patience(pool, record, failure).map(|it| (trimmed(context.config(), &alone, failure), it));
-    let mut replays = Replays::new(pool, failure, policy, attempts, outlasted.clone());
+    let failed_step = failure.request.as_ref().filter(|it| it.phase == Phase::Main).map(|it| it.step);
+    let likely_of = |whole: &Plan| trimmed(context.config(), whole, failed_step);
+    let (patience, is_lone) = (short_patience(context, failure), pool.size() == 1);
+    let mut replays = Replays::new(pool, failure, policy, attempts, patience);
     replays.expects_calm = record.load == Load::Calm;
+    // On an app without earlier faults, the first sight was as good as a replay.
+    if record.history.iter().filter(|trial| !trial.faults.is_empty()).eq([&record.planned])
+        && (record.load == Load::Calm || record.load == Load::Unknown && is_lone)
+    {
+        replays.entry(&likely_of(&alone)).has_outlasted = true;
+    }
+    let early = early.and_then(|it| replays.take_in(it));
 
     // Each is a plan that has been counted, and the one that it was made from.
     let (mut chosen, mut is_shrunk) = (None, false);
     for whole in &suspects {
         if chosen.is_none() {
-            let likely = trimmed(context.config(), whole, failure);
+            let likely = early.clone().filter(|_| *whole == alone).unwrap_or_else(|| likely_of(whole));
             chosen = replays.first_that_fails(likely, whole).await?.map(|plan| (plan, Some(whole.into())));
         }
     }
@@ -83,13 +92,9 @@ pub(super) async fn confirm(
             context.finding(first_sight, alone, Replay { attempted: replays.total(), reproduced: 0 }, None);
         return Ok(Confirmation::Unconfirmed(finding, "broke once and not in any replay"));
     };
-    // A replay that was cut short has not seen what the finding says.
-    let is_cut_short = |plan: &Plan| outlasted.as_ref().is_some_and(|(own, _)| own == plan);
-    let witness_of = |plan: &Plan, tried: &Tried| -> Witness {
-        tried.witness.clone().filter(|_| !is_cut_short(plan)).unwrap_or_else(|| first_sight.clone())
-    };
+    let witness_of = |tried: &Tried| tried.witness.clone().unwrap_or_else(|| first_sight.clone());
     let tried = replays.entry(&plan).clone();
-    let witness = witness_of(&plan, &tried);
+    let witness = witness_of(&tried);
     if is_deadline && !tried.fails_unstarved {
         let reason = "missed its deadline only on a machine so overloaded that the app was slow without a fault too; \
                       run it again on a quiet one, or with fewer --jobs";
@@ -99,7 +104,7 @@ pub(super) async fn confirm(
         Control::Holds => control::at_the_same_pace(replays.pool, &plan, &witness).await?,
         Control::UsedUp => return Ok(Confirmation::NotTheApps),
         Control::Fails(control, failure) => {
-            return Box::pin(confirm(pool, &control, &failure, attempts)).await;
+            return Box::pin(confirm(pool, &control, &failure, attempts, None)).await;
         }
     }
     let mut failures = [first_sight.failures(), witness.failures()].concat();
@@ -117,7 +122,7 @@ pub(super) async fn confirm(
             {
                 return Ok(());
             }
-            let witness = witness_of(&smallest, &tried);
+            let witness = witness_of(&tried);
             failures.extend(witness.failures());
             let smaller = context.finding(witness, smallest.clone(), tried.replay, None);
             // The first trace is of no more use if the id has changed.
@@ -133,31 +138,26 @@ pub(super) async fn confirm(
     };
     // What Ordeal's own requests do to a smaller plan says nothing against the larger.
     let ended = shrunk.await.or_else(|it| if matches!(it, Trouble::OwnDoing(_)) { Ok(()) } else { Err(it) });
-    if let Some((_, patience)) = outlasted.as_ref().filter(|_| is_cut_short(&last)) {
+    if let Some(patience) = patience.filter(|_| replays.entry(&last).was_cut_short) {
         context.note(format!(
-            "{} stayed untrue for all of recover_within once, so its replays ended after {patience:.0?} of that",
+            "{} stayed untrue for all of recover_within once, so further replays ended after {patience:.0?} of that",
             failure.property
         ));
     }
     Ok(Confirmation::Found(finding, failures, ended))
 }
 
-/// How long replays have to wait for an invariant without `within`, if the first sight can stand for the rest of that
-/// wait. It can if nothing disturbed it, and the app has never been slow to mend an invariant.
-fn short_patience(pool: &Pool<'_>, record: &TrialRecord, failure: &Failure) -> Option<Duration> {
-    let (context, config) = (pool.context, pool.context.config());
+/// How long a replay has to wait for an invariant without `within`, once its plan has outlasted `recover_within`.
+fn short_patience(context: &RunContext<'_>, failure: &Failure) -> Option<Duration> {
     let slowest = context.background().poll_interval.max(context.profile().slowest_mending);
-    let patience = SHORTEST_PATIENCE.max(3 * slowest);
+    let (config, patience) = (context.config(), SHORTEST_PATIENCE.max(3 * slowest));
     let has_waited = config.invariant(&failure.property)?.within.is_none()
         && failure.mismatch != Mismatch::Duplicate.name();
-    let is_undisturbed = record.load == Load::Calm || record.load == Load::Unknown && pool.size() == 1;
-    let is_its_own = record.judged.purpose == Purpose::Test && !record.planned.faults.is_empty();
-    (has_waited && is_undisturbed && is_its_own && 3 * patience < config.app.recover_within)
-        .then_some(patience)
+    (has_waited && 3 * patience < config.app.recover_within).then_some(patience)
 }
 
 /// A plan of these trials, after which late damage is watched for at least as long as a poller may take.
-fn plan_of(context: &RunContext<'_>, trials: &[Trial], late: Duration) -> Plan {
+pub(super) fn plan_of(context: &RunContext<'_>, trials: &[Trial], late: Duration) -> Plan {
     let config = context.config();
     let short = if config.invariants.is_empty() {
         Duration::ZERO
@@ -173,12 +173,12 @@ fn plan_of(context: &RunContext<'_>, trials: &[Trial], late: Duration) -> Plan {
     }
 }
 
-/// A plan of one trial without the reads that follow its faults and its failure, which is most often the
+/// A plan of one trial without the reads that follow its faults and the step that fails, which is most often the
 /// smallest. A write stays, since it may be what keeps the promise.
-fn trimmed(config: &Config, whole: &Plan, sought: &Failure) -> Plan {
-    let (mut plan, request) = (whole.clone(), sought.request.as_ref().filter(|it| it.phase == Phase::Main));
+pub(super) fn trimmed(config: &Config, whole: &Plan, failing: Option<StepId>) -> Plan {
+    let mut plan = whole.clone();
     for trial in &mut plan.trials {
-        let last = trial.faults.iter().map(|it| it.step).chain(request.map(|it| it.step)).max();
+        let last = trial.faults.iter().map(|it| it.step).chain(failing).max();
         let is_spare = |step: &mut Step| {
             last.is_some_and(|last| step.id > last)
                 && config.operation(&step.operation).is_some_and(|it| it.read_only)

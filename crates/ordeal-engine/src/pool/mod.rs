@@ -5,8 +5,10 @@ mod blocked;
 mod campaign;
 mod confirm;
 mod control;
+mod early;
 mod replays;
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use batch::Batch;
@@ -133,23 +135,29 @@ impl<'a> Pool<'a> {
     /// Gives each free copy what the strategy has for it, until none runs and none has anything to do.
     pub(crate) async fn run(&mut self, strategy: &mut dyn Strategy) -> Fallible {
         let (context, mut starting) = (self.context, std::mem::take(&mut *lock(&self.starting)));
-        let (mut running, mut ended, called_off) =
-            (FuturesUnordered::new(), Ok(()), &CancellationToken::new());
+        let (mut running, mut ended) = (FuturesUnordered::new(), Ok(()));
+        let mut ways_to_call_off: HashMap<usize, CancellationToken> = HashMap::new();
         let start_time = self.copies.iter().map(AppCopy::start_time).max().unwrap_or_default();
         context.cut_watches(false);
         loop {
-            let (elapsed, mut is_awaited) = (self.elapsed(), false);
+            for (_, token) in ways_to_call_off.iter().filter(|(copy, _)| strategy.calls_off(**copy)) {
+                token.cancel();
+            }
+            let elapsed = self.elapsed();
             // A copy with nothing left to watch loses least if its job resets it.
-            self.copies.sort_by_key(|copy| (copy.state(elapsed).watch_left.is_some(), copy.id));
+            self.copies.sort_by_cached_key(|copy| {
+                let state = copy.state(elapsed);
+                (state.watch_left.is_some(), !state.is_fresh, copy.id)
+            });
             for copy in std::mem::take(&mut self.copies) {
                 let others_work = running.len() > context.copies_waiting(Wait::Deadline);
                 let state = CopyState { others_work, ..copy.state(elapsed) };
                 match if ended.is_ok() { strategy.next(&state) } else { Next::Done } {
-                    Next::Run(job) => running.push(run(context, copy, job, called_off)),
-                    next @ (Next::Wait | Next::Done) => {
-                        is_awaited |= matches!(next, Next::Wait);
-                        self.copies.push(copy);
+                    Next::Run(job) => {
+                        let called_off = ways_to_call_off.entry(copy.id).or_default().clone();
+                        running.push(run(context, copy, job, called_off));
                     }
+                    Next::Wait | Next::Done => self.copies.push(copy),
                 }
             }
             let at_work = running.len().saturating_sub(context.copies_waiting(Wait::Long));
@@ -167,13 +175,11 @@ impl<'a> Pool<'a> {
                 biased;
                 done = running.next() => {
                     let Some((copy, records)) = done else { break };
+                    ways_to_call_off.remove(&copy.id);
                     match records {
                         Ok(records) => {
                             self.note_suspects(&records);
                             strategy.learn(copy.id, &records);
-                            if strategy.calls_off() {
-                                called_off.cancel();
-                            }
                         }
                         Err(trouble) => {
                             context.cut_watches(true);
@@ -183,7 +189,7 @@ impl<'a> Pool<'a> {
                     self.copies.push(copy);
                 }
                 Some(started) = starting.next() => self.take_in(started),
-                () = sleep(LOOK_EVERY), if may_grow || is_awaited => {}
+                () = sleep(LOOK_EVERY) => {}
             }
         }
         *lock(&self.starting) = starting;
@@ -243,7 +249,7 @@ async fn run<'a>(
     context: &RunContext<'_>,
     mut copy: AppCopy<'a>,
     job: Box<Job>,
-    called_off: &CancellationToken,
+    called_off: CancellationToken,
 ) -> (AppCopy<'a>, Fallible<Vec<TrialRecord>>) {
     let records =
         called_off.run_until_cancelled(context.unless_interrupted(execute::run(&mut copy, &job))).await;

@@ -8,6 +8,7 @@ use tokio::time::Instant;
 
 use super::Pool;
 use super::control::{self, Control};
+use super::early::Replayed;
 use crate::error::Fallible;
 use crate::execute::{Job, Load, Stop, TrialPolicy, TrialRecord};
 use crate::search::Shrinker;
@@ -21,8 +22,8 @@ pub(super) struct Replays<'p, 'a> {
     policy: TrialPolicy,
     /// How often a finding is replayed.
     attempts: u32,
-    /// The plan that has outlasted its deadline already, and how long its replays wait.
-    outlasted: Option<(Plan, Duration)>,
+    /// How long a replay waits if its plan has outlasted the deadline already.
+    short_patience: Option<Duration>,
     /// The machine had room to spare at the first sight, so replays side by side most likely disturb none.
     pub(super) expects_calm: bool,
     tried: Vec<Tried>,
@@ -37,8 +38,20 @@ pub(super) struct Tried {
     fails_alone: bool,
     /// It failed in an attempt that the machine's load cannot explain.
     pub(super) fails_unstarved: bool,
+    /// It failed after all the time that the promise has, on a fresh app that nothing disturbed.
+    pub(super) has_outlasted: bool,
+    pub(super) was_cut_short: bool,
     /// Whether it held without its faults, if that was run beside its replays.
     control_held: Option<bool>,
+}
+
+#[derive(Clone, Copy)]
+struct Attempt {
+    is_alone: bool,
+    /// It did not wait for the whole deadline.
+    is_short: bool,
+    /// It is one of its plan's replays.
+    counts: bool,
 }
 
 enum Task {
@@ -52,9 +65,9 @@ impl<'p, 'a: 'p> Replays<'p, 'a> {
         sought: &'p Failure,
         policy: TrialPolicy,
         attempts: u32,
-        outlasted: Option<(Plan, Duration)>,
+        short_patience: Option<Duration>,
     ) -> Self {
-        Self { pool, sought, policy, attempts, outlasted, expects_calm: false, tried: Vec::new() }
+        Self { pool, sought, policy, attempts, short_patience, expects_calm: false, tried: Vec::new() }
     }
 
     /// How many attempts there have been, of all plans.
@@ -67,6 +80,19 @@ impl<'p, 'a: 'p> Replays<'p, 'a> {
             Some(index) => &mut self.tried[index],
             None => self.tried.push_mut(Tried { plan: plan.clone(), ..Tried::default() }),
         }
+    }
+
+    /// Counts the replays that ran beside the first sight, and gives their plan if one brought the failure back.
+    pub(super) fn take_in(&mut self, Replayed { plan, attempts, .. }: Replayed) -> Option<Plan> {
+        // They ended at their first failure, which may be another.
+        let is_decided =
+            |last: &TrialRecord| !last.is_final || last.judged.failures().any(|it| it.is_like(self.sought));
+        let decided: Vec<_> =
+            attempts.iter().filter(|records| records.last().is_some_and(is_decided)).collect();
+        for records in decided {
+            self.note(&plan, records, Attempt { is_alone: false, is_short: false, counts: true });
+        }
+        (self.entry(&plan).replay.reproduced > 0).then_some(plan)
     }
 
     /// `likely` or else `whole`, with its replays counted, if it brings the failure back.
@@ -127,13 +153,23 @@ impl<'p, 'a: 'p> Replays<'p, 'a> {
         }
     }
 
-    fn job(&self, plan: &Plan) -> Job {
-        let short_patience = self.outlasted.as_ref().filter(|(own, _)| own == plan).map(|(_, time)| *time);
-        Job::fresh(plan.clone(), TrialPolicy { short_patience, ..self.policy.clone() })
+    fn patience_for(&self, plan: &Plan) -> Option<Duration> {
+        self.short_patience.filter(|_| self.tried.iter().any(|it| it.has_outlasted && it.plan == *plan))
     }
 
-    /// `counts` says whether the attempt is one of the plan's replays.
-    fn note(&mut self, plan: &Plan, records: &[TrialRecord], ran_alone: bool, counts: bool) {
+    fn job(&self, plan: &Plan) -> Job {
+        Job::fresh(
+            plan.clone(),
+            TrialPolicy { short_patience: self.patience_for(plan), ..self.policy.clone() },
+        )
+    }
+
+    fn note(
+        &mut self,
+        plan: &Plan,
+        records: &[TrialRecord],
+        Attempt { is_alone, is_short, counts }: Attempt,
+    ) {
         let sought = self.sought;
         let failed = records
             .last()
@@ -145,9 +181,15 @@ impl<'p, 'a: 'p> Replays<'p, 'a> {
         tried.replay.attempted += u32::from(counts || failed.is_none());
         let Some((record, failure)) = failed else { return };
         tried.replay.reproduced += u32::from(counts);
-        tried.fails_alone |= ran_alone || is_contained && record.load == Load::Calm;
+        let is_undisturbed = is_alone || is_contained && record.load == Load::Calm;
+        tried.fails_alone |= is_undisturbed;
+        tried.has_outlasted |= is_undisturbed && record.load < Load::Busy;
+        tried.was_cut_short |= is_short;
         tried.fails_unstarved |= record.load != Load::Starved;
-        tried.witness = Some(record.witness(failure));
+        // One that was cut short has not seen what the finding says.
+        if !is_short {
+            tried.witness = Some(record.witness(failure));
+        }
     }
 
     /// Runs tasks side by side, each on a fresh app.
@@ -156,12 +198,15 @@ impl<'p, 'a: 'p> Replays<'p, 'a> {
             Task::Replay(plan) => self.job(plan),
             Task::Control(plan) => control::job(self.pool.context.config(), plan, self.sought),
         };
-        let jobs = tasks.iter().map(job).collect();
+        let jobs: Vec<Job> = tasks.iter().map(job).collect();
+        let are_short: Vec<bool> = jobs.iter().map(|job| job.policy.short_patience.is_some()).collect();
         let (all, last_ran_alone) = self.pool.run_all(jobs, spares_the_last).await?;
         for (number, (task, records)) in (1..).zip(tasks.iter().zip(all)) {
             match task {
                 Task::Replay(plan) => {
-                    self.note(plan, &records, last_ran_alone && number == tasks.len(), true)
+                    let (is_alone, is_short) =
+                        (last_ran_alone && number == tasks.len(), are_short[number - 1]);
+                    self.note(plan, &records, Attempt { is_alone, is_short, counts: true });
                 }
                 Task::Control(plan) => {
                     self.entry(plan).control_held = Some(!records.iter().any(|it| it.is_final))
@@ -177,7 +222,8 @@ impl<'p, 'a: 'p> Replays<'p, 'a> {
         if !self.entry(plan).fails_alone {
             let records = self.pool.run_alone(self.job(plan)).await?;
             let counts = self.lacking(plan) > 0 || self.entry(plan).replay.reproduced == 0;
-            self.note(plan, &records, true, counts);
+            let is_short = self.patience_for(plan).is_some();
+            self.note(plan, &records, Attempt { is_alone: true, is_short, counts });
         }
         Ok(self.entry(plan).fails_alone)
     }

@@ -58,8 +58,8 @@ pub(crate) trait Strategy: Send {
         Vec::new()
     }
 
-    /// Whether the jobs under way are to be called off.
-    fn calls_off(&self) -> bool {
+    /// Whether the job that a copy runs is to end now.
+    fn calls_off(&mut self, _copy: usize) -> bool {
         false
     }
 

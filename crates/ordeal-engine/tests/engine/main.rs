@@ -6,6 +6,7 @@ mod alarms;
 mod answers;
 mod blocked;
 mod copies;
+mod deadlines;
 mod embedding;
 mod explore;
 mod layers;
