@@ -17,6 +17,8 @@ mod gateway;
 #[cfg(target_os = "linux")]
 mod holder;
 pub mod launch;
+#[cfg(unix)]
+pub mod mirror;
 mod observed;
 #[cfg(target_os = "linux")]
 mod packets;

@@ -9,8 +9,8 @@ use std::sync::{Arc, Mutex};
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 
-use super::mirror::{self, Stamp};
 use crate::control::wire;
+use crate::mirror::{self, Stamp};
 use crate::{Error, Tunnel, lock};
 
 pub(super) struct Files {

@@ -2,7 +2,6 @@
 
 mod files;
 mod fleet;
-mod mirror;
 mod splice;
 mod survey;
 

@@ -139,6 +139,27 @@ impl Sandbox {
         Ok(rustix::fs::openat2(root, path, flags, Mode::empty(), ResolveFlags::IN_ROOT)?.into())
     }
 
+    /// Each place that has an overlay, and the folder that holds its changes.
+    fn layers(&self) -> impl Iterator<Item = (PathBuf, PathBuf)> {
+        let layers = std::fs::read_dir(format!("/proc/{}/cwd", self.guard.namespace.helper.id()));
+        layers.into_iter().flatten().flatten().map(|layer| layer.path()).filter_map(|layer| {
+            Some((std::fs::read_link(layer.join(overlay::PLACE)).ok()?, layer.join(overlay::UPPER)))
+        })
+    }
+
+    /// The folders that hold what the processes have changed in their directories, if they have.
+    pub fn changes(&self) -> Vec<PathBuf> {
+        let directories = lock(&self.view).directories.clone();
+        let of_layer = |(place, changes): (PathBuf, PathBuf)| {
+            let within = directories.iter().filter_map(|directory| match directory.strip_prefix(&place) {
+                Ok(inside) => Some(changes.join(inside)),
+                Err(_) => place.starts_with(directory).then(|| changes.clone()),
+            });
+            within.filter(|folder| folder.exists()).collect::<Vec<_>>()
+        };
+        self.layers().flat_map(of_layer).collect()
+    }
+
     /// What has passed by side channels since the last time, among so many `services`, whose `private` folders
     /// are left out. Files are watched from the first call after [`Self::renew`].
     pub async fn survey(&self, services: usize, private: Vec<PathBuf>) -> io::Result<Vec<Sighting>> {
@@ -146,14 +167,7 @@ impl Sandbox {
         let everything =
             SharedFolder { path: "/".into(), services, is_for_data: false, hides_connections: false };
         self.watcher.begin(&[everything], || {
-            let layers = std::fs::read_dir(format!("/proc/{}/cwd", inside.helper.id()));
-            let layers =
-                layers.into_iter().flatten().flatten().map(|layer| layer.path()).filter_map(|layer| {
-                    Some((
-                        std::fs::read_link(layer.join(overlay::PLACE)).ok()?,
-                        Some(layer.join(overlay::UPPER)),
-                    ))
-                });
+            let layers = self.layers().map(|(place, changes)| (place, Some(changes)));
             let view = lock(&self.view);
             let real = view.real.iter().map(|folder| (folder.clone(), None));
             let likely =

@@ -10,6 +10,7 @@ mod resume;
 #[path = "../support/runners.rs"]
 mod runners;
 mod scale;
+mod snapshot;
 #[path = "../support/mod.rs"]
 mod support;
 

@@ -14,6 +14,7 @@ use tokio::time::{Instant, sleep};
 use super::Recipe;
 use super::life::Life;
 use super::network::Network;
+use super::snapshot::Snapshot;
 use super::supervised::Process;
 use crate::agent::{add_observed, blocked, explain};
 use crate::damage::{self, Cues, Injected, Outcome, ServiceFault, Traffic};
@@ -47,7 +48,7 @@ impl Copy {
         let telemetry = telemetry.map_err(|cause| RuntimeError::failed("listen for telemetry", cause))?;
         let life = Life::new(&recipe, &network, port_of(telemetry.as_ref()))?;
         *lock(&current) = Arc::downgrade(&life);
-        if let Err(error) = life.begin(recipe.start_within).await {
+        if let Err(error) = life.begin(&recipe).await {
             // The first error is the one to tell.
             let _ = life.end().await;
             return Err(explain(error, network.take_blocked()));
@@ -262,15 +263,25 @@ impl App for Copy {
         Some(Box::new(loopback::accept(self.telemetry.as_ref()?).await))
     }
 
+    async fn snapshot(&self) -> Result<bool, RuntimeError> {
+        let (life, outside) = (self.life(), &self.recipe.outside);
+        // A job may be there to reset something outside.
+        let is_sealed = outside.allow.is_empty() && outside.mounts.is_empty();
+        if !is_sealed || !Snapshot::is_possible(&life, &self.network) {
+            return Ok(false);
+        }
+        let snapshot = Snapshot::take(&life).await?;
+        *lock(&self.recipe.snapshot) = Some(Arc::new(snapshot));
+        Ok(true)
+    }
+
     async fn reset(&self) -> Result<(), RuntimeError> {
         self.life().end().await?;
         self.network.take_blocked();
         let life = Life::new(&self.recipe, &self.network, port_of(self.telemetry.as_ref()))?;
         *lock(&self.life) = life.clone();
         *lock(&self.current) = Arc::downgrade(&life);
-        life.begin(self.recipe.start_within)
-            .await
-            .map_err(|error| explain(error, self.network.take_blocked()))
+        life.begin(&self.recipe).await.map_err(|error| explain(error, self.network.take_blocked()))
     }
 
     async fn stop(&self) -> Result<(), RuntimeError> {

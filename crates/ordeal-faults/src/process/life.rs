@@ -11,13 +11,12 @@ use futures_util::future::{join_all, try_join_all};
 use ordeal_agent::{Edge, Relay};
 use ordeal_core::Template;
 use ordeal_core::config::{ProcessConfig, ProcessValue};
-use tempfile::TempDir;
 use tokio::net::{TcpListener, TcpStream};
-use tokio::process::Child;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::Recipe;
+use super::folder::Folder;
 use super::network::Network;
 use super::ports::Port;
 use super::supervised::{Launch, Process};
@@ -25,7 +24,7 @@ use crate::environment::render_with;
 use crate::logs::Logs;
 use crate::loopback::{accept, listen_on};
 use crate::side_channels::Tally;
-use crate::{RuntimeError, group, lock, telemetry};
+use crate::{RuntimeError, lock, telemetry};
 
 const LOOK_EVERY: Duration = Duration::from_millis(10);
 
@@ -38,9 +37,7 @@ pub(super) struct Life {
     pub(super) retired: CancellationToken,
     pub(super) tally: Tally,
     network: Arc<Network>,
-    pub(super) folder: TempDir,
-    /// Removes the folder if Ordeal is killed.
-    _sweeper: Child,
+    pub(super) folder: Folder,
 }
 
 impl Life {
@@ -51,10 +48,7 @@ impl Life {
         telemetry_port: Option<u16>,
     ) -> Result<Arc<Self>, RuntimeError> {
         let failed = |cause| RuntimeError::failed("prepare the processes", cause);
-        let folder = super::private_folder().map_err(failed)?;
-        // The pause lets the processes die first.
-        let mut sweeper = group::when_ordeal_ends("sleep 1; rm -rf -- \"$1\"");
-        let _sweeper = sweeper.arg(folder.path()).kill_on_drop(true).spawn().map_err(failed)?;
+        let folder = Folder::new().map_err(failed)?;
         network.renew(recipe, folder.path())?;
         let reserve =
             |config: &ProcessConfig| (0..config.ports.len().max(1)).map(|_| Port::reserve()).collect();
@@ -75,7 +69,6 @@ impl Life {
             tally: Tally::default(),
             network: network.clone(),
             folder,
-            _sweeper,
         };
         for (config, ports) in recipe.processes.iter().zip(ports) {
             let data = life.folder.path().join(&config.name.value);
@@ -200,11 +193,19 @@ impl Life {
     }
 
     /// Starts each process once those that it needs are ready, and waits for the health checks.
-    pub(super) async fn begin(&self, within: Duration) -> Result<(), RuntimeError> {
+    pub(super) async fn begin(&self, recipe: &Recipe) -> Result<(), RuntimeError> {
+        let (within, snapshot) = (recipe.start_within, lock(&recipe.snapshot).clone());
+        if let Some(snapshot) = &snapshot {
+            snapshot.restore(self).await?;
+        }
         let deadline = Instant::now() + within;
         let bring_up = async |process: &Arc<Process>| {
             for needed in process.config.needs.iter().filter_map(|name| self.process(name)) {
                 await_ready(needed, needed.launch.health.is_none(), deadline, within).await?;
+            }
+            if snapshot.as_ref().is_some_and(|it| it.jobs.contains(&process.config.name.value)) {
+                process.state.send_modify(|state| (state.exit_code, state.finished) = (Some(0), true));
+                return Ok(());
             }
             process.start()?;
             await_ready(process, false, deadline, within).await

@@ -1,16 +1,17 @@
 //! Runs the app as plain processes. It needs no Docker and no root. `docs/processes.md` is the manual.
 
 mod copy;
+mod folder;
 mod inherited;
 mod life;
 mod network;
 mod ports;
 mod side_channels;
+mod snapshot;
 mod supervised;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
@@ -22,6 +23,7 @@ use ordeal_core::config::{OutsideConfig, ProcessConfig};
 
 use self::copy::Copy;
 use self::life::Life;
+use self::snapshot::Snapshot;
 use crate::environment::render_shown;
 use crate::secrets::Secrets;
 use crate::{App, Runtime, RuntimeError, Service, lock};
@@ -39,6 +41,7 @@ struct Recipe {
     withheld: Vec<String>,
     secrets: Vec<String>,
     lives: Mutex<Vec<Weak<Life>>>,
+    snapshot: Mutex<Option<Arc<Snapshot>>>,
 }
 
 impl ProcessRuntime {
@@ -76,6 +79,7 @@ impl ProcessRuntime {
             withheld: inherited::withheld(),
             secrets: secrets.longest_first(),
             lives: Mutex::default(),
+            snapshot: Mutex::default(),
         })))
     }
 }
@@ -84,10 +88,6 @@ impl Recipe {
     fn directory_of(&self, process: &ProcessConfig) -> PathBuf {
         process.directory.as_ref().map_or(self.directory.clone(), |it| self.directory.join(it))
     }
-}
-
-fn private_folder() -> std::io::Result<tempfile::TempDir> {
-    tempfile::Builder::new().prefix("ordeal-").permissions(PermissionsExt::from_mode(0o700)).tempdir()
 }
 
 /// A template with a stand-in for each address and folder, which only a running copy has.
@@ -151,11 +151,16 @@ impl Runtime for ProcessRuntime {
         Some(format!("{variables:?}\n{:?}", self.0.processes.iter().map(changed).collect::<Vec<_>>()))
     }
 
+    fn forget_snapshot(&self) {
+        *lock(&self.0.snapshot) = None;
+    }
+
     async fn start(&self) -> Result<Arc<dyn App>, RuntimeError> {
         Ok(Arc::new(Copy::start(self.0.clone()).await?))
     }
 
     async fn shutdown(&self) -> Result<(), RuntimeError> {
+        self.forget_snapshot();
         let lives: Vec<Arc<Life>> = lock(&self.0.lives).iter().filter_map(Weak::upgrade).collect();
         join_all(lives.iter().map(|life| life.end())).await.into_iter().collect()
     }

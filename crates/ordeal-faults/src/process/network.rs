@@ -86,6 +86,15 @@ impl Network {
         }
     }
 
+    /// The folders that hold what the processes have changed in their directories.
+    pub(super) fn changes(&self) -> Vec<PathBuf> {
+        match self {
+            Self::Open => Vec::new(),
+            #[cfg(target_os = "linux")]
+            Self::Sealed(sandbox) => sandbox.changes(),
+        }
+    }
+
     /// What has passed by side channels since the last time, outside the `private` folders of the services.
     pub(super) async fn survey(&self, services: usize, private: Vec<PathBuf>) -> io::Result<Vec<Sighting>> {
         match self {

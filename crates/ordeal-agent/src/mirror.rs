@@ -11,10 +11,10 @@ const MAX_DEPTH: usize = 256;
 
 /// An instant that can be compared with a file's change time, which no program can set.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Stamp(i64, i64);
+pub struct Stamp(i64, i64);
 
 impl Stamp {
-    pub(super) fn now() -> Self {
+    pub(crate) fn now() -> Self {
         let time = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
         Self(time.as_secs() as i64, time.subsec_nanos().into())
     }
@@ -22,7 +22,7 @@ impl Stamp {
 
 /// `equal_at` is when the two were last the same; files untouched since then are left alone.
 /// Sockets, pipes and devices are not copied.
-pub(super) fn mirror(from: &Path, to: &Path, equal_at: Option<Stamp>) -> io::Result<()> {
+pub fn mirror(from: &Path, to: &Path, equal_at: Option<Stamp>) -> io::Result<()> {
     Mirror { equal_at, linked: HashMap::new() }.directory(from, to, 0)
 }
 
