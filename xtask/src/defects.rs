@@ -83,9 +83,9 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     Ok(())
 }
 
-/// The folders of `fixtures/defects`.
-pub(crate) fn names() -> Result<Vec<String>> {
-    let entries = fs::read_dir(workspace().join("fixtures/defects"))?.flatten();
+/// The folders in one of the repository's that have a configuration.
+pub(crate) fn apps_in(folder: &str) -> Result<Vec<String>> {
+    let entries = fs::read_dir(workspace().join(folder))?.flatten();
     let apps = entries.filter(|entry| entry.path().join("ordeal.toml").is_file());
     let mut names: Vec<String> = apps.map(|entry| entry.file_name().to_string_lossy().into_owned()).collect();
     names.sort();
@@ -101,7 +101,7 @@ pub(crate) fn is_sure_and_shrunk(finding: &Json) -> bool {
 
 /// Each buggy variant once, and each fixed one with each seed. No names means all.
 pub(crate) fn plan(chosen: &[String], seeds: u64) -> Result<Vec<Run>> {
-    let known = [vec!["shop".to_owned()], names()?].concat();
+    let known = [vec!["shop".to_owned()], apps_in("fixtures/defects")?].concat();
     for wanted in chosen {
         ensure!(known.contains(wanted), "there is no fixture {wanted}; there are {}", known.join(", "));
     }

@@ -2,6 +2,7 @@
 #![allow(clippy::print_stderr, clippy::print_stdout, reason = "this is a command-line program")]
 
 mod api;
+mod apps;
 mod bench;
 mod binaries;
 mod cluster;
@@ -9,6 +10,7 @@ mod defects;
 mod demo;
 mod images;
 mod install;
+mod measured;
 mod shell;
 mod signals;
 mod soak;
@@ -37,6 +39,8 @@ enum Task {
     Install(install::Options),
     /// Explore each defect of the corpus and its fix, and print the table for the docs
     Defects(defects::Options),
+    /// Install third-party applications, explore each, and print the table for the docs
+    Apps(apps::Options),
     /// Count false findings on the correct fixtures, and misses on the broken shops
     Soak(soak::Options),
     /// Measure Ordeal beside other ways of doing the same, and print the table for the docs
@@ -71,6 +75,7 @@ fn main() -> anyhow::Result<()> {
         }
         Task::Install(options) => install::run(&options),
         Task::Defects(options) => defects::run(&options),
+        Task::Apps(options) => apps::run(&options),
         Task::Bench(options) => bench::run(&options),
         Task::Soak(options) => soak::run(&options),
         Task::Signals(options) => signals::run(&options),

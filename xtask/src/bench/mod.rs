@@ -21,6 +21,7 @@ use serde_json::Value as Json;
 
 use crate::binaries::{Binaries, ordeal};
 use crate::images::{self, Image};
+use crate::measured::{self, Measured};
 use crate::{shell, workspace};
 
 #[derive(clap::Args)]
@@ -94,11 +95,8 @@ pub(crate) fn run(options: &Options) -> Result<()> {
 
 impl Bench {
     /// `ordeal`, in the copy of a fixture.
-    /// A watch takes as long as it is set to, so it is left out.
     fn ordeal(&self, fixture: &str, variant: &str) -> Command {
-        let mut command = ordeal(&self.binary, &self.folder(fixture), variant);
-        command.arg("--watch=0");
-        command
+        ordeal(&self.binary, &self.folder(fixture), variant)
     }
 
     fn folder(&self, fixture: &str) -> PathBuf {
@@ -115,14 +113,21 @@ impl Bench {
 /// Runs a command of Ordeal's that must come to this verdict, and gives its result.
 fn result_of(command: &mut Command, verdict: &str) -> Result<Json> {
     let output = command.args(["--json", "--quiet"]).output()?;
-    checked(&output.stdout, verdict, command.get_current_dir().unwrap_or(Path::new("")))
+    let result = serde_json::from_slice(&output.stdout).context("ordeal printed no result")?;
+    check(&result, verdict, command).map(|()| result)
 }
 
-fn checked(printed: &[u8], verdict: &str, folder: &Path) -> Result<Json> {
-    let result: Json = serde_json::from_slice(printed).context("ordeal printed no result")?;
+/// The same for one that must pass, with its memory.
+fn passing(command: &mut Command) -> Result<Measured> {
+    let run = measured::run(command.arg("--quiet"))?;
+    check(&run.result, "pass", command).map(|()| run)
+}
+
+fn check(result: &Json, verdict: &str, command: &Command) -> Result<()> {
     let (actual, reasons) = (&result["verdict"], &result["reasons"]);
+    let folder = command.get_current_dir().unwrap_or(Path::new(""));
     ensure!(actual == verdict, "{} gave {actual} instead of {verdict}: {reasons}", folder.display());
-    Ok(result)
+    Ok(())
 }
 
 fn seconds<T>(work: impl FnOnce() -> Result<T>) -> Result<f64> {

@@ -24,8 +24,8 @@ pub(super) fn measure(bench: &Bench) -> Result<Vec<Row>> {
         plugin = Some(("DOCKER_CONFIG", &settings));
     }
     let cases = [
-        ("Explore a kill defect, with three replays", "buggy", 1, ("3x faster", 3.0)),
-        ("The same on the fixed app, with wrong answers", "fixed", 0, ("5x faster", 5.0)),
+        ("Explore a kill defect, with three replays", "buggy", 1, ("6x faster", 6.0)),
+        ("The same on the fixed app, with wrong answers", "fixed", 0, ("10x faster", 10.0)),
     ];
     let row = |(work, variant, code, (target, least)): (&str, &str, i32, (&'static str, f64))| {
         let explore = |program: &PathBuf| {

@@ -6,8 +6,7 @@ use std::time::UNIX_EPOCH;
 
 use anyhow::{Context, Result};
 
-use super::memory::watch;
-use super::{Bench, Row, trace};
+use super::{Bench, Row, passing, trace};
 
 const FIXTURE: &str = "bench/scale";
 const SERVICES: usize = 30;
@@ -15,7 +14,13 @@ const OPERATIONS: usize = 50;
 
 pub(super) fn measure(bench: &Bench) -> Result<Vec<Row>> {
     write_project(bench)?;
-    let run = watch(bench.ordeal(FIXTURE, "").args(["explore", "--jobs=1", "--max-time=20s", "--sample"]))?;
+    let run = passing(bench.ordeal(FIXTURE, "").args([
+        "explore",
+        "--jobs=1",
+        "--max-time=20s",
+        "--sample",
+        "--watch=0",
+    ]))?;
     let ended = run.ended.duration_since(UNIX_EPOCH)?.as_secs_f64();
     let events = trace::events(bench, FIXTURE, &run.result)?;
     let gaps = trace::spans(&events, |it| it.kind == "trial_ended", |it| it.fault.is_some());
@@ -31,7 +36,7 @@ pub(super) fn measure(bench: &Bench) -> Result<Vec<Row>> {
         run.runner_mb,
         fs::metadata(report)?.len() as f64 / 1e6
     );
-    Ok(vec![Row { work, ours, ..Row::default() }])
+    Ok(vec![Row { work, ours, target: Some(("under 250 MB", run.runner_mb < 250.0)), ..Row::default() }])
 }
 
 /// All operations are one scenario, which gives the most cells.

@@ -9,8 +9,10 @@ pub(super) fn measure(bench: &Bench) -> Result<Vec<Row>> {
     bench.extend("shop", "lost.toml", "[faults]\nkinds = ['lose_request', 'lose_reply']\n")?;
     let mut trials = Vec::new();
     for _ in 0..bench.rounds {
-        let result =
-            result_of(bench.ordeal("shop", "correct").args(["explore", "-clost.toml", "--jobs=1"]), "pass")?;
+        let result = result_of(
+            bench.ordeal("shop", "correct").args(["explore", "-clost.toml", "--jobs=1", "--watch=0"]),
+            "pass",
+        )?;
         let is_at_a_call = |it: &trace::Event| it.fault.as_ref().is_some_and(|line| line.contains(" -> "));
         let events = trace::events(bench, "shop", &result)?;
         trials.extend(trace::spans(&events, is_at_a_call, |it| it.kind == "trial_ended"));

@@ -2,6 +2,7 @@
 
 mod debian;
 mod host;
+mod registries;
 mod root;
 
 use std::fs;
@@ -44,19 +45,18 @@ pub(crate) fn build(images: &[Image], binaries: &Binaries) -> Result<()> {
     for image in images.iter().chain(for_tests.filter(|_| images.is_empty())) {
         let name = image.to_possible_value().context("an image has no name")?;
         let tag = format!("ordeal-fixture/{}", name.get_name());
-        let recipe =
-            Recipe::of(*image, name.get_name(), binaries).with_context(|| format!("cannot build {tag}"))?;
-        let hash = recipe.hash()?;
-        if exists(&tag, &hash)? {
-            eprintln!("{tag} is up to date");
-            continue;
-        }
-        eprintln!("building {tag}");
-        let started = Instant::now();
-        recipe.build(&tag, &hash).with_context(|| format!("cannot build {tag}"))?;
-        eprintln!("built {tag} in {:.0?}", started.elapsed());
+        Recipe::of(*image, name.get_name(), binaries)
+            .and_then(|recipe| recipe.provide(&tag))
+            .with_context(|| format!("cannot build {tag}"))?;
     }
     Ok(())
+}
+
+/// Builds an image of the packages that a recipe lists, if that has changed.
+pub(crate) fn build_from_packages(folder: PathBuf, tag: &str) -> Result<()> {
+    Recipe { folder, contents: Contents::Packages }
+        .provide(tag)
+        .with_context(|| format!("cannot build {tag}"))
 }
 
 fn exists(tag: &str, hash: &str) -> Result<bool> {
@@ -75,8 +75,8 @@ struct Recipe {
 enum Contents {
     /// Files of this machine.
     Host(host::Files),
-    /// The packages that the folder's `packages` file lists.
-    Debian,
+    /// Those of Debian that the folder's `packages` file lists, and any in its files `pypi` and `conda`.
+    Packages,
 }
 
 impl Recipe {
@@ -86,9 +86,22 @@ impl Recipe {
             Image::ComposeE2e | Image::Shop => {
                 ("base", Contents::Host(host::Files::fixture(binaries.path(&format!("fixture-{name}"))?)?))
             }
-            _ => (name, Contents::Debian),
+            _ => (name, Contents::Packages),
         };
         Ok(Self { folder: workspace().join("fixtures/images").join(folder), contents })
+    }
+
+    fn provide(&self, tag: &str) -> Result<()> {
+        let hash = self.hash()?;
+        if exists(tag, &hash)? {
+            eprintln!("{tag} is up to date");
+            return Ok(());
+        }
+        eprintln!("building {tag}");
+        let started = Instant::now();
+        self.build(tag, &hash)?;
+        eprintln!("built {tag} in {:.0?}", started.elapsed());
+        Ok(())
     }
 
     fn hash(&self) -> Result<String> {
@@ -115,7 +128,10 @@ impl Recipe {
                 host.install(&root)?;
             }
             Contents::Host(host) => host.install(&root)?,
-            Contents::Debian => debian::install(&fs::read_to_string(self.folder.join("packages"))?, &root)?,
+            Contents::Packages => {
+                debian::install(&fs::read_to_string(self.folder.join("packages"))?, &root)?;
+                registries::install(&self.folder, &root)?;
+            }
         }
         root.link_busybox_applets()?;
         for file in files_in(&self.folder)? {
