@@ -70,14 +70,15 @@ async fn the_call_that_carries_the_passes_values_is_struck_first() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn like_calls_hold_up_no_other_kind_of_fault_and_a_deadline_is_waited_out_once() {
+async fn like_calls_hold_up_no_other_kind_of_fault_and_only_one_replay_waits_out_the_deadline() {
     let (result, _) = told(CONFIG, importer(60, 1, false), &until_a_finding()).await;
     let finding = only_finding(&result);
     assert_eq!(
         (finding.fault.point().as_str(), finding.replay),
         ("kill store", Replay { attempted: 3, reproduced: 3 })
     );
-    assert!(result.effort.swept <= 12 && result.effort.duration_ms < 60_000, "{:?}", result.effort);
+    assert!(result.effort.swept <= 12 && result.effort.duration_ms < 90_000, "{:?}", result.effort);
+    assert!(result.notes.iter().any(|it| it.contains("so further replays ended after 2s")));
     assert!(
         result.notes.iter().any(|it| it.contains("60 times; numbers 1, 2, 30 and 60 stand for the rest"))
     );

@@ -2,8 +2,11 @@
 
 use ordeal_core::{Replay, RunResult, Verdict};
 use ordeal_engine::fake::{FakeRuntime, Response};
+use ordeal_faults::Runtime;
 use serde_json::{Value as Json, json};
+use tokio::time::Instant;
 
+use crate::load::Measured;
 use crate::support::*;
 
 const CONFIG: &str = r#"
@@ -38,7 +41,7 @@ fn sender(back_off: fn(u64) -> u64) -> FakeRuntime {
     })
 }
 
-async fn on_copies(config: &str, app: FakeRuntime, jobs: usize) -> RunResult {
+async fn on_copies(config: &str, app: impl Runtime + 'static, jobs: usize) -> RunResult {
     let mut options = options(0, None);
     (options.jobs, options.fail_fast) = (jobs, true);
     engine(config, app).explore(&options).await.unwrap()
@@ -46,9 +49,11 @@ async fn on_copies(config: &str, app: FakeRuntime, jobs: usize) -> RunResult {
 
 #[tokio::test(start_paused = true)]
 async fn replays_wait_for_their_deadline_beside_the_trial_that_they_repeat() {
-    let result = on_copies(&format!("{CONFIG}within = '30s'"), sender(|_| 1000), 4).await;
+    let on_a_quiet_machine = Measured(sender(|_| 1000), 0.0, Instant::now());
+    let result = on_copies(&format!("{CONFIG}within = '30s'"), on_a_quiet_machine, 4).await;
     assert_eq!(only_finding(&result).replay, Replay { attempted: 3, reproduced: 3 });
-    assert!(result.effort.duration_ms < 60_000, "{:?}", result.effort);
+    // The deadline is `recover_within` and `within` together.
+    assert!(result.effort.duration_ms < 90_000, "{:?}", result.effort);
 }
 
 #[tokio::test(start_paused = true)]

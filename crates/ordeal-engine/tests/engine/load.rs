@@ -54,7 +54,7 @@ fn app(jobs_take: Duration, ledger_breaks_after: Option<Duration>) -> FakeRuntim
 }
 
 /// An app on a machine that is stalled for a share of the time.
-struct Measured(FakeRuntime, f64, Instant);
+pub(crate) struct Measured(pub(crate) FakeRuntime, pub(crate) f64, pub(crate) Instant);
 
 #[async_trait]
 impl Runtime for Measured {
