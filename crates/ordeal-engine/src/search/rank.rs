@@ -107,20 +107,34 @@ fn first_tried(count: u32) -> [u32; 4] {
 }
 
 /// Picks the trials of the preview, when it is shown all of them from the most relevant down.
-#[derive(Default)]
-pub(super) struct Preview(HashMap<(FaultKind, Option<Target>), usize>);
+pub(super) struct Preview {
+    taken: HashMap<(FaultKind, Option<Target>), usize>,
+    /// The first call that each service makes after a reply. A kill races with that work, and a crash there does not.
+    first_late_calls: HashMap<String, CallTarget>,
+}
 
 impl Preview {
+    pub(super) fn new(surveys: &[Survey]) -> Self {
+        let calls = surveys.iter().flat_map(|survey| &survey.calls);
+        let late = calls.filter(|seen| seen.lingers && seen.matters() && seen.steady).rev();
+        let first_late_calls = late.map(|seen| (seen.target.caller.clone(), seen.target.clone())).collect();
+        Self { taken: HashMap::new(), first_late_calls }
+    }
+
     pub(super) fn takes(&mut self, candidate: &Candidate) -> bool {
         let fault = candidate.fault();
+        let late_call = fault.victims().first().and_then(|victim| self.first_late_calls.get(*victim));
+        let is_at_it = late_call.is_some_and(|call| fault.target == Target::Call(call.clone()));
         let (each, most) = match fault.kind {
             _ if !candidate.is_owed || candidate.planned.wait_ms.is_some() => return false,
+            FaultKind::Kill if late_call.is_some() => return false,
+            FaultKind::CrashCaller if is_at_it => (Some(fault.target.clone()), 1),
             FaultKind::LoseReply => (None, 8),
             FaultKind::LoseRequest | FaultKind::CrashCaller | FaultKind::CrashCallee => (None, 3),
             FaultKind::Kill | FaultKind::Custom(_) => (Some(fault.target.clone()), 1),
             _ => return false,
         };
-        let taken = self.0.entry((fault.kind.clone(), each)).or_default();
+        let taken = self.taken.entry((fault.kind.clone(), each)).or_default();
         *taken += 1;
         *taken <= most
     }

@@ -40,10 +40,10 @@ impl<'a> Sweep<'a> {
             scope,
         };
         all.into_iter().for_each(|candidate| sweep.add(candidate));
+        let mut preview = Preview::new(&sweep.scope.surveys);
         let Self { queue, items, seeds, later, .. } = &mut sweep;
         seeds.shuffle(queue);
         queue.sort_by_cached_key(|it| relevance(config, &items[*it].candidate));
-        let mut preview = Preview::default();
         for index in &*queue {
             let Item { candidate, round, .. } = &mut items[*index];
             if *round == Round::Main && preview.takes(candidate) {
