@@ -35,6 +35,10 @@ pub enum FaultKind {
     Pause,
     /// Every message is slowed.
     Latency,
+    /// The client closes its connection while a call is held.
+    GiveUp,
+    /// A call is held while a second client runs.
+    Race,
     /// The caller gets a protocol-level failure and the callee sees nothing. Opt-in.
     Error,
     /// The request is delivered twice. Opt-in.
@@ -66,10 +70,12 @@ impl FaultKind {
         Self::Replace,
         Self::Pause,
         Self::Latency,
+        Self::GiveUp,
         Self::Error,
         Self::Duplicate,
         Self::DelayResponse,
         Self::CorruptResponse,
+        Self::Race,
     ];
 
     /// The name users type.
@@ -88,6 +94,8 @@ impl FaultKind {
             Self::Replace => "replace",
             Self::Pause => "pause",
             Self::Latency => "latency",
+            Self::GiveUp => "give_up",
+            Self::Race => "race",
             Self::Error => "error",
             Self::Duplicate => "duplicate",
             Self::DelayResponse => "delay_response",
@@ -341,6 +349,8 @@ impl fmt::Display for Fault {
                 write!(f, "{} was killed just after replying to {call}", call.callee)
             }
             (FaultKind::Delay, _) => write!(f, "{target} was delivered late"),
+            (FaultKind::GiveUp, _) => write!(f, "the client gave up while {target} was under way"),
+            (FaultKind::Race, _) => write!(f, "a second client ran while {target} was held"),
             (FaultKind::Error, _) => write!(f, "{target} was answered with an error"),
             (FaultKind::Duplicate, _) => write!(f, "{target} was delivered twice"),
             (FaultKind::DelayResponse, _) => write!(f, "the answer reached {target} too late"),

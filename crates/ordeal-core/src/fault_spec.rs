@@ -32,6 +32,10 @@ pub enum Aim {
     Request,
     /// A request in a protocol that is understood.
     ParsedRequest,
+    /// A request that is made while the client waits.
+    AwaitedRequest,
+    /// Each request of an operation that another may get in the way of.
+    Contested,
     /// The answer to Ordeal's own request.
     Client,
     /// Nothing, unless a runtime offers it.
@@ -49,6 +53,10 @@ pub enum Stay {
     Hold,
     /// Until the caller gives up, or `max_hold`.
     UntilCallerGivesUp,
+    /// Until the client has left, and the service has had time to notice.
+    UntilClientLeaves,
+    /// Until the second client is done, or waits for the first.
+    WhileRivalRuns,
 }
 
 /// Whom a fault stops and starts again.
@@ -86,6 +94,8 @@ impl FaultKind {
             Self::Replace => (Aim::Service, BEFORE, Stay::Brief, Victim::Service, true),
             Self::Pause => (Aim::Service, BOTH, Stay::Hold, Victim::Nobody, true),
             Self::Latency => (Aim::Link, BEFORE, Stay::Brief, Victim::Nobody, true),
+            Self::GiveUp => (Aim::AwaitedRequest, BEFORE, Stay::UntilClientLeaves, Victim::Nobody, true),
+            Self::Race => (Aim::Contested, BEFORE, Stay::WhileRivalRuns, Victim::Nobody, true),
             // Not every call can be failed or repeated in a way that a real peer would.
             Self::Error | Self::Duplicate => {
                 (Aim::ParsedRequest, BEFORE, Stay::Instant, Victim::Nobody, false)

@@ -18,6 +18,7 @@ mod generator;
 #[doc(hidden)]
 pub mod limit;
 mod plan;
+mod race;
 mod result;
 mod shard;
 mod strength;
@@ -48,8 +49,9 @@ pub use {
     fault::service_of,
     generator::{Generator, Random},
     plan::{Moment, PlannedFault, Step, StepId, steps_of},
+    race::Rival,
     result::{Edge, Message, PlanSize, Point, TrialSummary},
     template::{Bindings, JsonTemplate, Scope, Template, TemplateError, text_of},
     text::{decode, decode_text, excerpt, inert, inert_json},
-    verdict::FailedRequest,
+    verdict::{FailedRequest, SERIAL_ORDER},
 };

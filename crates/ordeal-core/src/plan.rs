@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Config, Fault, FaultKind, Target};
+use crate::{Config, Fault, FaultKind, Rival, Target};
 
 const MOST_ACTIONS: usize = 20_000;
 const MOST_CLIENTS: usize = 64;
@@ -115,7 +115,7 @@ pub struct StepId(pub u32);
 
 /// One use of an operation. It refers to earlier results by name, so a replay uses the ids that
 /// the server gives out that time.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Step {
     /// Its id.
@@ -129,6 +129,9 @@ pub struct Step {
     /// What it waits for, beside the earlier steps of its client. If that never comes, it is skipped.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub after: Option<Moment>,
+    /// It is the second client's step in a race.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rival: Option<Rival>,
 }
 
 /// An event within a trial, at which a step or a fault starts or ends. A fault is named by its position in the trial.
@@ -156,6 +159,12 @@ pub enum Moment {
 impl Step {
     /// The limit on [`Step::retry`].
     pub const MOST_RETRIES: u32 = 100;
+
+    /// A step of the first client, with the retries that the configuration gives its operation.
+    pub fn new(config: &Config, id: StepId, operation: &str) -> Self {
+        let retry = config.operation(operation).map_or(0, |operation| operation.retry);
+        Self { id, client: 0, operation: operation.to_owned(), retry, after: None, rival: None }
+    }
 }
 
 /// A fault and its place in a trial.
@@ -291,7 +300,14 @@ impl Trial {
     /// Keeps some steps, and some of their faults by position. Nothing goes on waiting for what is gone.
     #[doc(hidden)]
     pub fn retain(&mut self, keeps_step: impl Fn(StepId) -> bool, keeps_fault: impl Fn(usize) -> bool) {
-        let is_kept = |position: &usize| keeps_fault(*position) && keeps_step(self.faults[*position].step);
+        let ends_a_race = self.race().is_some_and(|steps| steps.iter().any(|it| !keeps_step(it.id)));
+        let others: Vec<StepId> =
+            self.steps.iter().filter(|it| ends_a_race && it.client > 0).map(|it| it.id).collect();
+        let keeps_step = |step: StepId| keeps_step(step) && !others.contains(&step);
+        let is_kept = |position: &usize| {
+            let PlannedFault { fault, step, .. } = &self.faults[*position];
+            keeps_fault(*position) && keeps_step(*step) && !(ends_a_race && fault.kind == FaultKind::Race)
+        };
         let kept: Vec<usize> = (0..self.faults.len()).filter(is_kept).collect();
         let moved = |old: usize| kept.iter().position(|position| *position == old);
         let remaining = |moment: Moment| match moment {
@@ -341,12 +357,5 @@ impl Trial {
 
 /// One client's steps for these operations, numbered from 1.
 pub fn steps_of(config: &Config, operations: &[String]) -> Vec<Step> {
-    let step = |(name, id): (&String, u32)| Step {
-        id: StepId(id),
-        client: 0,
-        operation: name.clone(),
-        retry: config.operation(name).map_or(0, |operation| operation.retry),
-        after: None,
-    };
-    operations.iter().zip(1..).map(step).collect()
+    operations.iter().zip(1..).map(|(name, id)| Step::new(config, StepId(id), name)).collect()
 }

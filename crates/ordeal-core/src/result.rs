@@ -204,6 +204,10 @@ pub struct Finding {
     pub shrunk_from: Option<PlanSize>,
     /// What happened in the trial that broke, line by line.
     pub sequence: Vec<String>,
+    /// For a race: what its two clients did, side by side.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[doc(hidden)]
+    pub clients: Vec<[String; 2]>,
     /// The requests, calls and faults of that trial, for a diagram.
     #[serde(default)]
     #[doc(hidden)]
@@ -238,6 +242,7 @@ impl Finding {
             plan,
             shrunk_from: None,
             sequence: Vec::new(),
+            clients: Vec::new(),
             messages: Vec::new(),
             story: Story::default(),
             other_points: Vec::new(),

@@ -205,7 +205,8 @@ fn add_finding(findings: &mut Vec<Finding>, new: Finding) {
     let is_same =
         |known: &&mut Finding| known.failure.is_like(&new.failure) && known.accepted == new.accepted;
     let Some(known) = findings.iter_mut().find(is_same) else { return findings.push(new) };
-    let description = new.plan.faults().next().map_or_else(|| new.fault.to_string(), |(_, it)| it.describe());
+    let description =
+        new.plan.faults().next().map_or_else(|| new.fault.to_string(), |(trial, it)| trial.describe(it));
     let own =
         (new.id != known.id).then_some(Point { operation: new.operation, fault: new.fault, description });
     for point in own.into_iter().chain(new.other_points) {

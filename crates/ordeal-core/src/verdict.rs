@@ -10,6 +10,10 @@ use crate::{Fault, Phase, StepId, Target};
 /// The built-in property: after the heal, a whole pass succeeds within `recover_within`.
 pub const RECOVERS: &str = "recovers";
 
+/// The built-in property of a race: it changes the tables as its two steps do one after the other. No invariant can
+/// have this name.
+pub const SERIAL_ORDER: &str = "serial order";
+
 /// What a run concluded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

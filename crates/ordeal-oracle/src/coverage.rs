@@ -4,8 +4,8 @@ use std::collections::HashSet;
 
 use indexmap::IndexMap;
 use ordeal_core::{
-    Cell, Config, Fault, Owed, OwedKind, OwedState, Placement, PlannedFault, RECOVERS, RunResult, Status,
-    Trial, TrialSummary,
+    Cell, Config, Fault, Owed, OwedKind, OwedState, Placement, PlannedFault, RECOVERS, RunResult,
+    SERIAL_ORDER, Status, Trial, TrialSummary,
 };
 use ordeal_trace::Purpose;
 
@@ -86,14 +86,21 @@ impl Coverage {
         }
     }
 
-    /// Adds what a trial showed. Only one with at most one fault and one client belongs to any cell.
+    /// Adds what a trial showed. Only a race, or one with at most one fault and one client, belongs to any cell.
     pub fn add(&mut self, config: &Config, judged: &Judged, summary: Option<&TrialSummary>) {
-        if matches!(judged.purpose, Purpose::Watch | Purpose::Probe) {
+        if matches!(judged.purpose, Purpose::Watch | Purpose::Probe | Purpose::SerialOrder) {
             return;
         }
         let mut is_named = false;
         let shortfall = judged.shortfall();
-        for (operation, fault, placement, property) in cells_of(config, &judged.trial) {
+        let mut cells = cells_of(config, &judged.trial);
+        if let Some(mut cell) =
+            cells.last().cloned().filter(|_| judged.assessments.get(SERIAL_ORDER).is_some())
+        {
+            cell.3 = SERIAL_ORDER.to_owned();
+            cells.push(cell);
+        }
+        for (operation, fault, placement, property) in cells {
             let (status, reason) = match (judged.assessments.get(&property), &shortfall) {
                 (Some(Assessment::Broken(_)), _) if judged.missed().is_none() => (Status::Fail, None),
                 (_, Some(shortfall)) => (Status::NotExercised, Some(shortfall.as_str())),
@@ -183,7 +190,7 @@ fn cells_of(config: &Config, trial: &Trial) -> Vec<(String, Fault, Option<Placem
         properties.into_iter().map(|it| (operation.to_owned(), fault.clone(), placement, it)).collect()
     };
     match &trial.faults[..] {
-        _ if trial.clients().len() > 1 => Vec::new(),
+        _ if trial.clients().len() > 1 && trial.overlap().is_none() => Vec::new(),
         [] => {
             // Invariants are judged after the whole pass, so one operation can stand for all.
             let is_large = trial.steps.len().saturating_mul(config.invariants.len()) > MOST_ALIKE_CELLS;

@@ -11,6 +11,9 @@ use serde_json::Value as Json;
 /// For the `let` values of one operation together.
 const MOST_BOUND: u64 = 128 * MIB;
 
+/// A wider range of numbers may be meant to give each pass its own.
+const MOST_CHOICES: u64 = 1000;
+
 /// The environment variables that a configuration reads.
 pub type Environment = BTreeMap<String, String>;
 
@@ -18,11 +21,13 @@ pub struct Values<'a> {
     bindings: &'a Bindings,
     environment: &'a Environment,
     random: Random,
+    /// Where choices and small numbers come from, if not from `random`.
+    choices: Option<Random>,
 }
 
 impl<'a> Values<'a> {
     pub fn new(bindings: &'a Bindings, environment: &'a Environment, random: Random) -> Self {
-        Self { bindings, environment, random }
+        Self { bindings, environment, random, choices: None }
     }
 
     /// For templates that give the same text each time.
@@ -41,7 +46,11 @@ impl Scope for Values<'_> {
     }
 
     fn generate(&mut self, generator: &Generator) -> Json {
-        generator.generate(&mut self.random)
+        let is_small = match generator {
+            Generator::Int(low, high) => high.abs_diff(*low) < MOST_CHOICES,
+            other => matches!(other, Generator::Choice(_)),
+        };
+        generator.generate(self.choices.as_mut().filter(|_| is_small).unwrap_or(&mut self.random))
     }
 }
 
@@ -51,17 +60,33 @@ pub fn stream(seed: u64, position: &Position, purpose: &str) -> Random {
     Random::new(seed, &format!("{}/{pass}/{client}/{}/{purpose}", phase.name(), step.0))
 }
 
+/// What decides the values that a step makes up.
+#[derive(Clone, Debug)]
+pub struct Draw {
+    pub seed: u64,
+    pub position: Position,
+    /// Choices and small numbers depend on their name alone. So both clients of a race pick the same subject, and
+    /// its serial orders have its amounts.
+    pub fixes_choices: bool,
+}
+
+impl Draw {
+    pub fn values<'a>(&self, bindings: &'a Bindings, environment: &'a Environment, name: &str) -> Values<'a> {
+        let (random, choices) = (stream(self.seed, &self.position, name), Random::new(0, name));
+        Values { bindings, environment, random, choices: self.fixes_choices.then_some(choices) }
+    }
+}
+
 /// Binds an operation's `let` values.
 pub fn bind_lets(
     operation: &Operation,
     bindings: &mut Bindings,
     environment: &Environment,
-    seed: u64,
-    position: &Position,
+    draw: &Draw,
 ) -> Result<(), TemplateError> {
     let mut room = MOST_BOUND;
     for (name, template) in &operation.lets {
-        let value = template.render(&mut Values::new(bindings, environment, stream(seed, position, name)))?;
+        let value = template.render(&mut draw.values(bindings, environment, name))?;
         room = weight(&value, usize::MAX).and_then(|weight| room.checked_sub(weight)).ok_or_else(|| {
             TemplateError::Refused(format!(
                 "its `let` values are over the limit of {}",

@@ -134,6 +134,7 @@ impl SavedTrace {
                 operation: operation.name.value.clone(),
                 retry: operation.retry,
                 after: None,
+                rival: None,
             });
             trial.faults.extend(fault.map(|fault| PlannedFault::new(fault, id, Placement::Before)));
         };

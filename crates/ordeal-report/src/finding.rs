@@ -38,7 +38,10 @@ pub(crate) fn finding(page: &mut Page, label: &str, finding: &Finding) {
         }),
     );
     page.field("also broke", (!finding.also_broke.is_empty()).then(|| finding.also_broke.join(", ")));
-    page.field("sequence", sequence(&finding.sequence));
+    match finding.clients.is_empty() {
+        true => page.field("sequence", sequence(&finding.sequence)),
+        false => page.field("clients", side_by_side(&finding.clients)),
+    }
     let events: Vec<_> = evidence::telling(finding).into_iter().map(|entry| event(entry, 80)).collect();
     let more = story.omitted + evidence::all(finding).count() - events.len();
     let more = (more > 0 && !events.is_empty()).then(|| format!("and {more} more in the report"));
@@ -51,6 +54,11 @@ pub(crate) fn finding(page: &mut Page, label: &str, finding: &Finding) {
     page.field("trace", &finding.trace);
     page.field("saved", &finding.regression);
     page.line(2, Finding::DISCLAIMER);
+}
+
+fn side_by_side(rows: &[[String; 2]]) -> Vec<String> {
+    let row = |[first, second]: &[String; 2]| vec![ends(first, 40), "|".to_owned(), ends(second, 38)];
+    aligned(&rows.iter().map(row).collect::<Vec<_>>())
 }
 
 /// The start, which has the fault, and the end, which has the failure.

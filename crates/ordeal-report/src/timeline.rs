@@ -91,6 +91,7 @@ fn lines(event: &Event) -> Vec<Line<'_>> {
                 Purpose::Watch => "watch for late damage",
                 Purpose::Mutant => "wrong on purpose",
                 Purpose::Probe => "probe of the snapshot",
+                Purpose::SerialOrder => "serial order of a race",
             };
             ("trial", format!("trial {number} ({purpose}) of scenario {}", trial.scenario))
         }

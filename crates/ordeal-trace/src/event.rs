@@ -165,12 +165,15 @@ pub enum Purpose {
     Watch,
     /// To see whether the app works when it starts from a snapshot. Its failures are no defects.
     Probe,
+    /// To see what the two steps of a race do one after the other. Its failures are no defects, since no scenario
+    /// has that order.
+    SerialOrder,
 }
 
 impl Purpose {
     /// Whether a promise that breaks in such a trial says something of the app.
     pub fn tests_the_app(self) -> bool {
-        !matches!(self, Self::Mutant | Self::Probe)
+        !matches!(self, Self::Mutant | Self::Probe | Self::SerialOrder)
     }
 }
 

@@ -44,7 +44,7 @@ impl Regression {
     /// The regression for a finding, or `None` if no replay backs it.
     #[doc(hidden)]
     pub fn of(finding: &Finding, definition: String) -> Option<Self> {
-        let faults: Vec<String> = finding.plan.faults().map(|(_, fault)| fault.describe()).collect();
+        let faults: Vec<String> = finding.plan.faults().map(|(trial, fault)| trial.describe(fault)).collect();
         let cause = if faults.is_empty() { finding.fault.to_string() } else { faults.join(", then ") };
         (finding.replay.reproduced > 0).then(|| Self {
             format: Self::FORMAT,

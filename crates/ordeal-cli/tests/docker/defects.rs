@@ -39,3 +39,10 @@ fn a_job_in_redis_is_mended_by_another_command() {
 fn a_charge_over_grpc_is_mended_by_one_key() {
     assert_says(&find_and_fix(buggy("charged_twice"), "charged_once"), &["its fault fired"]);
 }
+
+#[test]
+fn a_lost_update_in_postgresql_is_mended_by_a_lock() {
+    let folder = Folder::of("defects/lost_update", "buggy");
+    folder.append("ordeal.toml", "[faults]\nkinds = ['race']");
+    assert_says(&find_and_fix(folder, "balance_adds_up"), &["the race was run at each of"]);
+}

@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, reason = "a test may panic")]
 
 mod commands;
+mod follow_ups;
 mod inputs;
 mod lifecycle;
 mod owed;

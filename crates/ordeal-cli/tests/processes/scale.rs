@@ -12,7 +12,7 @@ fn shop(variant: &'static str) -> Folder {
     let folder = app("shop", Process, variant);
     folder.append(
         "ordeal.toml",
-        "[faults]\nkinds = ['lose_reply', 'lose_request', 'crash_callee', 'replace']\nhold = '500ms'",
+        "[faults]\nkinds = ['lose_reply', 'lose_request', 'crash_callee', 'replace']\nhold = '500ms'\nrepeats = 2",
     );
     folder
 }
@@ -46,10 +46,9 @@ fn jobs_and_merged_shards_cover_what_one_run_covers() {
 
     shards(&folder);
     let merged = folder.json(&["merge", "shards", "--html=all.html"], 0);
-    assert_eq!(
-        (covered(&merged), &merged["effort"]["swept"]),
-        (covered(&single), &single["effort"]["swept"])
-    );
+    assert_eq!(covered(&merged), covered(&single));
+    // Trials of two shards may suggest the same second fault.
+    assert!(merged["effort"]["swept"].as_u64() >= single["effort"]["swept"].as_u64());
     assert_says(&folder.read("all.html"), &["lose_request"]);
 
     // A shard that crashed leaves an empty file.

@@ -185,9 +185,17 @@ pub struct FaultsConfig {
     /// What `latency` adds to each message.
     #[serde(default = "milliseconds::<300>", with = "Wait")]
     pub latency: Duration,
+    /// How often a fault is repeated to make a leak show. It should exceed the largest pool of connections.
+    #[serde(default = "usual_repeats")]
+    #[schemars(range(max = 200))]
+    pub repeats: u32,
     /// The names of the file's own faults.
     #[serde(skip)]
     own: BTreeSet<String>,
+}
+
+fn usual_repeats() -> u32 {
+    16
 }
 
 fn every_placement() -> Vec<Placement> {

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use super::{Action, BUILT_IN_TABLES, Config, Located, Operation, Problem, Scenario};
 use crate::fault_name::RESERVED;
-use crate::{RECOVERS, Template};
+use crate::{RECOVERS, SERIAL_ORDER, Template};
 
 /// Each suggestion searches all the names, so no more mistakes of a kind than this are looked into.
 const MOST_PROBLEMS: usize = 100;
@@ -214,7 +214,8 @@ fn url_shape(url: &Located<Template>) -> Option<Problem> {
 }
 
 fn acceptances(config: &Config) -> Vec<Problem> {
-    let properties = config.properties(config.operations.iter().map(|operation| operation.name.as_str()));
+    let mut properties = config.properties(config.operations.iter().map(|operation| operation.name.as_str()));
+    properties.push(SERIAL_ORDER.to_owned());
     let operations: Vec<String> =
         config.operations.iter().map(|operation| operation.name.value.clone()).collect();
     let unknown = |name: &Option<Located<String>>, what: &str, known: &[String]| {

@@ -223,6 +223,7 @@ async fn explore(
 
     result.owed = search.owed();
     let Then { first: sweep, second: later, .. } = search;
+    sweep.notes().into_iter().for_each(|note| context.note(note));
     if is_small {
         expect(&mut campaign.coverage, &sweep)
     } else {

@@ -6,7 +6,7 @@ use ordeal_core::config::Operation;
 use ordeal_core::fault_spec::Stay;
 use ordeal_core::{FaultKind, Moment, PlannedFault, Target};
 use ordeal_oracle::judge::answer::has_expected_status;
-use ordeal_oracle::values::{Values, stream};
+use ordeal_oracle::values::{Draw, stream};
 use ordeal_trace::{Event, Exchange, Position, Reply, Request};
 
 use super::access::deliver;
@@ -27,7 +27,7 @@ pub(super) struct Ask {
     pub(super) prepared: Prepared,
     /// The W3C trace id that its requests carry.
     pub(super) trace_id: String,
-    seed: u64,
+    draw: Draw,
     /// The number of its trial.
     trial: u32,
     /// The GET that a write was redirected to. As in a browser, only that is sent again.
@@ -35,14 +35,14 @@ pub(super) struct Ask {
 }
 
 impl Ask {
-    pub(super) fn new(run: &TrialRun<'_>, client: &Client, position: Position, seed: u64) -> Fallible<Self> {
-        let (prepared, trace_id) = prepare(run.copy, client, &position, (seed, run.number))?;
-        Ok(Self { position, prepared, trace_id, seed, trial: run.number, follow_up: None })
+    pub(super) fn new(run: &TrialRun<'_>, client: &Client, position: Position, draw: Draw) -> Fallible<Self> {
+        let (prepared, trace_id) = prepare(run.copy, client, &position, (&draw, run.number))?;
+        Ok(Self { position, prepared, trace_id, draw, trial: run.number, follow_up: None })
     }
 
     /// The same request, with the credentials that the client has now.
     pub(super) fn prepare_again(&mut self, copy: &AppCopy<'_>, client: &Client) -> Fallible {
-        self.prepared = prepare(copy, client, &self.position, (self.seed, self.trial))?.0;
+        self.prepared = prepare(copy, client, &self.position, (&self.draw, self.trial))?.0;
         Ok(())
     }
 
@@ -64,10 +64,10 @@ fn prepare(
     copy: &AppCopy<'_>,
     client: &Client,
     position: &Position,
-    (seed, trial): (u64, u32),
+    (draw, trial): (&Draw, u32),
 ) -> Fallible<(Prepared, String)> {
     let environment = &copy.context.workload.rules.environment;
-    let mut values = Values::new(&client.bindings, environment, stream(seed, position, "request"));
+    let mut values = draw.values(&client.bindings, environment, "request");
     let prepared = Prepared::new(operation(copy, &position.operation)?, &mut values);
     let mut prepared = prepared.map_err(|problem| cannot_send(&position.operation, problem))?;
     let headers = &mut prepared.request.headers;
@@ -75,7 +75,7 @@ fn prepare(
         let trace_id = own.split('-').nth(1).unwrap_or_default().to_owned();
         return Ok((prepared, trace_id));
     }
-    let mut random = stream(seed, position, &format!("trace/{trial}"));
+    let mut random = stream(draw.seed, position, &format!("trace/{trial}"));
     let trace_id = random.hex(16);
     headers.push(("traceparent".to_owned(), format!("00-{trace_id}-{}-01", random.hex(8))));
     Ok((prepared, trace_id))
@@ -110,7 +110,17 @@ pub(super) async fn attempt(
     };
     let limit =
         operation.timeout + if faults.iter().any(is_held) { run.policy.max_hold } else { Duration::ZERO };
-    let (mut request, mut reply) = send_as_a_client(run, client, ask, (limit, is_struck)).await?;
+    let gives_up = async {
+        match faults.iter().find(|(_, it)| it.fault.kind == FaultKind::GiveUp) {
+            Some((index, _)) => run.events.wait(Moment::FaultFired(*index)).await,
+            None => std::future::pending().await,
+        }
+    };
+    let (mut request, mut reply) = tokio::select! {
+        biased;
+        sent = send_as_a_client(run, client, ask, (limit, is_struck)) => sent?,
+        () = gives_up => (ask.prepared.request.clone(), Reply::Lost("the client gave up".to_owned())),
+    };
     let is_expected = reply.answer().is_some_and(|answer| has_expected_status(operation, answer));
     let took = copy.clock.since(began);
     {

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
-use ordeal_core::{Config, Evidence, Fault, FaultKind, Random, Target, Trial, Unreadable};
+use ordeal_core::{Config, Evidence, Fault, FaultKind, Random, Step, Target, Trial, Unreadable};
 use ordeal_faults::{App, OpenCall};
 use ordeal_oracle::otlp::Receiver;
 use ordeal_trace::{Event, Lifecycle};
@@ -66,6 +66,8 @@ pub(super) struct Life {
     /// How long each operation has waited for a rate limit since it last got through.
     pub(super) throttled: Mutex<HashMap<String, Duration>>,
     pub(super) warmed: HashSet<Vec<String>>,
+    /// The races whose serial orders it has had.
+    pub(super) serial_orders: HashSet<Vec<Step>>,
     pub(super) history: Vec<Trial>,
     pub(super) passes: AtomicU32,
     seeds: HashSet<u64>,
@@ -100,6 +102,7 @@ impl Life {
             timeline: Mutex::default(),
             throttled: Mutex::default(),
             warmed: HashSet::new(),
+            serial_orders: HashSet::new(),
             history: Vec::new(),
             passes: 0.into(),
             seeds: HashSet::new(),
@@ -248,6 +251,8 @@ impl<'a> AppCopy<'a> {
     pub(super) fn wants_reset_before(&self, trial: &Trial) -> bool {
         // The main pass, the recovery, the end of a watch, and perhaps a warm-up.
         let needed = 3 + u32::from(!self.life.warmed.contains(&trial.recovery));
+        // A race takes two passes, and so does each of its serial orders.
+        let needed = needed + trial.overlap().map_or(0, |_| 5);
         let passes = self.life.passes.load(Ordering::Relaxed);
         let is_used_up = self.context.profile().capacity.is_some_and(|capacity| passes + needed > capacity);
         let journal = self.journal();

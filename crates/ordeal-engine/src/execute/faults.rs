@@ -13,12 +13,14 @@ use tokio::time::{Instant, sleep, timeout};
 use super::clock::{LONGEST_PAUSE, POLL, pause};
 use super::context::Wait;
 use super::trial::TrialRun;
-use super::{background, ready};
+use super::{background, race, ready};
 use crate::error::Fallible;
 use crate::lock;
 
 /// How long a service stays down, or a link slow, for the sake of work that goes on after the reply.
 const BRIEF: Duration = Duration::from_secs(1);
+/// How long a service gets to notice that its client has left.
+const TIME_TO_NOTICE: Duration = Duration::from_millis(250);
 /// Where readiness is trusted, the time to start for a service that no `ready` URL asks.
 const START_GRACE: Duration = Duration::from_secs(1);
 
@@ -103,7 +105,10 @@ async fn inflict(
     run.events.signal(Moment::FaultInjected(index));
     if matches!(fault.target, Target::Call(_)) {
         let last_chance = async {
-            run.events.wait(Moment::PassEnded).await;
+            // The pass of a race does not end before this fault has fired or missed.
+            let is_awaited = run.trial.overlap() == Some(index);
+            let end = if is_awaited { Moment::StepEnded(planned.step) } else { Moment::PassEnded };
+            run.events.wait_until(end, Moment::PassEnded).await;
             sleep(call_wait(run, planned).max(2 * run.copy.context.background().poll_interval)).await;
         };
         let first = tokio::select! {
@@ -124,6 +129,10 @@ async fn inflict(
     lock(&run.healing).active += 1;
     let has_reached_its_limit = stay(run, planned, &*armed[0]).await?;
     let firing = armed[0].heal().await?;
+    // Its retry would otherwise race with what is left of its first request.
+    if fault.kind.spec().stay == Stay::UntilClientLeaves {
+        background::await_quiet(run.copy, run.copy.config().app.settle).await?;
+    }
     run.note_heal();
     lock(&run.healing).active -= 1;
     if firing.took_effect() {
@@ -159,13 +168,18 @@ fn call_wait(run: &TrialRun<'_>, planned: &PlannedFault) -> Duration {
     run.policy.hold.max(Duration::from_millis(planned.wait_ms.unwrap_or_default().into()))
 }
 
-/// Ends when a fault has done what it can, and says whether a call was held for all of `max_hold`.
+/// Ends when a fault has done what it can, and says whether someone still waited for a call that it held.
 async fn stay(run: &TrialRun<'_>, planned: &PlannedFault, active: &dyn ActiveFault) -> Fallible<bool> {
     let (hold, max_hold) = (run.policy.hold, run.policy.max_hold.max(run.policy.hold));
     let linger = match (planned.until, planned.fault.kind.spec().stay) {
         (Some(until), _) => return Ok(timeout(max_hold, run.events.wait(until)).await.is_err()),
         (None, Stay::Instant) => return Ok(false),
         (None, Stay::UntilCallerGivesUp) => return until_given_up(run, planned, max_hold).await,
+        (None, Stay::WhileRivalRuns) => return race::while_rival_runs(run, planned).await,
+        (None, Stay::UntilClientLeaves) => {
+            sleep(TIME_TO_NOTICE).await;
+            return Ok(false);
+        }
         _ if !planned.lingers => Duration::ZERO,
         (None, Stay::Hold) => hold,
         (None, Stay::Brief) => BRIEF,
@@ -231,6 +245,15 @@ fn in_view_of_the_trial(
             fault.target.services().first().copied().unwrap_or_default()
         ));
         return Firing::Fired(format!("{}, {limit:?}: {}", Firing::AT_MAX_HOLD, firing.detail()));
+    }
+    let proof = match fault.kind.spec().stay {
+        Stay::WhileRivalRuns if has_reached_its_limit => Some("the second client waited for the held call"),
+        Stay::WhileRivalRuns => Some("the call was held until the second client was done"),
+        Stay::UntilClientLeaves => Some("the call was held until the client had left"),
+        _ => None,
+    };
+    if let Some(proof) = proof.filter(|_| firing.took_effect()) {
+        return Firing::Fired(proof.to_owned());
     }
     let lacks_proof =
         context.config().command_faults.iter().any(|it| it.fault().kind == fault.kind && it.proof.is_none());

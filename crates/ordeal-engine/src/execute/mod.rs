@@ -14,6 +14,7 @@ mod job;
 mod journal;
 mod login;
 mod pass;
+mod race;
 mod ready;
 mod record;
 mod recovery;
@@ -39,8 +40,8 @@ pub(crate) use setup::get_ready;
 
 use crate::error::Fallible;
 
-/// Runs a job's trials in order, up to the first failure that ends it. If a warm-up or a watch breaks a promise,
-/// that is the last record, and the trials after it have not run.
+/// Runs a job's trials in order, up to the first failure that ends it. If a warm-up, a serial order or a watch breaks
+/// a promise, that is the last record, and the trials after it have not run.
 pub(crate) async fn run(copy: &mut AppCopy<'_>, job: &Job) -> Fallible<Vec<TrialRecord>> {
     let (Job { plan, policy, .. }, mut records) = (job, Vec::new());
     let wants_reset = job.is_fresh || plan.trials.first().is_some_and(|next| copy.wants_reset_before(next));
@@ -56,11 +57,13 @@ pub(crate) async fn run(copy: &mut AppCopy<'_>, job: &Job) -> Fallible<Vec<Trial
     get_ready(copy).await?;
     for planned in &plan.trials {
         let warm_up = setup::warm_up(copy, planned, job).await?;
-        let record = match warm_up.filter(|record| record.is_final) {
-            Some(failed) => failed,
-            None => trial::run(copy, planned, policy, &plan.trials).await?,
-        };
-        if records.push_mut(record).is_final {
+        match warm_up.filter(|record| record.is_final) {
+            Some(failed) => records.push(failed),
+            None => records.extend(Box::pin(race::serial_orders(copy, planned, job)).await?),
+        }
+        if records.last().is_some_and(|record| record.is_final)
+            || records.push_mut(trial::run(copy, planned, policy, &plan.trials).await?).is_final
+        {
             return Ok(records);
         }
     }

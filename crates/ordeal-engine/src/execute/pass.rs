@@ -6,7 +6,7 @@ use std::time::Duration;
 use ordeal_core::config::Operation;
 use ordeal_core::{HistoryRow, Moment, Outcome, Phase, Step, StepId};
 use ordeal_oracle::judge::{Standing, combine, outcome};
-use ordeal_oracle::values::bind_lets;
+use ordeal_oracle::values::{Draw, bind_lets};
 use ordeal_trace::{Event, Position, Reply};
 use tokio::time::{sleep, timeout};
 
@@ -22,6 +22,19 @@ pub(super) struct Pass {
     pub(super) phase: Phase,
     pub(super) number: u32,
     pub(super) kind: Kind,
+}
+
+impl Pass {
+    fn position(&self, step: &Step) -> Position {
+        let operation = step.operation.clone();
+        Position { phase: self.phase, pass: self.number, client: step.client, step: step.id, operation }
+    }
+
+    pub(super) fn draw(&self, run: &TrialRun<'_>, step: &Step) -> Draw {
+        let original = step.rival.filter(|it| it.same_values).and_then(|it| run.trial.step(it.of));
+        let fixes_choices = self.phase == Phase::Main && run.trial.race().is_some();
+        Draw { seed: run.trial.seed, position: self.position(original.unwrap_or(step)), fixes_choices }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -64,13 +77,22 @@ pub(super) async fn run(
     client: &mut Client,
     steps: &[Step],
 ) -> Fallible<PassResult> {
-    run.copy.life.passes.fetch_add(u32::from(pass.phase != Phase::Setup), Ordering::Relaxed);
+    let clients = 1 + u32::from(pass.phase == Phase::Main && run.trial.race().is_some());
+    run.copy.life.passes.fetch_add(if pass.phase == Phase::Setup { 0 } else { clients }, Ordering::Relaxed);
+    go_on(run, pass, client, steps).await
+}
+
+/// Takes further steps of a pass that has begun.
+pub(super) async fn go_on(
+    run: &TrialRun<'_>,
+    pass: &Pass,
+    client: &mut Client,
+    steps: &[Step],
+) -> Fallible<PassResult> {
     let mut result = PassResult::default();
     for step in steps {
         let operation = attempt::operation(run.copy, &step.operation)?;
-        let Step { id, client: number, operation: name, .. } = step.clone();
-        let position =
-            Position { phase: pass.phase, pass: pass.number, client: number, step: id, operation: name };
+        let (position, draw) = (pass.position(step), pass.draw(run, step));
         if let Some(reason) = reason_to_skip(run, pass, client, step, operation).await {
             client.forget(operation);
             run.copy.record(Event::Skipped { position: position.clone(), reason });
@@ -83,12 +105,12 @@ pub(super) async fn run(
             sleep(*wait).await;
         }
         let environment = &run.copy.context.workload.rules.environment;
-        bind_lets(operation, &mut client.bindings, environment, run.trial.seed, &position)
+        bind_lets(operation, &mut client.bindings, environment, &draw)
             .map_err(|error| cannot_send(&step.operation, error))?;
         if matches!(pass.kind, Kind::Without(omitted) if omitted == step.id) {
             continue;
         }
-        let mut ask = Ask::new(run, client, position.clone(), run.trial.seed)?;
+        let mut ask = Ask::new(run, client, position.clone(), draw)?;
         let (standing, missing) = perform(run, pass, client, step, &mut ask).await?;
         let problem = match &standing {
             Standing::Succeeded => missing,

@@ -117,6 +117,7 @@ pub(super) async fn settle(run: &TrialRun<'_>, until: Until, allowance: Duration
         run.policy.short_patience.map_or((run.policy.patience, allowance), |it| (it, it));
     // There is nothing to judge, and no other service that could still be at work.
     if config.invariants.is_empty()
+        && !copy.journal().judge.race_in_doubt()
         && (until == Until::NoDoubt || config.tables.is_empty() && copy.instances().len() < 2)
     {
         return Ok(());
@@ -136,7 +137,10 @@ pub(super) async fn settle(run: &TrialRun<'_>, until: Until, allowance: Duration
         .await?;
         let (states, in_doubt) = {
             let judge = &copy.journal().judge;
-            (judge.invariant_states().cloned().collect::<Vec<_>>(), judge.invariant_in_doubt())
+            (
+                judge.invariant_states().cloned().collect::<Vec<_>>(),
+                judge.invariant_in_doubt() || judge.race_in_doubt(),
+            )
         };
         if std::mem::replace(&mut was_in_doubt, in_doubt) && !in_doubt && !run.has_final_failure() {
             let mut profile = copy.context.profile();

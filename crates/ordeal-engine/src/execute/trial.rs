@@ -18,7 +18,7 @@ use super::events::Events;
 use super::pass::{self, Kind, Pass, PassResult, Reread};
 use super::record::Obstacle;
 use super::settle::{self, Until};
-use super::{AppCopy, TrialPolicy, TrialRecord, background, external, faults, recovery, watch};
+use super::{AppCopy, TrialPolicy, TrialRecord, background, external, faults, race, recovery, watch};
 use crate::error::{Fallible, Trouble};
 use crate::lock;
 
@@ -300,7 +300,10 @@ async fn main_passes(run: &TrialRun<'_>) -> Fallible<Vec<PassResult>> {
     };
     let clients = async {
         let _ended = run.events.signal_at_last(Moment::PassEnded);
-        try_join_all(run.trial.clients().into_iter().map(&of_client)).await
+        match run.trial.race() {
+            Some(steps) => Box::pin(race::main_pass(run, &pass, steps)).await,
+            None => try_join_all(run.trial.clients().into_iter().map(&of_client)).await,
+        }
     };
     Ok(tokio::try_join!(clients, faults::run_all(run))?.0)
 }
@@ -387,7 +390,8 @@ fn weigh_failure(copy: &AppCopy<'_>, record: &TrialRecord) -> Fallible {
         .keys()
         .filter(|_| has_failed)
         .for_each(|destination| blocked.of(destination).in_failure = true);
-    if is_disturbed || !record.judged.purpose.tests_the_app() {
+    // The app may well refuse a second client.
+    if is_disturbed || !record.judged.purpose.tests_the_app() || record.planned.race().is_some() {
         return Ok(());
     }
     blocked.app_works = record.obstacle.is_none();

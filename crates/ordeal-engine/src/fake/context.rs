@@ -135,7 +135,7 @@ impl Context {
                 self.world.kill(&self.service);
                 std::future::pending().await
             }
-            Some(FaultKind::Delay) => {
+            Some(FaultKind::Delay | FaultKind::GiveUp | FaultKind::Race) => {
                 let left = Signal::new();
                 let _gives_up = left.clone().drop_guard();
                 self.world.deliver_late(callee, request.clone(), left, healed.unwrap_or_default()).await

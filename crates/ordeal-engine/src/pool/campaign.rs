@@ -252,7 +252,7 @@ impl Strategy for Supervised<'_, '_> {
                 context.stage(format!("watching {} s for late damage", job.plan.watch_ms.div_ceil(1000)))
             }
             (Some(trial), Some(Position { begun, done, planned, time_left })) => {
-                let place = point(std::slice::from_ref(trial), &Failure::default());
+                let place = point(&job.plan.trials, &Failure::default());
                 let description = match trial.faults.len() {
                     0..=2 => format!("{}: {}", place.operation, place.description),
                     faults => format!("{} operations with {faults} faults", trial.steps.len()),
@@ -278,7 +278,7 @@ impl Strategy for Supervised<'_, '_> {
         }
         self.strategy.learn(copy, records);
         let of_replays = self.campaign.early.end_trial(copy, records.iter().any(|it| it.is_final));
-        for record in records.iter().chain(&of_replays) {
+        for record in records.iter().chain(&of_replays).filter(|it| it.judged.purpose.tests_the_app()) {
             match record.judged.unreadable().filter(|_| !record.judged.failed()) {
                 Some(reason) => self.campaign.unreadable.push(reason),
                 None if !record.planned.faults.is_empty() => self.campaign.unreadable.clear(),

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use ordeal_core::{Config, Failure, Finding, Phase, Plan, PlanSize, Replay, Step, StepId, Trial};
+use ordeal_core::{
+    Config, Failure, Finding, Phase, Plan, PlanSize, Replay, SERIAL_ORDER, Step, StepId, Trial,
+};
 use ordeal_oracle::Mismatch;
 use ordeal_trace::Purpose;
 
@@ -74,6 +76,13 @@ pub(super) async fn confirm(
             let likely = early.clone().filter(|_| *whole == alone).unwrap_or_else(|| likely_of(whole));
             chosen = replays.first_that_fails(likely, whole).await?.map(|plan| (plan, Some(whole.into())));
         }
+    }
+    let is_steady = |tried: &Tried| tried.replay.reproduced == tried.replay.attempted;
+    if failure.property == SERIAL_ORDER
+        && !chosen.as_ref().is_some_and(|(plan, _)| is_steady(replays.entry(plan)))
+    {
+        context.note(format!("{}, but not in every replay, so that race was run again", failure.summary));
+        return Ok(Confirmation::NotTheApps);
     }
     if chosen.is_none() && had_faults && control::is_used_up(replays.pool, record).await? {
         return Ok(Confirmation::NotTheApps);
@@ -151,7 +160,8 @@ pub(super) async fn confirm(
 fn short_patience(context: &RunContext<'_>, failure: &Failure) -> Option<Duration> {
     let slowest = context.background().poll_interval.max(context.profile().slowest_mending);
     let (config, patience) = (context.config(), SHORTEST_PATIENCE.max(3 * slowest));
-    let has_waited = config.invariant(&failure.property)?.within.is_none()
+    let has_waited = (failure.property == SERIAL_ORDER
+        || config.invariant(&failure.property)?.within.is_none())
         && failure.mismatch != Mismatch::Duplicate.name();
     (has_waited && 3 * patience < config.app.recover_within).then_some(patience)
 }
@@ -181,6 +191,7 @@ pub(super) fn trimmed(config: &Config, whole: &Plan, failing: Option<StepId>) ->
         let last = trial.faults.iter().map(|it| it.step).chain(failing).max();
         let is_spare = |step: &mut Step| {
             last.is_some_and(|last| step.id > last)
+                && step.rival.is_none()
                 && config.operation(&step.operation).is_some_and(|it| it.read_only)
         };
         while trial.steps.pop_if(is_spare).is_some() {}

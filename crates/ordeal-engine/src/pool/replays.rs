@@ -173,6 +173,7 @@ impl<'p, 'a: 'p> Replays<'p, 'a> {
         let sought = self.sought;
         let failed = records
             .last()
+            .filter(|last| last.judged.purpose.tests_the_app())
             .and_then(|last| Some((last, last.judged.failures().find(|it| it.is_like(sought))?)));
         // A fault of the user's own may reach beyond its copy.
         let is_contained = plan.trials.len() == 1

@@ -3,15 +3,17 @@
 use std::sync::Arc;
 
 use indexmap::IndexMap;
+use ordeal_core::config::Action;
 use ordeal_core::fault_spec::Aim;
 use ordeal_core::{
     Config, Direction, Effect, Fault, FaultKind, Link, Placement, PlannedFault, Step, StepId, Target, Trial,
     service_of,
 };
 
+use super::races::SecondClient;
 use super::{Seen, Survey};
 
-/// A trial with one fault.
+/// A point of the sweep.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Candidate {
     /// Its scenario, without the fault.
@@ -25,6 +27,18 @@ pub(crate) struct Candidate {
     pub(crate) call: Option<Seen>,
     /// Why it cannot be tried on that call.
     pub(crate) obstacle: Option<String>,
+    pub(super) form: Form,
+}
+
+/// What a candidate has beside its scenario and its fault.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Form {
+    Single,
+    Race(Arc<SecondClient>),
+    /// An earlier fault, without which its call is not made.
+    After(Box<PlannedFault>),
+    /// So many trials in a row.
+    Repeated(u32),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,11 +59,38 @@ impl Candidate {
             is_owed,
             call: None,
             obstacle: None,
+            form: Form::Single,
         }
     }
 
     pub(crate) fn trial(&self) -> Trial {
-        Trial { faults: vec![self.planned.clone()], seed: self.seed, ..Trial::clone(&self.base) }
+        let mut trial =
+            Trial { faults: vec![self.planned.clone()], seed: self.seed, ..Trial::clone(&self.base) };
+        match &self.form {
+            Form::Single | Form::Repeated(_) => {}
+            Form::Race(second) => second.join(&mut trial, self.planned.step),
+            Form::After(first) => trial.faults.insert(0, PlannedFault::clone(first)),
+        }
+        trial
+    }
+
+    pub(super) fn times(&self) -> u32 {
+        if let Form::Repeated(times) = self.form { times } else { 1 }
+    }
+
+    /// The one of its faults that may kill a service.
+    pub(super) fn gravest_fault(&self) -> &Fault {
+        if let Form::After(first) = &self.form { &first.fault } else { self.fault() }
+    }
+
+    /// What follows its fault in its name.
+    pub(super) fn qualifier(&self) -> String {
+        match &self.form {
+            Form::Single => String::new(),
+            Form::Race(second) => format!(" against {second}"),
+            Form::After(first) => format!(" after {}", first.fault.point()),
+            Form::Repeated(times) => format!(" {times} times"),
+        }
     }
 
     pub(crate) fn fault(&self) -> &Fault {
@@ -136,6 +177,9 @@ pub(super) fn at_call(config: &Config, base: &Arc<Trial>, seen: &Seen) -> Vec<Ca
         Aim::Reply => true,
         Aim::Message => !seen.target.with_data,
         Aim::Request | Aim::ParsedRequest => is_outgoing,
+        Aim::AwaitedRequest => {
+            is_outgoing && !seen.lingers && step.is_some_and(|it| matches!(it.action, Action::Http { .. }))
+        }
         _ => false,
     };
     // In HTTP nothing but custom keeps a GET from writing. In a step that only reads, a lost reply would show that.

@@ -38,7 +38,7 @@ impl Estimate {
             Stay::UntilCallerGivesUp => config.faults.max_hold / 2,
             Stay::Hold if planned.lingers => config.faults.hold,
             Stay::Hold => config.faults.hold / 2,
-            Stay::Brief | Stay::Instant => Duration::ZERO,
+            Stay::Brief | Stay::Instant | Stay::UntilClientLeaves | Stay::WhileRivalRuns => Duration::ZERO,
         };
         let restart = if planned.fault.victims().is_empty() { Duration::ZERO } else { self.pace.start / 2 };
         2 * self.pace.trial + wait + restart

@@ -4,19 +4,18 @@ use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use indexmap::{IndexMap, IndexSet};
+use indexmap::IndexSet;
 use ordeal_core::{
-    CallTarget, Config, Effect, Effort, Fault, FaultKind, Owed, OwedKind, OwedState, Phase, Placement,
-    PlannedFault, Random, Step, StepId, Target, Trial, service_of,
+    Config, Effort, Fault, FaultKind, Owed, OwedKind, OwedState, Placement, PlannedFault, Random, Step,
+    StepId, Target, Trial, service_of,
 };
-use ordeal_trace::{Entry, Event};
+use ordeal_trace::Entry;
 
-use super::survey::target_of;
+use super::candidates::Form;
+use super::follow_up::recovery_calls;
 use super::{Candidate, Next, Obstacles, Position, Strategy, Survey, Sweep, watch_or};
 use crate::execute::{Background, CopyState, Job, TrialPolicy, TrialRecord};
 
-/// A retry loop repeats one call many times, and its first rounds tell all.
-const MOST_REPEATS: u32 = 2;
 const MOST_CLIENTS: usize = 4;
 /// A failure in a longer walk would take long to shrink.
 const LONGEST_WALK: usize = 50;
@@ -68,7 +67,11 @@ impl<'a> Later<'a> {
             tier,
             pairs: VecDeque::new(),
             paired: HashSet::new(),
-            first_tier: sweep.candidates().filter(|_| is_wanted).cloned().collect(),
+            first_tier: sweep
+                .candidates()
+                .filter(|it| is_wanted && it.form == Form::Single)
+                .cloned()
+                .collect(),
             random: Random::new(seed, "later"),
             turn: 0,
             has_begun: false,
@@ -193,43 +196,6 @@ fn pairs(
     at_calls.chain(kills).filter(is_allowed).map(pair).collect()
 }
 
-/// The writes that were made under the fault, and that the recordings do not account for.
-fn recovery_calls(
-    survey: &Survey,
-    from: StepId,
-    entries: &[Entry],
-    background: &Background,
-) -> Vec<CallTarget> {
-    let usual = |target: &CallTarget| {
-        let is_it = |seen: &&super::Seen| seen.step >= from && seen.target.clone().with_nth(1) == *target;
-        survey.calls.iter().filter(is_it).count() as u32
-    };
-    let mut counts: IndexMap<CallTarget, u32> = IndexMap::new();
-    let mut is_main = true;
-    for entry in entries.iter().skip_while(|entry| !matches!(entry.event, Event::Injecting(_))) {
-        match &entry.event {
-            Event::Sending { position, .. } => is_main &= position.phase == Phase::Main,
-            Event::Observed { calls, .. } => {
-                for call in calls {
-                    let target =
-                        target_of(call, background).filter(|it| call.effect == Effect::Write || it.with_data);
-                    let target = target.filter(|_| !background.calls.contains_key(&call.into()));
-                    // A recovery pass makes the usual calls again, which says nothing about the fault.
-                    if let Some(target) = target.filter(|target| is_main || usual(target) == 0) {
-                        *counts.entry(target).or_default() += 1;
-                    }
-                }
-            }
-            _ => {}
-        }
-    }
-    let beyond = |(target, count): (CallTarget, u32)| {
-        let usual = usual(&target);
-        (usual + 1..=count.min(usual + MOST_REPEATS)).map(move |nth| target.clone().with_nth(nth))
-    };
-    counts.into_iter().flat_map(beyond).collect()
-}
-
 /// Several clients at once, each with the scenario of a candidate, and one or two with its fault too.
 fn random_trial(pool: &[Candidate], random: &mut Random) -> Option<Trial> {
     let first = &pool.get(random.below(pool.len()))?.trial();
@@ -259,13 +225,7 @@ fn walk(config: &Config, base: &Trial, pool: &[Candidate], length: usize, random
             operations.filter(|it| it.inputs().iter().all(|name| bound.contains(name))).collect();
         let Some(operation) = eligible.get(random.below(eligible.len())) else { break };
         bound.extend(operation.outputs());
-        trial.steps.push(Step {
-            id,
-            client: 0,
-            operation: operation.name.value.clone(),
-            retry: operation.retry,
-            after: None,
-        });
+        trial.steps.push(Step::new(config, id, &operation.name));
         if (random.below(1_000_000) as f64) < config.explore.fault_probability * 1e6 {
             let own = pool.iter().filter(|candidate| candidate.operation() == *operation.name);
             let faults: Vec<&PlannedFault> = own.map(|it| &it.planned).collect();

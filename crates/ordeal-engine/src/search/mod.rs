@@ -3,9 +3,11 @@
 mod aim;
 mod candidates;
 mod estimate;
+mod follow_up;
 mod later;
 mod left_out;
 mod order;
+pub(crate) mod races;
 mod rank;
 mod record;
 mod recording;

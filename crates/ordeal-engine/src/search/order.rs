@@ -90,6 +90,13 @@ impl Topology {
     }
 }
 
+/// The faults of one trial that a later one may erase. A second fault in the start after a crash goes with that crash.
+pub(super) fn to_watch(faults: &[Fault]) -> impl Iterator<Item = &Fault> {
+    let has_victims = |fault: &Fault| !fault.victims().is_empty();
+    let kills = faults.iter().any(has_victims);
+    faults.iter().filter(move |fault| !kills || has_victims(fault))
+}
+
 /// Within a stage, the kinds that find defects soonest come first, and a kind of the user's own before all.
 pub(super) fn urgency(fault: &Fault) -> (Option<usize>, bool) {
     (FaultKind::BUILT_IN.iter().position(|kind| *kind == fault.kind), fault.target == Target::Client)

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use ordeal_core::{Bindings, Config, Phase, Random, Trial};
 use ordeal_oracle::judge::Rules;
-use ordeal_oracle::values::{Environment, bind_lets};
+use ordeal_oracle::values::{Draw, Environment, bind_lets};
 use ordeal_trace::{Entry, Position, Purpose};
 
 use super::{Next, Strategy, Survey};
@@ -134,9 +134,9 @@ fn values(config: &Config, environment: &Environment, base: &Trial, seed: u64) -
         let position =
             Position { phase: Phase::Main, pass: 0, client: step.client, step: step.id, operation };
         // A value that needs a capture cannot be known in advance.
-        let _ = config
-            .operation(&step.operation)
-            .map(|it| bind_lets(it, &mut bindings, environment, seed, &position));
+        let _ = config.operation(&step.operation).map(|it| {
+            bind_lets(it, &mut bindings, environment, &Draw { seed, position, fixes_choices: false })
+        });
     }
     bindings
 }

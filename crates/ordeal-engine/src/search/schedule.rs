@@ -14,6 +14,8 @@ pub(super) struct Waiting<'a> {
     pub(super) lane: Lane,
     pub(super) round: Round,
     pub(super) needs_fresh_app: bool,
+    /// It is a race whose serial orders may well break a promise, which would cost the app.
+    pub(super) risks_a_reset: bool,
 }
 
 /// What a free copy has behind it and beside it.
@@ -32,8 +34,9 @@ impl Situation<'_> {
     pub(super) fn choose<'q>(&self, queue: impl Iterator<Item = Waiting<'q>>) -> Option<usize> {
         // All that matters of a fault here is whom it kills, and how.
         let mut erases: HashMap<(Vec<&str>, bool), (bool, bool)> = HashMap::new();
+        let has_much_to_lose = self.binding.iter().any(|fault| fault.kind != FaultKind::Race);
         let (mut best, mut has_main_work) = (None, false);
-        for (position, Waiting { fault, lane, round, needs_fresh_app }) in queue.enumerate() {
+        for (position, Waiting { fault, lane, round, needs_fresh_app, risks_a_reset }) in queue.enumerate() {
             has_main_work |= round < Round::Rest;
             if round == Round::Rest && has_main_work {
                 break;
@@ -47,7 +50,7 @@ impl Situation<'_> {
             });
             let others = self.served.iter().filter(|it| **it == lane).count();
             let is_watching = !self.binding.is_empty() || !self.previewed.is_empty();
-            if erases_binding || needs_fresh_app && is_watching {
+            if erases_binding || needs_fresh_app && is_watching || risks_a_reset && has_much_to_lose {
                 continue;
             }
             if others == 0 {

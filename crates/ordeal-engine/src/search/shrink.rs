@@ -107,7 +107,8 @@ fn dependencies(trial: &Trial, config: &Config) -> DiGraphMap<StepId, ()> {
         {
             let binds = |earlier: &&Step| {
                 let operation = config.operation(&earlier.operation);
-                earlier.client == step.client
+                // The second client of a race starts with the first one's values.
+                (earlier.client == step.client || earlier.client == 0 && trial.race().is_some())
                     && operation.is_some_and(|it| it.outputs().any(|name| name == input))
             };
             if let Some(source) = trial.steps[..position].iter().rfind(binds) {

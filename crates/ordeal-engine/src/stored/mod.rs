@@ -72,8 +72,10 @@ impl Stored {
                 }
                 Event::TrialBegan { purpose, trial, .. } => {
                     watch_ms = 0;
-                    // Every replay warms the app up by itself.
-                    trials.pop_if(|(purpose, _)| matches!(purpose, Purpose::WarmUp | Purpose::Probe));
+                    // Every replay warms the app up and runs serial orders by itself.
+                    trials.pop_if(|(purpose, _)| {
+                        matches!(purpose, Purpose::WarmUp | Purpose::Probe | Purpose::SerialOrder)
+                    });
                     trials.push((*purpose, trial.clone()));
                     failure = None;
                 }

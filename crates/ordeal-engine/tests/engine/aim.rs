@@ -257,3 +257,19 @@ async fn a_late_write_is_struck_although_reading_a_table_makes_the_same_call() {
     let result = engine(config, app).explore(&until_a_finding()).await.unwrap();
     assert_eq!(only_finding(&result).fault.point(), "lose_reply api -> store POST /rpc");
 }
+
+#[tokio::test(start_paused = true)]
+async fn work_after_the_reply_is_first_struck_by_a_crash_that_replays_exactly() {
+    let app = importer(0, 1, true).service("front", |service, request| async move {
+        let own = service.clone();
+        service.spawn(async move {
+            tokio::time::sleep(Duration::from_millis(100)).await;
+            while own.call("store", "POST /locks", Json::Null).await.is_err() {}
+            let _ = own.call("store", "POST /imports", request.body).await;
+        });
+        Response::new(202, Json::Null)
+    });
+    let config = format!("faults.kinds = ['kill', 'crash_caller']\n{}", CONFIG.replace("//api/", "//front/"));
+    let (result, _) = told(&config, app, &until_a_finding()).await;
+    assert_eq!(only_finding(&result).fault.point(), "crash_caller front -> store POST /locks");
+}

@@ -84,7 +84,8 @@ async fn shards_owe_together_what_one_run_owes_even_if_one_has_nothing_to_do() {
     }
     let (whole, alone) = (merge(parts.clone()).unwrap(), explore(&config, shop(Variant::Correct)).await);
     assert_verdict(&whole, Verdict::Pass);
-    assert_eq!((whole.complete, whole.owed), (true, alone.owed));
+    assert_eq!((whole.complete, whole.owed.len()), (true, alone.owed.len()));
+    assert!(alone.owed.iter().all(|owed| whole.owed.contains(owed)), "{:#?}", whole.owed);
 
     // The shard that owns the call did not see it.
     let has_work = |part: &&mut RunResult| part.effort.swept > 0;

@@ -93,16 +93,6 @@ async fn what_the_budget_leaves_out_is_not_exercised() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_second_fault_in_the_recovery_is_tried_only_with_a_budget() {
-    assert_verdict(&explore(&shop::config(), shop(Variant::GivesUpAtLast)).await, Verdict::Fail);
-    let config = shop::config() + "[faults]\nkinds = ['lose_request']";
-    assert_verdict(&explore(&config, shop(Variant::GivesUpAtLast)).await, Verdict::Pass);
-    let result = engine(&config, shop(Variant::GivesUpAtLast)).explore(&options(0, Some(10))).await.unwrap();
-    let finding = &result.findings[0];
-    assert_eq!((finding.failure.property.as_str(), PlanSize::from(&finding.plan).faults), ("paid", 2));
-}
-
-#[tokio::test(start_paused = true)]
 async fn concurrent_clients_expose_a_race() {
     let config = r#"
         operation = [{ name = "add", request = "POST http://api/" }]

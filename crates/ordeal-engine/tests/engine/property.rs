@@ -141,8 +141,10 @@ fn assert_earned(spec: &Spec, result: &RunResult, felt: &BTreeSet<String>) {
     let indices = 0..spec.writes.len();
     let owed = indices.flat_map(|it| [format!("write {it} failed"), format!("store{it} restarted")]);
     assert_eq!(*felt, owed.chain(["front restarted".to_owned()]).collect());
-    for owed in result.owed.iter().filter(|owed| owed.kind == OwedKind::Trial) {
-        let of_fault = result.coverage.iter().filter(|cell| cell.fault.point() == owed.point);
+    // A trial with two faults has no cells.
+    for owed in result.owed.iter().filter(|it| it.kind == OwedKind::Trial && !it.point.contains(" after ")) {
+        let point = owed.point.split(" against ").next().unwrap().trim_end_matches(" 2 times");
+        let of_fault = result.coverage.iter().filter(|cell| cell.fault.point() == point);
         let judged = of_fault
             .filter(|it| it.status == Status::Pass && it.placements.contains(&owed.placement.unwrap()));
         let promises =

@@ -59,7 +59,9 @@ async fn two_parts_owe_what_one_sweep_owes_unless_the_configuration_has_changed(
 
     let second = resumed(&config, Variant::Correct, &first).await;
     assert_verdict(&second, Verdict::Pass);
-    assert_eq!((&second.owed, second.effort.swept), (&whole.owed, whole.effort.swept - done));
+    assert_eq!(second.effort.swept, whole.effort.swept - done);
+    // What a finished trial suggested is not planned again.
+    assert!(whole.owed.iter().all(|owed| second.owed.contains(owed) || first.owed.contains(owed)));
 
     let changed =
         resumed(&format!("{config}\n[explore]\nreplay_attempts = 2"), Variant::Correct, &first).await;

@@ -36,7 +36,9 @@ async fn it_gives_the_same_result_offline() {
 
 #[tokio::test(start_paused = true)]
 async fn a_new_invariant_finds_the_defect_in_an_old_run() {
-    let (live, trace, _) = run(&[shop::OPERATIONS, shop::PAID].concat(), Variant::DoubleCharge).await;
+    // A race would find it without any invariant.
+    let old = [shop::OPERATIONS, shop::PAID, "[faults]\nexclude = ['race *']"].concat();
+    let (live, trace, _) = run(&old, Variant::DoubleCharge).await;
     assert_verdict(&live, Verdict::Pass);
     assert_eq!(only_finding(&judge(&trace, Some(&shop::config()))).failure.property, "charged_once");
     let eventual = shop::config().replace("unique =", "within = '1m'\nunique =");

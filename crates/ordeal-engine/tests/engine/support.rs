@@ -10,7 +10,13 @@ use serde_json::{Value as Json, json};
 pub(crate) const TOKEN: &str = "planted-env-secret";
 
 pub(crate) fn engine(config: &str, runtime: impl Runtime + 'static) -> Engine {
-    let config = Config::parse("ordeal.toml", config).unwrap_or_else(|error| panic!("{error}"));
+    let mut config = Config::parse("ordeal.toml", config).unwrap_or_else(|error| panic!("{error}"));
+    // Only the tests of leaks need them all, and they would double the time of the others.
+    config.faults.repeats = config.faults.repeats.min(2);
+    engine_with(config, runtime)
+}
+
+pub(crate) fn engine_with(config: Config, runtime: impl Runtime + 'static) -> Engine {
     let workload =
         Workload::new(config, runtime.services(), |name| (name == "TOKEN").then(|| TOKEN.to_owned()));
     Engine::new(workload.unwrap_or_else(|error| panic!("{error}")), Arc::new(runtime))

@@ -124,6 +124,7 @@ fn any_plan(random: &mut Random) -> Plan {
     let mut plan = kill();
     let step = |id| Step {
         after: None,
+        rival: None,
         id: StepId(id),
         client: random.below(2) as u32,
         operation: one_of(random, &["place_order", "read_order"]).to_owned(),

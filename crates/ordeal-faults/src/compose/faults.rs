@@ -11,7 +11,7 @@ use super::generation::Generation;
 use super::instance::Instance;
 use super::model::{Attachment, Model};
 use super::stack::Ground;
-use crate::damage::{self, Cues, Injected, Outcome, ServiceFault, Stop, Traffic, Unit};
+use crate::damage::{self, Cues, Injected, Outcome, ServiceFault, StartUp, Stop, Traffic, Unit};
 use crate::{ActiveFault, Injection, RuntimeError, to_the_end};
 
 pub(super) async fn inject(
@@ -24,8 +24,11 @@ pub(super) async fn inject(
     generation.disturbed.get_or_init(Instant::now);
     let settings = settings.clone();
     let work = async move |cues: Cues| {
+        generation.instances.iter().for_each(|instance| instance.note(StartUp::begin_fault));
         let life = generation.scope.unless_lost(aimed.run(&ground, &generation, &cues, &settings));
-        cues.unless_retired(&generation.retired, life).await
+        let outcome = cues.unless_retired(&generation.retired, life).await;
+        generation.instances.iter().for_each(|instance| instance.note(StartUp::end_fault));
+        outcome
     };
     Injected::spawn(work).in_place().await
 }

@@ -22,7 +22,7 @@ use super::model::{Restart, ServiceSpec};
 use super::scope::Scope;
 use super::side_channels::SideChannels;
 use crate::RuntimeError;
-use crate::damage::Stop;
+use crate::damage::{StartUp, Stop};
 use crate::logs::{Channel, Logs};
 
 /// Docker's pauses before a restart: the first, the longest, and the uptime after which it starts over.
@@ -57,6 +57,7 @@ pub(super) struct State {
     pub(super) frozen: u32,
     restarts: u32,
     backoff: Duration,
+    start_up: StartUp,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -144,7 +145,12 @@ impl Instance {
     pub(super) async fn start(self: &Arc<Self>) -> Result<(), RuntimeError> {
         let _turn = self.turn.lock().await;
         self.state.send_modify(|state| (state.restarts, state.backoff) = (0, Duration::ZERO));
+        self.note(StartUp::begin);
         self.begin_life(None).await
+    }
+
+    pub(super) fn note(&self, event: fn(&mut StartUp)) {
+        self.state.send_modify(|state| event(&mut state.start_up));
     }
 
     /// Takes it up again if another tool has started it since it exited.
@@ -215,7 +221,7 @@ impl Instance {
                 Restart::Always => true,
                 Restart::OnFailure { limit } => code != 0 && limit.is_none_or(|limit| state.restarts < limit),
             };
-            if again && !state.held_down {
+            if (again || state.start_up.excuses(code)) && !state.held_down {
                 let recent = since.elapsed() < BACKOFF_FORGOTTEN_AFTER;
                 let doubled = if recent { state.backoff * 2 } else { Duration::ZERO };
                 state.backoff = doubled.clamp(FIRST_BACKOFF, LONGEST_BACKOFF);

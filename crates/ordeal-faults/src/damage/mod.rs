@@ -2,6 +2,7 @@
 //! expiry, and undoes it, so that none depends on anyone awaiting it.
 
 mod service;
+mod start_up;
 #[cfg(feature = "agent")]
 mod traffic;
 
@@ -17,6 +18,7 @@ use tokio_util::sync::CancellationToken;
 #[cfg(feature = "kubernetes")]
 pub(crate) use self::service::UNTOLD;
 pub(crate) use self::service::{KILLED, ServiceFault, Stop, Unit, not_running};
+pub(crate) use self::start_up::StartUp;
 #[cfg(feature = "agent")]
 pub(crate) use self::traffic::Traffic;
 use crate::{ActiveFault, RuntimeError, lock};

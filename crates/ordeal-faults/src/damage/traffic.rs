@@ -202,7 +202,7 @@ fn on_call(kind: &FaultKind, call: &CallTarget) -> Result<Damage, String> {
         FaultKind::CrashCallee => return Ok(Damage::Crash(aim, Victim::Callee)),
         FaultKind::LoseReply => return Ok(Damage::Call(aim, CallAction::LoseReply)),
         FaultKind::LoseRequest => CallAction::LoseRequest,
-        FaultKind::Delay => CallAction::Delay,
+        FaultKind::Delay | FaultKind::GiveUp | FaultKind::Race => CallAction::Delay,
         FaultKind::Error => CallAction::Error,
         FaultKind::Duplicate => CallAction::Duplicate,
         FaultKind::Swallow => CallAction::Swallow,

@@ -162,7 +162,10 @@ impl App for Copy {
         let aimed = Aimed::at(&life, fault).map_err(|reason| damage::refused(fault, &reason))?;
         self.expect_damage();
         let work = async move |cues: Cues| {
-            cues.unless_retired(&life.retired, aimed.run(&life, &cues, &settings)).await
+            life.processes.iter().for_each(|process| process.note(damage::StartUp::begin_fault));
+            let outcome = cues.unless_retired(&life.retired, aimed.run(&life, &cues, &settings)).await;
+            life.processes.iter().for_each(|process| process.note(damage::StartUp::end_fault));
+            outcome
         };
         Injected::spawn(work).in_place().await
     }

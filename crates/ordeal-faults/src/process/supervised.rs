@@ -18,7 +18,7 @@ use tokio_util::io::ReaderStream;
 
 use super::network::Network;
 use super::ports::Port;
-use crate::damage::{Stop, Unit};
+use crate::damage::{StartUp, Stop, Unit};
 use crate::group::{self, Group};
 use crate::logs::{Channel, Logs};
 use crate::output::read;
@@ -67,11 +67,16 @@ pub(super) struct State {
     listened: bool,
     lives: u32,
     frozen: u32,
+    start_up: StartUp,
 }
 
 impl Process {
     pub(super) fn state(&self) -> State {
         self.state.borrow().clone()
+    }
+
+    pub(super) fn note(&self, event: fn(&mut StartUp)) {
+        self.state.send_modify(|state| event(&mut state.start_up));
     }
 
     pub(super) fn failure(&self, problem: impl Into<String>) -> RuntimeError {
@@ -148,7 +153,7 @@ impl Process {
             (state.running, state.exit_code, state.frozen) = (None, Some(code), 0);
             state.finished = code == 0 && !state.disturbed;
         });
-        if self.config.restart && code != 0 {
+        if self.config.restart && code != 0 || self.state().start_up.excuses(code) {
             tokio::time::sleep(RESTART_AFTER).await;
             if !self.state().held_down {
                 // If it cannot be started, it shows as having exited.
@@ -262,6 +267,7 @@ impl Unit for Arc<Process> {
     }
 
     async fn bring_up(&self) -> Result<(), RuntimeError> {
+        self.note(StartUp::begin);
         self.start()
     }
 

@@ -1,5 +1,6 @@
 //! Keeps one finding for each defect, however many points expose it.
 
+mod crossing;
 mod diagram;
 mod sequence;
 mod witness;

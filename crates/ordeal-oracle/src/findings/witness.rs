@@ -5,8 +5,8 @@ use std::sync::Arc;
 use ordeal_core::{Config, Evidence, Failure, Fault, Finding, Plan, Point, Replay, Trial, TrialSummary};
 use ordeal_trace::{Entry, Event, Purpose, Redactor};
 
-use super::diagram;
 use super::sequence::sequence;
+use super::{crossing, diagram};
 use crate::judge::Judged;
 
 /// A shorter value may be in two passes by chance.
@@ -106,6 +106,7 @@ impl Witness {
         (finding.headline, finding.also_broke, finding.story) = (headline, also_broke, story);
         finding.fired = fired.split_off(fired.len().saturating_sub(faults));
         finding.sequence = sequence(last_trial, Some(&finding.failure));
+        finding.clients = crossing::side_by_side(last_trial).unwrap_or_default();
         finding.messages = diagram::messages(last_trial, &finding.failure);
         finding.accepted = config.accepts(&finding.signature()).map(str::to_owned);
         finding
@@ -123,7 +124,7 @@ pub fn point(trials: &[Trial], failure: &Failure) -> Point {
         return Point { operation: operation.cloned().unwrap_or_default(), fault: Fault::NONE, description };
     };
     let mut clauses: Vec<(String, usize)> = Vec::new();
-    for clause in faults.map(|(_, fault)| fault.describe()) {
+    for clause in faults.map(|(trial, fault)| trial.describe(fault)) {
         match clauses.last_mut().filter(|(last, _)| *last == clause) {
             Some((_, count)) => *count += 1,
             None => clauses.push((clause, 1)),

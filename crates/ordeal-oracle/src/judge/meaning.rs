@@ -1,6 +1,6 @@
 //! What a property means, as text. Regressions keep a digest of it, so a change here would make them read as edited.
 
-use ordeal_core::RECOVERS;
+use ordeal_core::{RECOVERS, SERIAL_ORDER};
 use serde_json::json;
 
 use super::Rules;
@@ -12,6 +12,8 @@ impl Rules {
         let meaning = if property == RECOVERS {
             let checks = config.operations.iter().map(|it| (&it.name, &it.checks, it.within));
             json!([config.app.recover_within, checks.collect::<Vec<_>>()])
+        } else if property == SERIAL_ORDER {
+            json!(config.tables)
         } else if let Some(invariant) = config.invariant(property) {
             let read = oracle.tables(property);
             let is_read = |name: &str| read.contains(name) || read.contains(&format!("{name}_before"));

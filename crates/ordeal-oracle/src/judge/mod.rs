@@ -5,6 +5,7 @@ mod assessment;
 mod changes;
 mod invariants;
 mod meaning;
+mod serial;
 mod steps;
 mod success;
 mod truth;
@@ -17,8 +18,9 @@ use changes::Changes;
 pub use changes::writes_to;
 use invariants::Invariants;
 pub use invariants::WatchState;
-use ordeal_core::{Config, Evidence, Failure, Phase, RECOVERS, StepId};
+use ordeal_core::{Config, Evidence, Failure, Phase, RECOVERS, SERIAL_ORDER, StepId};
 use ordeal_trace::{Entry, Event, Lifecycle, Position, Purpose, Recovery};
+use serial::SerialOrders;
 use steps::Steps;
 pub use success::{combine, outcome};
 use truth::Ruling;
@@ -67,6 +69,7 @@ pub struct Judge {
     evidence: Evidence,
     steps: Steps,
     invariants: Invariants,
+    serial_orders: SerialOrders,
     changes: Changes,
     /// Each scenario, with the invariants that held in a pass of it without faults.
     had_subjects: HashSet<(String, String)>,
@@ -87,6 +90,7 @@ impl Judge {
             evidence: Evidence::default(),
             steps: Steps::default(),
             invariants: Invariants::default(),
+            serial_orders: SerialOrders::default(),
             changes: Changes::default(),
             had_subjects: HashSet::new(),
             broken_before: Vec::new(),
@@ -127,9 +131,11 @@ impl Judge {
                 }
                 self.steps.begin_trial(*number);
                 // A stale pooled connection can fail one request long after its fault.
-                self.steps.errors_allowed =
-                    self.disturbed || matches!(purpose, Purpose::WarmUp | Purpose::Probe);
+                self.steps.errors_allowed = self.disturbed
+                    || matches!(purpose, Purpose::WarmUp | Purpose::Probe | Purpose::SerialOrder);
                 self.steps.concurrent = trial.clients().len() > 1;
+                self.steps.has_one_subject = trial.race().is_some();
+                self.serial_orders.begin(config, *purpose, trial, &self.evidence);
                 self.recovery = None;
                 self.current = Some(Judged {
                     number: *number,
@@ -165,14 +171,15 @@ impl Judge {
                 }
             }
             Event::Performed(row) if row.phase == Phase::Setup => self.steps.remember_setup(&row.values),
+            Event::Performed(row) => self.serial_orders.perform(config, row),
             Event::Recovered(recovery) => self.recovery = Some(recovery.clone()),
-            Event::Read { reading: Some(reading), .. } if !config.invariants.is_empty() => {
-                let oracle = self.lenient.as_ref().unwrap_or(oracle);
-                self.invariants.read(
-                    config,
-                    self.cache.with(oracle, &self.evidence, |it| it.check()),
-                    *reading,
-                );
+            Event::Read { reading: Some(reading), .. } => {
+                if !config.invariants.is_empty() {
+                    let oracle = self.lenient.as_ref().unwrap_or(oracle);
+                    let checked = self.cache.with(oracle, &self.evidence, |it| it.check());
+                    self.invariants.read(config, checked, *reading);
+                }
+                self.serial_orders.read(&self.evidence, *reading, self.invariants.in_doubt());
             }
             _ => {}
         }
@@ -248,6 +255,11 @@ impl Judge {
         self.invariants.in_doubt()
     }
 
+    /// Whether the tables have yet to show what a race's serial orders would.
+    pub fn race_in_doubt(&self) -> bool {
+        self.serial_orders.is_pending()
+    }
+
     /// Whether any answer of the current trial has looked wrong. If none has, no check has broken.
     pub fn has_doubted(&self) -> bool {
         self.steps.has_doubted
@@ -269,6 +281,10 @@ impl Judge {
             |name: &str| self.had_subjects.contains(&(trial.scenario.clone(), name.to_owned()));
         self.invariants.assess(config, |name| self.can_fail(name), had_subjects, assessments);
         self.steps.assess((config, environment), trial, self.recovery.as_ref(), assessments);
+        let has_broken = assessments.iter().any(|(_, it)| matches!(it, Assessment::Broken(_)));
+        if let Some(assessment) = self.serial_orders.assessment().filter(|_| !has_broken) {
+            assessments.note(SERIAL_ORDER, assessment);
+        }
         for assessment in assessments.0.values_mut() {
             if matches!(assessment, Assessment::Broken(it) if self.broken_before.iter().any(|old| old.is_like(it)))
             {

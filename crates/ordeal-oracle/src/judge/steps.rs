@@ -25,6 +25,8 @@ const MOST_REMEMBERED: usize = 32 << 20;
 pub(super) struct Steps {
     pub(super) errors_allowed: bool,
     pub(super) concurrent: bool,
+    /// The clients of the main pass act on the same subject.
+    pub(super) has_one_subject: bool,
     pub(super) has_doubted: bool,
     trial: u32,
     setup: Bindings,
@@ -188,7 +190,9 @@ impl Steps {
                 && self.asked.get(position).is_some_and(|it| it.outcome == Outcome::Unknown),
             doubtful_writes: writes.iter().filter(|succeeded| !**succeeded).count(),
             acknowledged: writes.contains(&true),
-            shared: seen.by_others || !self.names_own_value(operation, exchange),
+            shared: seen.by_others
+                || self.has_one_subject && position.phase == Phase::Main
+                || !self.names_own_value(operation, exchange),
             concurrent: self.concurrent && position.phase == Phase::Main,
             old_answer: old_answer.map(|(answer, _)| answer),
             values_in_doubt: self.values_in_doubt.clone(),

@@ -33,6 +33,12 @@ fn finding(label: &str, finding: &Finding) -> Markup {
             h3 { (badge(if label == "FINDING" { "fail" } else { "open" }, label)) " " code { (finding.id) } }
             p.headline { (finding.headline) }
             dl { @for (name, fact) in facts { @if let Some(fact) = fact.filter(|it| !it.is_empty()) { dt { (name) } dd { (fact) } } } }
+            @if let Some(([first, second], rows)) = finding.clients.split_first() {
+                h4 { "Where the clients crossed" }
+                (table("Where the clients crossed", &[first, second], html! {
+                    @for row in rows { tr { @for cell in row { td { code { (cell) } } } } }
+                }))
+            }
             div.beside {
                 div { h4 { "What happened" } (diagram(&finding.messages)) }
                 div {

@@ -77,6 +77,7 @@ impl Redactor {
         finding.id = finding.signature().id();
         finding.fired.iter_mut().for_each(|firing| self.firing(firing));
         self.texts(finding.sequence.iter_mut().chain([&mut finding.headline]));
+        self.texts(finding.clients.iter_mut().flatten());
         for message in &mut finding.messages {
             self.texts(message.reply.iter_mut().chain([&mut message.text]));
         }

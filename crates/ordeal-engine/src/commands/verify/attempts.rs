@@ -101,7 +101,8 @@ impl Tally {
 
 /// Why an attempt without failures proves nothing, if it does not.
 fn void_reason(records: &[TrialRecord], aim: Aim<'_>) -> Option<String> {
-    let trials = || records.iter().filter(|record| record.judged.purpose != Purpose::Watch);
+    let trials =
+        || records.iter().filter(|it| ![Purpose::Watch, Purpose::SerialOrder].contains(&it.judged.purpose));
     // Of several calls, not each need take a fault that only some calls can.
     let is_optional = |record: &&TrialRecord| {
         record.planned.faults.iter().all(|planned| !planned.fault.kind.spec().always_applies)

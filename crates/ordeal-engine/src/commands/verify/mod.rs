@@ -7,7 +7,8 @@ mod widen;
 
 use ordeal_core::config::ConfigError;
 use ordeal_core::{
-    Config, Finding, Owed, OwedKind, Plan, Random, Replay, RunResult, Signature, Trial, Verdict, Verification,
+    Config, FaultKind, Finding, Owed, OwedKind, Plan, Random, Replay, RunResult, Signature, Trial, Verdict,
+    Verification,
 };
 use ordeal_oracle::coverage::{Coverage, unless_excluded};
 use ordeal_trace::Regression;
@@ -232,6 +233,9 @@ impl Verifier<'_, '_> {
                         "{target} is gone, so {kind} was tried at {faults} of {}'s calls, and all held, {needed} times",
                         signature.operation
                     )
+                }
+                _ if tally.clean >= needed && *kind == FaultKind::Race => {
+                    format!("the race was run at each of {faults} calls, and all held, {needed} times")
                 }
                 _ if tally.clean >= needed && plan != saved => {
                     format!(

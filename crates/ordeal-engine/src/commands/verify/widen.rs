@@ -3,7 +3,7 @@
 use ordeal_core::{Config, Placement, Plan, Random, Target, Trial};
 use ordeal_oracle::judge::Rules;
 
-use crate::search::{self, Candidate, Seen, Survey, Tier, seed_for};
+use crate::search::{self, Candidate, Seen, Survey, Tier, races, seed_for};
 
 /// What is run in place of a saved plan.
 pub(super) struct Widened {
@@ -30,6 +30,9 @@ pub(super) fn widen(
 ) -> Option<Widened> {
     let (trial, planned) = plan.faults().next()?;
     let (kind, target) = (&planned.fault.kind, &planned.fault.target);
+    if trial.overlap().is_some() {
+        return widen_race(plan, survey, has_fired);
+    }
     let mut all = search::candidates(&rules.config, survey, instances, &[]);
     all.retain(|it| {
         // The step of a late call is a guess.
@@ -64,6 +67,19 @@ pub(super) fn widen(
     let plan = Plan { trials: kept.chain(more).collect(), ..*plan };
     let has_fault = plan.faults().next().is_some();
     has_fault.then_some(Widened { plan, is_gone })
+}
+
+/// A fix may close the gap before one call and leave it open before the next, so the race is run at each.
+fn widen_race(plan: &Plan, survey: &Survey, has_fired: bool) -> Option<Widened> {
+    let (trial, planned) = plan.faults().next()?;
+    let step = survey.base.steps.iter().find(|step| step.operation == trial.anchor(planned))?;
+    let at = |seen: &Seen| Trial { faults: vec![races::hold_at(seen, planned.step)], ..trial.clone() };
+    let others =
+        races::points(survey, step.id).map(at).filter(|it| !has_fired || it.faults[0].fault != planned.fault);
+    let kept = plan.trials.iter().filter(|it| has_fired || it.faults.is_empty()).cloned();
+    let plan = Plan { trials: kept.chain(others).collect(), ..*plan };
+    let has_fault = plan.faults().next().is_some();
+    has_fault.then_some(Widened { plan, is_gone: !has_fired })
 }
 
 /// Why striking the calls that are left proves nothing, if the saved one may have moved to where no fault can.

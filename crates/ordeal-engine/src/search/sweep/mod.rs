@@ -1,5 +1,7 @@
-//! The first tier: one trial for each call that a scenario makes and each fault that can strike it. It owes them all.
+//! The first tier: one trial for each call that a scenario makes and each fault that can strike it, the races, and
+//! what those trials give cause for. It owes them all.
 
+mod outcome;
 mod plan;
 
 use std::cmp::Ordering;
@@ -7,19 +9,20 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use indexmap::IndexSet;
 use ordeal_core::{
     Config, Edge, Fault, Owed, OwedKey, OwedKind, OwedState, PlannedFault, Random, Shard, Target, Trial,
 };
 use ordeal_oracle::coverage::owed_at;
 use ordeal_oracle::judge::Rules;
-use ordeal_trace::Purpose;
 
 use super::candidates::at_call;
 use super::estimate::{Estimate, Pace};
-use super::order::{Lane, Stage, Topology};
+use super::follow_up::FollowUps;
+use super::order::{self, Lane, Stage, Topology};
 use super::rank::{Alike, Round};
 use super::schedule::{Situation, Waiting};
-use super::{Candidate, Next, Obstacles, Position, Strategy, Survey, aim, unrecorded, watch_or};
+use super::{Candidate, Next, Obstacles, Position, Strategy, Survey, unrecorded, watch_or};
 use crate::execute::{Background, CopyState, Job, TrialPolicy, TrialRecord};
 
 /// How often a trial is run whose fault did not fire, and one whose call comes or goes by chance.
@@ -70,6 +73,11 @@ pub(crate) struct Sweep<'a> {
     is_out_of_time: bool,
     /// The trials of the preview that need no watch, since they will run again.
     erased: HashSet<u32>,
+    follow_ups: FollowUps,
+    /// Some serial order has broken a promise.
+    distrusts_races: bool,
+    /// What has no trials, and why not.
+    notes: IndexSet<String>,
 }
 
 struct Item {
@@ -77,10 +85,14 @@ struct Item {
     stage: Stage,
     round: Round,
     state: State,
+    /// The item whose trial suggested it.
+    cause: Option<usize>,
     tries: u32,
     repeats: u32,
     is_begun: bool,
     needs_fresh_app: bool,
+    /// It is a race whose serial orders have yet to be seen to hold.
+    is_unproven: bool,
 }
 
 impl Item {
@@ -135,7 +147,7 @@ impl<'a> Sweep<'a> {
         };
         let merged =
             merged.map(|it| format!("{it}: nothing lasts without the commit, whose trials stand for all"));
-        merged.into_iter().chain(self.alike.notes()).collect()
+        merged.into_iter().chain(self.alike.notes()).chain(self.notes.iter().cloned()).collect()
     }
 
     /// How many trials are left, and about how long they take with their watches.
@@ -195,62 +207,35 @@ impl<'a> Sweep<'a> {
             copy.unwatched.iter().filter(|it| !previewed.contains_key(&it.0) && !self.erased.contains(&it.0));
         let situation = Situation {
             topology: &self.topology,
-            binding: binding.flat_map(|(_, faults)| faults).collect::<HashSet<_>>().into_iter().collect(),
+            binding: binding
+                .flat_map(|(_, faults)| order::to_watch(faults))
+                .collect::<HashSet<_>>()
+                .into_iter()
+                .collect(),
             previewed: previewed.values().map(|index| self.items[*index].candidate.fault()).collect(),
             served,
         };
         let waiting = self.queue.iter().map(|index| {
-            let Item { candidate, stage, round, needs_fresh_app, .. } = &self.items[*index];
+            let Item { candidate, stage, round, needs_fresh_app, is_unproven, .. } = &self.items[*index];
             Waiting {
-                fault: candidate.fault(),
+                fault: candidate.gravest_fault(),
                 lane: stage.0,
                 round: *round,
                 needs_fresh_app: *needs_fresh_app,
+                risks_a_reset: *is_unproven && self.distrusts_races,
             }
         });
         let chosen = self.queue.remove(situation.choose(waiting)?);
         let mut previewed: Vec<(u32, usize)> = previewed.into_iter().collect();
         previewed.sort_unstable();
         for (number, index) in previewed.into_iter().rev() {
-            let [fault, earlier] = [chosen, index].map(|it| self.items[it].candidate.fault());
+            let [fault, earlier] = [chosen, index].map(|it| self.items[it].candidate.gravest_fault());
             if self.topology.erases(fault, earlier) {
                 self.erased.insert(number);
                 self.enqueue(index);
             }
         }
         Some(chosen)
-    }
-
-    /// Tries again with other values and a better aim, and at last on a fresh app with all the time of a watch.
-    fn try_again(&mut self, index: usize, record: &TrialRecord, gap: String) {
-        let is_missed = record.judged.missed().is_some();
-        let is_aimed_anew = aim::improve(&self.scope, &mut self.items[index].candidate, record);
-        let (watch, item) = (self.scope.config.faults.watch, &mut self.items[index]);
-        let seed = aim::seed_for(self.scope.rules, &item.candidate, &mut self.seeds);
-        let Candidate { planned: PlannedFault { fault, wait_ms, .. }, is_owed, call, .. } =
-            &mut item.candidate;
-        let is_by_chance = call.as_ref().is_some_and(|seen| !seen.steady || seen.is_among_background)
-            || matches!(&fault.target, Target::Call(target) if !target.or_between.is_empty());
-        let most = match *is_owed && !self.never_made.contains(&fault.target) {
-            false => 1 + u32::from(is_aimed_anew || record.judged.unreadable().is_some()),
-            true if is_missed && *wait_ms >= Some(crate::milliseconds(watch)) && item.tries == 0 => 2,
-            true if item.needs_fresh_app => 0,
-            true if is_by_chance => MOST_TRIES_BY_CHANCE,
-            true => MOST_TRIES,
-        };
-        item.tries += 1;
-        if item.tries >= most {
-            self.never_made.extend((is_missed && call.is_some() && *is_owed).then(|| fault.target.clone()));
-            item.state = State::Undone(gap);
-            return;
-        }
-        // An earlier fault may have left a service down or on another path.
-        item.needs_fresh_app = is_missed && *is_owed && item.tries + 1 == most;
-        if item.needs_fresh_app {
-            *wait_ms = (*wait_ms).max(call.as_ref().map(|_| crate::milliseconds(watch)));
-        }
-        item.candidate.seed = seed;
-        self.enqueue(index);
     }
 
     /// Plans for the writes that the recordings lack.
@@ -265,23 +250,18 @@ impl<'a> Sweep<'a> {
         };
         self.look = Some((state, tries));
         for candidate in found.iter().flatten().flat_map(|seen| at_call(config, &base, seen)) {
-            let added = self.items.len();
-            self.add(candidate);
-            if self.queue.pop_if(|last| *last == added).is_some() {
-                self.enqueue(added);
-            }
+            self.add_late(candidate, None);
         }
     }
 
-    /// Its neighbours most likely show the same defect, and each takes a deadline to do so.
-    fn put_off_neighbours(&mut self, failed: usize) {
-        let (items, failed) = (&self.items, &self.items[failed].candidate);
-        let touched = failed.fault().target.services();
-        self.queue.sort_by_cached_key(|index| {
-            let candidate = &items[*index].candidate;
-            let is_near = candidate.fault().target.services().iter().all(|service| touched.contains(service));
-            (items[*index].place(), is_near && candidate.operation() == failed.operation())
-        });
+    /// Adds a candidate to a sweep that is under way.
+    fn add_late(&mut self, candidate: Candidate, cause: Option<usize>) {
+        let added = self.items.len();
+        self.add(candidate);
+        if self.queue.pop_if(|last| *last == added).is_some() {
+            self.items[added].cause = cause;
+            self.enqueue(added);
+        }
     }
 
     fn why_untried(&self) -> &'static str {
@@ -315,32 +295,17 @@ impl Strategy for Sweep<'_> {
         };
         let item = &mut self.items[index];
         (item.state, item.is_begun) = (State::Running { copy: copy.id }, true);
-        let job = Job::next(item.candidate.trial(), self.policy.clone());
+        let mut job = Job::next(item.candidate.trial(), self.policy.clone());
+        // Each trial takes two passes.
+        let times =
+            item.candidate.times().min(copy.capacity.map_or(u32::MAX, |most| (most / 2).saturating_sub(2)));
+        job.plan.trials.resize(times.max(1) as usize, item.candidate.trial());
         Next::Run(Job { is_fresh: item.needs_fresh_app, ..job }.into())
     }
 
     fn learn(&mut self, copy: usize, records: &[TrialRecord]) {
         if let Some(index) = self.find(|state| *state == State::Running { copy }) {
-            match records
-                .iter()
-                .find(|it| it.judged.purpose != Purpose::Watch && !it.planned.faults.is_empty())
-            {
-                None if records.is_empty() => self.enqueue(index),
-                None => self.repeat(index, "a promise broke before its fault was injected"),
-                Some(record) => match record
-                    .gap()
-                    .or_else(|| aim::struck_another(&self.scope, &self.items[index].candidate, record))
-                {
-                    Some(gap) if !record.judged.failed() => self.try_again(index, record, gap),
-                    // What broke is not this fault's doing.
-                    Some(gap) => self.repeat(index, &gap),
-                    None if record.judged.failed() => {
-                        self.items[index].state = State::Failed { number: record.judged.number };
-                        self.put_off_neighbours(index);
-                    }
-                    None => self.items[index].state = State::Unwatched { copy, number: record.judged.number },
-                },
-            }
+            self.take_in(index, copy, records);
         }
         for record in records {
             if let ([planned], false) = (&record.planned.faults[..], record.judged.failed()) {
@@ -373,6 +338,7 @@ impl Strategy for Sweep<'_> {
             let own = &item.candidate;
             own.base.scenario == trial.scenario
                 && std::slice::from_ref(&own.planned) == trial.faults
+                && own.times() == 1
                 && !matches!(item.state, State::Running { .. })
         };
         self.items.iter_mut().filter(is_it).for_each(|item| item.state = State::Done);
@@ -380,9 +346,17 @@ impl Strategy for Sweep<'_> {
     }
 
     fn owed(&self) -> Vec<Owed> {
-        let of_item = |item: &Item| {
+        // A resumed sweep has to run a trial again to learn what it suggests.
+        let is_open =
+            |it: &&Item| matches!(it.state, State::Queued | State::Running { .. } | State::Unwatched { .. });
+        let unfinished: HashSet<usize> =
+            self.items.iter().filter(is_open).filter_map(|it| it.cause).collect();
+        let of_item = |(index, item): (usize, &Item)| {
             let owed = owed(&item.candidate);
             match &item.state {
+                State::Done if unfinished.contains(&index) => {
+                    Some(owed.with(OwedState::Untried, self.why_untried()))
+                }
                 State::Done | State::Failed { .. } => Some(owed.done_unless(None)),
                 _ if !item.candidate.is_owed => None,
                 State::Undone(reason) => Some(owed.with(OwedState::Undone, reason)),
@@ -395,12 +369,13 @@ impl Strategy for Sweep<'_> {
             State::Undone(reason) => Some(look.with(OwedState::Undone, reason)),
             _ => Some(look.with(OwedState::Untried, self.why_untried())),
         });
-        self.items.iter().filter_map(of_item).chain(self.settled.clone()).chain(look).collect()
+        self.items.iter().enumerate().filter_map(of_item).chain(self.settled.clone()).chain(look).collect()
     }
 
     fn backlog(&self) -> Duration {
         let queued = self.queue.iter().filter(|_| !self.is_out_of_time);
-        queued.map(|index| self.estimate.of(self.scope.config, &self.items[*index].candidate.planned)).sum()
+        let candidates = queued.map(|index| &self.items[*index].candidate);
+        candidates.map(|it| it.times() * self.estimate.of(self.scope.config, &it.planned)).sum()
     }
 
     fn progress(&self, elapsed: Duration) -> Option<Position> {
@@ -419,5 +394,7 @@ impl Strategy for Sweep<'_> {
 fn owed(candidate: &Candidate) -> Owed {
     let mut planned = candidate.planned.clone();
     candidate.call.iter().for_each(|seen| planned.fault.target = Target::Call(seen.target.clone()));
-    owed_at(&candidate.base, Some(&planned))
+    let mut owed = owed_at(&candidate.base, Some(&planned));
+    owed.point += &candidate.qualifier();
+    owed
 }

@@ -7,11 +7,13 @@ use ordeal_core::{Effect, Owed, OwedState, Placement, Random, Target};
 
 use super::{Item, Scope, State, Sweep, owed};
 use crate::execute::TrialPolicy;
+use crate::search::candidates::Form;
 use crate::search::estimate::Estimate;
+use crate::search::follow_up::FollowUps;
 use crate::search::left_out::{of_the_background, unreachable_work};
 use crate::search::order::{Topology, urgency};
 use crate::search::rank::{Alike, Preview, Round, relevance};
-use crate::search::{Candidate, Tier, aim, candidates};
+use crate::search::{Candidate, Tier, aim, candidates, races};
 
 impl<'a> Sweep<'a> {
     pub(crate) fn new(scope: Scope<'a>, seed: u64) -> Self {
@@ -19,6 +21,7 @@ impl<'a> Sweep<'a> {
         let mut all: Vec<Candidate> =
             scope.surveys.iter().flat_map(|it| candidates(config, it, instances, offers)).collect();
         all.extend(of_the_background(&scope));
+        let (races, note) = races::candidates(config, &scope.surveys);
         let mut sweep = Self {
             topology: Topology::new(scope.graph),
             policy: TrialPolicy::searching(config),
@@ -37,6 +40,9 @@ impl<'a> Sweep<'a> {
                 .then_some((State::Queued, 0)),
             is_out_of_time: false,
             erased: HashSet::new(),
+            follow_ups: FollowUps::default(),
+            distrusts_races: false,
+            notes: note.into_iter().collect(),
             scope,
         };
         all.into_iter().for_each(|candidate| sweep.add(candidate));
@@ -53,6 +59,9 @@ impl<'a> Sweep<'a> {
         queue.sort_by_cached_key(|it| (items[*it].place(), urgency(items[*it].candidate.fault())));
         seeds.shuffle(later);
         later.sort_by_cached_key(|candidate| urgency(candidate.fault()));
+        // They stay in their order, so that those of one pair share its serial orders.
+        races.into_iter().for_each(|race| sweep.add(race));
+        sweep.queue.sort_by_cached_key(|it| sweep.items[*it].place());
         sweep
     }
 
@@ -65,15 +74,22 @@ impl<'a> Sweep<'a> {
                 .retain(|(caller, callee)| !config.faults.spares(caller) && !config.faults.spares(callee));
         }
         let fault = candidate.fault();
-        let placement =
-            if candidate.call.is_some() { Placement::Before } else { candidate.planned.placement };
+        // It goes with the trial that suggested it.
+        let is_a_follow_up = matches!(candidate.form, Form::After(_) | Form::Repeated(_));
+        let placement = if candidate.call.is_some() || is_a_follow_up {
+            Placement::Before
+        } else {
+            candidate.planned.placement
+        };
         let is_spared = fault.target.services().iter().any(|service| config.faults.spares(service));
         if !config.faults.wants(&fault.kind) || is_spared || !config.faults.placements.contains(&placement) {
             return;
         }
-        let excluded =
-            [fault.point(), fault.target.to_string()].iter().find_map(|name| config.faults.excludes(name));
-        let owner = shard.map(|shard| (shard.owner(candidate.operation(), fault), shard));
+        let excluded = [fault.point(), fault.target.to_string(), owed(&candidate).point]
+            .iter()
+            .find_map(|name| config.faults.excludes(name));
+        let owner =
+            shard.filter(|_| !is_a_follow_up).map(|shard| (shard.owner(candidate.operation(), fault), shard));
         let left_out = match (excluded, candidate.obstacle.clone().or_else(|| obstacles(fault)), owner) {
             (Some(pattern), ..) => {
                 Some((Some(OwedState::Excluded), format!("`exclude` under [faults] has \"{pattern}\"")))
@@ -98,7 +114,9 @@ impl<'a> Sweep<'a> {
             }
             (None, Tier::Later) => "it is in a later tier, which runs as far as --max-time allows",
         };
-        self.expected.push((candidate.base.clone(), candidate.planned.clone(), reason.to_owned()));
+        if !is_a_follow_up {
+            self.expected.push((candidate.base.clone(), candidate.planned.clone(), reason.to_owned()));
+        }
         candidate.seed = aim::seed_for(self.scope.rules, &candidate, &mut self.seeds);
         match (left_out, candidate.tier) {
             (Some((state, reason)), _) => {
@@ -110,10 +128,12 @@ impl<'a> Sweep<'a> {
                 let is_done = self.scope.done.contains(&owed(&candidate).key());
                 self.queue.extend((!is_done).then_some(self.items.len()));
                 self.items.push(Item {
-                    stage: self.topology.stage(candidate.fault()),
+                    stage: self.topology.stage(candidate.gravest_fault()),
                     round: if self.alike.others_stand_for(&candidate) { Round::Rest } else { Round::Main },
                     state: if is_done { State::Done } else { State::Queued },
+                    is_unproven: matches!(candidate.form, Form::Race(_)),
                     candidate,
+                    cause: None,
                     tries: 0,
                     repeats: 0,
                     is_begun: false,

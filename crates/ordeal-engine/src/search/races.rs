@@ -1,0 +1,176 @@
+//! Which operations race with which, and at which calls the first client is held.
+
+use std::collections::HashSet;
+use std::fmt;
+use std::sync::Arc;
+
+use ordeal_core::config::Operation;
+use ordeal_core::{
+    Config, Effect, Fault, FaultKind, Placement, PlannedFault, Rival, Step, StepId, Target, Template, Trial,
+};
+
+use super::candidates::Form;
+use super::{Candidate, Seen, Survey};
+
+/// The number of pairs would otherwise grow with the square of the operations.
+const MOST_OTHERS: usize = 8;
+
+/// What the second client of a race does.
+#[derive(Debug, PartialEq)]
+pub(super) struct SecondClient {
+    /// The step that races, and then those that build on it, since a promise may count on them.
+    steps: Vec<Step>,
+    same_values: bool,
+}
+
+impl SecondClient {
+    /// Adds it to a scenario, from which it takes over the later steps of its operation.
+    pub(super) fn join(&self, trial: &mut Trial, of: StepId) {
+        let ids = trial.steps.len() as u32 + 1..;
+        let mut own =
+            self.steps.iter().zip(ids).map(|(step, id)| Step { id: StepId(id), client: 1, ..step.clone() });
+        let Some(racing) = own.next() else { return };
+        trial.steps.retain(|step| step.id <= of || step.operation != racing.operation);
+        let rival = Some(Rival { of, same_values: self.same_values });
+        trial.steps.insert(trial.steps.partition_point(|step| step.id <= of), Step { rival, ..racing });
+        trial.steps.extend(own);
+    }
+}
+
+impl fmt::Display for SecondClient {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.steps.first().filter(|_| !self.same_values) {
+            Some(step) => f.write_str(&step.operation),
+            None => f.write_str("the same request"),
+        }
+    }
+}
+
+/// A step that changes something in another service.
+struct Writer<'s> {
+    survey: &'s Survey,
+    base: Arc<Trial>,
+    position: usize,
+    operation: &'s Operation,
+    used: HashSet<Data<'s>>,
+    changed: HashSet<Data<'s>>,
+}
+
+/// A service, and the table there if a call names one.
+type Data<'s> = (&'s str, &'s str);
+
+fn data_of(seen: &Seen) -> Vec<Data<'_>> {
+    let (callee, name) = (seen.target.callee.as_str(), &seen.target.call);
+    if !["postgres", "mysql"].contains(&seen.protocol.as_str()) {
+        return vec![(callee, "")];
+    }
+    // Verbs are in capitals.
+    let tables = name.split([' ', ',', '[', ']']).filter(|word| word.contains(char::is_lowercase));
+    tables.map(|table| (callee, table)).collect()
+}
+
+impl Writer<'_> {
+    fn step(&self) -> &Step {
+        &self.base.steps[self.position]
+    }
+
+    fn conflicts_with(&self, other: &Self) -> bool {
+        !self.changed.is_disjoint(&other.used) || !self.used.is_disjoint(&other.changed)
+    }
+
+    /// The values that are bound when its step is sent.
+    fn bound<'c>(&self, config: &'c Config) -> HashSet<&'c str> {
+        let operations =
+            || self.base.steps[..=self.position].iter().filter_map(|it| config.operation(&it.operation));
+        let earlier = config.operations.iter().filter(|it| it.setup).chain(operations().take(self.position));
+        let own = operations().last().into_iter().flat_map(|it| it.lets.keys());
+        earlier
+            .flat_map(Operation::outputs)
+            .chain(own.chain(config.values.keys()).map(String::as_str))
+            .collect()
+    }
+
+    /// Its step, and the later ones of its scenario that use what it binds.
+    fn with_dependents(&self, config: &Config) -> Vec<Step> {
+        let (mut steps, mut own) =
+            (vec![self.step().clone()], self.operation.outputs().collect::<HashSet<_>>());
+        for step in &self.base.steps[self.position + 1..] {
+            let operation = config.operation(&step.operation);
+            if let Some(operation) = operation.filter(|it| it.inputs().iter().any(|name| own.contains(name)))
+            {
+                own.extend(operation.outputs());
+                steps.push(step.clone());
+            }
+        }
+        steps
+    }
+}
+
+/// Each operation once, in the first scenario in which it writes.
+fn writers<'s>(config: &'s Config, surveys: &'s [Survey]) -> Vec<Writer<'s>> {
+    let mut writers: Vec<Writer<'_>> = Vec::new();
+    for survey in surveys {
+        let base = Arc::new(survey.base.clone());
+        for (position, step) in survey.base.steps.iter().enumerate() {
+            let calls =
+                || survey.calls.iter().filter(|it| it.step == step.id && it.effect != Effect::Handshake);
+            let is_new = |it: &&Operation| writers.iter().all(|known| known.operation.name != it.name);
+            let operation = config.operation(&step.operation).filter(|it| it.faultable).filter(is_new);
+            if let Some(operation) = operation.filter(|_| calls().any(|seen| seen.effect == Effect::Write)) {
+                let used = calls().flat_map(data_of).collect();
+                let changed = calls().filter(|seen| seen.effect != Effect::Read).flat_map(data_of).collect();
+                writers.push(Writer { survey, base: base.clone(), position, operation, used, changed });
+            }
+        }
+    }
+    writers
+}
+
+/// The calls of a step before which a second client can get in. A transaction sees nothing until its first statement.
+pub(crate) fn points(survey: &Survey, step: StepId) -> impl Iterator<Item = &Seen> {
+    survey.calls.iter().filter(move |seen| {
+        (seen.step == step && seen.steady && (seen.is_own || !seen.is_among_background))
+            && (seen.has_request && !seen.target.with_data && !seen.is_late)
+            && (seen.effect != Effect::Handshake && seen.target.call != "BEGIN")
+    })
+}
+
+pub(crate) fn hold_at(seen: &Seen, step: StepId) -> PlannedFault {
+    let fault = Fault::new(FaultKind::Race, Target::Call(seen.target.clone()));
+    let wait_ms = (!seen.delay.is_zero()).then(|| crate::milliseconds(2 * seen.delay));
+    PlannedFault { lingers: seen.lingers, wait_ms, ..PlannedFault::new(fault, step, Placement::Before) }
+}
+
+/// Every race, and a note if some pairs are left out.
+pub(super) fn candidates(config: &Config, surveys: &[Survey]) -> (Vec<Candidate>, Option<String>) {
+    let writers = if config.faults.wants(&FaultKind::Race) { writers(config, surveys) } else { Vec::new() };
+    let (mut all, mut left_out) = (Vec::new(), 0);
+    for (place, first) in writers.iter().enumerate() {
+        let bound = first.bound(config);
+        let can_race = |(other, second): &(usize, &Writer<'_>)| {
+            *other == place
+                || first.conflicts_with(second)
+                    && second.operation.inputs().iter().all(|it| bound.contains(it))
+        };
+        let mut rivals: Vec<_> = writers.iter().enumerate().filter(can_race).collect();
+        rivals.sort_by_key(|(other, _)| other.abs_diff(place));
+        left_out += rivals.len().saturating_sub(1 + MOST_OTHERS);
+        let own_values = |(_, it): &(_, &Writer<'_>)| SecondClient {
+            steps: it.with_dependents(config),
+            same_values: false,
+        };
+        let same = (first.operation.templates().into_iter().any(Template::generates))
+            .then(|| SecondClient { steps: vec![first.step().clone()], same_values: true });
+        for second in rivals.iter().take(1 + MOST_OTHERS).map(own_values).chain(same).map(Arc::new) {
+            all.extend(points(first.survey, first.step().id).map(|seen| Candidate {
+                call: Some(seen.clone()),
+                form: Form::Race(second.clone()),
+                ..Candidate::new(&first.base, hold_at(seen, seen.step))
+            }));
+        }
+    }
+    let note = format!(
+        "each operation races with the {MOST_OTHERS} nearest that use its data, so {left_out} further pairs have no trials"
+    );
+    (all, (left_out > 0).then_some(note))
+}
