@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use ordeal_core::fault_spec::Stay;
 use ordeal_core::{
     Config, Failure, Finding, Phase, Plan, PlanSize, Replay, SERIAL_ORDER, Step, StepId, Trial,
 };
@@ -71,6 +72,11 @@ pub(super) async fn confirm(
 
     // Each is a plan that has been counted, and the one that it was made from.
     let (mut chosen, mut is_shrunk) = (None, false);
+    let repeated = repeated(context, record, failed_step);
+    let was_repeated = matches!(&record.history[..], [.., one, other] if one == other);
+    if let Some(whole) = repeated.as_ref().filter(|_| was_repeated) {
+        chosen = replays.as_often_as_needed(whole).await?.map(|plan| (plan, Some(whole.into())));
+    }
     for whole in &suspects {
         if chosen.is_none() {
             let likely = early.clone().filter(|_| *whole == alone).unwrap_or_else(|| likely_of(whole));
@@ -84,6 +90,13 @@ pub(super) async fn confirm(
         context.note(format!("{}, but not in every replay, so that race was run again", failure.summary));
         return Ok(Confirmation::NotTheApps);
     }
+    if let Some(whole) = repeated.as_ref().filter(|_| chosen.is_none() && !was_repeated)
+        && replays.fails_alone(whole).await?
+    {
+        chosen = replays.as_often_as_needed(whole).await?.map(|plan| (plan, Some(whole.into())));
+    }
+    // Each smaller plan would take all its repeats and a deadline.
+    is_shrunk |= chosen.as_ref().is_some_and(|(plan, _)| plan.trials.len() > 1);
     if chosen.is_none() && had_faults && control::is_used_up(replays.pool, record).await? {
         return Ok(Confirmation::NotTheApps);
     }
@@ -154,6 +167,16 @@ pub(super) async fn confirm(
         ));
     }
     Ok(Confirmation::Found(finding, failures, ended))
+}
+
+/// The failing trial many times over, if its fault may be the last of several that each leaked something.
+fn repeated(context: &RunContext<'_>, record: &TrialRecord, failed_step: Option<StepId>) -> Option<Plan> {
+    let (config, [planned]) = (context.config(), &record.planned.faults[..]) else { return None };
+    let is_quick = !matches!(planned.fault.kind.spec().stay, Stay::UntilCallerGivesUp | Stay::WhileRivalRuns);
+    let follows_others = record.history.iter().filter(|trial| !trial.faults.is_empty()).count() > 1;
+    let trials = vec![record.planned.clone(); config.faults.repeats as usize];
+    (is_quick && follows_others && trials.len() > 1)
+        .then(|| trimmed(config, &plan_of(context, &trials, Duration::ZERO), failed_step))
 }
 
 /// How long a replay has to wait for an invariant without `within`, once its plan has outlasted `recover_within`.

@@ -41,6 +41,8 @@ pub(super) struct Tried {
     /// It failed after all the time that the promise has, on a fresh app that nothing disturbed.
     pub(super) has_outlasted: bool,
     pub(super) was_cut_short: bool,
+    /// The most faults that an attempt has taken to fail.
+    faults_needed: usize,
     /// Whether it held without its faults, if that was run beside its replays.
     control_held: Option<bool>,
 }
@@ -118,6 +120,18 @@ impl<'p, 'a: 'p> Replays<'p, 'a> {
         self.count(whole).await.map(|_| Some(whole.clone()))
     }
 
+    /// A plan that repeats one trial, up to where it fails, with its replays counted. An attempt ends at its failure,
+    /// so each shows that fewer repeats hold, and counts for the shorter plan.
+    pub(super) async fn as_often_as_needed(&mut self, repeated: &Plan) -> Fallible<Option<Plan>> {
+        if self.first_that_fails(repeated.clone(), repeated).await?.is_none() {
+            return Ok(None);
+        }
+        let mut shorter = self.entry(repeated).clone();
+        shorter.plan.trials.truncate(shorter.faults_needed.max(1));
+        self.tried.retain(|tried| tried.plan != shorter.plan);
+        Ok(Some(self.tried.push_mut(shorter).plan.clone()))
+    }
+
     /// The smallest plan that fails as often as this one, with its replays counted, and whether shrinking came to
     /// its end there.
     pub(super) async fn smallest(&mut self, whole: &Plan) -> Fallible<(Plan, bool)> {
@@ -186,6 +200,7 @@ impl<'p, 'a: 'p> Replays<'p, 'a> {
         tried.fails_alone |= is_undisturbed;
         tried.has_outlasted |= is_undisturbed && record.load < Load::Busy;
         tried.was_cut_short |= is_short;
+        tried.faults_needed = tried.faults_needed.max(records.iter().map(|it| it.planned.faults.len()).sum());
         tried.fails_unstarved |= record.load != Load::Starved;
         // One that was cut short has not seen what the finding says.
         if !is_short {

@@ -105,28 +105,27 @@ pub(super) fn recovery_calls(
     entries: &[Entry],
     background: &Background,
 ) -> Vec<CallTarget> {
-    let usual = |target: &CallTarget| {
+    let recorded = |target: &CallTarget, from: StepId| {
         let is_it = |seen: &&Seen| seen.step >= from && seen.target.clone().with_nth(1) == *target;
         survey.calls.iter().filter(is_it).count() as u32
     };
     let mut counts: IndexMap<CallTarget, u32> = IndexMap::new();
     let mut is_main = true;
-    let since =
-        background.with_calls(entries).skip_while(|(entry, _)| !matches!(entry.event, Event::Injecting(_)));
-    for (entry, calls) in since {
+    for (entry, calls) in background.with_calls(entries) {
         is_main &= !matches!(&entry.event, Event::Sending { position, .. } if position.phase != Phase::Main);
         for call in calls.into_iter().filter(|call| !background.calls.contains_key(&(*call).into())) {
             let target =
                 target_of(call, background).filter(|it| call.effect == Effect::Write || it.with_data);
             // A recovery pass makes the usual calls again, which says nothing about the fault.
-            if let Some(target) = target.filter(|target| is_main || usual(target) == 0) {
+            if let Some(target) = target.filter(|target| is_main || recorded(target, StepId(0)) == 0) {
                 *counts.entry(target).or_default() += 1;
             }
         }
     }
     let beyond = |(target, count): (CallTarget, u32)| {
-        let usual = usual(&target);
-        (usual + 1..=count.min(usual + MOST_ROUNDS)).map(move |nth| target.clone().with_nth(nth))
+        // A fault counts its calls from its own step.
+        let (usual, more) = (recorded(&target, from), count.saturating_sub(recorded(&target, StepId(0))));
+        (1..=more.min(MOST_ROUNDS)).map(move |nth| target.clone().with_nth(usual + nth))
     };
     counts.into_iter().flat_map(beyond).collect()
 }

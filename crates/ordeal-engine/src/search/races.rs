@@ -46,7 +46,7 @@ impl fmt::Display for SecondClient {
     }
 }
 
-/// A step that changes something in another service.
+/// A step that may change something in another service.
 struct Writer<'s> {
     survey: &'s Survey,
     base: Arc<Trial>,
@@ -116,9 +116,14 @@ fn writers<'s>(config: &'s Config, surveys: &'s [Survey]) -> Vec<Writer<'s>> {
                 || survey.calls.iter().filter(|it| it.step == step.id && it.effect != Effect::Handshake);
             let is_new = |it: &&Operation| writers.iter().all(|known| known.operation.name != it.name);
             let operation = config.operation(&step.operation).filter(|it| it.faultable).filter(is_new);
-            if let Some(operation) = operation.filter(|_| calls().any(|seen| seen.effect == Effect::Write)) {
+            let writes = calls().any(|seen| seen.effect == Effect::Write);
+            if let Some(operation) =
+                operation.filter(|it| writes || !it.read_only && calls().next().is_some())
+            {
                 let used = calls().flat_map(data_of).collect();
-                let changed = calls().filter(|seen| seen.effect != Effect::Read).flat_map(data_of).collect();
+                // One that its scenario has refused may write what it has checked, once it runs earlier.
+                let changed = calls().filter(|seen| !writes || seen.effect != Effect::Read);
+                let changed = changed.flat_map(data_of).collect();
                 writers.push(Writer { survey, base: base.clone(), position, operation, used, changed });
             }
         }

@@ -186,3 +186,32 @@ async fn a_list_of_kinds_gets_no_race_unasked() {
     let result = explore(&WALLET.replace("['race']", "['lose_reply']"), wallet(Guard::None)).await;
     assert_verdict(&result, Verdict::Pass);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_write_that_its_scenario_has_refused_races_too() {
+    let config = r#"
+        faults = { kinds = ['race'], watch = '2s' }
+        operation = [
+            { name = 'plan', request = 'POST http://api/plan', let.shift = '{uuid}', json = '{shift}' },
+            { name = 'first_leaves', request = 'POST http://api/first', json = '{shift}' },
+            { name = 'second_leaves', request = 'POST http://api/second', json = '{shift}' },
+        ]
+        table = [{ name = 'leaves', http = 'http://store/leaves', columns = ['shift', 'who'] }]
+        invariant = [{ name = 'one_stays', each = 'select count(distinct who) as n from leaves group by shift', must = 'n < 2' }]"#;
+    let app = FakeRuntime::new().service("api", |service, Request { line, body, .. }| async move {
+        let Ok(all) = service.call("store", "GET /leaves", Json::Null).await else {
+            return Response::new(503, Json::Null);
+        };
+        if line != "POST /plan" && all.body.as_array().unwrap().iter().all(|it| it["shift"] != body) {
+            let _ = service.call("store", "POST /leaves", json!({ "shift": body, "who": line })).await;
+        }
+        Response::new(200, Json::Null)
+    });
+    let app = app.service("store", |service, request| async move {
+        if request.line == "POST /leaves" && !rows(&service, "leaves").contains(&request.body) {
+            insert(&service, "leaves", request.body);
+        }
+        Response::new(200, rows(&service, "leaves"))
+    });
+    assert_eq!(sure_finding(&explore(config, app).await).failure.property, "one_stays");
+}
