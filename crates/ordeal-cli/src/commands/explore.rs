@@ -236,7 +236,7 @@ fn next(project: &Project, result: &RunResult) -> Vec<String> {
             && result.complete
             && shard.is_none() =>
         {
-            vec![command("explore --max-time 10m", "go on to pairs of faults and concurrent clients")]
+            vec![command("explore --max-time 10m", "go on to more pairs of faults and random plans")]
         }
         _ => Vec::new(),
     }
