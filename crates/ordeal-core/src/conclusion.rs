@@ -54,7 +54,7 @@ pub enum OwedState {
     Untried,
     /// It cannot be done, or was tried in vain.
     Undone,
-    /// The configuration excludes it by name.
+    /// The configuration excludes it by name, or its promises rule this race out.
     Excluded,
     /// It was done, whether or not a promise broke.
     Done,

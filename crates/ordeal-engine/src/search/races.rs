@@ -83,7 +83,7 @@ impl Writer<'_> {
         let operations =
             || self.base.steps[..=self.position].iter().filter_map(|it| config.operation(&it.operation));
         let earlier = config.operations.iter().filter(|it| it.setup).chain(operations().take(self.position));
-        let own = operations().last().into_iter().flat_map(|it| it.lets.keys());
+        let own = operations().next_back().into_iter().flat_map(|it| it.lets.keys());
         earlier
             .flat_map(Operation::outputs)
             .chain(own.chain(config.values.keys()).map(String::as_str))

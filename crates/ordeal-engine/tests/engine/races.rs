@@ -179,6 +179,14 @@ async fn a_promise_that_allows_for_only_one_client_raises_no_alarm() {
     assert_verdict(&result, Verdict::Pass);
     let note = "top_up is not raced against top_up, since once breaks even if the clients take turns";
     assert!(result.notes.iter().any(|it| it.starts_with(note)), "{:#?}", result.notes);
+
+    let mut parts = Vec::new();
+    for shard in ["1/2", "2/2"] {
+        let mut options = options(0, None);
+        options.shard = shard.parse().ok();
+        parts.push(engine(&config, wallet(Guard::Lock)).explore(&options).await.unwrap());
+    }
+    assert_verdict(&ordeal_core::merge(parts).unwrap(), Verdict::Pass);
 }
 
 #[tokio::test(start_paused = true)]

@@ -118,6 +118,8 @@ enum State {
     },
     Done,
     Undone(String),
+    /// It is a race that the promises do not allow for.
+    RuledOut(String),
 }
 
 impl<'a> Sweep<'a> {
@@ -358,6 +360,7 @@ impl Strategy for Sweep<'_> {
                     Some(owed.with(OwedState::Untried, self.why_untried()))
                 }
                 State::Done | State::Failed { .. } => Some(owed.done_unless(None)),
+                State::RuledOut(reason) => Some(owed.with(OwedState::Excluded, reason)),
                 _ if !item.candidate.is_owed => None,
                 State::Undone(reason) => Some(owed.with(OwedState::Undone, reason)),
                 _ => Some(owed.with(OwedState::Untried, self.why_untried())),

@@ -105,17 +105,13 @@ impl Sweep<'_> {
             return self.queue.sort_by_key(|it| *it != index);
         };
         let candidate = &self.items[index].candidate;
-        self.notes.insert(format!(
-            "{} is not raced{}, since {} breaks even if the clients take turns: {}",
-            candidate.operation(),
-            candidate.qualifier(),
-            failure.property,
-            failure.summary
-        ));
+        let reason = format!("{} breaks even if the clients take turns", failure.property);
+        let (operation, rival) = (candidate.operation(), candidate.qualifier());
+        self.notes.insert(format!("{operation} is not raced{rival}, since {reason}: {}", failure.summary));
         for other in self.of_the_same_race(index) {
             let item = &mut self.items[other];
             if other == index || item.state == State::Queued {
-                (item.candidate.is_owed, item.state) = (false, State::Undone(String::new()));
+                item.state = State::RuledOut(reason.clone());
             }
         }
         self.queue.retain(|index| self.items[*index].state == State::Queued);
