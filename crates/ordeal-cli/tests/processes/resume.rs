@@ -23,7 +23,7 @@ fn a_finding_is_saved_while_its_run_goes_on_and_a_signal_keeps_it() {
 #[test]
 fn a_sweep_is_resumed_until_nothing_is_left() {
     let folder = app("compose_e2e", Process, "fixed");
-    folder.append("ordeal.toml", "[faults]\nkinds = ['kill', 'partition']");
+    folder.append("ordeal.toml", "[faults]\nkinds = ['kill', 'partition']\nrepeats = 0");
     let run = |more: &[&str], code| folder.text(&[&["explore", "--watch", "0"], more].concat(), code);
     assert_says(&run(&["--resume"], 2), &["no sweep under .ordeal that can be resumed"]);
     // The last trials take a whole `hold` each, which leaves the signal time.
