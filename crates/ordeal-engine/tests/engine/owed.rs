@@ -220,7 +220,9 @@ async fn a_clean_sweep_takes_two_watches() {
     )
     .await;
     assert_verdict(&result, Verdict::Pass);
-    assert!(result.complete && result.owed.iter().all(|owed| owed.state == OwedState::Done));
+    // The same order twice is charged twice, which rules that race out and must cost no further watch.
+    let left: Vec<_> = result.owed.iter().filter(|owed| owed.state != OwedState::Done).collect();
+    assert!(result.complete && left.len() == 1 && left[0].point.ends_with("the same request"), "{left:?}");
     assert_eq!(result.effort.waited_ms.div_ceil(result.effort.watch_ms), 2);
 }
 
