@@ -107,7 +107,7 @@ impl Sweep<'_> {
         let candidate = &self.items[index].candidate;
         let reason = format!("{} breaks even if the clients take turns", failure.property);
         let (operation, rival) = (candidate.operation(), candidate.qualifier());
-        self.notes.insert(format!("{operation} is not raced{rival}, since {reason}: {}", failure.summary));
+        self.notes.insert(format!("{operation} is not raced{rival}, since {reason}"));
         for other in self.of_the_same_race(index) {
             let item = &mut self.items[other];
             if other == index || item.state == State::Queued {
