@@ -51,12 +51,17 @@ impl FollowUps {
                 *kind == FaultKind::LoseRequest,
             ))
         };
+        // The call came within that trial, perhaps from a timer long after the reply.
+        let (faults, wait) = (&scope.config.faults, 2 * record.took());
+        let wait_ms =
+            (wait > faults.hold).then(|| crate::milliseconds(wait.min(faults.watch.max(faults.hold))));
         let at = |call: CallTarget| {
             let kinds =
                 [FaultKind::LoseReply].into_iter().chain((!call.with_data).then_some(FaultKind::LoseRequest));
             kinds.map(move |kind| {
                 let fault = Fault::new(kind, Target::Call(call.clone()));
-                let second = PlannedFault::new(fault, first.step, Placement::InRecovery);
+                let second =
+                    PlannedFault { wait_ms, ..PlannedFault::new(fault, first.step, Placement::InRecovery) };
                 Candidate { form: Form::After(first.clone().into()), ..Candidate::new(&held.base, second) }
             })
         };

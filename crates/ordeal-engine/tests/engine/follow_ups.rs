@@ -50,3 +50,40 @@ async fn a_fault_is_repeated_more_often_than_a_pool_has_connections() {
         assert!(result.owed.iter().any(|owed| owed.point == point), "{:#?}", result.owed);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_retry_that_comes_seconds_after_the_reply_is_struck() {
+    let app = FakeRuntime::new().service("api", |service, request| async move {
+        if service.call("db", "POST /notes", request.body.clone()).await.is_err() {
+            let own = service.clone();
+            after(&service, 8, async move { drop(own.call("db", "POST /notes", request.body).await) });
+        }
+        Response::new(200, Json::Null)
+    });
+    let app = app.service("db", |service, request| async move {
+        request.body.get("ref").into_iter().for_each(|_| insert(&service, "notes", request.body.clone()));
+        Response::new(200, rows(&service, "notes"))
+    });
+    let config = r#"
+        faults.kinds = ['lose_request']
+        operation = [{ name = 'add', request = 'POST http://api/', let.ref = '{uuid}', json.ref = '{ref}' }]
+        table = [{ name = 'notes', http = 'http://db/notes', columns = ['ref'] }]
+        invariant = [{ name = 'kept', acknowledged = ['add.ref', 'notes.ref'] }]"#;
+    assert_eq!(PlanSize::from(&only_finding(&explore(config, app).await).plan).faults, 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn repeats_of_which_some_did_not_fire_are_not_done() {
+    // After each tenth error it does without the call for a pass or two, as a circuit breaker would.
+    let app = FakeRuntime::new().service("api", |service, _| async move {
+        let count = service.memory(|it| it.as_i64().unwrap_or(0));
+        let counts = count % 12 >= 10 || service.call("db", "POST /notes", Json::Null).await.is_err();
+        service.memory(|it| *it = json!(count + i64::from(counts)));
+        Response::new(200, Json::Null)
+    });
+    let app = app.service("db", |_, _| async { Response::new(200, Json::Null) });
+    let config =
+        "operation = [{ name = 'add', request = 'POST http://api/' }]\nfaults.kinds = ['lose_reply']";
+    let engine = engine_with(Config::parse("", config).unwrap(), app);
+    assert_inconclusive(&engine.explore(&options(0, None)).await.unwrap(), "16 times at add was not done");
+}

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ordeal_core::{PlannedFault, Target};
+use ordeal_core::{FaultRecord, Placement, PlannedFault, Target};
 use ordeal_trace::Purpose;
 
 use super::{MOST_TRIES, MOST_TRIES_BY_CHANCE, State, Sweep};
@@ -83,7 +83,13 @@ impl Sweep<'_> {
         if item.tries < MOST_TRIES - 1 {
             return self.enqueue(index);
         }
-        if let (Form::After(first), Some(_)) = (&item.candidate.form, record.judged.missed()) {
+        let is_missed = |it: &&FaultRecord| !it.firing.took_effect();
+        let missed: Vec<_> = record.judged.faults.iter().filter(is_missed).map(|it| &it.fault).collect();
+        // The timers of earlier passes shift the numbers of late calls, so either fault may miss one of those.
+        if let Form::After(first) = &item.candidate.form
+            && (missed == [item.candidate.fault()]
+                || first.placement == Placement::After && !missed.is_empty())
+        {
             let call = &item.candidate.fault().target;
             self.notes.insert(format!(
                 "{call} came once after {} and not again, so it was not struck",
@@ -135,10 +141,10 @@ impl Sweep<'_> {
     }
 }
 
-/// The trial that speaks for a job. Of many in a row, that is one that failed, or else the last of the majority.
+/// The trial that speaks for a job. Of many in a row, that is one that failed or fell short, or else the last.
 fn decisive(records: &[TrialRecord]) -> Option<&TrialRecord> {
     let all =
         || records.iter().filter(|it| it.judged.purpose != Purpose::Watch && !it.planned.faults.is_empty());
-    let has_gaps = 2 * all().filter(|record| record.gap().is_some()).count() > all().count();
-    all().find(|record| record.judged.failed()).or_else(|| all().rfind(|it| it.gap().is_some() == has_gaps))
+    let has_gap = |record: &&TrialRecord| record.gap().is_some();
+    all().find(|record| record.judged.failed()).or_else(|| all().find(has_gap)).or_else(|| all().next_back())
 }
