@@ -58,6 +58,12 @@ impl Launch {
         Self { args: vec!["keeper".to_owned()], env: Vec::new(), capabilities: &[] }
     }
 
+    /// A tracer, which joins the process namespace of a service in order to cut its power.
+    pub fn tracer(mounts: &crate::Mounts) -> Self {
+        let args = vec!["tracer".to_owned(), serde_json::json!(mounts).to_string()];
+        Self { args, env: Vec::new(), capabilities: &["SYS_PTRACE", "DAC_OVERRIDE", "FSETID"] }
+    }
+
     fn new(role: &str, token: &Token, capabilities: &'static [&'static str]) -> Self {
         let env = vec![(TOKEN_VARIABLE.to_owned(), token.0.clone())];
         Self { args: vec![role.to_owned()], env, capabilities }

@@ -22,6 +22,7 @@ pub mod mirror;
 mod observed;
 #[cfg(target_os = "linux")]
 mod packets;
+mod power;
 mod proof;
 pub mod protocol;
 mod relay;
@@ -41,6 +42,7 @@ pub use error::Error;
 pub use fault::{Action, Aim, CallAction, Direction, Fault, FaultId, Hit, Outcome, Release, Signal};
 pub use launch::{Launch, Token};
 pub use observed::{Blocked, Call, Effect, Observed, OpenCall};
+pub use power::{Loss, Mounts};
 pub use relay::{Edge, Relay};
 #[cfg(target_os = "linux")]
 pub use sandbox::{Census, Muted, Sandbox};

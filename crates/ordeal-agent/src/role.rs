@@ -4,9 +4,10 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use crate::holder::Post;
 use crate::launch::TOKEN_VARIABLE;
-use crate::{Error, Token, gateway, holder, sandbox};
+use crate::{Error, Token, gateway, holder, power, sandbox};
 
-const USAGE: &str = "usage: ordeal-agent gateway | holder [--no-syn-queue] | sidecar | keeper | sandbox";
+const USAGE: &str =
+    "usage: ordeal-agent gateway | holder [--no-syn-queue] | sidecar | keeper | tracer MOUNTS | sandbox";
 
 pub(crate) fn run(args: &[&str]) -> Result<(), Error> {
     match args {
@@ -15,6 +16,10 @@ pub(crate) fn run(args: &[&str]) -> Result<(), Error> {
         ["sidecar"] => until_stopped(holder::run(token()?, Post::Sidecar)),
         ["holder", "--no-syn-queue"] => until_stopped(holder::run(token()?, Post::HolderWithoutQueue)),
         ["keeper"] => until_stopped(until_input_ends()),
+        ["tracer", mounts] => {
+            let mounts = serde_json::from_str(mounts).map_err(|_| Error::Invalid(USAGE.into()))?;
+            until_stopped(power::tracer::run(&mounts))
+        }
         ["sandbox"] => sandbox::helper::run().map_err(|cause| Error::failed("hold a namespace", cause)),
         _ => Err(Error::Invalid(USAGE.into())),
     }

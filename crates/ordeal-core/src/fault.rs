@@ -43,6 +43,9 @@ pub enum FaultKind {
     Error,
     /// The request is delivered twice. Opt-in.
     Duplicate,
+    /// SIGKILL, and the service's files lose what it has not synced. At a call it strikes the callee, just after
+    /// its reply. Opt-in.
+    PowerCut,
     /// The answer reaches the client too late to be used, and it asks again. Opt-in.
     DelayResponse,
     /// The answer reaches the client garbled, and it asks again. Opt-in.
@@ -73,6 +76,7 @@ impl FaultKind {
         Self::GiveUp,
         Self::Error,
         Self::Duplicate,
+        Self::PowerCut,
         Self::DelayResponse,
         Self::CorruptResponse,
         Self::Race,
@@ -98,6 +102,7 @@ impl FaultKind {
             Self::Race => "race",
             Self::Error => "error",
             Self::Duplicate => "duplicate",
+            Self::PowerCut => "power_cut",
             Self::DelayResponse => "delay_response",
             Self::CorruptResponse => "corrupt_response",
             Self::Swallow => "swallow",
@@ -107,7 +112,10 @@ impl FaultKind {
 
     /// Whether the kind is injected only when `[faults] kinds` names it.
     pub fn is_opt_in(&self) -> bool {
-        matches!(self, Self::Error | Self::Duplicate | Self::DelayResponse | Self::CorruptResponse)
+        matches!(
+            self,
+            Self::Error | Self::Duplicate | Self::PowerCut | Self::DelayResponse | Self::CorruptResponse
+        )
     }
 }
 
@@ -348,6 +356,10 @@ impl fmt::Display for Fault {
             (FaultKind::CrashCallee, Target::Call(call)) => {
                 write!(f, "{} was killed just after replying to {call}", call.callee)
             }
+            (FaultKind::PowerCut, Target::Call(call)) => {
+                write!(f, "{} lost its power just after replying to {call}", call.callee)
+            }
+            (FaultKind::PowerCut, _) => write!(f, "{target} lost its power"),
             (FaultKind::Delay, _) => write!(f, "{target} was delivered late"),
             (FaultKind::GiveUp, _) => write!(f, "the client gave up while {target} was under way"),
             (FaultKind::Race, _) => write!(f, "a second client ran while {target} was held"),

@@ -22,6 +22,8 @@ pub struct FaultSpec {
 pub enum Aim {
     /// Each running instance.
     Service,
+    /// Each running instance once a write has been answered, and the callee of each call that writes.
+    Storage,
     /// Each link that a step uses.
     Link,
     /// The reply to a call, even one that is known only by that reply.
@@ -64,7 +66,7 @@ pub enum Stay {
 pub enum Victim {
     /// No service.
     Nobody,
-    /// The service that it is aimed at.
+    /// The service that it is aimed at, or the callee of its call.
     Service,
     /// The caller of its call.
     Caller,
@@ -78,7 +80,7 @@ impl FaultKind {
     /// How it is planned and executed.
     #[doc(hidden)]
     pub fn spec(&self) -> FaultSpec {
-        use Placement::{Before, InFlight};
+        use Placement::{After, Before, InFlight};
         const BEFORE: &[Placement] = &[Before];
         const BOTH: &[Placement] = &[Before, InFlight];
         let (aim, placements, stay, victim, always_applies) = match self {
@@ -94,6 +96,7 @@ impl FaultKind {
             Self::Replace => (Aim::Service, BEFORE, Stay::Brief, Victim::Service, true),
             Self::Pause => (Aim::Service, BOTH, Stay::Hold, Victim::Nobody, true),
             Self::Latency => (Aim::Link, BEFORE, Stay::Brief, Victim::Nobody, true),
+            Self::PowerCut => (Aim::Storage, &[After][..], Stay::Brief, Victim::Service, true),
             Self::GiveUp => (Aim::AwaitedRequest, BEFORE, Stay::UntilClientLeaves, Victim::Nobody, true),
             Self::Race => (Aim::Contested, BEFORE, Stay::WhileRivalRuns, Victim::Nobody, true),
             // Not every call can be failed or repeated in a way that a real peer would.
@@ -115,9 +118,11 @@ impl Fault {
     #[doc(hidden)]
     pub fn victims(&self) -> Vec<&str> {
         match (self.kind.spec().victim, &self.target) {
-            (Victim::Service, target) => target.services(),
             (Victim::Caller, Target::Call(call)) => call.ends().map(|(caller, _)| caller).collect(),
-            (Victim::Callee, Target::Call(call)) => call.ends().map(|(_, callee)| callee).collect(),
+            (Victim::Callee | Victim::Service, Target::Call(call)) => {
+                call.ends().map(|(_, callee)| callee).collect()
+            }
+            (Victim::Service, target) => target.services(),
             _ => Vec::new(),
         }
     }

@@ -161,6 +161,10 @@ impl App for AdaptedApp {
         self.inner.guard_pauses()
     }
 
+    async fn prepare_for(&self, fault: &Fault) -> Result<crate::Preparation, RuntimeError> {
+        self.inner.prepare_for(fault).await
+    }
+
     async fn inject(
         &self,
         fault: &Fault,

@@ -133,6 +133,12 @@ pub trait App: Send + Sync {
         Ok(crate::PauseGuard::default())
     }
 
+    /// Tells it of a fault that is to be injected during the pass that now begins. A power cut can lose only what is
+    /// written from here on.
+    async fn prepare_for(&self, _fault: &Fault) -> Result<Preparation, RuntimeError> {
+        Ok(Preparation::default())
+    }
+
     /// Injects a fault. A fault on a service or link is in force when this returns; a fault on a
     /// call is armed, and fires when the call is made.
     async fn inject(&self, fault: &Fault, settings: &Injection)
@@ -188,6 +194,19 @@ pub trait App: Send + Sync {
 
     /// Removes this copy.
     async fn stop(&self) -> Result<(), RuntimeError>;
+}
+
+/// What [`App::prepare_for`] has set up. It lasts until this is dropped.
+#[derive(Default)]
+pub struct Preparation {
+    _kept: Option<Box<dyn Send + Sync>>,
+}
+
+impl Preparation {
+    /// Keeps a value for that long.
+    pub fn keeping(value: impl Send + Sync + 'static) -> Self {
+        Self { _kept: Some(Box::new(value)) }
+    }
 }
 
 /// A fault that has been injected and not yet healed.

@@ -57,8 +57,8 @@ pub use adapter::{FaultAdapter, with_adapter};
 #[doc(hidden)]
 pub use agent_image::agent_image_archive;
 pub use app::{
-    ActiveFault, App, BlockedCalls, Injection, Observations, OpenCall, Runtime, Service, SideChannel, Stream,
-    Unready,
+    ActiveFault, App, BlockedCalls, Injection, Observations, OpenCall, Preparation, Runtime, Service,
+    SideChannel, Stream, Unready,
 };
 /// Goes on each `impl` of the traits here.
 pub use async_trait::async_trait;

@@ -15,11 +15,7 @@ fn buggy(fixture: &str) -> Folder {
 fn find_and_fix(mut folder: Folder, property: &str) -> String {
     let result = folder.json(&["explore", "--fail-fast", "--save"], 1);
     let finding = &result["findings"][0];
-    assert_eq!(
-        (&finding["property"], &finding["fault"]["target"]),
-        (&json!(property), &json!("call")),
-        "{finding:#}"
-    );
+    assert_eq!(finding["property"], property, "{finding:#}");
     assert_eq!(finding["replay"], json!({ "attempted": 3, "reproduced": 3 }));
     folder.variant = "fixed";
     folder.text(&["verify", "--ci"], 0)
@@ -45,4 +41,10 @@ fn a_lost_update_in_postgresql_is_mended_by_a_lock() {
     let folder = Folder::of("defects/lost_update", "buggy");
     folder.append("ordeal.toml", "[faults]\nkinds = ['race']");
     assert_says(&find_and_fix(folder, "balance_adds_up"), &["the race was run at each of"]);
+}
+
+#[test]
+fn an_entry_that_a_power_cut_loses_is_mended_by_a_sync() {
+    let folder = Folder::of("defects/unsynced_ack", "buggy");
+    assert_says(&find_and_fix(folder, "entries_are_kept"), &["lost its power", "green"]);
 }

@@ -36,3 +36,18 @@ fn a_handler_that_is_cancelled_half_way_is_found() {
     assert_says(&said, &["the client gave up while api -> store POST /notes was under way; copied broke"]);
     notes("", more).text(&["explore"], 0);
 }
+
+#[test]
+fn an_answer_that_was_meant_for_another_client_is_found() {
+    let config = r#"
+        faults = { kinds = ['give_up'], repeats = 2 }
+        process = [
+            { name = 'cache', run = 'python3 profiles.py cache' },
+            { name = 'api', run = 'python3 profiles.py api', env.CACHE = '{cache}', needs = 'cache' },
+        ]
+        operation = [{ name = 'show', request = 'GET http://api/{me}', let.me = '{uuid}', expect.json.'$.user' = '{me}' }]"#;
+    let files = [("ordeal.toml", config), ("profiles.py", include_str!("apps/profiles.py"))];
+    let said = Folder { variant: "reuses", ..Folder::with(&files) }.text(&["explore", "--fail-fast"], 1);
+    assert_says(&said, &["the client gave up while api -> cache GET", "show.$.user broke"]);
+    Folder::with(&files).text(&["explore"], 0);
+}

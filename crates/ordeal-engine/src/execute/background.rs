@@ -102,6 +102,11 @@ fn wording(call: &Call) -> String {
     words.collect::<Vec<_>>().join(" ")
 }
 
+/// How long an app has to do no work to be at rest, since some may wait for a poller.
+pub(super) fn time_to_rest(copy: &AppCopy<'_>) -> Duration {
+    copy.config().app.settle + copy.context.background().poll_interval
+}
+
 /// Waits until the app has done no work for `period`, or has shown that it never rests.
 pub(super) async fn await_quiet(copy: &AppCopy<'_>, period: Duration) -> Fallible {
     let began = Instant::now();

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::{select_all, try_join_all};
-use ordeal_core::fault_spec::{Stay, Victim};
+use ordeal_core::fault_spec::{Aim, Stay, Victim};
 use ordeal_core::{Fault, FaultRecord, Firing, Moment, Placement, PlannedFault, StepId, Target, Timestamp};
-use ordeal_faults::{ActiveFault, Injection};
+use ordeal_faults::{ActiveFault, Injection, Preparation};
 use ordeal_trace::{Event, Purpose};
 use tokio::time::{Instant, sleep, timeout};
 
@@ -23,6 +23,15 @@ const BRIEF: Duration = Duration::from_secs(1);
 const TIME_TO_NOTICE: Duration = Duration::from_millis(250);
 /// Where readiness is trusted, the time to start for a service that no `ready` URL asks.
 const START_GRACE: Duration = Duration::from_secs(1);
+
+/// For before the pass. One that cannot be injected says so when it is due.
+pub(super) async fn prepare(run: &TrialRun<'_>) -> Fallible<Vec<Preparation>> {
+    let mut prepared = Vec::new();
+    for planned in run.trial.faults.iter().filter(|it| run.copy.obstacles()(&it.fault).is_none()) {
+        prepared.push(run.copy.app.prepare_for(&planned.fault).await?);
+    }
+    Ok(prepared)
+}
 
 pub(super) async fn run_all(run: &TrialRun<'_>) -> Fallible {
     try_join_all(run.trial.faults.iter().enumerate().map(|(index, it)| run_one(run, index, it)))
@@ -54,6 +63,10 @@ async fn run_one(run: &TrialRun<'_>, index: usize, planned: &PlannedFault) -> Fa
                 }
                 (Target::Call(target), Placement::Before) => {
                     background::await_heartbeat(copy, target).await?
+                }
+                // It is meant for what the service writes after the reply.
+                (Target::Service { .. }, _) if planned.lingers && fault.kind.spec().aim == Aim::Storage => {
+                    background::await_quiet(copy, background::time_to_rest(copy)).await?
                 }
                 _ => {}
             }
@@ -245,6 +258,12 @@ fn in_view_of_the_trial(
             fault.target.services().first().copied().unwrap_or_default()
         ));
         return Firing::Fired(format!("{}, {limit:?}: {}", Firing::AT_MAX_HOLD, firing.detail()));
+    }
+    if let (Stay::WhileRivalRuns, Some([_, rival])) = (fault.kind.spec().stay, run.trial.race())
+        && firing.took_effect()
+        && !run.events.has(Moment::StepDue(rival.id))
+    {
+        return Firing::Missed(format!("the second client did not get to send {}", rival.operation));
     }
     let proof = match fault.kind.spec().stay {
         Stay::WhileRivalRuns if has_reached_its_limit => Some("the second client waited for the held call"),

@@ -202,8 +202,7 @@ async fn perform(
     // A lone service has no calls to tell apart.
     let is_last = run.trial.steps.last().is_none_or(|last| last.id == step.id);
     if !operation.read_only && run.policy.separates_steps && (is_last || copy.instances().len() > 1) {
-        let period = copy.config().app.settle + copy.context.background().poll_interval;
-        background::await_quiet(copy, period).await?;
+        background::await_quiet(copy, background::time_to_rest(copy)).await?;
     }
     // A later step may undo what this one did to a table.
     if !operation.read_only && !is_last && pass.phase == Phase::Main && run.trial.faults.is_empty() {

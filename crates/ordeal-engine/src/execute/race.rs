@@ -86,12 +86,8 @@ pub(super) async fn main_pass(
     }
     // The other client may have changed what a read answers.
     results.iter_mut().for_each(|result| result.lasting.clear());
-    background::await_quiet(run.copy, time_to_rest(run)).await?;
+    background::await_quiet(run.copy, background::time_to_rest(run.copy)).await?;
     Ok(results)
-}
-
-fn time_to_rest(run: &TrialRun<'_>) -> Duration {
-    run.copy.config().app.settle + run.copy.context.background().poll_interval
 }
 
 /// Ends when the second client is done, or is taken to wait for a lock of the first. Says whether it waits.
@@ -109,7 +105,7 @@ pub(super) async fn while_rival_runs(run: &TrialRun<'_>, planned: &PlannedFault)
             last_work = copy.clock.now();
         }
         let patience = match has_ended {
-            true if planned.lingers => time_to_rest(run),
+            true if planned.lingers => background::time_to_rest(copy),
             true => return Ok(false),
             false if activity.open.iter().any(is_waiting) => usual + WITH_A_CALL_OPEN,
             false => usual + WITHOUT_A_SIGN,

@@ -294,6 +294,7 @@ async fn main_passes(run: &TrialRun<'_>) -> Fallible<Vec<PassResult>> {
         number: 0,
         kind: if run.policy.persists { Kind::Struck } else { Kind::Plain },
     };
+    let _prepared = faults::prepare(run).await?;
     let of_client = async |client: u32| {
         let steps: Vec<Step> = run.trial.steps.iter().filter(|step| step.client == client).cloned().collect();
         pass::run(run, &pass, &mut run.new_client(), &steps).await

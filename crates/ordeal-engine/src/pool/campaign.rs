@@ -72,6 +72,7 @@ impl<'a> Campaign<'a> {
     /// Runs a strategy to its end. Failures are looked into while no trial runs, so that what failed under
     /// contention has to fail again on a quiet machine.
     pub(crate) async fn run(&mut self, pool: &mut Pool<'_>, strategy: &mut dyn Strategy) -> Fallible {
+        self.early.is_lone = pool.planned_size() == 1 && pool.wanted_at_work == 0;
         loop {
             let mut ended = pool.run(&mut Supervised { campaign: self, strategy }).await;
             let mut pending = std::mem::take(&mut self.pending);
@@ -273,11 +274,13 @@ impl Strategy for Supervised<'_, '_> {
     }
 
     fn learn(&mut self, copy: usize, records: &[TrialRecord]) {
-        if self.campaign.early.learn(copy, records) {
-            return;
-        }
-        self.strategy.learn(copy, records);
-        let of_replays = self.campaign.early.end_trial(copy, records.iter().any(|it| it.is_final));
+        let records = if self.campaign.early.learn(copy, records) {
+            &[]
+        } else {
+            self.strategy.learn(copy, records);
+            records
+        };
+        let of_replays = self.campaign.early.end_job(copy, records.iter().any(|it| it.is_final));
         for record in records.iter().chain(&of_replays).filter(|it| it.judged.purpose.tests_the_app()) {
             match record.judged.unreadable().filter(|_| !record.judged.failed()) {
                 Some(reason) => self.campaign.unreadable.push(reason),

@@ -1,5 +1,8 @@
 //! Replays that begin while the trial that they repeat still waits for its deadline, so that the waits pass side by
 //! side. The copies that run them lose the trials that they were watching, so a run does this only once, and early.
+//!
+//! A lone copy calls the trial off for its first replay. A failure on an app with earlier faults would have to wait
+//! for the same deadline again on a fresh one.
 
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
@@ -26,6 +29,10 @@ pub(super) struct EarlyReplays {
     lacking: u32,
     replaying: HashSet<usize>,
     has_begun: bool,
+    /// The run has one copy, and will get no other.
+    pub(super) is_lone: bool,
+    /// How many trials with a fault have been handed out.
+    handed_out: usize,
     /// The suspect's trial and its replays, unless it has held.
     replayed: Option<Replayed>,
 }
@@ -43,6 +50,7 @@ impl EarlyReplays {
         {
             self.began.get_or_insert_with(Instant::now);
             self.trials.insert(copy, trial.clone());
+            self.handed_out += 1;
         }
     }
 
@@ -50,7 +58,10 @@ impl EarlyReplays {
     pub(super) fn look(&mut self, context: &RunContext<'_>, attempts: u32) {
         let config = context.config();
         // A wrong guess costs the trials so far, and a right one saves a deadline.
-        let is_early = self.began.is_some_and(|it| it.elapsed() < 2 * config.app.recover_within);
+        let is_early = self.began.is_some_and(|it| match self.is_lone {
+            true => self.handed_out > 1 && it.elapsed() < config.app.recover_within / 2,
+            false => it.elapsed() < 2 * config.app.recover_within,
+        });
         let usual = context.background().poll_interval.max(context.profile().slowest_mending);
         let doubt = context.longest_doubt().filter(|(_, time)| *time >= SHORTEST_DOUBT.max(2 * usual));
         let Some((copy, _)) = doubt.filter(|_| is_early && !self.has_begun) else { return };
@@ -58,7 +69,8 @@ impl EarlyReplays {
         let polls = |name: &str| config.operation(name).is_some_and(|it| it.within.is_some());
         let awaited = trial.steps.iter().rfind(|step| polls(&step.operation)).map(|step| step.id);
         let plan = trimmed(config, &plan_of(context, std::slice::from_ref(&trial), Duration::ZERO), awaited);
-        (self.has_begun, self.suspect, self.lacking) = (true, Some(copy), attempts);
+        (self.has_begun, self.suspect) = (true, Some(copy));
+        self.lacking = if self.is_lone { 1 } else { attempts };
         self.replayed = Some(Replayed { trial, plan, attempts: Vec::new() });
     }
 
@@ -80,7 +92,7 @@ impl EarlyReplays {
     pub(super) fn calls_off(&self, copy: usize) -> Option<bool> {
         match self.replaying.contains(&copy) {
             true => Some(self.replayed.is_none()),
-            false => self.suspect.is_some_and(|suspect| suspect != copy).then_some(true),
+            false => self.suspect.is_some_and(|suspect| suspect != copy || self.is_lone).then_some(true),
         }
     }
 
@@ -93,10 +105,12 @@ impl EarlyReplays {
         is_a_replay
     }
 
-    /// For the end of any other job. Gives the replays that have failed although the suspect has not.
-    pub(super) fn end_trial(&mut self, copy: usize, has_failed: bool) -> Vec<TrialRecord> {
+    /// For the end of any job. Gives the replays that have failed although the suspect has not.
+    pub(super) fn end_job(&mut self, copy: usize, has_failed: bool) -> Vec<TrialRecord> {
         self.trials.remove(&copy);
-        let has_held = self.suspect.take_if(|suspect| *suspect == copy).is_some() && !has_failed;
+        let is_decided =
+            |suspect: &mut usize| *suspect == copy && (!self.is_lone || self.lacking == 0 || has_failed);
+        let has_held = self.suspect.take_if(is_decided).is_some() && !has_failed;
         let records = self.replayed.take_if(|_| has_held).into_iter().flat_map(|it| it.attempts).flatten();
         records.filter(|record| record.is_final).collect()
     }

@@ -119,7 +119,7 @@ pub(crate) fn candidates(
     let is_patient = base.steps.iter().any(|step| operation(step).is_some_and(|it| it.within.is_some()));
     for step in base.steps.iter().filter(|step| operation(step).is_some_and(|it| it.faultable)) {
         let calls: Vec<&Seen> = survey.calls.iter().filter(|seen| seen.step == step.id).collect();
-        all.extend(calls.iter().flat_map(|seen| at_call(config, base, seen)));
+        all.extend(calls.iter().flat_map(|seen| at_call(config, base, seen)).map(|it| for_leaks(it, &calls)));
 
         let mut add = |fault: Fault, placement: Placement, lingers: bool| {
             all.push(Candidate::new(
@@ -144,7 +144,8 @@ pub(crate) fn candidates(
                 seen.target.ends().any(|ends| [ends.0, ends.1].contains(&service_of(instance)))
             };
             let lingers = calls.iter().any(|seen| seen.lingers && is_its(seen));
-            for kind in kinds_aimed_at(Aim::Service) {
+            let on_storage = kinds_aimed_at(Aim::Storage).filter(|_| is_write(step));
+            for kind in kinds_aimed_at(Aim::Service).chain(on_storage) {
                 for placement in kind.spec().placements {
                     add(Fault::on_service(kind.clone(), instance), *placement, lingers);
                 }
@@ -175,6 +176,7 @@ pub(super) fn at_call(config: &Config, base: &Arc<Trial>, seen: &Seen) -> Vec<Ca
     let is_outgoing = seen.has_request && !seen.target.with_data;
     let applies = |kind: &&FaultKind| match kind.spec().aim {
         Aim::Reply => true,
+        Aim::Storage => seen.matters(),
         Aim::Message => !seen.target.with_data,
         Aim::Request | Aim::ParsedRequest => is_outgoing,
         Aim::AwaitedRequest => {
@@ -203,6 +205,25 @@ pub(super) fn at_call(config: &Config, base: &Arc<Trial>, seen: &Seen) -> Vec<Ca
         Candidate { call: Some(seen.clone()), ..candidate }
     };
     FaultKind::BUILT_IN.iter().filter(applies).map(candidate).collect()
+}
+
+/// A read changes nothing, but its error may leak a connection, or leave its answer on one for the next client. So on
+/// a link where a step has no write, its first read takes the faults that are repeated.
+fn for_leaks(candidate: Candidate, of_its_step: &[&Seen]) -> Candidate {
+    if candidate.tier == Tier::First
+        || !matches!(candidate.fault().kind, FaultKind::LoseReply | FaultKind::GiveUp)
+    {
+        return candidate;
+    }
+    let link = candidate.fault().target.services();
+    let on_link =
+        || of_its_step.iter().filter(|seen| [&seen.target.caller, &seen.target.callee][..] == link[..]);
+    let is_plain = |seen: &&&Seen| seen.effect == Effect::Read && seen.steady && !seen.is_among_background;
+    let is_it = !on_link().any(|seen| seen.matters())
+        && on_link()
+            .find(is_plain)
+            .is_some_and(|first| !first.lingers && candidate.call.as_ref() == Some(first));
+    if is_it { Candidate { tier: Tier::First, is_owed: true, ..candidate } } else { candidate }
 }
 
 pub(super) fn at_link(

@@ -131,10 +131,19 @@ fn writers<'s>(config: &'s Config, surveys: &'s [Survey]) -> Vec<Writer<'s>> {
     writers
 }
 
-/// The calls of a step before which a second client can get in. A transaction sees nothing until its first statement.
+/// The calls of a step before which a second client can get in, and at which the first can be held for sure.
 pub(crate) fn points(survey: &Survey, step: StepId) -> impl Iterator<Item = &Seen> {
+    requests(survey, step).filter(|seen| can_be_held(seen))
+}
+
+fn can_be_held(seen: &Seen) -> bool {
+    seen.steady && (seen.is_own || !seen.is_among_background)
+}
+
+/// A transaction sees nothing until its first statement.
+fn requests(survey: &Survey, step: StepId) -> impl Iterator<Item = &Seen> {
     survey.calls.iter().filter(move |seen| {
-        (seen.step == step && seen.steady && (seen.is_own || !seen.is_among_background))
+        seen.step == step
             && (seen.has_request && !seen.target.with_data && !seen.is_late)
             && (seen.effect != Effect::Handshake && seen.target.call != "BEGIN")
     })
@@ -146,8 +155,18 @@ pub(crate) fn hold_at(seen: &Seen, step: StepId) -> PlannedFault {
     PlannedFault { lingers: seen.lingers, wait_ms, ..PlannedFault::new(fault, step, Placement::Before) }
 }
 
-/// Every race, and a note if some pairs are left out.
-pub(super) fn candidates(config: &Config, surveys: &[Survey]) -> (Vec<Candidate>, Option<String>) {
+fn note_of_calls_left_out(writer: &Writer<'_>) -> Option<String> {
+    let mut left_out = requests(writer.survey, writer.step().id).filter(|seen| !can_be_held(seen));
+    let (first, more) = (left_out.next()?, left_out.count());
+    let more = if more > 0 { format!(" and {more} more") } else { String::new() };
+    Some(format!(
+        "{} has no race at {}{more}, which it makes only sometimes, or which the app also makes by itself",
+        *writer.operation.name, first.target
+    ))
+}
+
+/// Every race, and notes on those that are left out.
+pub(super) fn candidates(config: &Config, surveys: &[Survey]) -> (Vec<Candidate>, Vec<String>) {
     let writers = if config.faults.wants(&FaultKind::Race) { writers(config, surveys) } else { Vec::new() };
     let (mut all, mut left_out) = (Vec::new(), 0);
     for (place, first) in writers.iter().enumerate() {
@@ -177,5 +196,5 @@ pub(super) fn candidates(config: &Config, surveys: &[Survey]) -> (Vec<Candidate>
     let note = format!(
         "each operation races with the {MOST_OTHERS} nearest that use its data, so {left_out} further pairs have no trials"
     );
-    (all, (left_out > 0).then_some(note))
+    (all, writers.iter().filter_map(note_of_calls_left_out).chain((left_out > 0).then_some(note)).collect())
 }

@@ -129,7 +129,7 @@ impl Preview {
             _ if !candidate.is_owed || candidate.planned.wait_ms.is_some() => return false,
             FaultKind::Kill if late_call.is_some() => return false,
             FaultKind::CrashCaller if is_at_it => (Some(fault.target.clone()), 1),
-            FaultKind::LoseReply => (None, 8),
+            FaultKind::LoseReply | FaultKind::PowerCut => (None, 8),
             FaultKind::LoseRequest | FaultKind::CrashCaller | FaultKind::CrashCallee => (None, 3),
             FaultKind::Kill | FaultKind::Custom(_) => (Some(fault.target.clone()), 1),
             _ => return false,

@@ -73,3 +73,31 @@ async fn a_replay_is_cut_short_only_if_its_own_plan_has_outlasted_the_deadline()
     assert_eq!(plan.faults().count(), 2);
     assert_verdict(&engine(&config, app).replay(plan, None, 1).await.unwrap(), Verdict::Fail);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_lone_copy_waits_for_a_deadline_once_even_after_other_faults() {
+    let app = sender(|earlier| if earlier == 0 { 0 } else { 1000 });
+    let config = format!("app.recover_within = '60s'\n{CONFIG}");
+    // The first trial holds, and a replay of the second on a fresh app does too. Nothing is lost by that.
+    assert_eq!(only_finding(&on_copies(&config, app, 1).await).plan.faults().count(), 2);
+
+    let app = FakeRuntime::new().service("store", |service, request| async move {
+        let mut all = service.memory(|it| it.as_array().cloned().unwrap_or_default());
+        all.extend(request.body.get("ref").map(|_| request.body.clone()));
+        service.memory(|it| *it = json!(all));
+        Response::new(200, all)
+    });
+    let app = app.service("api", |service, request| async move {
+        let is_stored = service.call("store", "POST /parcels", request.body).await.is_ok();
+        Response::new(if is_stored { 200 } else { 503 }, Json::Null)
+    });
+    let config = r#"
+        faults.kinds = ["lose_reply", "kill"]
+        app.recover_within = "60s"
+        operation = [{ name = "order", request = "POST http://api/", let.ref = "{uuid}", json.ref = "{ref}" }]
+        table = [{ name = "sent", http = "http://store/sent", columns = ["ref"] }]
+        invariant = [{ name = "kept", acknowledged = ["order.ref", "sent.ref"] }]"#;
+    let result = on_copies(config, app, 1).await;
+    assert_eq!(only_finding(&result).replay, Replay { attempted: 3, reproduced: 3 });
+    assert!(result.effort.duration_ms < 110_000, "{:?}", result.effort);
+}

@@ -10,6 +10,7 @@ mod deadlines;
 mod embedding;
 mod explore;
 mod follow_ups;
+mod late;
 mod layers;
 mod load;
 mod order;

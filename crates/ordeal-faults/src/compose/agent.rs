@@ -4,12 +4,13 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
+use bollard::container::AttachContainerResults;
 use bollard::errors::Error;
 use bollard::models::{
     ContainerCreateBody, EndpointSettings, HostConfig, HostConfigLogConfig, Mount, NetworkConnectRequest,
     NetworkSettings, NetworkingConfig, PortBinding,
 };
-use bollard::query_parameters::LogsOptions;
+use bollard::query_parameters::{AttachContainerOptions, LogsOptions};
 use futures_util::{StreamExt, TryStreamExt};
 use ordeal_agent::launch::GATEWAY_PORT;
 use ordeal_agent::{Gateway, Launch};
@@ -36,6 +37,31 @@ pub(super) fn container(image: &str, launch: Launch, mut body: ContainerCreateBo
     host.cap_add = Some(launch.capabilities.iter().map(|name| (*name).to_owned()).collect());
     host.log_config = Some(HostConfigLogConfig { typ: Some("json-file".to_owned()), config: None });
     body
+}
+
+/// A container without a network, whose standard input closes when the one client of it leaves.
+pub(super) fn with_input(host: HostConfig) -> ContainerCreateBody {
+    let host = HostConfig { auto_remove: Some(true), network_mode: Some("none".to_owned()), ..host };
+    ContainerCreateBody {
+        attach_stdin: Some(true),
+        open_stdin: Some(true),
+        stdin_once: Some(true),
+        network_disabled: Some(true),
+        host_config: Some(host),
+        ..Default::default()
+    }
+}
+
+/// Creates, attaches to and starts such a container. Returns its id too.
+pub(super) async fn start_attached(
+    scope: &Scope,
+    name: &str,
+    body: ContainerCreateBody,
+) -> Result<(String, AttachContainerResults), Error> {
+    let id = scope.create_container(name, body).await?;
+    let options = AttachContainerOptions { stdin: true, stdout: true, stream: true, ..Default::default() };
+    let attached = scope.docker.attach_container(&id, Some(options)).await?;
+    scope.start_container(&id).await.map(|()| (id, attached))
 }
 
 /// Creates and starts a container on its networks. Returns its id and the addresses it got.

@@ -10,6 +10,7 @@ use tokio::time::Instant;
 use super::generation::Generation;
 use super::instance::Instance;
 use super::model::{Attachment, Model};
+use super::power;
 use super::stack::Ground;
 use crate::damage::{self, Cues, Injected, Outcome, ServiceFault, StartUp, Stop, Traffic, Unit};
 use crate::{ActiveFault, Injection, RuntimeError, to_the_end};
@@ -44,7 +45,13 @@ impl Aimed {
         if let Target::Service { service } = &fault.target {
             return on_service(generation, &fault.kind, service);
         }
-        let (model, traffic) = (&generation.prepared.run.project.model, Traffic::of(fault)?);
+        let model = &generation.prepared.run.project.model;
+        let traffic = match (&fault.kind, &fault.target) {
+            (FaultKind::PowerCut, Target::Call(call)) => {
+                power::check_alone(model, &call.callee).map(|()| Traffic::power_cut(call))?
+            }
+            _ => Traffic::of(fault)?,
+        };
         traffic.victim().map_or(Ok(()), |victim| check_alone(model, victim))?;
         check_link(model, &traffic.caller, &traffic.callee)?;
         Ok(Self::Traffic(traffic))
@@ -94,6 +101,11 @@ impl Unit for Arc<Instance> {
         self.start().await
     }
 
+    async fn lose_unsynced(&self) -> Outcome {
+        self.known()?;
+        Ok(power::cut(self).await)
+    }
+
     async fn suspend(&self) -> Result<Option<u32>, RuntimeError> {
         self.freeze().await
     }
@@ -122,6 +134,10 @@ fn on_service(generation: &Generation, kind: &FaultKind, name: &str) -> Result<A
                 Some(other) => Err(format!("{} runs in a namespace of {service}", other.name)),
                 None => Ok(Aimed::Replace(instance)),
             }
+        }
+        FaultKind::PowerCut => {
+            power::check_alone(&generation.prepared.run.project.model, &instance.spec.name)?;
+            Ok(Aimed::Service(instance, ServiceFault::PowerCut))
         }
         _ => Ok(Aimed::Service(instance, ServiceFault::of(kind)?)),
     }

@@ -3,7 +3,7 @@
 //! Ordeal applies the restart policy itself. That way it sees every start, so no output is missed, and
 //! the engine never revives a container that a fault holds down or a dead run left behind.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use bollard::container::LogOutput;
@@ -19,6 +19,7 @@ use super::exec::Gate;
 use super::health::Check;
 use super::holders;
 use super::model::{Restart, ServiceSpec};
+use super::power::Tracing;
 use super::scope::Scope;
 use super::side_channels::SideChannels;
 use crate::RuntimeError;
@@ -38,6 +39,7 @@ pub(super) struct Instance {
     pub(super) scope: Scope,
     pub(super) gate: Gate,
     pub(super) channels: Arc<SideChannels>,
+    pub(super) tracing: std::sync::Mutex<Weak<Tracing>>,
     logs: Arc<Logs>,
     state: watch::Sender<State>,
     /// Held while the container is started, stopped, frozen or thawed.
@@ -104,8 +106,8 @@ impl Instance {
         logs: Arc<Logs>,
         channels: Arc<SideChannels>,
     ) -> Self {
-        let (gate, state, turn) = Default::default();
-        Self { name, spec, check, scope, gate, channels, logs, state, turn }
+        let (gate, tracing, state, turn) = Default::default();
+        Self { name, spec, check, scope, gate, channels, tracing, logs, state, turn }
     }
 
     pub(super) fn state(&self) -> State {

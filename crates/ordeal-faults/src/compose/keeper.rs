@@ -4,8 +4,7 @@
 //! a process id or a lock file, that means the same to all who share the engine.
 
 use bollard::container::AttachContainerResults;
-use bollard::models::{ContainerCreateBody, HostConfig};
-use bollard::query_parameters::AttachContainerOptions;
+use bollard::models::HostConfig;
 use futures_util::StreamExt;
 use ordeal_agent::Launch;
 use ordeal_agent::launch::VOLUMES;
@@ -33,32 +32,11 @@ impl Keeper {
             let target = if seed.is_file { format!("{directory}/{}", Seed::FILE) } else { directory };
             volumes::bind(&seed.path.to_string_lossy(), &target, true)
         });
-        let host = HostConfig {
-            auto_remove: Some(true),
-            network_mode: Some("none".to_owned()),
-            mounts: Some(mounts.collect()),
-            ..Default::default()
-        };
-        let body = ContainerCreateBody {
-            attach_stdin: Some(true),
-            open_stdin: Some(true),
-            stdin_once: Some(true),
-            network_disabled: Some(true),
-            host_config: Some(host),
-            ..Default::default()
-        };
-        let started = async {
-            let id = run
-                .scope
-                .create_container(KEEPER, agent::container(agent_image, Launch::keeper(), body))
-                .await?;
-            let options =
-                AttachContainerOptions { stdin: true, stdout: true, stream: true, ..Default::default() };
-            let attached = run.scope.docker.attach_container(&id, Some(options)).await?;
-            run.scope.start_container(&id).await?;
-            Ok(Self { id, _watch: JoinSet::from_iter([watch(run.scope.clone(), attached)]) })
-        };
-        started.await.map_err(|error| failed("start Ordeal's agent", &error))
+        let body = agent::with_input(HostConfig { mounts: Some(mounts.collect()), ..Default::default() });
+        let started =
+            agent::start_attached(&run.scope, KEEPER, agent::container(agent_image, Launch::keeper(), body));
+        let (id, attached) = started.await.map_err(|error| failed("start Ordeal's agent", &error))?;
+        Ok(Self { id, _watch: JoinSet::from_iter([watch(run.scope.clone(), attached)]) })
     }
 
     /// Reads the host paths that get private copies, once, so that every copy starts alike. The engine

@@ -34,6 +34,7 @@ mod keeper;
 mod layout;
 mod legacy;
 mod model;
+mod power;
 mod priming;
 mod project;
 mod runtime;

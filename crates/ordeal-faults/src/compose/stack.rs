@@ -19,12 +19,12 @@ use super::runtime::Prepared;
 use super::scope::{Scope, remove_container};
 use super::snapshot::{self, Snapshot};
 use super::volumes::{self, Volumes};
-use super::{exec, faults, files, health, lock, priming, startup, to_the_end};
+use super::{exec, faults, files, health, lock, power, priming, startup, to_the_end};
 use crate::agent::{add_observed, explain, trouble};
 use crate::environment::variable_for;
 use crate::{
-    ActiveFault, App, CommandOutput, ConnectError, Injection, Observations, RuntimeError, SideChannel,
-    Stream, Unready,
+    ActiveFault, App, CommandOutput, ConnectError, Injection, Observations, Preparation, RuntimeError,
+    SideChannel, Stream, Unready,
 };
 
 pub(super) struct Stack {
@@ -204,6 +204,10 @@ impl App for Stack {
     fn guard_pauses(&self) -> Result<crate::PauseGuard, RuntimeError> {
         let gates = self.generation().instances.iter().map(|instance| instance.gate.clone()).collect();
         exec::guard(&self.ground.prepared.run.engine_host, gates)
+    }
+
+    async fn prepare_for(&self, fault: &Fault) -> Result<Preparation, RuntimeError> {
+        self.ground.scope.unless_lost(power::prepare(&self.generation(), fault)).await
     }
 
     async fn inject(

@@ -14,6 +14,8 @@ pub(crate) const KILLED: i64 = 137;
 /// Stands for an exit code that is not known.
 pub(crate) const UNTOLD: i64 = -1;
 
+pub(super) const NO_POWER_CUT: &str = "only the Compose runner can take back what a service has not synced";
+
 /// A container, a process or a pod.
 #[async_trait]
 pub(crate) trait Unit: Send + Sync {
@@ -27,6 +29,11 @@ pub(crate) trait Unit: Send + Sync {
     async fn take_down(&self, how: Stop) -> Result<Option<i64>, RuntimeError>;
 
     async fn bring_up(&self) -> Result<(), RuntimeError>;
+
+    /// Stops it dead, and takes back what it has not synced. A kill follows, unless this has missed.
+    async fn lose_unsynced(&self) -> Outcome {
+        Ok(Firing::Missed(NO_POWER_CUT.to_owned()))
+    }
 
     /// Returns the life to [`Unit::resume`], or `None` if it is not running.
     async fn suspend(&self) -> Result<Option<u32>, RuntimeError>;
@@ -46,6 +53,8 @@ pub(crate) enum Stop {
 pub(crate) enum ServiceFault {
     Stop(Stop),
     Pause,
+    #[cfg(feature = "compose")]
+    PowerCut,
 }
 
 impl ServiceFault {
@@ -54,6 +63,7 @@ impl ServiceFault {
             FaultKind::Kill => Ok(Self::Stop(Stop::Kill)),
             FaultKind::Restart => Ok(Self::Stop(Stop::Graceful)),
             FaultKind::Pause => Ok(Self::Pause),
+            FaultKind::PowerCut => Err(NO_POWER_CUT.to_owned()),
             _ => Err(format!("{kind} does not apply to a service")),
         }
     }
@@ -62,6 +72,11 @@ impl ServiceFault {
         match self {
             Self::Stop(how) => stop(unit, how, cues, expires).await,
             Self::Pause => pause(unit, cues, expires).await,
+            #[cfg(feature = "compose")]
+            Self::PowerCut => match unit.lose_unsynced().await? {
+                missed @ Firing::Missed(_) => Ok(missed),
+                loss => Ok(with_loss(stop(unit, Stop::Kill, cues, expires).await?, loss)),
+            },
         }
     }
 }
@@ -101,6 +116,15 @@ pub(super) fn killed(name: &str, code: i64) -> Firing {
     }
     // Ordeal starts it again all the same, which its own policy might not have.
     Firing::Partly(format!("{name} exited with code {code} just before the signal"))
+}
+
+/// The proof of a power cut, from that of its kill.
+pub(super) fn with_loss(kill: Firing, loss: Firing) -> Firing {
+    match (kill, loss) {
+        (Firing::Fired(kill), Firing::Fired(loss)) => Firing::Fired(format!("{kill}; {loss}")),
+        (Firing::Fired(_), loss) => loss,
+        (kill, _) => kill,
+    }
 }
 
 pub(crate) fn not_running(name: &str) -> Firing {

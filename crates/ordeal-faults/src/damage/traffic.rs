@@ -77,6 +77,9 @@ enum Damage {
 enum Victim {
     Caller,
     Callee,
+    /// The callee, with what it has not synced.
+    #[cfg_attr(not(feature = "compose"), expect(dead_code))]
+    CalleesPower,
 }
 
 impl Traffic {
@@ -90,11 +93,19 @@ impl Traffic {
         Ok(Self { caller: caller.clone(), callee: callee.clone(), label: fault.kind.to_string(), damage })
     }
 
+    /// For a runtime whose units can lose what they have not synced.
+    #[cfg(feature = "compose")]
+    pub(crate) fn power_cut(call: &CallTarget) -> Self {
+        let (label, damage) =
+            (FaultKind::PowerCut.to_string(), Damage::Crash(aim(call), Victim::CalleesPower));
+        Self { caller: call.caller.clone(), callee: call.callee.clone(), label, damage }
+    }
+
     /// The service that it kills, if it kills one.
     pub(crate) fn victim(&self) -> Option<&str> {
         match self.damage {
             Damage::Crash(_, Victim::Caller) => Some(&self.caller),
-            Damage::Crash(_, Victim::Callee) => Some(&self.callee),
+            Damage::Crash(_, Victim::Callee | Victim::CalleesPower) => Some(&self.callee),
             _ => None,
         }
     }
@@ -131,6 +142,7 @@ impl Traffic {
                 crashed = match victim {
                     Some(Victim::Caller) => Some(crash(agent, instance(&hit.caller)?, id, Release::Discard).await?),
                     Some(Victim::Callee) => Some(crash(agent, instance(&hit.callee)?, id, Release::Deliver).await?),
+                    Some(Victim::CalleesPower) => Some(cut_power(agent, instance(&hit.callee)?, id).await?),
                     None => None,
                 };
                 cues.fired.cancel();
@@ -177,6 +189,24 @@ async fn crash<U: Unit>(
     })
 }
 
+async fn cut_power<U: Unit>(
+    agent: &impl Agent,
+    unit: U,
+    id: FaultId,
+) -> Result<(Option<U>, Firing), RuntimeError> {
+    let loss = unit.lose_unsynced().await?;
+    if !loss.took_effect() {
+        agent.release(id, Release::Deliver).await.map_err(trouble)?;
+        return Ok((None, loss));
+    }
+    let (unit, kill) = crash(agent, unit, id, Release::Deliver).await?;
+    Ok((unit, service::with_loss(kill, loss)))
+}
+
+fn aim(call: &CallTarget) -> Aim {
+    Aim { call: call.call.clone(), variant: call.variant.clone(), nth: call.nth, with_data: call.with_data }
+}
+
 fn on_link(kind: &FaultKind, link: &Link) -> Result<Damage, String> {
     match kind {
         FaultKind::Partition => Ok(Damage::Partition(match link.direction {
@@ -191,12 +221,7 @@ fn on_link(kind: &FaultKind, link: &Link) -> Result<Damage, String> {
 }
 
 fn on_call(kind: &FaultKind, call: &CallTarget) -> Result<Damage, String> {
-    let aim = Aim {
-        call: call.call.clone(),
-        variant: call.variant.clone(),
-        nth: call.nth,
-        with_data: call.with_data,
-    };
+    let aim = aim(call);
     let action = match kind {
         FaultKind::CrashCaller => return Ok(Damage::Crash(aim, Victim::Caller)),
         FaultKind::CrashCallee => return Ok(Damage::Crash(aim, Victim::Callee)),
@@ -206,6 +231,7 @@ fn on_call(kind: &FaultKind, call: &CallTarget) -> Result<Damage, String> {
         FaultKind::Error => CallAction::Error,
         FaultKind::Duplicate => CallAction::Duplicate,
         FaultKind::Swallow => CallAction::Swallow,
+        FaultKind::PowerCut => return Err(service::NO_POWER_CUT.to_owned()),
         _ => return Err(format!("{kind} does not apply to a call")),
     };
     if call.with_data {

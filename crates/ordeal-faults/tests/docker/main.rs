@@ -9,6 +9,7 @@ mod faults;
 mod isolation;
 #[path = "../peers/mod.rs"]
 mod peers;
+mod power;
 mod priming;
 mod project;
 mod pulls;

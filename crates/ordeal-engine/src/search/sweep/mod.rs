@@ -144,8 +144,8 @@ impl<'a> Sweep<'a> {
         let statements = self.scope.surveys.iter().map(Survey::statements_in_transactions).sum();
         let merged = match statements {
             0 => None,
-            1 => Some("a statement inside a transaction has no trials".to_owned()),
-            _ => Some(format!("{statements} statements inside transactions have no trials")),
+            1 => Some("a statement inside a transaction has no trials but races".to_owned()),
+            _ => Some(format!("{statements} statements inside transactions have no trials but races")),
         };
         let merged =
             merged.map(|it| format!("{it}: nothing lasts without the commit, whose trials stand for all"));

@@ -21,7 +21,7 @@ impl<'a> Sweep<'a> {
         let mut all: Vec<Candidate> =
             scope.surveys.iter().flat_map(|it| candidates(config, it, instances, offers)).collect();
         all.extend(of_the_background(&scope));
-        let (races, note) = races::candidates(config, &scope.surveys);
+        let (races, notes) = races::candidates(config, &scope.surveys);
         let mut sweep = Self {
             topology: Topology::new(scope.graph),
             policy: TrialPolicy::searching(config),
@@ -42,7 +42,7 @@ impl<'a> Sweep<'a> {
             erased: HashSet::new(),
             follow_ups: FollowUps::default(),
             distrusts_races: false,
-            notes: note.into_iter().collect(),
+            notes: notes.into_iter().collect(),
             scope,
         };
         all.into_iter().for_each(|candidate| sweep.add(candidate));

@@ -1,0 +1,148 @@
+//! The container that follows an instance's writes for one pass, so that a power cut can lose the unsynced ones.
+
+use std::io;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bollard::models::HostConfig;
+use futures_util::TryStreamExt;
+use futures_util::future::try_join_all;
+use ordeal_agent::{Launch, Loss, Mounts};
+use ordeal_core::{Fault, FaultKind, Firing, Target};
+use serde::de::DeserializeOwned;
+use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::sync::Mutex;
+use tokio_util::io::StreamReader;
+
+use super::engine::{self, failed};
+use super::generation::Generation;
+use super::instance::Instance;
+use super::layout::{Backing, Layout};
+use super::model::Model;
+use super::{agent, lock};
+use crate::{Preparation, RuntimeError, random_hex};
+
+const ANSWERS_WITHIN: Duration = Duration::from_secs(60);
+const MOST_FILES_NAMED: usize = 3;
+
+/// The error says why there is none.
+pub(super) type Tracing = Mutex<Result<Tracer, String>>;
+
+/// It ends when it is dropped, or with its service.
+pub(super) struct Tracer {
+    input: Pin<Box<dyn AsyncWrite + Send>>,
+    output: Pin<Box<dyn AsyncBufRead + Send>>,
+}
+
+/// A tracer would follow the other service's processes too.
+pub(super) fn check_alone(model: &Model, service: &str) -> Result<(), String> {
+    let other = model.services.iter().find_map(|it| match it.pid_of.as_deref()? {
+        host if it.name == service => Some(host),
+        host => (host == service).then_some(&it.name),
+    });
+    other.map_or(Ok(()), |other| Err(format!("{service} shares its processes with {other}")))
+}
+
+pub(super) async fn prepare(generation: &Generation, fault: &Fault) -> Result<Preparation, RuntimeError> {
+    let is_victim = |instance: &&Arc<Instance>| match &fault.target {
+        _ if fault.kind != FaultKind::PowerCut => false,
+        Target::Service { service } => instance.name == *service,
+        _ => fault.victims().contains(&instance.spec.name.as_str()),
+    };
+    let follow = async |instance: &Arc<Instance>| {
+        if let Some(tracing) = lock(&instance.tracing).upgrade() {
+            return Ok::<_, RuntimeError>(tracing);
+        }
+        let tracing = Arc::new(Mutex::new(Tracer::start(generation, instance).await?));
+        *lock(&instance.tracing) = Arc::downgrade(&tracing);
+        Ok(tracing)
+    };
+    try_join_all(generation.instances.iter().filter(is_victim).map(follow)).await.map(Preparation::keeping)
+}
+
+pub(super) async fn cut(instance: &Instance) -> Firing {
+    let missed =
+        |why: &str| Firing::Missed(format!("the writes of {} were not followed: {why}", instance.name));
+    let Some(tracing) = lock(&instance.tracing).upgrade() else {
+        return missed("the fault was not prepared for");
+    };
+    let loss = match &mut *tracing.lock().await {
+        Ok(tracer) => tracer.cut().await,
+        Err(why) => return missed(why),
+    };
+    match loss {
+        Err(_) => missed("it had stopped since the pass began"),
+        Ok(Loss { doubt: Some(doubt), .. }) => {
+            Firing::Partly(format!("{} was killed, but {doubt}", instance.name))
+        }
+        Ok(Loss { bytes: 0, .. }) => Firing::Fired("it had no unsynced write".to_owned()),
+        Ok(Loss { mut files, bytes, .. }) => {
+            if files.len() > MOST_FILES_NAMED {
+                let more = format!("{} more", files.len() - MOST_FILES_NAMED);
+                files.splice(MOST_FILES_NAMED.., [more]);
+            }
+            Firing::Fired(format!("{bytes} unsynced bytes were lost in {}", files.join(", ")))
+        }
+    }
+}
+
+impl Tracer {
+    async fn start(
+        generation: &Generation,
+        instance: &Instance,
+    ) -> Result<Result<Self, String>, RuntimeError> {
+        let (scope, prepared) = (&generation.scope, &generation.prepared);
+        let host = HostConfig {
+            pid_mode: Some(format!("container:{}", instance.known()?.id)),
+            ..Default::default()
+        };
+        let launch = Launch::tracer(&mounts(&prepared.layout, &instance.name));
+        let body = agent::container(&prepared.agent_image, launch, agent::with_input(host));
+        let name = format!("tracer{}-{}", random_hex(8)?, instance.name);
+        let attached = match agent::start_attached(scope, &name, body).await {
+            Ok((_, attached)) => attached,
+            Err(error) if engine::status(&error).is_some() => return Ok(Err(engine::cause(&error))),
+            Err(error) => return Err(failed(format!("follow the writes of {}", instance.name), &error)),
+        };
+        let output = attached.output.map_ok(|chunk| chunk.into_bytes()).map_err(io::Error::other);
+        let mut tracer = Self { input: attached.input, output: Box::pin(StreamReader::new(output)) };
+        let answer =
+            tracer.answer::<Result<(), String>>().await.unwrap_or_else(|cause| Err(cause.to_string()));
+        Ok(answer
+            .map(|()| tracer)
+            .map_err(|why| format!("{why}; a power cut needs Linux 5.6 or later, with ptrace")))
+    }
+
+    async fn cut(&mut self) -> io::Result<Loss> {
+        self.input.write_all(b"\n").await?;
+        self.input.flush().await?;
+        self.answer().await
+    }
+
+    async fn answer<T: DeserializeOwned>(&mut self) -> io::Result<T> {
+        let mut line = String::new();
+        match tokio::time::timeout(ANSWERS_WITHIN, self.output.read_line(&mut line)).await?? {
+            0 => Err(io::Error::other("the tracer ended")),
+            _ => Ok(serde_json::from_str(&line)?),
+        }
+    }
+}
+
+fn mounts(layout: &Layout, instance: &str) -> Mounts {
+    let writable = |name: &str| layout.mounts[name].iter().filter(|mount| !mount.read_only);
+    let others = || layout.mounts.keys().filter(|other| *other != instance).flat_map(|other| writable(other));
+    let mut mounts = Mounts::default();
+    for mount in writable(instance) {
+        let list = match &mount.backing {
+            Backing::Volume { key, .. } if others().any(|other| other.volume() == Some(key)) => {
+                &mut mounts.shared
+            }
+            Backing::Volume { .. } => &mut mounts.own,
+            Backing::Host(_) => &mut mounts.host,
+            Backing::Tmpfs { .. } => continue,
+        };
+        list.push(mount.target.clone());
+    }
+    mounts
+}
