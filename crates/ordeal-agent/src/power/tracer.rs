@@ -18,9 +18,9 @@ use crate::Error;
 /// A command that the engine starts in the container is no child of the service, and has to be looked for.
 const LOOK_EVERY: Duration = Duration::from_millis(2);
 /// The disk is slow, so that a service which answers and then syncs is caught in between each time.
-const SYNC_TAKES: Duration = Duration::from_millis(50);
-/// After so many, it takes a tenth of that, so that a request with hundreds of commits does not time out.
-const SLOW_SYNCS: u32 = 40;
+const SYNC_TAKES: Duration = Duration::from_millis(100);
+/// After so many, it takes a twentieth of that, so that a request with hundreds of commits does not time out.
+const SLOW_SYNCS: u32 = 20;
 const STOPS_WITHIN: Duration = Duration::from_millis(200);
 const WRITES_END_WITHIN: Duration = Duration::from_secs(10);
 
@@ -142,7 +142,7 @@ impl Tracer {
             };
             if effects.iter().any(Effect::waits_for_the_disk) {
                 self.syncs += 1;
-                let time = if self.syncs > SLOW_SYNCS { SYNC_TAKES / 10 } else { SYNC_TAKES };
+                let time = if self.syncs > SLOW_SYNCS { SYNC_TAKES / 20 } else { SYNC_TAKES };
                 self.held.push_back((Instant::now() + time, thread, effects));
             } else {
                 self.let_happen(thread, effects);
