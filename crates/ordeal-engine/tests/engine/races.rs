@@ -223,3 +223,24 @@ async fn a_write_that_its_scenario_has_refused_races_too() {
     });
     assert_eq!(sure_finding(&explore(config, app).await).failure.property, "one_stays");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_read_that_a_cache_takes_over_is_named_and_not_owed() {
+    let reads = std::sync::Arc::new(std::sync::atomic::AtomicU32::new(0));
+    let app = FakeRuntime::new().service("api", move |service, _| {
+        let is_cached = reads.fetch_add(1, std::sync::atomic::Ordering::Relaxed) > 6;
+        async move {
+            for line in ["GET /settings", "POST /notes"].into_iter().skip(usize::from(is_cached)) {
+                let _ = service.call("store", line, Json::Null).await;
+            }
+            Response::new(200, Json::Null)
+        }
+    });
+    let app = app.service("store", |_, _| async { Response::new(200, json!({ "is": "done" })) });
+    let result =
+        explore("faults.kinds = ['race']\noperation = [{ name = 'add', request = 'POST http://api/' }]", app)
+            .await;
+    assert_verdict(&result, Verdict::Pass);
+    let note = "add no longer made the read api -> store GET /settings, so it was not struck";
+    assert!(result.notes.iter().any(|it| it == note), "{:#?}", result.notes);
+}

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use ordeal_core::{FaultRecord, Placement, PlannedFault, Target};
 use ordeal_trace::Purpose;
 
-use super::{MOST_TRIES, MOST_TRIES_BY_CHANCE, State, Sweep};
+use super::{Item, MOST_TRIES, MOST_TRIES_BY_CHANCE, State, Sweep};
 use crate::execute::TrialRecord;
 use crate::search::candidates::Form;
-use crate::search::{Candidate, aim};
+use crate::search::{Candidate, Seen, aim};
 
 impl Sweep<'_> {
     pub(super) fn take_in(&mut self, index: usize, copy: usize, records: &[TrialRecord]) {
@@ -48,6 +48,10 @@ impl Sweep<'_> {
     fn try_again(&mut self, index: usize, record: &TrialRecord, gap: String) {
         let is_missed = record.judged.missed().is_some();
         let is_aimed_anew = aim::improve(&self.scope, &mut self.items[index].candidate, record);
+        if is_missed && !is_aimed_anew && self.gives_up_on_a_read(index, record) {
+            self.items[index].state = State::Undone(gap);
+            return;
+        }
         let (watch, item) = (self.scope.config.faults.watch, &mut self.items[index]);
         let seed = aim::seed_for(self.scope.rules, &item.candidate, &mut self.seeds);
         let Candidate { planned: PlannedFault { fault, wait_ms, .. }, is_owed, call, .. } =
@@ -74,6 +78,29 @@ impl Sweep<'_> {
         }
         item.candidate.seed = seed;
         self.enqueue(index);
+    }
+
+    /// A cache may serve a read that every recording had. A trial that only needs some call to hold or to fail then has
+    /// no place there.
+    fn gives_up_on_a_read(&mut self, index: usize, record: &TrialRecord) -> bool {
+        let Item { candidate, tries, .. } = &mut self.items[index];
+        let is_plain_read = |seen: &&Seen| {
+            !seen.matters() && (matches!(candidate.form, Form::Race(_)) || !seen.protocol.starts_with("http"))
+        };
+        let Some(Seen { target, .. }) = candidate.call.as_ref().filter(is_plain_read) else { return false };
+        // The step itself may have failed or not been sent.
+        let is_absent = has_worked(record) && record.calls().all(|call| call.fault.is_none());
+        let known = &candidate.fault().target;
+        if !candidate.is_owed || !is_absent || *tries + 2 < MOST_TRIES && !self.never_made.contains(known) {
+            return false;
+        }
+        self.never_made.insert(known.clone());
+        self.notes.insert(format!(
+            "{} no longer made the read {target}, so it was not struck",
+            candidate.operation()
+        ));
+        candidate.is_owed = false;
+        true
     }
 
     /// A call that was seen once after a fault may have come by chance, and is owed only if it comes again.
@@ -139,6 +166,15 @@ impl Sweep<'_> {
             (items[*index].place(), is_near && candidate.operation() == failed.operation())
         });
     }
+}
+
+/// Whether the step of its first fault succeeded. In a race, the other client may well be refused.
+fn has_worked(record: &TrialRecord) -> bool {
+    let step = record.planned.faults.first().map(|it| it.step);
+    record
+        .obstacle
+        .as_ref()
+        .is_none_or(|it| it.exchange.as_ref().is_some_and(|it| Some(it.position.step) > step))
 }
 
 /// The trial that speaks for a job. Of many in a row, that is one that failed or fell short, or else the last.
