@@ -4,6 +4,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::fault_name::StoredFault;
+
 /// A kind of damage. `docs/faults.md` gives the exact meaning of each.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(from = "String", into = "String")]
@@ -127,12 +129,12 @@ impl fmt::Display for FaultKind {
 
 /// A kind of damage and what it is aimed at.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(from = "StoredFault", into = "StoredFault")]
 #[non_exhaustive]
 pub struct Fault {
     /// What is done.
     pub kind: FaultKind,
     /// What it is done to.
-    #[serde(flatten)]
     pub target: Target,
 }
 

@@ -1,9 +1,11 @@
 //! How a kind of fault is spelt in stored files.
 //!
 //! A stored name never changes its meaning. So any name but the reserved ones is a user's own fault, and a
-//! built-in kind that came later is stored with a prefix that no `[[fault]]` can have.
+//! built-in kind that came later has `"built_in": true` beside its name.
 
-use crate::FaultKind;
+use serde::{Deserialize, Serialize};
+
+use crate::{Fault, FaultKind, Target};
 
 /// The names that a `[[fault]]` cannot have. Never add one: a user's fault may have it already.
 pub(crate) const RESERVED: [&str; 18] = [
@@ -29,25 +31,41 @@ pub(crate) const RESERVED: [&str; 18] = [
 
 impl From<String> for FaultKind {
     fn from(name: String) -> Self {
-        parse(name, &RESERVED)
+        let is_built_in = RESERVED.contains(&name.as_str());
+        parse(name, is_built_in)
     }
 }
 
 impl From<FaultKind> for String {
     fn from(kind: FaultKind) -> Self {
-        spell(&kind, &RESERVED)
+        kind.name().to_owned()
     }
 }
 
-fn parse(name: String, reserved: &[&str]) -> FaultKind {
+fn parse(name: String, is_built_in: bool) -> FaultKind {
     let mut built_in = FaultKind::BUILT_IN.iter().cloned().chain([FaultKind::None, FaultKind::Swallow]);
-    built_in.find(|kind| spell(kind, reserved) == name).unwrap_or(FaultKind::Custom(name))
+    built_in.find(|kind| is_built_in && kind.name() == name).unwrap_or(FaultKind::Custom(name))
 }
 
-fn spell(kind: &FaultKind, reserved: &[&str]) -> String {
-    match matches!(kind, FaultKind::Custom(_)) || reserved.contains(&kind.name()) {
-        true => kind.name().to_owned(),
-        false => format!("ordeal:{kind}"),
+#[derive(Serialize, Deserialize)]
+pub(crate) struct StoredFault {
+    kind: FaultKind,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    built_in: bool,
+    #[serde(flatten)]
+    target: Target,
+}
+
+impl From<Fault> for StoredFault {
+    fn from(Fault { kind, target }: Fault) -> Self {
+        let built_in = !matches!(kind, FaultKind::Custom(_)) && !RESERVED.contains(&kind.name());
+        Self { kind, built_in, target }
+    }
+}
+
+impl From<StoredFault> for Fault {
+    fn from(StoredFault { kind, built_in, target }: StoredFault) -> Self {
+        Self::new(if built_in { parse(kind.into(), true) } else { kind }, target)
     }
 }
 
@@ -66,14 +84,14 @@ mod tests {
 
     #[test]
     fn a_later_kind_does_not_take_over_a_stored_name() {
-        let before_kill = ["pause"];
         for (kind, stored) in [
-            (FaultKind::Custom("kill".to_owned()), "kill"),
-            (FaultKind::Kill, "ordeal:kill"),
-            (FaultKind::Pause, "pause"),
+            (FaultKind::Custom("race".to_owned()), r#"{"kind":"race","target":"nothing"}"#),
+            (FaultKind::Race, r#"{"kind":"race","built_in":true,"target":"nothing"}"#),
+            (FaultKind::Pause, r#"{"kind":"pause","target":"nothing"}"#),
         ] {
-            assert_eq!(spell(&kind, &before_kill), stored);
-            assert_eq!(parse(stored.to_owned(), &before_kill), kind);
+            let fault = Fault::new(kind, Target::Nothing);
+            assert_eq!(serde_json::to_string(&fault).unwrap(), stored);
+            assert_eq!(serde_json::from_str::<Fault>(stored).unwrap(), fault);
         }
     }
 }

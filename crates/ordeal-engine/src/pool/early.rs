@@ -111,8 +111,14 @@ impl EarlyReplays {
         let is_decided =
             |suspect: &mut usize| *suspect == copy && (!self.is_lone || self.lacking == 0 || has_failed);
         let has_held = self.suspect.take_if(is_decided).is_some() && !has_failed;
-        let records = self.replayed.take_if(|_| has_held).into_iter().flat_map(|it| it.attempts).flatten();
-        records.filter(|record| record.is_final).collect()
+        let Some(replayed) = self.replayed.take_if(|_| has_held) else { return Vec::new() };
+        let failed: Vec<TrialRecord> =
+            replayed.attempts.iter().flatten().filter(|it| it.is_final).cloned().collect();
+        // On a lone copy it is the first sight and the first replay in one.
+        if let ([record], true) = (&failed[..], self.is_lone) {
+            self.replayed = Some(Replayed { trial: record.planned.clone(), ..replayed });
+        }
+        failed
     }
 
     pub(super) fn take(&mut self, failed: &Trial) -> Option<Replayed> {
