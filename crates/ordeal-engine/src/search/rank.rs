@@ -127,6 +127,8 @@ impl Preview {
         let is_at_it = late_call.is_some_and(|call| fault.target == Target::Call(call.clone()));
         let (each, most) = match fault.kind {
             _ if !candidate.is_owed || candidate.planned.wait_ms.is_some() => return false,
+            // It is there for the sake of leaks, which take many trials.
+            _ if candidate.call.as_ref().is_some_and(Seen::only_reads) => return false,
             FaultKind::Kill if late_call.is_some() => return false,
             FaultKind::CrashCaller if is_at_it => (Some(fault.target.clone()), 1),
             FaultKind::LoseReply | FaultKind::PowerCut => (None, 8),

@@ -88,6 +88,11 @@ impl Seen {
         self.steady || self.target.nth == 1 && self.matters() && (self.is_own || !self.is_among_background)
     }
 
+    /// Whether its protocol shows that it changes nothing. An HTTP read may write.
+    pub(super) fn only_reads(&self) -> bool {
+        !self.matters() && !self.protocol.starts_with("http")
+    }
+
     /// Whether a fault at it is likely to leave work half done.
     pub(crate) fn matters(&self) -> bool {
         self.effect == Effect::Write || self.target.with_data

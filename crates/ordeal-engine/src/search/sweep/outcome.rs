@@ -84,9 +84,8 @@ impl Sweep<'_> {
     /// no place there.
     fn gives_up_on_a_read(&mut self, index: usize, record: &TrialRecord) -> bool {
         let Item { candidate, tries, .. } = &mut self.items[index];
-        let is_plain_read = |seen: &&Seen| {
-            !seen.matters() && (matches!(candidate.form, Form::Race(_)) || !seen.protocol.starts_with("http"))
-        };
+        let is_plain_read =
+            |seen: &&Seen| seen.only_reads() || !seen.matters() && matches!(candidate.form, Form::Race(_));
         let Some(Seen { target, .. }) = candidate.call.as_ref().filter(is_plain_read) else { return false };
         // The step itself may have failed or not been sent.
         let is_absent = has_worked(record) && record.calls().all(|call| call.fault.is_none());
