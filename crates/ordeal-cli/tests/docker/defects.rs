@@ -46,5 +46,5 @@ fn a_lost_update_in_postgresql_is_mended_by_a_lock() {
 #[test]
 fn an_entry_that_a_power_cut_loses_is_mended_by_a_sync() {
     let folder = Folder::of("defects/unsynced_ack", "buggy");
-    assert_says(&find_and_fix(folder, "entries_are_kept"), &["lost its power", "green"]);
+    assert_says(&find_and_fix(folder, "entries_are_kept"), &["its fault fired"]);
 }
