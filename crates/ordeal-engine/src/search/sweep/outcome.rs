@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ordeal_core::{FaultRecord, Placement, PlannedFault, Target};
+use ordeal_core::{Call, Effect, FaultRecord, Placement, PlannedFault, Target};
 use ordeal_trace::Purpose;
 
 use super::{Item, MOST_TRIES, MOST_TRIES_BY_CHANCE, State, Sweep};
@@ -84,11 +84,18 @@ impl Sweep<'_> {
     /// no place there.
     fn gives_up_on_a_read(&mut self, index: usize, record: &TrialRecord) -> bool {
         let Item { candidate, tries, .. } = &mut self.items[index];
-        let is_plain_read =
-            |seen: &&Seen| seen.only_reads() || !seen.matters() && matches!(candidate.form, Form::Race(_));
+        let is_plain_read = |seen: &&Seen| {
+            seen.effect == Effect::Read
+                && (seen.only_reads() || !seen.matters() && matches!(candidate.form, Form::Race(_)))
+        };
         let Some(Seen { target, .. }) = candidate.call.as_ref().filter(is_plain_read) else { return false };
-        // The step itself may have failed or not been sent.
-        let is_absent = has_worked(record) && record.calls().all(|call| call.fault.is_none());
+        let is_it = |call: &&Call| {
+            call.name == target.call
+                && target.ends().any(|ends| ends == (call.caller.as_str(), call.callee.as_str()))
+                && record.judged.faults.iter().any(|it| (it.started..=it.ended).contains(&call.started))
+        };
+        // The step may have failed, or the fault may have missed a read that was made.
+        let is_absent = has_worked(record) && record.calls().filter(is_it).count() < target.nth as usize;
         let known = &candidate.fault().target;
         if !candidate.is_owed || !is_absent || *tries + 2 < MOST_TRIES && !self.never_made.contains(known) {
             return false;

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use ordeal_core::fault_spec::Stay;
-use ordeal_core::{Effect, Owed, OwedState, Placement, Random, Target};
+use ordeal_core::{Effect, Fault, FaultKind, Owed, OwedState, Placement, Random, Target};
 
 use super::{Item, Scope, State, Sweep, owed};
 use crate::execute::TrialPolicy;
@@ -82,7 +82,11 @@ impl<'a> Sweep<'a> {
             candidate.planned.placement
         };
         let is_spared = fault.target.services().iter().any(|service| config.faults.spares(service));
-        if !config.faults.wants(&fault.kind) || is_spared || !config.faults.placements.contains(&placement) {
+        // An adapter's own kind wins over a newer built-in one of that name, as a `[[fault]]` does.
+        let has_its_name = |offer: &Fault| offer.kind != fault.kind && offer.kind.name() == fault.kind.name();
+        let is_wanted = config.faults.wants(&fault.kind)
+            && (matches!(fault.kind, FaultKind::Custom(_)) || !self.scope.offers.iter().any(has_its_name));
+        if !is_wanted || is_spared || !config.faults.placements.contains(&placement) {
             return;
         }
         let excluded = [fault.point(), fault.target.to_string(), owed(&candidate).point]
