@@ -14,6 +14,12 @@ pub const RELAY_PORT: u16 = 61792;
 pub const SIDECAR_READY_PORT: u16 = 61793;
 /// The loopback port to which a sealed service's DNS queries are redirected.
 pub const DNS_PORT: u16 = 61794;
+/// Where the gateway takes the agents' inquiries to the runner.
+pub const INQUIRY_PORT: u16 = 61795;
+/// The ports of outside hosts at which the runner takes mail.
+pub const MAIL_PORTS: [u16; 4] = [25, MAIL_OVER_TLS_PORT, 587, 2525];
+/// The one of them at which the client speaks first.
+pub const MAIL_OVER_TLS_PORT: u16 = 465;
 /// Where the gateway accepts OTLP over gRPC.
 pub const OTLP_GRPC_PORT: u16 = 4317;
 /// Where the gateway accepts OTLP over HTTP.
@@ -40,7 +46,7 @@ pub struct Launch {
 impl Launch {
     /// The gateway: one for each copy of the application, attached to all its networks.
     pub fn gateway(token: &Token) -> Self {
-        Self::new("gateway", token, &["CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID"])
+        Self::new("gateway", token, &["CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "SETGID", "SETUID"])
     }
 
     /// A holder: one for each instance of a service, which joins the holder's network namespace.
@@ -62,6 +68,15 @@ impl Launch {
     pub fn tracer(mounts: &crate::Mounts) -> Self {
         let args = vec!["tracer".to_owned(), serde_json::json!(mounts).to_string()];
         Self { args, env: Vec::new(), capabilities: &["SYS_PTRACE", "DAC_OVERRIDE", "FSETID"] }
+    }
+
+    /// A witness, which joins the process and network namespaces of a service to find its keys and its sockets.
+    pub fn witness() -> Self {
+        Self {
+            args: vec!["witness".to_owned()],
+            env: Vec::new(),
+            capabilities: &["SYS_PTRACE", "DAC_OVERRIDE"],
+        }
     }
 
     fn new(role: &str, token: &Token, capabilities: &'static [&'static str]) -> Self {

@@ -16,6 +16,7 @@ mod fault;
 mod gateway;
 #[cfg(target_os = "linux")]
 mod holder;
+pub mod keys;
 pub mod launch;
 #[cfg(unix)]
 pub mod mirror;
@@ -32,12 +33,15 @@ mod role;
 mod sandbox;
 #[cfg(target_os = "linux")]
 mod seal;
+#[cfg(target_os = "linux")]
+mod shared;
 mod side;
 mod socket;
+pub mod witness;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-pub use control::{Gateway, Instance, Seal, Tunnel};
+pub use control::{Gateway, Instance, Member, Seal, SocketFolder, Tunnel, inquiry};
 pub use error::Error;
 pub use fault::{Action, Aim, CallAction, Direction, Fault, FaultId, Hit, Outcome, Release, Signal};
 pub use launch::{Launch, Token};
@@ -45,7 +49,7 @@ pub use observed::{Blocked, Call, Effect, Observed, OpenCall};
 pub use power::{Loss, Mounts};
 pub use relay::{Edge, Relay};
 #[cfg(target_os = "linux")]
-pub use sandbox::{Census, Muted, Sandbox};
+pub use sandbox::{Census, Muted, Sandbox, StandIn};
 pub use side::{Medium, SharedFolder, Sighting, Survey};
 
 /// Runs the agent until it is stopped. `args` are those of a [`Launch`], without the program's name.

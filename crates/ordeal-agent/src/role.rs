@@ -4,10 +4,9 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use crate::holder::Post;
 use crate::launch::TOKEN_VARIABLE;
-use crate::{Error, Token, gateway, holder, power, sandbox};
+use crate::{Error, Token, gateway, holder, power, sandbox, witness};
 
-const USAGE: &str =
-    "usage: ordeal-agent gateway | holder [--no-syn-queue] | sidecar | keeper | tracer MOUNTS | sandbox";
+const USAGE: &str = "usage: ordeal-agent gateway | holder [--no-syn-queue] | sidecar | keeper | tracer MOUNTS | witness | sandbox";
 
 pub(crate) fn run(args: &[&str]) -> Result<(), Error> {
     match args {
@@ -20,6 +19,7 @@ pub(crate) fn run(args: &[&str]) -> Result<(), Error> {
             let mounts = serde_json::from_str(mounts).map_err(|_| Error::Invalid(USAGE.into()))?;
             until_stopped(power::tracer::run(&mounts))
         }
+        ["witness"] => witness::run().map_err(|cause| Error::failed("answer the runner", cause)),
         ["sandbox"] => sandbox::helper::run().map_err(|cause| Error::failed("hold a namespace", cause)),
         _ => Err(Error::Invalid(USAGE.into())),
     }

@@ -13,6 +13,16 @@ pub(crate) fn reset_on_close(stream: &TcpStream) {
     let _ = SockRef::from(stream).set_linger(Some(Duration::ZERO));
 }
 
+/// Carries bytes between two connections, unseen, until both end.
+pub(crate) async fn join(mut one: TcpStream, mut other: TcpStream) {
+    // A socket that refuses this is dead or a Unix one.
+    let _ = (one.set_nodelay(true), other.set_nodelay(true));
+    if tokio::io::copy_bidirectional(&mut one, &mut other).await.is_err() {
+        reset_on_close(&one);
+        reset_on_close(&other);
+    }
+}
+
 /// Connects, with a firewall mark on every packet if one is given.
 pub(crate) async fn dial(address: SocketAddr, mark: Option<u32>) -> io::Result<TcpStream> {
     let socket = open_for(address)?;

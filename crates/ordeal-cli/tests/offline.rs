@@ -134,7 +134,7 @@ fn every_configuration_in_the_repository_is_valid() {
     let checked = configs
         .filter(|path| path.is_file())
         .map(|path| Folder::with(&[]).text(&["check", "-c", path.to_str().unwrap()], 0));
-    assert_eq!(checked.count(), 21);
+    assert_eq!(checked.count(), 27);
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! The calls that the seal blocked, and what they mean for the verdict.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use ordeal_core::config::{Destination, OutsideConfig};
@@ -95,12 +95,16 @@ pub(crate) struct BlockedLog {
     destinations: BTreeMap<Destination, Attempts>,
     /// The latest pass without any fault did all its steps.
     pub(crate) app_works: bool,
+    /// The hosts that have had a call answered, although their look-up was counted: those that got mail.
+    pub(crate) reached: BTreeSet<String>,
 }
 
 /// What is known of the calls to one destination.
 #[derive(Default)]
 pub(crate) struct Attempts {
     by_service: BTreeMap<String, u64>,
+    /// What a stand-in for the host said of the calls that it turned away.
+    advice: BTreeSet<String>,
     /// One came before the first step, so the app makes it by itself.
     pub(crate) before_steps: bool,
     /// Of those that came after the first step, the soonest since the app was ready.
@@ -129,6 +133,7 @@ impl BlockedLog {
     pub(crate) fn add(&mut self, calls: BlockedCalls, when: When) {
         let attempts = Attempts {
             by_service: [(calls.service, calls.count.into())].into(),
+            advice: calls.advice.into_iter().collect(),
             before_steps: when.after_steps.is_none(),
             after_steps: when.after_steps,
             while_running: when.after_steps.filter(|_| !when.is_starting),
@@ -151,6 +156,7 @@ impl BlockedLog {
         new.by_service
             .into_iter()
             .for_each(|(service, count)| *known.by_service.entry(service).or_default() += count);
+        known.advice.extend(new.advice.into_iter().take(MOST_NAMED.saturating_sub(known.advice.len())));
         known.before_steps |= new.before_steps;
         known.after_steps = known.after_steps.into_iter().chain(new.after_steps).min();
         known.while_running = known.while_running.into_iter().chain(new.while_running).min();
@@ -163,7 +169,10 @@ impl BlockedLog {
         let next = self.destinations.keys().skip(1).map(Some).chain([None]);
         let entries = self.destinations.iter().zip(next);
         entries
-            .filter(|((it, _), next)| it.port.is_some() || next.is_none_or(|next| next.host != it.host))
+            .filter(|((it, _), next)| {
+                it.port.is_some()
+                    || next.is_none_or(|next| next.host != it.host) && !self.reached.contains(&it.host)
+            })
             .map(|(entry, _)| entry)
     }
 
@@ -176,12 +185,12 @@ impl BlockedLog {
         self.all().any(|(destination, attempts)| could_be_needed(outside, destination, attempts))
     }
 
-    /// Lists the destinations in a result, and takes back what they leave unproved. `in_trouble` says that the
-    /// run ended early.
     pub(crate) fn has(&self, destination: &str) -> bool {
         self.all().any(|(own, _)| own.to_string() == destination)
     }
 
+    /// Lists the destinations in a result, and takes back what they leave unproved. `in_trouble` says that the
+    /// run ended early.
     pub(crate) fn conclude(&self, outside: &OutsideConfig, in_trouble: bool, result: &mut RunResult) {
         let is_broken = in_trouble && !self.app_works;
         let (mut costly, mut explains_failure) = (Vec::new(), false);
@@ -197,9 +206,15 @@ impl BlockedLog {
                 (entry.service, entry.destination, entry.count) =
                     (service.clone(), destination.to_string(), *count);
                 (entry.ignored, entry.costs_verdict) = (ignored, costs_verdict);
-                entry.allow = outside.allowing([destination.to_string()]);
+                if attempts.advice.is_empty() {
+                    entry.allow = outside.allowing([destination.to_string()]);
+                }
                 result.blocked.push(entry);
             }
+            let advice = attempts.advice.iter().filter(|_| !costs_verdict && !ignored);
+            result
+                .notes
+                .extend(advice.map(|advice| format!("a call to {destination} was turned away. {advice}")));
             costly.extend(costs_verdict.then_some((destination, attempts)));
             explains_failure |= costs_verdict && attempts.in_failure && !attempts.without_fault;
         }
@@ -256,9 +271,27 @@ fn reason(outside: &OutsideConfig, costly: &[(&Destination, &Attempts)], is_brok
             outside.ignoring(destinations())
         ),
     };
+    let mut text = format!("{what}: {}", calls.join(", "));
+    text.extend(named.iter().flat_map(|(_, attempts)| &attempts.advice).map(|advice| format!("\n{advice}")));
+    let unknown: Vec<&Destination> =
+        named.iter().filter(|(_, it)| it.advice.is_empty()).map(|(to, _)| *to).collect();
+    if unknown.is_empty() {
+        return text;
+    }
+    let is_web = |to: &&&Destination| {
+        matches!(to.port, Some(80 | 443 | 8080 | 8443))
+            && to.host.contains(char::is_alphabetic)
+            && !to.host.contains(':')
+    };
+    if let Some(web) = unknown.iter().find(is_web) {
+        text += &format!(
+            "\nA stub can stand in for the host, and the next run names each request that it lacks:\n  \
+             [[stub]]\n  host = \"{}\"\n  request = \"GET /\"",
+            web.host
+        );
+    }
+    let allow = outside.allowing(unknown.iter().map(ToString::to_string));
     format!(
-        "{what}: {}\nIf they may really be made, many times over, put this under [outside]:\n  {}{ignore}",
-        calls.join(", "),
-        outside.allowing(destinations())
+        "{text}\nIf they may really be made, many times over, put this under [outside]:\n  {allow}{ignore}"
     )
 }

@@ -91,6 +91,10 @@ impl Runtime for Adapted {
         self.inner.fingerprint()
     }
 
+    fn adjustments(&self) -> Vec<String> {
+        self.inner.adjustments()
+    }
+
     fn forget_snapshot(&self) {
         self.inner.forget_snapshot();
     }
@@ -204,6 +208,10 @@ impl App for AdaptedApp {
 
     async fn observe(&self) -> Result<Observations, RuntimeError> {
         self.inner.observe().await
+    }
+
+    fn received(&self, table: Option<&str>) -> Option<Vec<serde_json::Value>> {
+        self.inner.received(table)
     }
 
     fn cannot_see_calls(&self) -> Option<String> {

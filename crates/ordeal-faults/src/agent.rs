@@ -1,9 +1,10 @@
 //! Translates what the agent says.
 
 use ordeal_agent::{Blocked, Gateway, Observed, Seal};
-use ordeal_core::config::OutsideConfig;
+use ordeal_core::config::{Destination, OutsideConfig};
 use ordeal_core::{Call, Effect, Timestamp, Unreadable};
 
+use crate::links::Links;
 use crate::{BlockedCalls, ConnectError, Observations, OpenCall, RuntimeError, Stream};
 
 /// The name under which services reach the gateway.
@@ -33,9 +34,11 @@ pub(crate) fn add_observed(observations: &mut Observations, seen: Observed) {
 }
 
 /// `None` if the configuration does without it.
-pub(crate) fn seal(outside: &OutsideConfig) -> Option<Seal> {
-    let allow = outside.allow.iter().map(|allowed| (allowed.host.clone(), allowed.port)).collect();
-    (!outside.is_open()).then(|| Seal { allow, ..Seal::default() })
+pub(crate) fn seal(outside: &OutsideConfig, links: &Links) -> Option<Seal> {
+    let spell = |it: &Destination| (it.host.clone(), it.port);
+    let [allow, ignore] = [&outside.allow, &outside.ignore].map(|hosts| hosts.iter().map(spell).collect());
+    let stubs = links.settings.stubs.iter().map(|stub| spell(&stub.host)).collect();
+    (!outside.is_open()).then(|| Seal { allow, stubs, ignore, ..Seal::default() })
 }
 
 /// The refusal to start a copy that could reach the outside.
@@ -48,16 +51,15 @@ pub(crate) fn cannot_seal(cause: impl std::fmt::Display) -> RuntimeError {
 }
 
 /// Adds to a failure to start what the seal had refused by then, which may be its cause.
-pub(crate) fn explain(error: RuntimeError, refused: Vec<Blocked>) -> RuntimeError {
-    if refused.is_empty() {
-        error
-    } else {
-        RuntimeError::Sealed { error: Box::new(error), blocked: blocked(refused) }
-    }
+pub(crate) fn explain(error: RuntimeError, refused: Vec<BlockedCalls>) -> RuntimeError {
+    if refused.is_empty() { error } else { RuntimeError::Sealed { error: Box::new(error), blocked: refused } }
 }
 
 pub(crate) fn blocked(refused: Vec<Blocked>) -> Vec<BlockedCalls> {
-    let calls = |Blocked { service, host, port, count }| BlockedCalls { service, host, port, count };
+    let calls = |Blocked { service, host, port, count }| BlockedCalls {
+        count,
+        ..BlockedCalls::new(service, host, port)
+    };
     refused.into_iter().map(calls).collect()
 }
 

@@ -68,6 +68,13 @@ pub trait Runtime: Send + Sync {
     /// Has copies that are started from now on begin without the data of [`App::snapshot`].
     fn forget_snapshot(&self) {}
 
+    /// What it has learnt to do differently in later copies, in sentences. A run during which this grew met failures
+    /// that Ordeal caused, so it is done again.
+    #[doc(hidden)]
+    fn adjustments(&self) -> Vec<String> {
+        Vec::new()
+    }
+
     /// Does what all copies share, such as building images, so that the time of a start is that of the app.
     #[doc(hidden)]
     async fn prepare(&self) -> Result<(), RuntimeError> {
@@ -164,6 +171,13 @@ pub trait App: Send + Sync {
     /// Takes what has been seen since the last time. It is cheap enough to call every few
     /// milliseconds, and includes every call that had ended when it was called.
     async fn observe(&self) -> Result<Observations, RuntimeError>;
+
+    /// The rows that stubs have put into a table since it was fresh, or without a table the mail that it has sent to
+    /// the outside. `None` if nothing stands in for the outside here.
+    #[doc(hidden)]
+    fn received(&self, _table: Option<&str>) -> Option<Vec<serde_json::Value>> {
+        None
+    }
 
     /// Why the calls between its services cannot be seen at all, if they cannot.
     fn cannot_see_calls(&self) -> Option<String> {
@@ -317,12 +331,14 @@ pub struct BlockedCalls {
     pub port: Option<u16>,
     /// How many there were.
     pub count: u32,
+    /// What would have let them through, if a stand-in for the host turned them away.
+    pub advice: Option<String>,
 }
 
 impl BlockedCalls {
     /// One call.
     pub fn new(service: impl Into<String>, host: impl Into<String>, port: Option<u16>) -> Self {
-        Self { service: service.into(), host: host.into(), port, count: 1 }
+        Self { service: service.into(), host: host.into(), port, count: 1, advice: None }
     }
 }
 

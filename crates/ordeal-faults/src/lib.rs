@@ -35,6 +35,8 @@ mod error;
 mod group;
 #[cfg(feature = "kubernetes")]
 mod kubernetes;
+#[cfg(feature = "agent")]
+mod links;
 mod logs;
 mod loopback;
 mod output;

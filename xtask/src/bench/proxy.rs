@@ -1,4 +1,5 @@
 //! Requests through the agent, which frames and records each, and through HAProxy, which only copies bytes.
+//! With TLS, each of them ends it and starts it anew.
 
 use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
@@ -11,6 +12,13 @@ use crate::shell;
 
 const FIXTURE: &str = "bench/proxy";
 const WARM_UP_ROUNDS: usize = 15;
+const PROTOCOLS: [(&str, &str, f64); 5] = [
+    ("HTTP", "within 1.25x", 1.25),
+    ("Redis", "within 1.25x", 1.25),
+    ("PostgreSQL", "within 1.25x", 1.25),
+    ("HTTPS", "within 1.5x", 1.5),
+    ("Redis on TLS", "within 1.5x", 1.5),
+];
 const WAIT: &str = r#"echo "container $ORDEAL_CONTAINER_LOAD"; until [ -e done ]; do sleep 1; done"#;
 
 pub(super) fn measure(bench: &Bench) -> Result<Vec<Row>> {
@@ -32,7 +40,7 @@ pub(super) fn measure(bench: &Bench) -> Result<Vec<Row>> {
 
 fn compare(bench: &Bench, with_agent: &str, with_haproxy: &str) -> Result<Vec<Row>> {
     let mut rows = Vec::new();
-    for protocol in ["HTTP", "Redis", "PostgreSQL"] {
+    for (protocol, target, most) in PROTOCOLS {
         for connections in ["1", "16"] {
             let rate = |container: &str, host: Option<&str>| {
                 let load = ["exec", container, "sh", "/bench/load.sh", protocol, connections];
@@ -59,7 +67,7 @@ fn compare(bench: &Bench, with_agent: &str, with_haproxy: &str) -> Result<Vec<Ro
                 ours: show(ours),
                 beside: format!("HAProxy: {}", show(theirs)),
                 comparison: format!("{:.2}x the time", theirs / ours),
-                target: Some(("within 1.25x", theirs / ours <= 1.25)),
+                target: Some((target, theirs / ours <= most)),
             });
         }
     }

@@ -30,7 +30,10 @@ pub(crate) enum Image {
     Postgres,
     Redis,
     Mariadb,
+    Mysql,
+    Mongodb,
     Rabbitmq,
+    Nats,
     Python,
     Ruby,
     /// Only the benchmarks need it.

@@ -19,7 +19,7 @@ pub(super) fn install(recipe: &Path, root: &Root) -> Result<()> {
     }
     if conda.exists() {
         let mut micromamba = Command::new("micromamba");
-        micromamba.args(["create", "--yes", "--no-deps", "--channel=conda-forge", "--file"]).arg(conda);
+        micromamba.args(["create", "--yes", "--channel=conda-forge", "--file"]).arg(conda);
         shell::output(micromamba.arg("--prefix").arg(target.join("conda")))?;
     }
     Ok(())

@@ -8,7 +8,7 @@ use tokio::io::AsyncReadExt;
 
 use super::message::ToGateway;
 use super::pool::Pool;
-use super::{Instance, Seal, Tunnel};
+use super::{Instance, Seal, SocketFolder, Tunnel};
 use crate::{Error, Fault, FaultId, Hit, Observed, Outcome, Release, Sighting, Signal, Survey, Token};
 
 const ANSWER_WITHIN: Duration = Duration::from_secs(90);
@@ -60,6 +60,17 @@ impl Gateway {
     pub async fn accept_telemetry(&self) -> Result<Tunnel, Error> {
         let ((), stream) = self.pool.take_over(&ToGateway::AcceptTelemetry).await?;
         Ok(Tunnel::new(stream))
+    }
+
+    /// Waits for an agent's next connection to the runner, which [`inquiry::serve`](super::inquiry::serve) answers.
+    pub async fn accept_inquiries(&self) -> Result<Tunnel, Error> {
+        let ((), stream) = self.pool.take_over(&ToGateway::AcceptInquiries).await?;
+        Ok(Tunnel::new(stream))
+    }
+
+    /// Has the calls to every Unix socket that appears in these folders relayed. Call it once, before the services start.
+    pub async fn relay_sockets(&self, folders: Vec<SocketFolder>) -> Result<(), Error> {
+        self.pool.ask(&ToGateway::RelaySockets(folders), ANSWER_WITHIN).await
     }
 
     /// Takes what all holders have seen since the last time. Dropping the future can lose calls.

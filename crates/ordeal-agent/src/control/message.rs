@@ -2,16 +2,17 @@
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
+use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
 use crate::{Fault, FaultId, Release, Signal, Survey, Token};
 
 /// Raised whenever a message changes, since an image may be older than the runner.
-pub(crate) const VERSION: u32 = 4;
+pub(crate) const VERSION: u32 = 5;
 
 /// One running instance of a service, which has a holder.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Instance {
     /// `worker`, or `worker#2` when the service has replicas.
     pub name: String,
@@ -19,6 +20,26 @@ pub struct Instance {
     pub service: String,
     /// Its address on each of its networks. The gateway reaches the holder at the first.
     pub addresses: Vec<IpAddr>,
+    /// The other instances that use its network.
+    pub guests: Vec<Member>,
+}
+
+/// One of several instances that share something.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Member {
+    /// As in [`Instance::name`].
+    pub instance: String,
+    /// Its service.
+    pub service: String,
+}
+
+/// A folder in which one service may make a Unix socket for another.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SocketFolder {
+    /// Where the gateway has it.
+    pub path: PathBuf,
+    /// Those that mount it.
+    pub members: Vec<Member>,
 }
 
 /// What the instances may reach beside each other.
@@ -26,6 +47,10 @@ pub struct Instance {
 pub struct Seal {
     /// Outside hosts, each at one port or at all: an address, a name in lower case, or `*.` and a domain.
     pub allow: Vec<(String, Option<u16>)>,
+    /// Outside hosts for which the runner has stubs, written alike. They are never reached, even if allowed.
+    pub stubs: Vec<(String, Option<u16>)>,
+    /// Outside hosts that stay blocked, where the runner would otherwise take their mail.
+    pub ignore: Vec<(String, Option<u16>)>,
     /// Addresses that belong to the copy, and to no instance.
     pub inside: Vec<IpAddr>,
     /// For each instance, the names of the copy's services. Docker's name server must know every one, since
@@ -64,6 +89,10 @@ pub(crate) enum ToGateway {
     Connect { host: String, port: u16 },
     /// `()`, after which the connection is a tunnel.
     AcceptTelemetry,
+    /// `()`, after which the connection is a tunnel.
+    AcceptInquiries,
+    /// `()`
+    RelaySockets(Vec<SocketFolder>),
     /// `()`
     SetSeal(Seal),
     /// `Vec<String>`

@@ -1,6 +1,7 @@
 //! The control protocol, spoken by the runner to the gateway and by the gateway to the holders.
 
 mod client;
+pub mod inquiry;
 pub(crate) mod message;
 pub(crate) mod pool;
 pub(crate) mod server;
@@ -8,5 +9,5 @@ mod tunnel;
 pub(crate) mod wire;
 
 pub use client::Gateway;
-pub use message::{Instance, Seal};
+pub use message::{Instance, Member, Seal, SocketFolder};
 pub use tunnel::Tunnel;

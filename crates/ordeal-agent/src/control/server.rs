@@ -8,7 +8,7 @@ use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, TcpStream};
 
 use super::message::{Hello, VERSION};
-use super::wire;
+use super::wire::{self, Wire};
 use crate::{Error, Token, socket};
 
 const MAX_HELLO: u32 = 1024;
@@ -33,6 +33,7 @@ pub(crate) async fn serve<F>(
         let (mut stream, _) = socket::accept(&listener).await;
         let (token, obey) = (token.clone(), obey.clone());
         tokio::spawn(async move {
+            stream.set_nodelay(true)?;
             admit(&mut stream, &token).await?;
             let obeying = obey(stream);
             obeying.await
@@ -51,8 +52,7 @@ pub(crate) async fn unless_withdrawn<T>(stream: &TcpStream, work: impl Future<Ou
 }
 
 /// Checks the greeting of a new connection. A refusal stands in for the answer to the first request.
-async fn admit(stream: &mut TcpStream, token: &Token) -> io::Result<()> {
-    stream.set_nodelay(true)?;
+pub(super) async fn admit(stream: &mut impl Wire, token: &Token) -> io::Result<()> {
     let hello: Hello = tokio::time::timeout(HELLO_WITHIN, wire::receive_at_most(stream, MAX_HELLO)).await??;
     let refusal = if !token.matches(&hello.token) {
         Error::Denied

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, SocketAddr};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use serde::de::DeserializeOwned;
@@ -26,6 +26,8 @@ pub(super) struct Fleet {
     token: Token,
     /// Held for reading while holders are asked, so that none is asked after it was taken away.
     members: RwLock<Vec<Arc<Member>>>,
+    /// The gateway's own relay, which is a member whenever the others are set.
+    own: OnceLock<Arc<Member>>,
     regrouped: watch::Sender<()>,
     book: Mutex<Book>,
     seal: Mutex<Option<Seal>>,
@@ -64,6 +66,7 @@ impl Fleet {
         Self {
             token,
             members: RwLock::default(),
+            own: OnceLock::new(),
             regrouped: watch::Sender::default(),
             book: Mutex::default(),
             seal: Mutex::default(),
@@ -73,6 +76,13 @@ impl Fleet {
 
     pub(super) fn set_seal(&self, seal: Seal) {
         *lock(&self.seal) = Some(seal);
+    }
+
+    pub(super) fn add_own_relay(&self, address: SocketAddr, guests: Vec<crate::Member>) {
+        let pool = Pool::new("the gateway's relay", address, self.token.clone());
+        let (instance, gateway) =
+            (Instance { guests, ..Instance::default() }, SocketAddr::new(address.ip(), GATEWAY_PORT));
+        self.own.get_or_init(|| Arc::new(Member { instance, pool, gateway }));
     }
 
     fn peers_of(&self, own: &Instance, instances: &[Instance]) -> Peers {
@@ -91,9 +101,9 @@ impl Fleet {
         let (new, notes): (Vec<_>, Vec<_>) = all(enlisting.collect()).await?.into_iter().unzip();
 
         let mut members = self.members.write().await;
-        let old = std::mem::replace(&mut *members, new);
+        let old = std::mem::replace(&mut *members, new.into_iter().chain(self.own.get().cloned()).collect());
         self.regrouped.send_replace(());
-        for member in old.iter().filter(|member| !instances.contains(&member.instance)) {
+        for member in old.iter().filter(|old| members.iter().all(|it| it.instance != old.instance)) {
             self.dismiss(member).await;
         }
         for (id, entry) in self.in_force() {
@@ -124,10 +134,17 @@ impl Fleet {
         is_shared: impl Fn(&str) -> bool,
     ) -> Result<Vec<(String, LocalTraffic)>, Error> {
         let members = self.members.read().await;
-        let asking = members.iter().filter(|it| matters(&it.instance.name)).cloned().map(|member| {
-            let request = ToHolder::Survey { is_shared: is_shared(&member.instance.name) };
-            async move { Ok((member.instance.name.clone(), member.pool.ask(&request, ANSWER_WITHIN).await?)) }
-        });
+        let asking =
+            members
+                .iter()
+                .filter(|it| !it.instance.addresses.is_empty() && matters(&it.instance.name))
+                .cloned()
+                .map(|member| {
+                    let request = ToHolder::Survey { is_shared: is_shared(&member.instance.name) };
+                    async move {
+                        Ok((member.instance.name.clone(), member.pool.ask(&request, ANSWER_WITHIN).await?))
+                    }
+                });
         let asking = asking.collect();
         all(asking).await
     }
@@ -203,7 +220,10 @@ impl Fleet {
     async fn arm_on(&self, members: &[Arc<Member>], id: FaultId) -> Result<(), Error> {
         let (fault, unarmed) = self.entry(id, |entry| {
             let lacks_it = |member: &&Arc<Member>| {
-                member.instance.service == entry.fault.caller && !entry.armed_on.contains(&member.instance)
+                let Instance { service, guests, .. } = &member.instance;
+                let mut callers = guests.iter().map(|guest| &guest.service).chain([service]);
+                callers.any(|caller| *caller == entry.fault.caller)
+                    && !entry.armed_on.contains(&member.instance)
             };
             let unarmed: Vec<_> = members.iter().filter(lacks_it).collect();
             entry.armed_on.extend(unarmed.iter().map(|member| member.instance.clone()));

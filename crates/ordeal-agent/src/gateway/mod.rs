@@ -2,6 +2,8 @@
 
 mod files;
 mod fleet;
+mod own_relay;
+mod sockets;
 mod splice;
 mod survey;
 
@@ -13,40 +15,71 @@ use tokio::sync::{Mutex, mpsc};
 
 use self::files::Files;
 use self::fleet::Fleet;
+use self::sockets::Sockets;
+pub(crate) use self::sockets::UnixTarget;
 use crate::control::message::ToGateway;
 use crate::control::server::{self, unless_withdrawn};
 use crate::control::wire::{self, answer};
-use crate::launch::{GATEWAY_PORT, OTLP_GRPC_PORT, OTLP_HTTP_PORT, SNAPSHOTS, VOLUMES};
+use crate::launch::{GATEWAY_PORT, INQUIRY_PORT, OTLP_GRPC_PORT, OTLP_HTTP_PORT, SNAPSHOTS, VOLUMES};
 use crate::side::watcher::Watcher;
-use crate::{Error, Token, socket};
+use crate::{Error, SocketFolder, Token, socket};
 
 /// More connections than this wait in the kernel's backlog.
-const MAX_WAITING_EXPORTERS: usize = 256;
+const MAX_WAITING: usize = 256;
 
 struct Server {
     fleet: Fleet,
     files: Arc<Files>,
     watcher: Watcher,
-    exporters: Mutex<mpsc::Receiver<TcpStream>>,
+    token: Token,
+    sockets: Arc<Sockets>,
+    exporters: Arrivals,
+    inquirers: Arrivals,
+}
+
+/// Connections that wait for the runner to take them.
+struct Arrivals(Mutex<mpsc::Receiver<TcpStream>>);
+
+impl Arrivals {
+    fn at(ports: &[u16]) -> Result<Self, Error> {
+        let (arrivals, waiting) = mpsc::channel(MAX_WAITING);
+        for port in ports {
+            let (listener, arrivals) = (server::listen(*port)?, arrivals.clone());
+            tokio::spawn(
+                async move { while arrivals.send(socket::accept(&listener).await.0).await.is_ok() {} },
+            );
+        }
+        Ok(Self(waiting.into()))
+    }
+
+    async fn hand_over(&self, runner: TcpStream) -> io::Result<()> {
+        let next = unless_withdrawn(&runner, async { self.0.lock().await.recv().await }).await?;
+        splice::serve(runner, next.ok_or_else(|| Error::failed("accept a connection", "the port is closed")))
+            .await
+    }
 }
 
 pub(crate) async fn run(token: Token) -> Result<(), Error> {
-    let (arrivals, exporters) = mpsc::channel(MAX_WAITING_EXPORTERS);
-    for port in [OTLP_GRPC_PORT, OTLP_HTTP_PORT] {
-        let (listener, arrivals) = (server::listen(port)?, arrivals.clone());
-        tokio::spawn(async move { while arrivals.send(socket::accept(&listener).await.0).await.is_ok() {} });
-    }
     let gateway = Arc::new(Server {
         fleet: Fleet::new(token.clone()),
         files: Arc::new(Files::new(VOLUMES.into(), SNAPSHOTS.into())),
         watcher: Watcher::default(),
-        exporters: Mutex::new(exporters),
+        token: token.clone(),
+        sockets: Arc::default(),
+        exporters: Arrivals::at(&[OTLP_GRPC_PORT, OTLP_HTTP_PORT])?,
+        inquirers: Arrivals::at(&[INQUIRY_PORT])?,
     });
     server::serve(server::listen(GATEWAY_PORT)?, token, move |stream| gateway.clone().obey(stream)).await;
     Ok(())
 }
 
 impl Server {
+    fn relay_sockets(&self, folders: Vec<SocketFolder>) -> Result<(), Error> {
+        let (relay, address) = own_relay::start(&self.token)?;
+        self.fleet.add_own_relay(address, folders.iter().flat_map(|it| it.members.clone()).collect());
+        self.sockets.watch(folders, relay).map_err(|cause| Error::failed("watch for Unix sockets", cause))
+    }
+
     async fn obey(self: Arc<Self>, mut stream: TcpStream) -> io::Result<()> {
         let Self { fleet, files, watcher, .. } = &*self;
         loop {
@@ -57,13 +90,9 @@ impl Server {
                     let service = unless_withdrawn(client, splice::connect(&host, port)).await?;
                     return splice::serve(stream, service).await;
                 }
-                ToGateway::AcceptTelemetry => {
-                    let next = async { self.exporters.lock().await.recv().await };
-                    let exporter = unless_withdrawn(client, next).await?;
-                    let exporter =
-                        exporter.ok_or_else(|| Error::failed("accept telemetry", "the ports are closed"));
-                    return splice::serve(stream, exporter).await;
-                }
+                ToGateway::AcceptTelemetry => return self.exporters.hand_over(stream).await,
+                ToGateway::AcceptInquiries => return self.inquirers.hand_over(stream).await,
+                ToGateway::RelaySockets(folders) => answer(client, self.relay_sockets(folders)).await?,
                 ToGateway::SetSeal(seal) => {
                     fleet.set_seal(seal);
                     answer(client, Ok(())).await?
@@ -72,7 +101,9 @@ impl Server {
                     answer(client, fleet.set_instances(instances).await).await?
                 }
                 ToGateway::Observe => answer(client, fleet.observe().await).await?,
-                ToGateway::Survey(asked) => answer(client, survey::run(asked, watcher, fleet).await).await?,
+                ToGateway::Survey(asked) => {
+                    answer(client, survey::run(asked, watcher, fleet, &self.sockets).await).await?
+                }
                 ToGateway::Arm(fault) => answer(client, fleet.arm(fault).await).await?,
                 ToGateway::Fired(id) => {
                     let hit = unless_withdrawn(client, fleet.fired(id)).await?;
@@ -86,7 +117,7 @@ impl Server {
                 ToGateway::Count(id) => answer(client, fleet.count(id)).await?,
                 ToGateway::Forget => {
                     // If the queue is locked, someone is waiting on it, so it is empty.
-                    if let Ok(mut exporters) = self.exporters.try_lock() {
+                    if let Ok(mut exporters) = self.exporters.0.try_lock() {
                         while exporters.try_recv().is_ok() {}
                     }
                     watcher.forget();

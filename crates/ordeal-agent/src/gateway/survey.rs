@@ -1,11 +1,17 @@
 //! Joins what the gateway sees in the volumes with what the holders see in their namespaces.
 
 use super::fleet::Fleet;
+use super::sockets::Sockets;
 use crate::side::unix::{Address, Role};
 use crate::side::watcher::{Tree, Watcher};
 use crate::{Error, Medium, Sighting, Survey};
 
-pub(super) async fn run(survey: Survey, watcher: &Watcher, fleet: &Fleet) -> Result<Vec<Sighting>, Error> {
+pub(super) async fn run(
+    survey: Survey,
+    watcher: &Watcher,
+    fleet: &Fleet,
+    sockets: &Sockets,
+) -> Result<Vec<Sighting>, Error> {
     let tops = survey.folders.iter().map(|folder| (folder.path.clone(), None)).collect();
     let tree = || Tree { root: "/".into(), tops, likely: Vec::new(), left_out: Vec::new() };
     watcher.begin(&survey.folders, tree).map_err(|cause| Error::failed("watch the shared volumes", cause))?;
@@ -14,6 +20,14 @@ pub(super) async fn run(survey: Survey, watcher: &Watcher, fleet: &Fleet) -> Res
         watcher.await_readers().await;
     }
     let (mut sightings, mut endpoints) = watcher.take();
+    for endpoint in &mut endpoints {
+        // What is left to notice of a socket that is relayed is a connection that came before the relay did.
+        if let Address::File(inode, _) = &mut endpoint.address
+            && let Some(real) = sockets.real_behind(*inode)
+        {
+            (*inode, endpoint.sighting.uses, endpoint.sighting.is_uncounted) = (real, 0, false);
+        }
+    }
     let is_shared = |instance: &str| survey.shared_networks.iter().any(|shared| shared == instance);
     let matters = |instance: &str| !endpoints.is_empty() || is_shared(instance);
     for (instance, traffic) in fleet.local_traffic(matters, is_shared).await? {

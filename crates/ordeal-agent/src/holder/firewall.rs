@@ -50,12 +50,14 @@ impl Firewall {
         Ok(queue)
     }
 
-    pub(super) fn intercept(&self, peers: &[IpAddr]) -> io::Result<()> {
+    /// In a namespace that `is_sealed`, a connection that the seal lets go to a placeholder is intercepted too.
+    pub(super) fn intercept(&self, peers: &[IpAddr], is_sealed: bool) -> io::Result<()> {
         let others =
             || [Rule::new().mark(Is, OWN_MARK).accept(), Rule::new().tcp(IsNot).accept()].into_iter();
         let to_peers = || peers.iter().map(|&peer| Rule::new().to(peer));
         let mut batch = self.table.batch();
-        batch.replace("intercept", others().chain(to_peers().map(|rule| rule.redirect(RELAY_PORT))));
+        let intercepted = to_peers().chain(is_sealed.then(|| Rule::new().within(&[198, 18])));
+        batch.replace("intercept", others().chain(intercepted.map(|rule| rule.redirect(RELAY_PORT))));
         if let Some(queue) = self.queue {
             let not_opening = Rule::new().tcp_flags(SYN | ACK, IsNot, SYN).accept();
             let queued = to_peers().map(|rule| queue(rule, SYN_QUEUE));

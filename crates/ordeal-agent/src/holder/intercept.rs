@@ -12,9 +12,11 @@ use socket2::SockRef;
 use tokio::net::{TcpListener, TcpStream};
 
 use super::Holder;
-use crate::packets::OWN_MARK;
 use crate::packets::queue::{Answer, Packet, Queue};
-use crate::{lock, socket};
+use crate::packets::{OWN_MARK, sockets};
+use crate::seal::is_placeholder;
+use crate::witness::SocketId;
+use crate::{Edge, Member, lock, shared, socket};
 
 /// Long enough for an address that nobody has to be reported as unreachable, which takes three seconds.
 /// After it the service's next SYN, if it still sends one, starts a new dial.
@@ -111,17 +113,53 @@ impl Interceptor {
     async fn relay(self, accepted: TcpStream, from: SocketAddr) {
         let socket = SockRef::from(&accepted);
         let to = if from.is_ipv4() { socket.original_dst_v4() } else { socket.original_dst_v6() };
-        let to = to.ok().and_then(|to| to.as_socket());
-        let edge = to.and_then(|to| lock(&self.holder.network).edge_to(to.ip()));
-        let (Some(to), Some(edge)) = (to, edge) else { return socket::reset_on_close(&accepted) };
+        let to = to
+            .ok()
+            .and_then(|to| to.as_socket())
+            .filter(|to| accepted.local_addr().is_ok_and(|own| own != *to));
+        let Some(to) = to else { return socket::reset_on_close(&accepted) };
+        let Holder { relay, network, sealed, .. } = &*self.holder;
+        let host = lock(sealed).as_ref().and_then(|sealed| sealed.stand_in(to));
+        let outside = host.and_then(|host| lock(network).edge_to_host(&host));
+        if let Some(edge) = outside {
+            return relay.serve_stand_in(accepted, edge, to.port()).await;
+        }
+        let (edge, members) = {
+            let network = lock(network);
+            (network.edge_to(to.ip()), network.members_at(to.ip()))
+        };
+        // The seal has let a connection to a placeholder pass only if a real host that is allowed has that address.
+        if edge.is_none() && members.is_none() && !is_placeholder(to.ip()) {
+            return socket::reset_on_close(&accepted);
+        }
         let upstream = match self.claim(from, to) {
             Some(dialled) => dialled,
             None => socket::dial(to, Some(OWN_MARK)).await,
         };
-        match upstream {
-            Ok(upstream) => self.holder.relay.serve(accepted, upstream, edge).await,
-            Err(_) => socket::reset_on_close(&accepted),
+        let Ok(upstream) = upstream else { return socket::reset_on_close(&accepted) };
+        let edge = match members {
+            Some(members) => self.local_edge(&members, from, to).await,
+            None => edge,
+        };
+        match edge {
+            Some(edge) => relay.serve(accepted, upstream, edge).await,
+            None => socket::join(accepted, upstream).await,
         }
+    }
+
+    async fn local_edge(&self, members: &[Member], from: SocketAddr, to: SocketAddr) -> Option<Edge> {
+        let open = sockets::list(std::process::id(), &sockets::TCP);
+        let at = |port: u16, is_listening: bool| {
+            let found =
+                open.iter().find(|it| it.port == port && it.is_listening == is_listening && it.inode != 0);
+            found.map(|socket| SocketId::Inode(socket.inode))
+        };
+        let relay = &self.holder.relay;
+        let (caller, callee) = tokio::join!(
+            shared::owner(relay, at(from.port(), false), members),
+            shared::owner(relay, at(to.port(), true), members)
+        );
+        shared::edge(caller, callee, members)
     }
 
     fn claim(&self, from: SocketAddr, to: SocketAddr) -> Option<io::Result<TcpStream>> {

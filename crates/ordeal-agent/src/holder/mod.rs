@@ -26,7 +26,7 @@ use self::sealed::Sealed;
 use crate::control::message::{Peers, ToHolder};
 use crate::control::pool::Pool;
 use crate::control::{server, wire};
-use crate::launch::{HOLDER_PORT, RELAY_PORT, SIDECAR_READY_PORT};
+use crate::launch::{HOLDER_PORT, INQUIRY_PORT, RELAY_PORT, SIDECAR_READY_PORT};
 use crate::packets::OWN_MARK;
 use crate::proof::Proof;
 use crate::{Action, Blocked, Error, Fault, FaultId, Hit, Observed, Relay, Token, lock, socket};
@@ -138,6 +138,8 @@ impl Holder {
     }
 
     fn set_peers(&self, Peers { own, peers, former, seal }: Peers, gateway: IpAddr) -> Result<(), Error> {
+        self.relay.inquire_at(SocketAddr::new(gateway, INQUIRY_PORT), &self.token);
+        let is_sealed = seal.is_some();
         if let Some(mut seal) = seal {
             let cannot =
                 |cause: io::Error| Error::CannotSeal(format!("the kernel refused its packet rules: {cause}"));
@@ -151,7 +153,7 @@ impl Holder {
             seal.inside.push(gateway);
             sealed.update(seal, &peers, former).map_err(cannot)?;
         }
-        lock(&self.network).set_peers(own, peers).and_then(|()| self.show_ready())
+        lock(&self.network).set_peers(own, peers, is_sealed).and_then(|()| self.show_ready())
     }
 
     fn take_blocked(&self) -> Vec<Blocked> {
@@ -182,36 +184,41 @@ impl Holder {
 
     async fn arm(self: &Arc<Self>, id: FaultId, fault: Fault, gateway: SocketAddr) -> Result<(), Error> {
         if let Action::Partition(direction) = fault.action {
-            lock(&self.network).partition(id, fault.callee, direction)?;
-            let holder = self.clone();
+            lock(&self.network).partition(id, fault.callee.clone(), direction)?;
+            let (holder, expires) = (self.clone(), fault.expires);
             tokio::spawn(async move {
-                tokio::time::sleep(fault.expires).await;
+                tokio::time::sleep(expires).await;
                 // A failure is reported by the heal, which tries again.
                 let _ = lock(&holder.network).heal(id);
             });
-        } else {
-            let gateway = Pool::new("the gateway", gateway, self.token.clone());
-            self.relay.arm_as(id, fault, Some(Arc::new(gateway))).await;
         }
+        // A connection to a stub, or within the network, has no packets of its own to drop. The relay stalls it.
+        let gateway = Pool::new("the gateway", gateway, self.token.clone());
+        self.relay.arm_as(id, fault, Some(Arc::new(gateway))).await;
         Ok(())
     }
 
     async fn fired(&self, id: FaultId) -> Result<Hit, Error> {
-        while lock(&self.network).knows(id) {
-            if let Some(hit) = lock(&self.network).hit(id)? {
-                return Ok(hit);
+        let in_packets = async {
+            while lock(&self.network).knows(id) {
+                if let Some(hit) = lock(&self.network).hit(id)? {
+                    return Ok(hit);
+                }
+                tokio::time::sleep(LOOK_EVERY).await;
             }
-            tokio::time::sleep(LOOK_EVERY).await;
+            std::future::pending().await
+        };
+        tokio::select! {
+            hit = in_packets => hit,
+            hit = self.relay.fired(id) => Ok(hit),
         }
-        Ok(self.relay.fired(id).await)
     }
 
     async fn heal(&self, id: FaultId) -> Result<Proof, Error> {
-        let dropped = lock(&self.network).heal(id)?;
-        match dropped {
-            Some(count) => Ok(Proof { count, outcome: None }),
-            None => self.relay.lift(id).await.map(|(proof, _)| proof),
-        }
+        let count = lock(&self.network).heal(id)?.unwrap_or_default();
+        let (mut proof, _) = self.relay.lift(id).await?;
+        proof.merge(Proof { count, outcome: None });
+        Ok(proof)
     }
 
     async fn forget(&self) -> Result<(), Error> {

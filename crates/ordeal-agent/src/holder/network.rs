@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::time::{Duration, Instant};
 
 use super::firewall::{Firewall, Partition};
 use super::retransmits;
-use crate::{Direction, Edge, Error, FaultId, Hit, Instance};
+use crate::{Direction, Edge, Error, FaultId, Hit, Instance, Member};
 
 const MAX_PARTITIONS_REMEMBERED: usize = 256;
 /// TCP doubles its pause, so it tries again within as long as the partition lasted, plus this.
@@ -36,18 +36,45 @@ impl Network {
         Self { firewall, own: None, peers: Vec::new(), cuts: BTreeMap::new() }
     }
 
-    pub(super) fn set_peers(&mut self, own: Instance, mut peers: Vec<Instance>) -> Result<(), Error> {
+    pub(super) fn set_peers(
+        &mut self,
+        own: Instance,
+        mut peers: Vec<Instance>,
+        is_sealed: bool,
+    ) -> Result<(), Error> {
         for peer in &mut peers {
             peer.addresses.retain(|address| !own.addresses.contains(address));
         }
         (self.own, self.peers) = (Some(own), peers);
-        let addresses: Vec<_> = self.peers.iter().flat_map(|peer| peer.addresses.iter().copied()).collect();
-        self.firewall.intercept(&addresses).and_then(|()| self.apply(None)).map_err(rules_failed)
+        let of_peers = self.peers.iter().flat_map(|peer| peer.addresses.iter().copied());
+        let addresses: Vec<_> = of_peers.chain(self.shared_addresses()).collect();
+        self.firewall.intercept(&addresses, is_sealed).and_then(|()| self.apply(None)).map_err(rules_failed)
+    }
+
+    /// Where the services that share this network reach each other.
+    fn shared_addresses(&self) -> impl Iterator<Item = IpAddr> {
+        let shared = self.own.iter().filter(|own| !own.guests.is_empty());
+        shared.flat_map(|own| {
+            own.addresses.iter().copied().chain([Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()])
+        })
+    }
+
+    /// Those who may be at either end of a connection to this address, if it stays inside the network.
+    pub(super) fn members_at(&self, address: IpAddr) -> Option<Vec<Member>> {
+        let own = self.own.as_ref().filter(|_| self.shared_addresses().any(|shared| shared == address))?;
+        Some(
+            [&[Member { instance: own.name.clone(), service: own.service.clone() }], &own.guests[..]]
+                .concat(),
+        )
+    }
+
+    pub(super) fn edge_to_host(&self, host: &str) -> Option<Edge> {
+        self.own.as_ref().map(|own| Edge::new(&own.service, host).between(&own.name, host))
     }
 
     pub(super) fn edge_to(&self, address: IpAddr) -> Option<Edge> {
         let (own, peer) = (self.own.as_ref()?, self.peer_at(address)?);
-        Some(Edge::new(&own.service, &peer.service).between(&own.name, &peer.name))
+        Some(Edge::new(&own.service, &peer.service).between(&own.name, &peer.name).with_packet_rules())
     }
 
     /// Whether a partition stops a new connection. If so, its SYN counts as dropped.

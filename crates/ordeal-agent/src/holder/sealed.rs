@@ -76,6 +76,10 @@ impl Sealed {
         lock(&self.guard.rules).pass(&inside)
     }
 
+    pub(super) fn stand_in(&self, to: SocketAddr) -> Option<String> {
+        lock(&self.guard.names).stand_in(to)
+    }
+
     pub(super) fn take_blocked(&self) -> Vec<Blocked> {
         let count = self.frames.as_ref().map_or(0, RawFrames::take_dropped);
         let (service, host) = (self.guard.namespace.service.clone(), raw_frames::DESTINATION.to_owned());

@@ -16,6 +16,7 @@ pub(crate) const COUNTER_OBJECT: u32 = 1;
 const REGISTER: u32 = 1;
 const MARK: u32 = 3;
 const CONNECTION_MARK: u32 = 3;
+const NETWORK_HEADER: u32 = 1;
 const TRANSPORT_HEADER: u32 = 2;
 
 #[derive(Clone, Copy)]
@@ -107,11 +108,17 @@ impl Rule {
 
     /// The packet is addressed to `address`, after any redirection so far.
     pub(crate) fn to(self, address: IpAddr) -> Self {
-        const NETWORK_HEADER: u32 = 1;
         let (offset, octets) = (if address.is_ipv4() { 16 } else { 24 }, octets(address));
         self.family_of(address)
             .payload(NETWORK_HEADER, offset, octets.len() as u32)
             .compare(Test::Is, &octets)
+    }
+
+    /// The packet is addressed to one of the IPv4 addresses that start with these bytes.
+    pub(crate) fn within(self, start: &[u8]) -> Self {
+        self.family_of(IpAddr::from([0; 4]))
+            .payload(NETWORK_HEADER, 16, start.len() as u32)
+            .compare(Test::Is, start)
     }
 
     /// The packet belongs to a connection that was opened to `address`, redirected or not.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use bytes::{Buf, Bytes, BytesMut};
 
 use super::detect::Detector;
-use super::framer::{Framer, Input, LOOK_AHEAD, Stop, TOO_MANY_WAITING};
+use super::framer::{Framer, Input, Stop, TOO_MANY_WAITING};
 use super::opaque::Opaque;
 use super::script::{Action, Script};
 use super::{CallId, CannotTamper, Event, Samples, Side, Tamper};
@@ -16,7 +16,7 @@ pub const PATIENCE: Duration = Duration::from_millis(100);
 /// Both directions of one connection.
 ///
 /// After each [`receive`](Self::receive), [`idle`](Self::idle) or [`close`](Self::close), take events
-/// until there are none. Used so, it keeps at most 64 KiB of each direction.
+/// until there are none. Used so, it keeps at most its framer's look-ahead of each direction.
 pub struct Conversation {
     framer: Box<dyn Framer>,
     script: Script,
@@ -24,6 +24,16 @@ pub struct Conversation {
     /// The call whose `Begin` was the last event given out.
     just_begun: Option<CallId>,
     tampered: bool,
+    tls: Tls,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Tls {
+    /// A handshake makes the connection opaque.
+    Closed,
+    /// A handshake is handed to the relay.
+    Expected,
+    Begun,
 }
 
 #[derive(Default)]
@@ -46,7 +56,27 @@ impl Conversation {
             inboxes: Default::default(),
             just_begun: None,
             tampered: false,
+            tls: Tls::Closed,
         }
+    }
+
+    /// Has the first TLS handshake give [`Event::Tls`].
+    #[must_use]
+    pub fn opening_tls(self) -> Self {
+        Self { tls: Tls::Expected, ..self }
+    }
+
+    /// After [`Event::Tls`], takes what has come of the handshake. What is received from now on is plain text,
+    /// unless [`leave_closed`](Self::leave_closed) follows.
+    pub fn take_hello(&mut self) -> Bytes {
+        self.tls = Tls::Closed;
+        std::mem::take(&mut self.inboxes[Side::Client as usize]).bytes.freeze()
+    }
+
+    /// Makes the rest opaque for this reason, from the handshake on.
+    pub fn leave_closed(&mut self, reason: &'static str, hello: &[u8]) {
+        self.turn_opaque(reason);
+        self.receive(Side::Client, hello);
     }
 
     /// Takes bytes that were read from one side.
@@ -114,7 +144,7 @@ impl Conversation {
         });
         let request = usize::try_from(planned)
             .ok()
-            .filter(|&len| len <= LOOK_AHEAD)
+            .filter(|&len| len <= self.framer.look_ahead())
             .and_then(|len| self.inboxes[Side::Client as usize].bytes.get(..len));
         self.framer.tamper(how, request, &mut self.script)?;
         self.just_begun = None;
@@ -144,6 +174,9 @@ impl Conversation {
 
     /// Does one thing for one direction. False if there is nothing to do.
     fn advance(&mut self, from: Side) -> bool {
+        if self.tls == Tls::Begun {
+            return false;
+        }
         let advanced = match self.script.actions(from).pop_front() {
             Some(action) => self.perform(from, action),
             None => self.plan(from),
@@ -194,9 +227,10 @@ impl Conversation {
         if inbox.bytes.is_empty() {
             return false;
         }
-        let full = inbox.bytes.len() >= LOOK_AHEAD;
-        let bytes = &inbox.bytes[..inbox.bytes.len().min(LOOK_AHEAD)];
-        let input = Input { bytes, hurried: full || inbox.pausing };
+        let (limit, is_unsent) = (self.framer.look_ahead(), inbox.released == 0);
+        let full = inbox.bytes.len() >= limit;
+        let bytes = &inbox.bytes[..inbox.bytes.len().min(limit)];
+        let input = Input { bytes, hurried: full || inbox.pausing, limit };
         let step = if self.script.opaque_reason.is_none() && self.script.is_overloaded() {
             Err(TOO_MANY_WAITING)
         } else {
@@ -206,6 +240,11 @@ impl Conversation {
             Ok(()) => {}
             Err(Stop::More) if full => self.turn_opaque("the head of a message was longer than 64 KiB"),
             Err(Stop::More) => return false,
+            Err(Stop::Tls(upgrade)) if self.tls == Tls::Expected && is_unsent => {
+                self.tls = Tls::Begun;
+                self.script.events.push_back(Event::Tls(upgrade));
+            }
+            Err(Stop::Tls(upgrade)) => self.turn_opaque(upgrade.reason()),
             Err(Stop::Opaque(reason)) => self.turn_opaque(reason),
             Err(Stop::Tunnel(reason, framer)) => {
                 self.turn_opaque(reason);

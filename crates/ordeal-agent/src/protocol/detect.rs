@@ -2,7 +2,10 @@
 
 use super::framer::{Framer, Input, Stop};
 use super::script::Script;
-use super::{CannotTamper, Side, Tamper, amqp, http1, http2, mysql, postgres, redis};
+use super::{
+    CannotTamper, Side, Tamper, Upgrade, amqp, http1, http2, kafka, mongodb, mysql, nats, postgres, redis,
+    smtp,
+};
 
 /// Whether a connection's first bytes are those of a protocol.
 pub(super) enum Match {
@@ -33,6 +36,10 @@ const RECOGNISERS: &[Recogniser] = &[
     postgres::recognise,
     mysql::recognise,
     amqp::recognise,
+    mongodb::recognise,
+    kafka::recognise,
+    nats::recognise,
+    smtp::recognise,
     redis::recognise,
 ];
 
@@ -51,7 +58,9 @@ impl Framer for Detector {
             }
         }
         Err(match input.bytes {
+            [0x16] if !input.hurried => Stop::More,
             _ if undecided && !input.hurried => Stop::More,
+            [0x16, 0x03, ..] if from == Side::Client => Stop::Tls(Upgrade::Direct),
             [0x16, ..] => Stop::Opaque("it is encrypted with TLS"),
             _ => Stop::Opaque("its protocol was not recognised"),
         })

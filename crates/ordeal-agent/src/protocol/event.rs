@@ -32,7 +32,7 @@ impl Side {
 pub enum Protocol {
     /// HTTP/1.0 and 1.1.
     Http,
-    /// HTTP/2 without TLS.
+    /// HTTP/2.
     Http2,
     /// gRPC over HTTP/2.
     Grpc,
@@ -44,7 +44,15 @@ pub enum Protocol {
     Redis,
     /// AMQP 0-9-1.
     Amqp,
-    /// Anything else, TLS included.
+    /// Kafka.
+    Kafka,
+    /// MongoDB.
+    Mongodb,
+    /// NATS, with JetStream.
+    Nats,
+    /// SMTP.
+    Smtp,
+    /// Anything else.
     Opaque,
 }
 
@@ -59,6 +67,10 @@ impl Protocol {
             Self::Mysql => "mysql",
             Self::Redis => "redis",
             Self::Amqp => "amqp",
+            Self::Kafka => "kafka",
+            Self::Mongodb => "mongodb",
+            Self::Nats => "nats",
+            Self::Smtp => "smtp",
             Self::Opaque => "opaque",
         }
     }
@@ -183,11 +195,44 @@ pub enum Event {
         /// All that the second connection has to send.
         bytes: Bytes,
     },
+    /// The client has begun a TLS handshake, and nothing more happens until
+    /// [`Conversation::take_hello`](super::Conversation::take_hello).
+    Tls(Upgrade),
+    /// The client's login is tied to the certificate that it was shown.
+    ChannelBinding,
     /// From here on the connection is not understood, and each turn is a call.
     Opaque {
         /// Why, in a few words that hold nothing from the wire.
         reason: &'static str,
     },
+}
+
+/// What leads up to a TLS handshake.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Upgrade {
+    /// Nothing: the connection starts with it.
+    Direct,
+    /// A request for encryption, and its answer.
+    Postgres,
+    /// The server's greeting, and a request for encryption.
+    Mysql,
+    /// The server's greeting.
+    Nats,
+    /// `STARTTLS`, and all before it.
+    Smtp,
+}
+
+impl Upgrade {
+    /// Why the rest is opaque, if nobody opens it.
+    pub fn reason(self) -> &'static str {
+        match self {
+            Self::Direct => "it is encrypted with TLS",
+            Self::Postgres => "PostgreSQL turned on encryption",
+            Self::Mysql => "MySQL turned on TLS",
+            Self::Nats => "NATS turned on TLS",
+            Self::Smtp => "SMTP turned on TLS",
+        }
+    }
 }
 
 /// A change to a call that takes knowledge of its protocol.

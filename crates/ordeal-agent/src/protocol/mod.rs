@@ -19,6 +19,7 @@
 //! ```
 
 mod amqp;
+mod compression;
 mod conversation;
 mod detect;
 mod digest;
@@ -28,8 +29,11 @@ mod framer;
 mod http;
 mod http1;
 mod http2;
+mod kafka;
 mod messages;
+mod mongodb;
 mod mysql;
+mod nats;
 mod opaque;
 mod postgres;
 mod reader;
@@ -38,10 +42,12 @@ mod samples;
 mod script;
 mod secret;
 mod shape;
+mod smtp;
 mod sql;
 mod websocket;
 
 use crate::Effect;
 pub use conversation::{Conversation, PATIENCE};
-pub use event::{Call, CallId, CannotTamper, Event, Protocol, Side, Tamper};
+pub use event::{Call, CallId, CannotTamper, Event, Protocol, Side, Tamper, Upgrade};
 pub use samples::Samples;
+pub use shape::has_id;

@@ -1,19 +1,34 @@
-//! Earlier successful replies, from which a plausible one can be made.
+//! What one connection has seen, and another needs.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use crate::lock;
 
 const MAX_SAMPLES: usize = 256;
+/// For each map of a [`Cluster`].
+pub(super) const MAX_REMEMBERED: usize = 16_384;
 
 /// The largest body that is remembered.
 pub(super) const MAX_SAMPLE_BODY: usize = 8 * 1024;
 
-/// The latest successful reply to each HTTP or gRPC write of one server, kept in memory only.
-///
-/// A swallowed call is answered with it, since a caller would notice a made-up body. Clones share
-/// their contents.
+/// What the connections to one server share, in memory only. Clones share their contents.
 #[derive(Clone, Default)]
-pub struct Samples(Arc<Mutex<HashMap<String, Sample>>>);
+pub struct Samples {
+    /// The latest success of each write. A swallowed call is answered with it, since a caller would notice a
+    /// made-up body.
+    replies: Arc<Mutex<HashMap<String, Sample>>>,
+    cluster: Arc<Mutex<Cluster>>,
+}
+
+/// What a client may learn from one server and use with another.
+#[derive(Default)]
+pub(super) struct Cluster {
+    /// The names of Kafka's topics, by their ids.
+    pub(super) topics: HashMap<Vec<u8>, String>,
+    /// For each MongoDB session, the number of its latest transaction and what that has changed.
+    pub(super) transactions: HashMap<Vec<u8>, (i64, Vec<String>)>,
+}
 
 #[derive(Clone)]
 pub(super) struct Sample {
@@ -24,8 +39,17 @@ pub(super) struct Sample {
 }
 
 impl Samples {
+    /// Those for another server of the same client.
+    pub(crate) fn beside(&self) -> Self {
+        Self { replies: Arc::default(), cluster: self.cluster.clone() }
+    }
+
+    pub(super) fn cluster(&self) -> MutexGuard<'_, Cluster> {
+        lock(&self.cluster)
+    }
+
     pub(super) fn remember(&self, call: &str, sample: Sample) {
-        let mut samples = self.lock();
+        let mut samples = lock(&self.replies);
         if sample.body.len() <= MAX_SAMPLE_BODY && (samples.len() < MAX_SAMPLES || samples.contains_key(call))
         {
             samples.insert(call.to_owned(), sample);
@@ -33,10 +57,6 @@ impl Samples {
     }
 
     pub(super) fn recall(&self, call: &str) -> Option<Sample> {
-        self.lock().get(call).cloned()
-    }
-
-    fn lock(&self) -> MutexGuard<'_, HashMap<String, Sample>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.replies).get(call).cloned()
     }
 }

@@ -71,6 +71,13 @@ impl Script {
         self.actions(from).push_back(Action::Inject { bytes: bytes.into(), call });
     }
 
+    /// Forwards a reply of `len` bytes, or sends its substitute.
+    pub(super) fn answer(&mut self, call: CallId, len: usize, substitute: Option<Vec<u8>>) {
+        let Some(bytes) = substitute else { return self.pass(Side::Server, len, Some(call)) };
+        self.discard(Side::Server, len);
+        self.inject(Side::Server, bytes, Some(call));
+    }
+
     /// Sends bytes to the server ahead of the request that was just planned.
     pub(super) fn inject_first(&mut self, bytes: impl Into<Bytes>, call: CallId) {
         self.actions(Side::Client).push_front(Action::Inject { bytes: bytes.into(), call: Some(call) });

@@ -75,6 +75,11 @@ pub(super) fn shape(text: &[u8]) -> String {
     shaped
 }
 
+/// Whether a call's name would leave out some of this text.
+pub fn has_id(text: &str) -> bool {
+    shape(text.as_bytes()) != text
+}
+
 /// Like [`shape`] for a name that a programmer chose, where a digit or two is no id: `t1`, `orders_v2`.
 pub(super) fn identifier(text: &[u8]) -> String {
     let is_chosen = |word: &str| {

@@ -1,8 +1,8 @@
 //! One relayed connection: read, frame, let faults act, write, wait.
 
+mod encryption;
 mod faults;
 
-use std::net::SocketAddr;
 use std::pin::pin;
 use std::sync::{Arc, Mutex, MutexGuard};
 
@@ -10,12 +10,13 @@ use tokio::net::TcpStream;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
+use self::encryption::Encryption;
 use super::end::End;
 use super::ledger::Ledger;
 use super::outbox::{Item, Outbox};
 use super::state::Conditions;
 use super::strike::Strike;
-use super::{Edge, Relay};
+use super::{Callee, Edge, Relay};
 use crate::protocol::{CallId, Conversation, Event, PATIENCE, Side};
 use crate::{lock, socket};
 
@@ -26,7 +27,8 @@ pub(super) struct Connection {
     bell: watch::Receiver<()>,
     id: u64,
     edge: Edge,
-    callee: Option<SocketAddr>,
+    callee: Callee,
+    encryption: Encryption,
     /// This and the other pairs are indexed by [`Side`].
     ends: [End; 2],
     last_heard: [Instant; 2],
@@ -41,21 +43,23 @@ pub(super) struct Connection {
 }
 
 impl Connection {
-    pub(super) fn new(relay: Relay, client: TcpStream, server: TcpStream, edge: Edge) -> Self {
+    pub(super) fn new(relay: Relay, streams: [TcpStream; 2], edge: Edge, callee: Callee) -> Self {
         let mut bell = relay.0.bell.subscribe();
         bell.mark_changed();
         let ledger = Arc::default();
         let (id, samples) = relay.state().register(edge.clone(), Arc::clone(&ledger));
+        let conversation = Conversation::new(samples);
         Self {
+            conversation: if relay.runner().is_some() { conversation.opening_tls() } else { conversation },
+            encryption: Encryption::new(&callee),
             relay,
             bell,
             id,
             edge,
-            callee: server.peer_addr().ok(),
-            ends: [End::new(client), End::new(server)],
+            callee,
+            ends: streams.map(End::new),
             last_heard: [Instant::now(); 2],
             reset_passed_on: [false; 2],
-            conversation: Conversation::new(samples),
             ledger,
             strikes: Vec::new(),
             conditions: Conditions::default(),
@@ -75,7 +79,16 @@ impl Connection {
                 }
                 self.take_in(from, now).await;
             }
+            if let Some(refusal) = self.encryption.take_refusal(&self.ends[Side::Client as usize]) {
+                return Box::pin(self.report(refusal)).await;
+            }
             let Some(next) = self.give_out().await else { return };
+            if self.is_due_for_handshake() {
+                match Box::pin(self.open_tls()).await {
+                    true => continue,
+                    false => return,
+                }
+            }
             // An alarm that rings early costs one turn of the loop; moving it costs every turn.
             if let Some(next) = next.filter(|&next| alarm.is_elapsed() || next < alarm.deadline()) {
                 alarm.as_mut().reset(next);
@@ -107,7 +120,9 @@ impl Connection {
     }
 
     fn is_reading(&self, from: Side) -> bool {
-        !self.ends[from as usize].drained && !self.ends[from.other() as usize].outbox.is_full()
+        self.encryption.lets_speak(from)
+            && !self.ends[from as usize].drained
+            && !self.ends[from.other() as usize].outbox.is_full()
     }
 
     /// When a side that has paused in the middle of something has been waited for long enough.
@@ -139,6 +154,9 @@ impl Connection {
         }
         self.frame(now).await;
         if drained && ended_cleanly {
+            if self.ends[from.other() as usize].tls.is_some() && self.ends[from as usize].has_said_goodbye() {
+                self.pass_on(from, Item::Goodbye, now);
+            }
             self.pass_on(from, Item::End, now);
         }
     }
@@ -146,7 +164,12 @@ impl Connection {
     async fn frame(&mut self, now: Instant) {
         while let Some(event) = self.conversation.next_event() {
             match event {
-                Event::Bytes { from, call, bytes } => self.pass_on(from, Item::Bytes(bytes, call), now),
+                Event::Bytes { from, call, bytes } => {
+                    self.note_speech(from);
+                    self.pass_on(from, Item::Bytes(bytes, call), now);
+                }
+                Event::Tls(upgrade) => self.encryption.begin(upgrade),
+                Event::ChannelBinding => self.encryption.note_binding(),
                 Event::Begin(call) => {
                     let id = call.id;
                     self.ledger().begin(call);

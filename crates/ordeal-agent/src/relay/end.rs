@@ -13,11 +13,13 @@ use tokio::net::TcpStream;
 use tokio::time::Instant;
 
 use super::outbox::{Entry, Item, Outbox};
+use super::tls::Session;
 
 const READ_SIZE: usize = 64 * 1024;
 
 pub(super) struct End {
     pub(super) stream: TcpStream,
+    pub(super) tls: Option<Session>,
     /// What is to be written to this socket.
     pub(super) outbox: Outbox,
     /// All that it sent has been read.
@@ -40,6 +42,7 @@ impl End {
         let _ = stream.set_nodelay(true);
         Self {
             stream,
+            tls: None,
             outbox: Outbox::default(),
             drained: false,
             broken: false,
@@ -56,13 +59,17 @@ impl End {
     }
 
     /// Reads once. True if there were bytes or the stream has just ended.
-    pub(super) fn read(&mut self, receive: impl FnOnce(&[u8])) -> bool {
+    pub(super) fn read(&mut self, receive: impl FnMut(&[u8])) -> bool {
+        if self.tls.as_mut().is_some_and(|tls| std::mem::take(&mut tls.is_new)) {
+            self.take(&[], receive);
+            return true;
+        }
         let mut space = [MaybeUninit::uninit(); READ_SIZE];
         let mut buffer = ReadBuf::uninit(&mut space);
         // Unlike `try_read`, this takes a short read to mean that the socket is empty, which saves a call.
         match Pin::new(&mut self.stream).poll_read(&mut Context::from_waker(Waker::noop()), &mut buffer) {
             Poll::Pending => return false,
-            Poll::Ready(Ok(())) if !buffer.filled().is_empty() => receive(buffer.filled()),
+            Poll::Ready(Ok(())) if !buffer.filled().is_empty() => self.take(buffer.filled(), receive),
             Poll::Ready(result) => {
                 self.drained = true;
                 match result {
@@ -75,11 +82,35 @@ impl End {
         true
     }
 
+    fn take(&mut self, bytes: &[u8], mut receive: impl FnMut(&[u8])) {
+        let Some(tls) = &mut self.tls else { return receive(bytes) };
+        let is_intact = tls.decrypt(bytes, receive).is_ok();
+        self.ended_cleanly |= tls.is_closed;
+        self.drained |= tls.is_closed || !is_intact;
+        self.broken |= !is_intact;
+    }
+
+    /// Whether it said in TLS that it has ended, or has no TLS to say it in.
+    pub(super) fn has_said_goodbye(&self) -> bool {
+        self.tls.as_ref().is_none_or(|tls| tls.is_closed)
+    }
+
+    /// Writes what TLS has encrypted. False if some of it is left.
+    fn send_encrypted(&mut self) -> bool {
+        match self.tls.as_mut().filter(|_| !self.broken).map_or(Ok(true), |tls| tls.send(&self.stream)) {
+            Ok(is_sent) => self.congested = !is_sent,
+            Err(error) => self.fail(&error),
+        }
+        !self.congested
+    }
+
     /// Writes all that may be written. Returns when the next slowed item is due.
     pub(super) fn flush(&mut self, latency: Duration, now: Instant) -> Option<Instant> {
         let due_at = |entry: &Entry| entry.slowed_since.map(|since| since + latency).filter(|&at| at > now);
         self.congested = false;
-        while let Some(entry) = self.outbox.front() {
+        while self.send_encrypted()
+            && let Some(entry) = self.outbox.front()
+        {
             if let Some(at) = due_at(entry) {
                 return Some(at);
             }
@@ -88,6 +119,10 @@ impl End {
                 Item::Reset => {
                     self.reset_due = true;
                     break;
+                }
+                Item::Goodbye => {
+                    self.tls.iter_mut().for_each(Session::close);
+                    self.outbox.pop();
                 }
                 Item::End => {
                     // If this fails the socket was reset, which `ready` reports.
@@ -99,7 +134,11 @@ impl End {
                 Item::Bytes(..) => {
                     let mut slices = [IoSlice::new(&[]); 64];
                     let used = self.outbox.gather(&mut slices, |entry| due_at(entry).is_none());
-                    match self.stream.try_write_vectored(&slices[..used]) {
+                    let written = match &mut self.tls {
+                        Some(tls) => tls.encrypt(&slices[..used]),
+                        None => self.stream.try_write_vectored(&slices[..used]),
+                    };
+                    match written {
                         Ok(written) => self.outbox.advance(written),
                         Err(error) if error.kind() == ErrorKind::WouldBlock => {
                             self.congested = true;

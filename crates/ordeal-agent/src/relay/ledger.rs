@@ -11,12 +11,15 @@ use crate::{Call, FaultId, OpenCall};
 
 /// An opaque turn may expect no answer, so it counts as in flight for only this long.
 const OPAQUE_FLIGHT: Duration = Duration::from_secs(1);
+/// A NATS request whose taker has died is never answered, while its connection lives on.
+const NATS_FLIGHT: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
 pub(super) struct Ledger {
     open: BTreeMap<CallId, Entry>,
     in_flight: usize,
-    opaque_turn: Option<(CallId, Instant)>,
+    /// Its TLS is being opened, and a request will follow.
+    pub(super) is_opening: bool,
     /// The call that opened a WebSocket. It has ended, and stands for the stream.
     websocket: Option<Entry>,
 }
@@ -26,6 +29,7 @@ struct Entry {
     call: protocol::Call,
     started: i64,
     in_flight: bool,
+    lands_by: Option<Instant>,
     fault: Option<String>,
     messages: u64,
     /// The faults that have counted it.
@@ -35,12 +39,21 @@ struct Entry {
 impl Ledger {
     pub(super) fn begin(&mut self, call: protocol::Call) {
         let in_flight = call.has_request && call.has_reply && !call.blocking;
-        if in_flight && call.protocol == Protocol::Opaque {
-            self.opaque_turn = Some((call.id, Instant::now() + OPAQUE_FLIGHT));
-        }
+        let lands_by = match call.protocol {
+            Protocol::Opaque => Some(Instant::now() + OPAQUE_FLIGHT),
+            Protocol::Nats => Some(Instant::now() + NATS_FLIGHT),
+            _ => None,
+        };
         self.in_flight += usize::from(in_flight);
-        let entry =
-            Entry { call, started: now(), in_flight, fault: None, messages: 0, counted_by: Vec::new() };
+        let entry = Entry {
+            call,
+            started: now(),
+            in_flight,
+            lands_by,
+            fault: None,
+            messages: 0,
+            counted_by: Vec::new(),
+        };
         self.open.insert(entry.call.id, entry);
     }
 
@@ -83,15 +96,14 @@ impl Ledger {
         if let Some(entry) = self.open.get_mut(&id) {
             self.in_flight -= usize::from(std::mem::take(&mut entry.in_flight));
         }
-        self.opaque_turn.take_if(|(turn, _)| *turn == id);
     }
 
     /// How many calls are in flight.
     pub(super) fn in_flight(&mut self, now: Instant) -> usize {
-        if let Some((id, _)) = self.opaque_turn.filter(|&(_, until)| until <= now) {
-            self.land(id);
+        for entry in self.open.values_mut().filter(|entry| entry.lands_by.is_some_and(|by| by <= now)) {
+            self.in_flight -= usize::from(std::mem::take(&mut entry.in_flight));
         }
-        self.in_flight
+        self.in_flight + usize::from(self.is_opening)
     }
 
     pub(super) fn end(

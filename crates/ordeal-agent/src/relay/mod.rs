@@ -1,5 +1,6 @@
 //! Carries connections between services, records their calls and injects faults into them.
 
+mod callee;
 mod connection;
 mod end;
 mod ledger;
@@ -7,18 +8,23 @@ mod outbox;
 mod resend;
 mod state;
 mod strike;
+mod tls;
 
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::net::SocketAddr;
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::time::Duration;
 
 use tokio::net::TcpStream;
 use tokio::sync::watch;
 
+pub(crate) use self::callee::Callee;
 use self::connection::Connection;
 use self::state::{Armed, State};
+pub(crate) use self::tls::signer;
+use crate::control::inquiry::{Inquirer, Link};
 use crate::control::pool::Pool;
 use crate::proof::Proof;
-use crate::{Action, Error, Fault, FaultId, Hit, Observed, Outcome, Release, lock};
+use crate::{Action, Error, Fault, FaultId, Hit, Observed, Outcome, Release, Token, lock, socket};
 
 /// Longer than any step of a fault, each of which has its own limit.
 const FINISH_WITHIN: Duration = Duration::from_secs(20);
@@ -36,6 +42,9 @@ struct Shared {
     bell: watch::Sender<()>,
     /// The firewall mark for connections that the relay opens itself.
     mark: Option<u32>,
+    /// Without it, TLS is left closed.
+    runner: OnceLock<Inquirer>,
+    tls: tls::Memory,
 }
 
 /// Who is at the two ends of a connection.
@@ -44,13 +53,20 @@ pub struct Edge {
     caller: String,
     callee: String,
     instances: Hit,
+    /// A partition drops its packets, so the relay need not stall its bytes.
+    has_packet_rules: bool,
 }
 
 impl Edge {
     /// The edge between two services that have one instance each.
     pub fn new(caller: impl Into<String>, callee: impl Into<String>) -> Self {
         let (caller, callee) = (caller.into(), callee.into());
-        Self { instances: Hit { caller: caller.clone(), callee: callee.clone() }, caller, callee }
+        Self {
+            instances: Hit { caller: caller.clone(), callee: callee.clone() },
+            caller,
+            callee,
+            has_packet_rules: false,
+        }
     }
 
     /// Names the replicas, for [`Hit`].
@@ -59,8 +75,19 @@ impl Edge {
         Self { instances: Hit { caller: caller.into(), callee: callee.into() }, ..self }
     }
 
+    #[cfg(target_os = "linux")]
+    pub(crate) fn with_packet_rules(self) -> Self {
+        Self { has_packet_rules: true, ..self }
+    }
+
+    fn link(&self, port: u16) -> Link {
+        Link { caller: self.caller.clone(), callee: self.callee.clone(), port }
+    }
+
     fn suffers(&self, fault: &Fault) -> bool {
-        self.caller == fault.caller && self.callee == fault.callee
+        self.caller == fault.caller
+            && self.callee == fault.callee
+            && !(self.has_packet_rules && matches!(fault.action, Action::Partition(_)))
     }
 }
 
@@ -72,7 +99,29 @@ impl Relay {
 
     /// Relays between a connection accepted from the caller and one opened to the callee, until both end.
     pub async fn serve(&self, accepted: TcpStream, upstream: TcpStream, edge: Edge) {
-        Connection::new(self.clone(), accepted, upstream, edge).run().await;
+        let callee = upstream.peer_addr().map_or(Callee::Gone, Callee::Tcp);
+        Connection::new(self.clone(), [accepted, upstream], edge, callee).run().await;
+    }
+
+    /// Relays a connection to an outside host, which is the edge's callee, to the runner's stand-in for it.
+    pub async fn serve_stand_in(&self, accepted: TcpStream, edge: Edge, port: u16) {
+        self.serve_by_dialling(accepted, edge.clone(), Callee::StandIn(edge.link(port))).await;
+    }
+
+    /// Says where [`inquiry::serve`](crate::inquiry::serve) listens. From then on TLS is opened.
+    pub fn inquire_at(&self, runner: SocketAddr, token: &Token) {
+        self.0.runner.get_or_init(|| Inquirer::new(runner, token.clone()));
+    }
+
+    pub(crate) fn runner(&self) -> Option<&Inquirer> {
+        self.0.runner.get()
+    }
+
+    pub(crate) async fn serve_by_dialling(&self, accepted: TcpStream, edge: Edge, callee: Callee) {
+        match callee.dial(self).await {
+            Ok(upstream) => Connection::new(self.clone(), [accepted, upstream], edge, callee).run().await,
+            Err(_) => socket::reset_on_close(&accepted),
+        }
     }
 
     /// Takes what has been seen since the last time.

@@ -33,6 +33,8 @@ pub(super) enum Item {
     Bytes(Bytes, Option<CallId>),
     /// Nothing behind it is written until its fault removes it.
     Barrier(FaultId),
+    /// The other side ended its TLS, which a peer can tell from a connection that merely closes.
+    Goodbye,
     /// The other side ended cleanly.
     End,
     /// The other side broke the connection.
@@ -146,7 +148,7 @@ impl Outbox {
         match &entry.item {
             Item::Bytes(bytes, _) => self.bytes += bytes.len(),
             Item::Barrier(_) => self.barriers += 1,
-            Item::End | Item::Reset => {}
+            Item::Goodbye | Item::End | Item::Reset => {}
         }
         self.slowed += usize::from(entry.slowed_since.is_some());
         self.queue.insert(at, entry);
@@ -157,7 +159,7 @@ impl Outbox {
         match &entry.item {
             Item::Bytes(bytes, _) => self.bytes -= bytes.len(),
             Item::Barrier(_) => self.barriers -= 1,
-            Item::End | Item::Reset => {}
+            Item::Goodbye | Item::End | Item::Reset => {}
         }
         self.slowed -= usize::from(entry.slowed_since.is_some());
     }

@@ -24,6 +24,7 @@ pub(super) struct State {
     pub(super) faults: BTreeMap<FaultId, Armed>,
     pub(super) connections: HashMap<u64, Open>,
     samples: HashMap<String, Samples>,
+    common: Samples,
     calls: Vec<Call>,
     recorded_bytes: usize,
     dropped: u64,
@@ -114,7 +115,7 @@ impl State {
 
     pub(super) fn register(&mut self, edge: Edge, ledger: Arc<Mutex<Ledger>>) -> (u64, Samples) {
         self.last_id += 1;
-        let samples = self.samples.entry(edge.callee.clone()).or_default().clone();
+        let samples = self.samples.entry(edge.callee.clone()).or_insert_with(|| self.common.beside()).clone();
         let open =
             Open { edge, cut: false, cut_by: None, held: 0, ledger, cancel_key: None, cancelled: false };
         self.connections.insert(self.last_id, open);
@@ -211,7 +212,7 @@ impl State {
 
     pub(super) fn forget_calls(&mut self) {
         self.observe();
-        self.samples.clear();
+        (self.samples, self.common) = Default::default();
     }
 }
 

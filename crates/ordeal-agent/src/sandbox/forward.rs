@@ -17,6 +17,7 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 
 use super::Inside;
+use crate::inquiry::Link;
 use crate::packets::queue::{Answer, Kind, Packet};
 use crate::seal::{Guard, Namespace};
 use crate::{lock, socket};
@@ -47,6 +48,9 @@ impl Forwarder {
     pub(super) fn carry(&mut self, packet: Packet) {
         while self.tasks.try_join_next().is_some() {}
         let answer = match packet.kind {
+            Kind::Syn if self.guard.stand_in(&packet).is_some() => {
+                self.stand_in_at(packet.to).map_or(Answer::Refused, |()| Answer::Pass)
+            }
             Kind::Syn => {
                 return drop(self.tasks.spawn(connect(self.guard.clone(), self.listeners.clone(), packet)));
             }
@@ -55,6 +59,22 @@ impl Forwarder {
             _ => Answer::Unreachable,
         };
         self.guard.queue.answer(packet, answer);
+    }
+
+    fn stand_in_at(&mut self, to: SocketAddr) -> io::Result<()> {
+        let mut listeners = lock(&self.listeners);
+        let Entry::Vacant(new) = listeners.entry(to) else { return Ok(()) };
+        let listener = TcpListener::from_std(self.guard.namespace.bind(to, Type::STREAM)?.into())?;
+        let (listener, guard) = (new.insert(Arc::new(listener)).clone(), self.guard.clone());
+        self.tasks.spawn(async move {
+            loop {
+                let ((accepted, from), inside) = (socket::accept(&listener).await, &guard.namespace);
+                let callee = lock(&guard.names).stand_in(to).unwrap_or_default();
+                let caller = inside.service_at(from).unwrap_or_else(|| inside.caller(from, &callee));
+                (inside.stand_in)(accepted, Link { caller, callee, port: to.port() });
+            }
+        });
+        Ok(())
     }
 
     fn take_datagrams(&mut self, to: SocketAddr) -> io::Result<()> {
@@ -84,13 +104,10 @@ async fn connect(guard: Arc<Guard<Inside>>, listeners: Listeners, syn: Packet) -
         Err(_) => Answer::Unreachable,
     };
     guard.queue.answer(syn, answer);
-    let (mut outer, listener) = opened?;
-    let (mut inner, _) = timeout(CLAIM_WITHIN, listener.accept()).await??;
-    inner.set_nodelay(true)?;
-    tokio::io::copy_bidirectional(&mut inner, &mut outer).await.map(drop).inspect_err(|_| {
-        socket::reset_on_close(&inner);
-        socket::reset_on_close(&outer);
-    })
+    let (outer, listener) = opened?;
+    let (inner, _) = timeout(CLAIM_WITHIN, listener.accept()).await??;
+    socket::join(inner, outer).await;
+    Ok(())
 }
 
 async fn pass_datagrams(inner: Arc<UdpSocket>, to: SocketAddr) -> io::Result<()> {

@@ -40,6 +40,9 @@ const UNKNOWN_CALLER: &str = "a process";
 /// Lists the processes of each service.
 pub type Census = Box<dyn Fn() -> Vec<(String, Vec<i32>)> + Send + Sync>;
 
+/// Takes a service's connection to a port of an outside host for which the runner stands in.
+pub type StandIn = Box<dyn Fn(TcpStream, crate::inquiry::Link) + Send + Sync>;
+
 /// The namespaces of one copy. They end with it and the last process in them.
 pub struct Sandbox {
     guard: Arc<Guard<Inside>>,
@@ -65,6 +68,7 @@ pub struct Muted<'a>(&'a Sandbox);
 struct Inside {
     helper: Helper,
     census: Census,
+    stand_in: StandIn,
     /// The addresses of this machine's name, which stand for the namespace itself.
     local: Vec<IpAddr>,
     /// Ports that are the copy's own, also while their process is down.
@@ -79,13 +83,14 @@ struct Inside {
 
 impl Sandbox {
     /// Starts `agent` as the helper. Processes reach only the hosts of `seal`. Call [`Self::renew`] next.
-    pub fn start(agent: &Path, seal: Seal, census: Census) -> io::Result<Self> {
+    pub fn start(agent: &Path, seal: Seal, census: Census, stand_in: StandIn) -> io::Result<Self> {
         let helper = Helper::start(agent)?;
         let mut names = Names::of_this_machine(false);
         names.seal = seal;
         let local = names.add_hostname(&rustix::system::uname().nodename().to_string_lossy());
         let (ports, searched, callers, proxies, direct_calls) = Default::default();
-        let inside = Inside { helper, census, local, ports, searched, callers, proxies, direct_calls };
+        let inside =
+            Inside { helper, census, stand_in, local, ports, searched, callers, proxies, direct_calls };
         let mut tasks = JoinSet::new();
         let guard = Guard::install(inside, names, &mut tasks)?;
         tasks.spawn(read_queue(guard.clone()));
@@ -288,6 +293,13 @@ impl Inside {
         address.is_loopback() || self.local.contains(&address)
     }
 
+    fn service_at(&self, address: SocketAddr) -> Option<String> {
+        let sockets =
+            sockets::list(self.helper.id(), [sockets::TCP, sockets::UDP].as_flattened()).into_iter();
+        let inodes: Vec<u64> = sockets.filter(|it| it.port == address.port()).map(|it| it.inode).collect();
+        self.service(|id| sockets::held_by(id).any(|inode| inodes.contains(&inode)))
+    }
+
     /// The service of the first process that `is_it` picks.
     fn service(&self, is_it: impl Fn(i32) -> bool) -> Option<String> {
         let mut services = (self.census)().into_iter();
@@ -307,14 +319,8 @@ impl Namespace for Inside {
         let last = callers.remove(host);
         let (found, service) =
             last.clone().filter(|(found, _)| found.elapsed() < SEARCH_HOLDS_FOR).unwrap_or_else(|| {
-                let sockets = sockets::list(self.helper.id(), [sockets::TCP, sockets::UDP].as_flattened())
-                    .into_iter()
-                    .filter(|it| it.port == from.port());
-                let inodes: Vec<u64> = sockets.map(|socket| socket.inode).collect();
                 // A socket that sent one datagram may be closed by now.
-                let service = self
-                    .service(|id| sockets::held_by(id).any(|inode| inodes.contains(&inode)))
-                    .or(last.map(|(_, service)| service));
+                let service = self.service_at(from).or(last.map(|(_, service)| service));
                 (Instant::now(), service.unwrap_or_else(|| UNKNOWN_CALLER.to_owned()))
             });
         if callers.len() < 1000 {

@@ -74,7 +74,10 @@ impl<N: Namespace> Guard<N> {
     /// Lets a packet for the outside pass, or counts and refuses it.
     pub(crate) fn judge(&self, packet: &Packet) -> Answer {
         let port = (packet.kind != Kind::Other).then_some(packet.to.port());
-        if lock(&self.names).allows_address(packet.to.ip(), port) || self.is_forwarded_query(packet) {
+        if self.stand_in(packet).is_some()
+            || lock(&self.names).allows_address(packet.to.ip(), port)
+            || self.is_forwarded_query(packet)
+        {
             return Answer::Pass;
         }
         // The rest of a connection that the kernel has forgotten is no new call.
@@ -83,6 +86,11 @@ impl<N: Namespace> Guard<N> {
             self.count(self.namespace.caller(packet.from, &host), host, port);
         }
         if matches!(packet.kind, Kind::Syn) { Answer::Refused } else { Answer::Unreachable }
+    }
+
+    /// The host that the runner stands in for, if the packet is for one.
+    pub(crate) fn stand_in(&self, packet: &Packet) -> Option<String> {
+        lock(&self.names).stand_in(packet.to).filter(|_| packet.kind == Kind::Syn)
     }
 
     /// Docker's name server passes a query on from inside the namespace, like a call of the service's own.
@@ -112,6 +120,6 @@ impl<N: Namespace> Guard<N> {
 }
 
 /// Whether an address is one that blocked names are given: 198.18.0.0/15, which no real host has.
-fn is_placeholder(address: IpAddr) -> bool {
+pub(crate) fn is_placeholder(address: IpAddr) -> bool {
     matches!(address, IpAddr::V4(address) if matches!(address.octets(), [198, 18 | 19, ..]))
 }

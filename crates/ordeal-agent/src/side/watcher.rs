@@ -30,7 +30,7 @@ const TAKEN_WITHIN: Duration = Duration::from_millis(1500);
 const IDLE_AFTER: Duration = Duration::from_millis(100);
 const LOOK_EVERY: Duration = Duration::from_millis(10);
 const MOST_WAITS: u32 = 4;
-const UNWATCHED: [&str; 8] =
+pub(crate) const UNWATCHED: [&str; 8] =
     [".git", ".ordeal", ".venv", "node_modules", "site-packages", "__pycache__", ".cache", "cache"];
 /// A folder with one of these is the data directory of PostgreSQL, MySQL, MariaDB, MongoDB, Redis or RocksDB.
 const DATABASE_MARKERS: [&str; 6] =

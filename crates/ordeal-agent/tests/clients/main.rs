@@ -41,3 +41,25 @@ async fn requests_and_pythons_http_server() {
 async fn grpcio_at_both_ends() {
     run("grpc", 8000, &[session::PYTHON, "python3", "/scripts/grpc_server.py"]).await;
 }
+
+#[tokio::test]
+async fn two_kafka_clients_and_librdkafkas_broker() {
+    let broker = concat!(env!("CARGO_MANIFEST_DIR"), "/../../fixtures/defects/common:/common:ro");
+    let command = "exec python3 /common/kafka_broker.py 127.0.0.1 $RELAYED orders payments jobs";
+    run("kafka", 9092, &["-v", broker, session::PYTHON, "sh", "-c", command]).await;
+}
+
+#[tokio::test]
+async fn pymongo_and_mongodb() {
+    run("mongodb", 27017, &["ordeal-fixture/mongodb", "--replSet=shop"]).await;
+}
+
+#[tokio::test]
+async fn nats_py_and_nats() {
+    run("nats", 4222, &["ordeal-fixture/nats", "nats-server", "--jetstream", "--auth=hunter2"]).await;
+}
+
+#[tokio::test]
+async fn smtplib_and_aiosmtpd() {
+    run("smtp", 2525, &[session::PYTHON, "python3", "/scripts/smtp_server.py"]).await;
+}

@@ -17,10 +17,11 @@ const PATIENCE: Duration = Duration::from_secs(180);
 
 /// The script makes the assertions about what the client saw and what the server kept.
 pub(crate) async fn run(protocol: &str, port: u16, server: &[&str]) {
-    let server = Container::create(&[&["-p", &format!("127.0.0.1::{port}")], server].concat());
+    let front = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let relayed = format!("--env=RELAYED={}", front.local_addr().unwrap().port());
+    let server = Container::create(&[&["-p", &format!("127.0.0.1::{port}"), &relayed], server].concat());
     docker(&["start", &server.0]);
     let direct: SocketAddr = docker(&["port", &server.0, &port.to_string()]).parse().unwrap();
-    let front = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let ports = [front.local_addr().unwrap(), direct].map(|address| address.port().to_string());
     let (relay, tap) = (Relay::new(), Tap::default());
     tokio::spawn(tap.clone().serve(front, relay.clone(), direct));

@@ -9,7 +9,6 @@ use tokio::net::{TcpListener, TcpStream};
 
 use crate::escape::escape;
 
-/// Scripts use one relayed connection at a time, so one log serves for all.
 #[derive(Clone, Default)]
 pub(crate) struct Tap(Arc<Mutex<Log>>);
 
@@ -56,8 +55,13 @@ impl Tap {
         self.0.lock().unwrap().title = title.into();
     }
 
+    /// Writes to each connection that has the latest title, since a client may have several.
     pub(crate) fn note(&self, line: &str) {
-        self.0.lock().unwrap().connections.last_mut().unwrap().push((line.into(), Vec::new()));
+        let log = &mut *self.0.lock().unwrap();
+        let heading = format!("\n== {}", log.title);
+        for lines in log.connections.iter_mut().filter(|lines| lines[0].0 == heading) {
+            lines.push((line.into(), Vec::new()));
+        }
     }
 
     pub(crate) fn transcript(&self) -> String {

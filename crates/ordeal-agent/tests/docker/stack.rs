@@ -55,7 +55,12 @@ impl Stack {
             let format = "{{range .NetworkSettings.Networks}}{{.IPAddress}} {{.GlobalIPv6Address}}{{end}}";
             let addresses = docker(&["inspect", "-f", format, &self.container(name)]);
             let addresses = addresses.split(' ').map(|address| address.parse().unwrap()).collect();
-            self.instances.push(Instance { name: name.to_string(), service: service.into(), addresses });
+            self.instances.push(Instance {
+                name: name.to_string(),
+                service: service.into(),
+                addresses,
+                guests: Vec::new(),
+            });
         }
         let notes = self.gateway.set_instances(self.instances.clone()).await.unwrap();
         for name in names {

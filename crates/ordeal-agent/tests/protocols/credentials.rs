@@ -88,6 +88,16 @@ fn not_from_redis() {
     check(conversations.map(str::to_owned));
 }
 
+#[test]
+fn not_from_nats_or_smtp() {
+    let conversations = [
+        "< INFO {}\\r\\n\n> CONNECT {\"pass\":\"sesame\"}\\r\\nPUB users 21\\r\\n{\"password\":\"sesame\"}\\r\\n",
+        "< 220 mail\\r\\n\n> EHLO shop\\r\\nAUTH PLAIN sesame\\r\\nsesame\\r\\n\n\
+         < 250 mail\\r\\n535 not sesame\\r\\n500 sesame?\\r\\n",
+    ];
+    check(conversations.map(str::to_owned));
+}
+
 #[track_caller]
 fn check(transcripts: impl IntoIterator<Item = String>) {
     let mut leaks = Vec::new();

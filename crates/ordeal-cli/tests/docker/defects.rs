@@ -48,3 +48,8 @@ fn an_entry_that_a_power_cut_loses_is_mended_by_a_sync() {
     let folder = Folder::of("defects/unsynced_ack", "buggy");
     assert_says(&find_and_fix(folder, "entries_are_kept"), &["its fault fired"]);
 }
+
+#[test]
+fn a_mail_that_is_sent_twice_is_mended_by_not_sending_again() {
+    assert_says(&find_and_fix(buggy("mailed_twice"), "welcomed_once"), &["its fault fired"]);
+}

@@ -6,7 +6,7 @@ use std::io::{BufRead, BufReader};
 use std::net::{TcpListener, UdpSocket};
 use std::sync::{Arc, Mutex};
 
-use crate::cluster::{app, is_our_own, kubectl, observe};
+use crate::cluster::{AGENT, app, is_our_own, kubectl, observe};
 use crate::runners::eventually;
 use crate::support::{Folder, assert_says};
 
@@ -190,4 +190,34 @@ fn an_app_that_needs_the_outside_to_start_says_so() {
         ),
     );
     assert_says(&folder.text(&["explore"], 3), &["migrate", &format!("allow = [\"10.77.0.1:{port}\"]")]);
+}
+
+#[test]
+fn a_stub_stands_in_for_a_provider_and_takes_faults() {
+    let folder = app("compose_e2e", "fixed");
+    let charge = "grep -q CERTIFICATE $SSL_CERT_FILE; send() {{ wget -qO- --post-data=ref=$0 http://pay.example/charges; }}; send || send";
+    folder.write(
+        "ordeal.toml",
+        &format!(
+            "faults = {{ kinds = ['lose_reply'], repeats = 0 }}
+            explore = {{ replay_attempts = 1 }}
+            stub = [{{ host = 'pay.example', request = 'POST /charges', table = 'charges' }}]
+            operation = [{{ name = 'pay', service = 'shop', run = ['sh', '-ec', '{charge}', '{{uuid}}'] }}]
+            invariant = [{{ name = 'charged_once', unique = 'charges.ref' }}]
+            [kubernetes]
+            manifests = 'kubernetes.yaml'
+            context = 'ordeal-test'
+            {AGENT}"
+        ),
+    );
+    folder.write(
+        "kubernetes.yaml",
+        "{ apiVersion: apps/v1, kind: Deployment, metadata: { name: shop }, spec: { selector: { matchLabels: { app: shop } },
+  template: { metadata: { labels: { app: shop } }, spec: { terminationGracePeriodSeconds: 1, containers: [{
+    name: shop, image: ordeal-fixture/base, imagePullPolicy: Never, command: [sleep, '600'] }] } } } }",
+    );
+    assert_eq!(
+        folder.json(&["explore", "--fail-fast", "--jobs=1"], 1)["findings"][0]["property"],
+        "charged_once"
+    );
 }

@@ -8,6 +8,7 @@ mod parse;
 mod pattern;
 mod problem;
 mod runner;
+mod stub;
 mod table;
 mod validate;
 
@@ -32,6 +33,7 @@ pub use {
     pattern::matches_pattern,
     problem::{Located, Problem, Source, closest},
     runner::{KubernetesConfig, ProcessConfig, ProcessValue},
+    stub::{MAIL_TABLE, Route, Stub},
     table::{ColumnType, OutputFormat, Paging, TableSource, TableSpec},
 };
 
@@ -63,6 +65,9 @@ pub struct Config {
     pub kubernetes: Option<KubernetesConfig>,
     #[doc(hidden)]
     pub outside: OutsideConfig,
+    #[doc(hidden)]
+    #[schemars(rename = "stub")]
+    pub stubs: Vec<Stub>,
     /// Values that every pass starts with.
     #[doc(hidden)]
     #[schemars(with = "Values")]
@@ -132,6 +137,9 @@ pub struct AppConfig {
     pub allow_hosts: Vec<String>,
     /// A PEM file of further certificates to trust.
     pub tls_ca: Option<Located<String>>,
+    /// PEM files with the private keys of services' certificates, if Ordeal does not find them in the copy.
+    #[serde(default)]
+    pub tls_keys: Vec<Located<String>>,
     /// Whether certificates are checked at all.
     #[serde(default = "yes")]
     pub tls_verify: bool,

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::parse::format::{Delimiter, Name};
 use super::parse::table::{SourceKeys, unread_source};
-use super::{JsonPath, Located};
+use super::{JsonPath, Located, Selector};
 use crate::Template;
 
 /// One table of evidence.
@@ -80,6 +80,26 @@ pub enum TableSource {
         /// A glob that picks the keys; `*` by default.
         keys: String,
     },
+    /// `mongodb = "mongodb://db/shop"`.
+    Mongodb {
+        /// The connection string.
+        #[serde(skip)]
+        url: Located<Template>,
+        /// By default, the one that has the table's name.
+        collection: String,
+    },
+    /// `kafka = "broker:9092"`.
+    Kafka {
+        /// The address of a broker.
+        #[serde(skip)]
+        url: Located<Template>,
+        /// By default, the one that has the table's name.
+        topic: String,
+    },
+    /// The `table` of some stubs. Holds the host, the request and the idempotency key of each.
+    Stub(Vec<(String, String, Option<Selector>)>),
+    /// The mail that was sent to the outside.
+    Mail,
     /// `http = "http://orders:8000/orders"`.
     Http {
         /// The first page.
@@ -159,17 +179,24 @@ impl TableSpec {
         Some(if is_default { format!("select * from {quoted}") } else { query.value.clone() })
     }
 
-    /// Every template in its definition.
-    pub fn templates(&self) -> Vec<&Template> {
+    /// The connection string of its server, if it has one.
+    pub fn server(&self) -> Option<&Located<Template>> {
         match &self.source {
             TableSource::Postgres { url, .. }
             | TableSource::Mysql { url, .. }
-            | TableSource::Redis { url, .. } => {
-                vec![&url.value]
-            }
+            | TableSource::Redis { url, .. }
+            | TableSource::Mongodb { url, .. }
+            | TableSource::Kafka { url, .. } => Some(url),
+            _ => None,
+        }
+    }
+
+    /// Every template in its definition.
+    pub fn templates(&self) -> Vec<&Template> {
+        match &self.source {
             TableSource::Http { url, headers, .. } => headers.values().chain([&url.value]).collect(),
             TableSource::Command { run, .. } => run.iter().collect(),
-            TableSource::Sqlite { .. } | TableSource::Custom { .. } => Vec::new(),
+            _ => self.server().map(|url| &url.value).into_iter().collect(),
         }
     }
 }

@@ -20,6 +20,7 @@ pub(super) fn references(config: &Config) -> Vec<Problem> {
     }
     problems.extend(processes(config));
     problems.extend(valueless(config));
+    problems.extend(super::stub::problems(config));
     let mut from_setup: BTreeSet<&str> = config.values.keys().map(String::as_str).collect();
     for operation in config.operations.iter().filter(|operation| operation.setup) {
         let (room, none) = (MOST_PROBLEMS.saturating_sub(problems.len()), BTreeSet::new());

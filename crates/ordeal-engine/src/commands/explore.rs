@@ -91,6 +91,15 @@ impl Engine {
         depth: Depth,
         earlier: Option<RunResult>,
     ) -> Result<RunResult, ConfigError> {
+        self.until_adjusted(|| self.explore_once(options, depth, earlier.clone())).await
+    }
+
+    async fn explore_once(
+        &self,
+        options: &Exploration,
+        depth: Depth,
+        earlier: Option<RunResult>,
+    ) -> Result<RunResult, ConfigError> {
         let (run, config) = (Run::new(self)?, self.workload.config());
         let mut result = RunResult::default();
         let attempts = options.replay_attempts.unwrap_or(config.explore.replay_attempts).max(1);

@@ -23,6 +23,14 @@ impl Engine {
     #[doc(hidden)]
     pub async fn inspect<T>(
         &self,
+        look: impl AsyncFnMut(&dyn Access) -> T,
+    ) -> Result<Result<T, String>, ConfigError> {
+        let look = tokio::sync::Mutex::new(look);
+        self.until_adjusted(|| async { self.inspect_once(&mut *look.lock().await).await }).await
+    }
+
+    async fn inspect_once<T>(
+        &self,
         look: impl AsyncFnOnce(&dyn Access) -> T,
     ) -> Result<Result<T, String>, ConfigError> {
         let (run, mut seen) = (Run::new(self)?, None);

@@ -18,12 +18,28 @@ use crate::blocked::When;
 use crate::error::{Fallible, Trouble};
 use crate::execute::{Observer, RunContext};
 use crate::pool::Pool;
-use crate::{Engine, lock};
+use crate::{Engine, Progress, lock};
 
 /// One call of an [`Engine`] method: a trace, the copies of the app, and an orderly end.
 struct Run<'a> {
     context: RunContext<'a>,
     began: Instant,
+}
+
+impl Engine {
+    /// Does a run, and does it again whenever the runtime has learnt meanwhile that its copies must be made differently.
+    async fn until_adjusted<T, F: Future<Output = T>>(&self, mut run: impl FnMut() -> F) -> T {
+        loop {
+            let known = self.runtime.adjustments().len();
+            let outcome = Box::pin(run()).await;
+            let adjustments = self.runtime.adjustments();
+            let Some(cause) = adjustments.get(known).filter(|_| !self.interruption.is_cancelled()) else {
+                return outcome;
+            };
+            (self.on_progress)(&Progress::Stage(format!("starting again, since {cause}")));
+            self.runtime.forget_snapshot();
+        }
+    }
 }
 
 impl<'a> Run<'a> {

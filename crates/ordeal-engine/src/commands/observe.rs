@@ -48,6 +48,14 @@ impl Engine {
         options: &Observation,
         damage: impl AsyncFn(&dyn App) -> Result<i64, RuntimeError>,
     ) -> Result<RunResult, ConfigError> {
+        self.until_adjusted(|| self.observe_once(options, &damage)).await
+    }
+
+    async fn observe_once(
+        &self,
+        options: &Observation,
+        damage: &impl AsyncFn(&dyn App) -> Result<i64, RuntimeError>,
+    ) -> Result<RunResult, ConfigError> {
         let (run, mut result) = (Run::new(self)?, RunResult::default());
         let usual = if self.runtime.is_fresh() { PRIVATE_INTERVAL } else { SHARED_INTERVAL };
         let (sender, mut requests) = mpsc::unbounded_channel();

@@ -19,6 +19,10 @@ impl Engine {
     ///
     /// A table or an invariant turned out to be faulty.
     pub async fn try_once(&self, seed: u64) -> Result<RunResult, ConfigError> {
+        self.until_adjusted(|| self.try_scenarios(seed)).await
+    }
+
+    async fn try_scenarios(&self, seed: u64) -> Result<RunResult, ConfigError> {
         let (run, mut result) = (Run::new(self)?, RunResult::default());
         let ended = match run.start().await {
             Ok(mut pool) => {

@@ -35,6 +35,19 @@ impl Http {
         Ok(())
     }
 
+    /// All that it trusts, in DER. `None` if it checks nothing.
+    pub(crate) fn authorities(&self) -> Option<Vec<Vec<u8>>> {
+        let all = || {
+            rustls_native_certs::load_native_certs()
+                .certs
+                .iter()
+                .chain(&self.trusted)
+                .map(|it| it.to_vec())
+                .collect()
+        };
+        self.verify.then(all)
+    }
+
     /// Connects to a service, or to an allowed host outside the app.
     pub(crate) async fn connect(
         &self,

@@ -73,6 +73,14 @@ impl Access for AppCopy<'_> {
         }
     }
 
+    fn received(&self, table: Option<&str>) -> Option<Vec<serde_json::Value>> {
+        self.app.received(table)
+    }
+
+    fn authorities(&self) -> Option<Vec<Vec<u8>>> {
+        self.context.workload.http.authorities()
+    }
+
     fn is_private(&self, host: &str, port: u16) -> bool {
         let to = self.context.workload.http.hosts.destination(host, port);
         self.context.runtime.is_fresh() && to.is_ok_and(|to| to.service.is_some())

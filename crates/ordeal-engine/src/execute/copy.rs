@@ -337,10 +337,13 @@ impl<'a> AppCopy<'a> {
 
     /// For when all else that the app has done since the last look is of no more use.
     pub(crate) async fn take_last_blocked_calls(&self) {
-        self.note_blocked(self.app.observe().await.map(|seen| seen.blocked).unwrap_or_default());
+        self.note_blocked(&mut self.app.observe().await.unwrap_or_default());
     }
 
-    fn note_blocked(&self, blocked: Vec<ordeal_faults::BlockedCalls>) {
+    fn note_blocked(&self, seen: &mut ordeal_faults::Observations) {
+        let (blocked, mail) =
+            (std::mem::take(&mut seen.blocked), seen.calls.iter().filter(|call| call.protocol == "smtp"));
+        lock(&self.context.blocked).reached.extend(mail.map(|call| call.callee.clone()));
         let is_disturbed = self.journal().judge.is_disturbed();
         let services = &self.context.workload.http.hosts.services;
         lock(&self.life.timeline).add(blocked, services, is_disturbed, &mut lock(&self.context.blocked));
@@ -364,7 +367,7 @@ impl<'a> AppCopy<'a> {
     /// Records what has happened since the last look.
     pub(super) async fn observe(&self) -> Fallible<Activity> {
         let mut seen = self.app.observe().await?;
-        self.note_blocked(std::mem::take(&mut seen.blocked));
+        self.note_blocked(&mut seen);
         let (telemetry, background) = (self.receiver.drain(), self.context.background());
         seen.logs.extend(telemetry.logs);
         seen.dropped.extend(telemetry.dropped);

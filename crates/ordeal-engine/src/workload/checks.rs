@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use ordeal_core::config::{Action, Located, Problem, TableSource};
+use ordeal_core::config::{Action, Located, Problem, TableSource, TableSpec};
 use ordeal_core::{Bindings, Config, Template};
 use url::Url;
 
@@ -14,6 +14,7 @@ pub(super) fn variables(config: &Config) -> BTreeSet<&str> {
     let operations = config.operations.iter().flat_map(|operation| operation.templates());
     let tables = config.tables.iter().flat_map(|table| table.templates());
     let values = config.values.values().flat_map(|value| value.templates());
+    let tables = tables.chain(config.stubs.iter().flat_map(|stub| stub.templates()));
     let templates =
         operations.chain(tables).chain(values).chain(config.app.ready.iter().map(|url| &url.value));
     let of_faults = config.command_faults.iter().flat_map(|fault| fault.templates());
@@ -50,21 +51,28 @@ pub(super) fn unknown_services(config: &Config, hosts: &Hosts) -> Vec<Problem> {
         Problem::new(&name.span, format!("the app has no service `{}`", name.value))
             .suggest(name, hosts.service_names())
     };
-    unknown.map(problem).collect()
+    let is_own = |host: &str| {
+        hosts
+            .services
+            .iter()
+            .any(|it| it.name.eq_ignore_ascii_case(host) || it.aliases.iter().any(|it| it == host))
+    };
+    let shadowed = config.stubs.iter().filter(|stub| is_own(&stub.host.host)).map(|stub| {
+        Problem::new(&stub.host.span, format!("`{}` is one of the app's own services", stub.host.host))
+            .help("a stub stands in only for a host outside the app")
+    });
+    unknown.map(problem).chain(shadowed).collect()
 }
 
 pub(super) fn foreign_hosts(config: &Config, hosts: &Hosts, environment: &Environment) -> Vec<Problem> {
-    let stores = config.tables.iter().filter_map(|table| match &table.source {
-        TableSource::Postgres { url, .. }
-        | TableSource::Mysql { url, .. }
-        | TableSource::Redis { url, .. } => Some(url),
-        _ => None,
-    });
+    let stores = config.tables.iter().filter_map(TableSpec::server);
     let problem = |template: &Located<Template>| {
         let url = known_url(template, environment).filter(Url::has_host)?;
         let usual_port = match url.scheme() {
             "postgres" | "postgresql" => 5432,
             "mysql" | "mariadb" => 3306,
+            "mongodb" => 27017,
+            "kafka" => 9092,
             _ => 6379,
         };
         let port = url.port_or_known_default().unwrap_or(usual_port);

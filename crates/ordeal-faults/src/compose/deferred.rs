@@ -21,6 +21,8 @@ impl Deferred {
         options.files = config.app.compose.iter().map(|file| PathBuf::from(&file.value)).collect();
         options.profiles = config.app.profiles.clone();
         options.outside = config.outside.clone();
+        options.links = crate::links::Settings::read(config, directory)?;
+        options.excluded = config.faults.exclude.iter().map(|it| it.value.clone()).collect();
         options.start_within = config.app.start_within;
         options.opentelemetry = config.app.opentelemetry;
         Ok(Self { project: Project::resolve(options).await?, connected: OnceCell::new() })
@@ -59,6 +61,10 @@ impl Runtime for Deferred {
 
     fn fingerprint(&self) -> Option<String> {
         self.connected.get()?.fingerprint()
+    }
+
+    fn adjustments(&self) -> Vec<String> {
+        self.connected.get().map(Runtime::adjustments).unwrap_or_default()
     }
 
     fn forget_snapshot(&self) {

@@ -10,8 +10,8 @@ use tokio::time::Instant;
 use super::generation::Generation;
 use super::instance::Instance;
 use super::model::{Attachment, Model};
-use super::power;
 use super::stack::Ground;
+use super::{power, shared};
 use crate::damage::{self, Cues, Injected, Outcome, ServiceFault, StartUp, Stop, Traffic, Unit};
 use crate::{ActiveFault, Injection, RuntimeError, to_the_end};
 
@@ -52,8 +52,14 @@ impl Aimed {
             }
             _ => Traffic::of(fault)?,
         };
+        if shared::are_neighbours(&generation.prepared, [&traffic.caller, &traffic.callee]) {
+            return Ok(Self::Traffic(traffic));
+        }
         traffic.victim().map_or(Ok(()), |victim| check_alone(model, victim))?;
-        check_link(model, &traffic.caller, &traffic.callee)?;
+        match model.service(&traffic.callee) {
+            None if traffic.may_be_to_the_outside() => networks_of(model, &traffic.caller).map(drop)?,
+            _ => check_link(model, &traffic.caller, &traffic.callee)?,
+        }
         Ok(Self::Traffic(traffic))
     }
 

@@ -8,6 +8,7 @@ use futures_util::future::try_join_all;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
+use super::engine::failed;
 use super::health::Check;
 use super::holders::{self, Holders};
 use super::images;
@@ -17,8 +18,10 @@ use super::runtime::Prepared;
 use super::scope::{GENERATION_LABEL, Scope};
 use super::side_channels::SideChannels;
 use super::snapshot::Snapshot;
+use super::trust::Trust;
 use super::volumes::{self, Volumes};
 use crate::agent::GATEWAY_HOST;
+use crate::links::Responder;
 use crate::logs::Logs;
 use crate::{RuntimeError, telemetry};
 
@@ -26,6 +29,7 @@ pub(super) struct Generation {
     pub(super) number: u32,
     pub(super) prepared: Arc<Prepared>,
     pub(super) scope: Scope,
+    pub(super) responder: Arc<Responder>,
     /// Each comes after those that it needs.
     pub(super) instances: Vec<Arc<Instance>>,
     pub(super) logs: Arc<Logs>,
@@ -43,6 +47,7 @@ impl Generation {
         number: u32,
         prepared: &Arc<Prepared>,
         copy: &Scope,
+        responder: Arc<Responder>,
         snapshot: Option<Arc<Snapshot>>,
     ) -> Self {
         let (scope, logs) = (copy.inner(GENERATION_LABEL, number), Arc::new(Logs::default()));
@@ -59,6 +64,7 @@ impl Generation {
             number,
             prepared: prepared.clone(),
             scope,
+            responder,
             instances,
             logs,
             channels,
@@ -129,15 +135,27 @@ impl Generation {
         holders: &Holders,
         populate: bool,
     ) -> Result<(), RuntimeError> {
-        let mut body = self.body(instance, holders)?;
-        let mounts = self.prepared.layout.mounts[&instance.name].iter();
+        let trust = match self.responder.authority()? {
+            Some(authority) => {
+                let planned = Trust::plan(self, instance, authority).await;
+                Some(planned.map_err(|error| {
+                    failed(format!("read the certificates in the image of {}", instance.name), &error)
+                })?)
+            }
+            None => None,
+        };
+        let mut body = self.body(instance, holders, trust.as_ref())?;
+        let mounts = self.prepared.layout.mounts[&instance.name].iter().map(|m| volumes.mount(m, populate));
         body.host_config.get_or_insert_default().mounts =
-            Some(mounts.map(|m| volumes.mount(m, populate)).collect());
+            Some(mounts.chain(trust.as_ref().map(|_| Trust::mount())).collect());
         let created = async {
             let id = self
                 .scope
                 .create_container_for(instance.spec.platform.as_deref(), &instance.name, body)
                 .await?;
+            if let Some(trust) = &trust {
+                trust.install(&self.scope, &id).await?;
+            }
             if !instance.spec.files.is_empty() {
                 let files = bollard::body_full(archive(&instance.spec.files)?.into());
                 self.scope.docker.upload_to_container(&id, volumes::into("/"), files).await?;
@@ -152,7 +170,12 @@ impl Generation {
         Ok(())
     }
 
-    fn body(&self, instance: &Instance, holders: &Holders) -> Result<ContainerCreateBody, RuntimeError> {
+    fn body(
+        &self,
+        instance: &Instance,
+        holders: &Holders,
+        trust: Option<&Trust<'_>>,
+    ) -> Result<ContainerCreateBody, RuntimeError> {
         let spec = &instance.spec;
         let image = &self.prepared.images[&spec.name];
         let inherited = image.environment.iter().filter_map(|variable| variable.split_once('='));
@@ -162,6 +185,7 @@ impl Generation {
         if self.prepared.run.project.options.opentelemetry {
             telemetry::redirect(&spec.name, &mut environment, GATEWAY_HOST, telemetry::USUAL_PORTS);
         }
+        trust.inspect(|trust| trust.add_variables(&mut environment));
         let mut body = spec.container.clone();
         body.image = Some(image.id.clone());
         // A container inherits its image's labels, which can only be emptied. Traefik routes to one without any.

@@ -94,7 +94,10 @@ pub(super) async fn seal(
     (gateway, its_addresses): (&Gateway, &[IpAddr]),
     holders: &Holders,
 ) -> Result<(), RuntimeError> {
-    let Some(mut seal) = crate::agent::seal(&prepared.run.project.options.outside) else { return Ok(()) };
+    let Some(mut seal) = crate::agent::seal(&prepared.run.project.options.outside, &prepared.run.links)
+    else {
+        return Ok(());
+    };
     for (instance, holder) in holders {
         let is_shared = |network: &String| holder.names.iter().any(|(own, _)| own == network);
         let visible =
@@ -116,6 +119,7 @@ pub(super) async fn introduce(
         name: name.clone(),
         service: holder.service.clone(),
         addresses: holder.addresses.clone(),
+        guests: super::shared::guests(&prepared.run.project.model, name),
     });
     match gateway.set_instances(instances.collect()).await {
         Ok(notes) => {

@@ -3,6 +3,7 @@
 //! Ordeal applies the restart policy itself. That way it sees every start, so no output is missed, and
 //! the engine never revives a container that a fault holds down or a dead run left behind.
 
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -22,6 +23,7 @@ use super::model::{Restart, ServiceSpec};
 use super::power::Tracing;
 use super::scope::Scope;
 use super::side_channels::SideChannels;
+use super::witness::Witness;
 use crate::RuntimeError;
 use crate::damage::{StartUp, Stop};
 use crate::logs::{Channel, Logs};
@@ -40,6 +42,9 @@ pub(super) struct Instance {
     pub(super) gate: Gate,
     pub(super) channels: Arc<SideChannels>,
     pub(super) tracing: std::sync::Mutex<Weak<Tracing>>,
+    pub(super) witness: Witness,
+    /// Each of its lives gets a witness.
+    pub(super) is_witnessed: AtomicBool,
     logs: Arc<Logs>,
     state: watch::Sender<State>,
     /// Held while the container is started, stopped, frozen or thawed.
@@ -88,6 +93,10 @@ impl State {
         matches!(self.phase, Phase::Running { .. })
     }
 
+    pub(super) fn is_undisturbed_since(&self, earlier: &Self) -> bool {
+        self.is_running() && self.lives == earlier.lives && self.frozen + earlier.frozen == 0
+    }
+
     /// Whether it ended with code 0 of its own accord.
     pub(super) fn completed_at(&self) -> Option<Instant> {
         match self.phase {
@@ -106,12 +115,18 @@ impl Instance {
         logs: Arc<Logs>,
         channels: Arc<SideChannels>,
     ) -> Self {
-        let (gate, tracing, state, turn) = Default::default();
-        Self { name, spec, check, scope, gate, channels, tracing, logs, state, turn }
+        let (gate, tracing, witness, is_witnessed, state, turn) = Default::default();
+        Self { name, spec, check, scope, gate, channels, tracing, witness, is_witnessed, logs, state, turn }
     }
 
     pub(super) fn state(&self) -> State {
         self.state.borrow().clone()
+    }
+
+    /// Its state once no start or stop is under way. Its process may call out before the engine has answered a start.
+    pub(super) async fn settled_state(&self) -> State {
+        let _turn = self.turn.lock().await;
+        self.state()
     }
 
     pub(super) async fn until(&self, condition: impl FnMut(&State) -> bool) -> State {

@@ -1,39 +1,25 @@
 //! The container that follows an instance's writes for one pass, so that a power cut can lose the unsynced ones.
 
-use std::io;
-use std::pin::Pin;
 use std::sync::Arc;
-use std::time::Duration;
 
-use bollard::models::HostConfig;
-use futures_util::TryStreamExt;
 use futures_util::future::try_join_all;
 use ordeal_agent::{Launch, Loss, Mounts};
 use ordeal_core::{Fault, FaultKind, Firing, Target};
-use serde::de::DeserializeOwned;
-use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::Mutex;
-use tokio_util::io::StreamReader;
 
 use super::engine::{self, failed};
 use super::generation::Generation;
+use super::helper::Helper;
 use super::instance::Instance;
 use super::layout::{Backing, Layout};
+use super::lock;
 use super::model::Model;
-use super::{agent, lock};
-use crate::{Preparation, RuntimeError, random_hex};
+use crate::{Preparation, RuntimeError};
 
-const ANSWERS_WITHIN: Duration = Duration::from_secs(60);
 const MOST_FILES_NAMED: usize = 3;
 
 /// The error says why there is none.
-pub(super) type Tracing = Mutex<Result<Tracer, String>>;
-
-/// It ends when it is dropped, or with its service.
-pub(super) struct Tracer {
-    input: Pin<Box<dyn AsyncWrite + Send>>,
-    output: Pin<Box<dyn AsyncBufRead + Send>>,
-}
+pub(super) type Tracing = Mutex<Result<Helper, String>>;
 
 /// A tracer would follow the other service's processes too.
 pub(super) fn check_alone(model: &Model, service: &str) -> Result<(), String> {
@@ -54,7 +40,7 @@ pub(super) async fn prepare(generation: &Generation, fault: &Fault) -> Result<Pr
         if let Some(tracing) = lock(&instance.tracing).upgrade() {
             return Ok::<_, RuntimeError>(tracing);
         }
-        let tracing = Arc::new(Mutex::new(Tracer::start(generation, instance).await?));
+        let tracing = Arc::new(Mutex::new(start_tracer(generation, instance).await?));
         *lock(&instance.tracing) = Arc::downgrade(&tracing);
         Ok(tracing)
     };
@@ -68,7 +54,7 @@ pub(super) async fn cut(instance: &Instance) -> Firing {
         return missed("the fault was not prepared for");
     };
     let loss = match &mut *tracing.lock().await {
-        Ok(tracer) => tracer.cut().await,
+        Ok(tracer) => tracer.ask("").await,
         Err(why) => return missed(why),
     };
     match loss {
@@ -87,46 +73,21 @@ pub(super) async fn cut(instance: &Instance) -> Firing {
     }
 }
 
-impl Tracer {
-    async fn start(
-        generation: &Generation,
-        instance: &Instance,
-    ) -> Result<Result<Self, String>, RuntimeError> {
-        let (scope, prepared) = (&generation.scope, &generation.prepared);
-        let host = HostConfig {
-            pid_mode: Some(format!("container:{}", instance.known()?.id)),
-            ..Default::default()
-        };
-        let launch = Launch::tracer(&mounts(&prepared.layout, &instance.name));
-        let body = agent::container(&prepared.agent_image, launch, agent::with_input(host));
-        let name = format!("tracer{}-{}", random_hex(8)?, instance.name);
-        let attached = match agent::start_attached(scope, &name, body).await {
-            Ok((_, attached)) => attached,
-            Err(error) if engine::status(&error).is_some() => return Ok(Err(engine::cause(&error))),
-            Err(error) => return Err(failed(format!("follow the writes of {}", instance.name), &error)),
-        };
-        let output = attached.output.map_ok(|chunk| chunk.into_bytes()).map_err(io::Error::other);
-        let mut tracer = Self { input: attached.input, output: Box::pin(StreamReader::new(output)) };
-        let answer =
-            tracer.answer::<Result<(), String>>().await.unwrap_or_else(|cause| Err(cause.to_string()));
-        Ok(answer
-            .map(|()| tracer)
-            .map_err(|why| format!("{why}; a power cut needs Linux 5.6 or later, with ptrace")))
-    }
-
-    async fn cut(&mut self) -> io::Result<Loss> {
-        self.input.write_all(b"\n").await?;
-        self.input.flush().await?;
-        self.answer().await
-    }
-
-    async fn answer<T: DeserializeOwned>(&mut self) -> io::Result<T> {
-        let mut line = String::new();
-        match tokio::time::timeout(ANSWERS_WITHIN, self.output.read_line(&mut line)).await?? {
-            0 => Err(io::Error::other("the tracer ended")),
-            _ => Ok(serde_json::from_str(&line)?),
-        }
-    }
+async fn start_tracer(
+    generation: &Generation,
+    instance: &Instance,
+) -> Result<Result<Helper, String>, RuntimeError> {
+    instance.known()?;
+    let launch = Launch::tracer(&mounts(&generation.prepared.layout, &instance.name));
+    let mut tracer = match Helper::start(generation, instance, launch, false).await {
+        Ok(tracer) => tracer,
+        Err(error) if engine::status(&error).is_some() => return Ok(Err(engine::cause(&error))),
+        Err(error) => return Err(failed(format!("follow the writes of {}", instance.name), &error)),
+    };
+    let answer = tracer.answer::<Result<(), String>>().await.unwrap_or_else(|cause| Err(cause.to_string()));
+    Ok(answer
+        .map(|()| tracer)
+        .map_err(|why| format!("{why}; a power cut needs Linux 5.6 or later, with ptrace")))
 }
 
 fn mounts(layout: &Layout, instance: &str) -> Mounts {

@@ -13,7 +13,7 @@ use super::tool::Compose;
 use crate::{RuntimeError, Service};
 
 /// Which Compose project to run, and how.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct ComposeOptions {
     /// Where Compose is run. Relative `files` start here.
@@ -28,6 +28,9 @@ pub struct ComposeOptions {
     pub opentelemetry: bool,
     /// What a copy may reach beyond its own services.
     pub outside: OutsideConfig,
+    pub(super) links: crate::links::Settings,
+    /// The patterns of `exclude` under `[faults]`.
+    pub(super) excluded: Vec<String>,
 }
 
 impl ComposeOptions {
@@ -40,6 +43,8 @@ impl ComposeOptions {
             start_within: Duration::from_secs(120),
             opentelemetry: false,
             outside: OutsideConfig::default(),
+            links: Default::default(),
+            excluded: Vec::new(),
         }
     }
 }

@@ -20,8 +20,10 @@ use super::scope::{COPY_LABEL, Scope};
 use super::snapshot::Snapshot;
 use super::stack::Stack;
 use super::startup::Habits;
+use super::trust::Stores;
 use super::volumes::Archive;
 use super::{Project, agent_image, engine, lock};
+use crate::links::Links;
 use crate::secrets::Secrets;
 use crate::{App, Runtime, RuntimeError, Service, random_hex};
 
@@ -52,6 +54,7 @@ pub(super) struct Run {
     pub(super) engine_host: String,
     pub(super) token: Token,
     pub(super) habits: Habits,
+    pub(super) links: Arc<Links>,
     /// What turned out only once a copy ran.
     pub(super) notes: Mutex<BTreeSet<String>>,
     pub(super) ended: CancellationToken,
@@ -65,6 +68,7 @@ pub(super) struct Prepared {
     pub(super) layout: Layout,
     pub(super) seeds: Vec<Archive>,
     pub(super) snapshot: Mutex<Option<Arc<Snapshot>>>,
+    pub(super) stores: Stores,
     _keeper: Keeper,
 }
 
@@ -80,6 +84,7 @@ impl ComposeRuntime {
             scope: Scope::of_run(docker, &id),
             token: Token::new(random_hex(64)?),
             habits: Habits::default(),
+            links: Arc::new(Links::new(project.options.links.clone())),
             notes: Mutex::default(),
             ended: CancellationToken::new(),
             id,
@@ -133,6 +138,7 @@ async fn prepare(run: &Arc<Run>) -> Result<Arc<Prepared>, RuntimeError> {
         layout,
         seeds,
         snapshot: Mutex::default(),
+        stores: Stores::default(),
         _keeper: keeper,
     }))
 }
@@ -180,6 +186,10 @@ impl Runtime for ComposeRuntime {
         let images: BTreeMap<_, _> =
             self.ready()?.images.iter().map(|(name, it)| (name, &it.layers)).collect();
         Some(format!("{images:?}\n{}", self.run.project.model.document))
+    }
+
+    fn adjustments(&self) -> Vec<String> {
+        self.run.links.adjustments()
     }
 
     fn forget_snapshot(&self) {

@@ -8,6 +8,7 @@ use async_trait::async_trait;
 use futures_util::future::try_join_all;
 use ordeal_agent::Gateway;
 use ordeal_core::Fault;
+use tokio::task::JoinSet;
 
 use super::agent;
 use super::engine::failed;
@@ -19,9 +20,11 @@ use super::runtime::Prepared;
 use super::scope::{Scope, remove_container};
 use super::snapshot::{self, Snapshot};
 use super::volumes::{self, Volumes};
-use super::{exec, faults, files, health, lock, power, priming, startup, to_the_end};
-use crate::agent::{add_observed, explain, trouble};
+use super::witness::Witnesses;
+use super::{exec, faults, files, health, lock, power, priming, shared, startup, to_the_end};
+use crate::agent::{add_observed, blocked, explain, trouble};
 use crate::environment::variable_for;
+use crate::links::Responder;
 use crate::{
     ActiveFault, App, CommandOutput, ConnectError, Injection, Observations, Preparation, RuntimeError,
     SideChannel, Stream, Unready,
@@ -29,7 +32,9 @@ use crate::{
 
 pub(super) struct Stack {
     ground: Arc<Ground>,
-    generation: Mutex<Arc<Generation>>,
+    generation: Arc<Mutex<Arc<Generation>>>,
+    /// Answers the agents.
+    _responding: JoinSet<()>,
     /// Earlier generations that no reset has finished with. A reset holds the lock throughout.
     dirty: Arc<tokio::sync::Mutex<Vec<Arc<Generation>>>>,
 }
@@ -66,7 +71,15 @@ impl Stack {
             tokio::try_join!(gateway, holders::start_all(&prepared, &scope, &networks))?;
 
         holders::seal(&prepared, (&gateway, &gateway_addresses), &holders).await?;
-        let generation = Arc::new(Generation::new(1, &prepared, &scope, snapshot.clone()));
+        let responder = Responder::new(prepared.run.links.clone(), prepared.run.token.clone());
+        let generation = Arc::new(Generation::new(1, &prepared, &scope, responder.clone(), snapshot.clone()));
+        let (current, mut _responding) = (Arc::new(Mutex::new(generation.clone())), JoinSet::new());
+        responder.look_through(Witnesses(Arc::downgrade(&current)));
+        _responding.spawn(responder.serve_through(gateway.clone()));
+        let folders = shared::socket_folders(&prepared);
+        if !folders.is_empty() {
+            gateway.relay_sockets(folders).await.map_err(trouble)?;
+        }
         tokio::try_join!(
             holders::introduce(&prepared, &gateway, &holders),
             generation.create(&volumes, &holders)
@@ -91,7 +104,7 @@ impl Stack {
             holders,
             unobserved,
         };
-        Ok(Self { ground: Arc::new(ground), generation: generation.into(), dirty: Arc::default() })
+        Ok(Self { ground: Arc::new(ground), generation: current, _responding, dirty: Arc::default() })
     }
 
     fn generation(&self) -> Arc<Generation> {
@@ -104,8 +117,10 @@ async fn start_services(
     gateway: &Gateway,
     holders: &Holders,
 ) -> Result<(), RuntimeError> {
-    let Err(error) = startup::run(generation, gateway, holders).await else { return Ok(()) };
-    Err(explain(error, gateway.observe().await.map(|seen| seen.blocked).unwrap_or_default()))
+    let started = generation.responder.unless_outdated(startup::run(generation, gateway, holders));
+    let Err(error) = started.await else { return Ok(()) };
+    let refused = blocked(gateway.observe().await.map(|seen| seen.blocked).unwrap_or_default());
+    Err(explain(error, [refused, generation.responder.take_turned_away()].concat()))
 }
 
 async fn create_networks(
@@ -170,7 +185,9 @@ impl Ground {
         let forget = async {
             let mut unobserved = self.unobserved.lock().await;
             *unobserved = Observations::default();
-            self.gateway.forget().await.map_err(trouble)
+            self.gateway.forget().await.map_err(trouble)?;
+            old.iter().for_each(|old| old.responder.forget());
+            Ok(())
         };
         tokio::try_join!(forget, volumes::restore(&self.gateway, &self.prepared.layout)).map(drop)
     }
@@ -265,12 +282,21 @@ impl App for Stack {
     }
 
     async fn observe(&self) -> Result<Observations, RuntimeError> {
-        self.ground.scope.unless_lost(to_the_end(self.ground.clone().collect())).await?;
+        let responder = self.generation().responder.clone();
+        responder
+            .unless_outdated(self.ground.scope.unless_lost(to_the_end(self.ground.clone().collect())))
+            .await?;
         let mut observations = std::mem::take(&mut *self.ground.unobserved.lock().await);
         let (logs, lost) = self.generation().logs.take();
         observations.logs = logs;
         observations.dropped.extend(lost);
+        observations.blocked.extend(responder.take_turned_away());
         Ok(observations)
+    }
+
+    fn received(&self, table: Option<&str>) -> Option<Vec<serde_json::Value>> {
+        let is_sealed = !self.ground.prepared.run.project.options.outside.is_open();
+        is_sealed.then(|| self.generation().responder.rows(table))
     }
 
     async fn side_channels(&self) -> Result<Vec<SideChannel>, RuntimeError> {
@@ -288,7 +314,7 @@ impl App for Stack {
     async fn snapshot(&self) -> Result<bool, RuntimeError> {
         let (Ground { prepared, scope, gateway, gateway_container, .. }, generation) =
             (&*self.ground, self.generation());
-        if prepared.layout.volumes.is_empty() {
+        if prepared.layout.volumes.is_empty() || generation.responder.has_rows() {
             return Ok(false);
         }
         let taken =
@@ -302,8 +328,13 @@ impl App for Stack {
         let mut dirty = self.dirty.clone().lock_owned().await;
         let Ground { prepared, scope, volumes, gateway, .. } = &*self.ground;
         let old = self.generation();
-        let new =
-            Arc::new(Generation::new(old.number + 1, prepared, scope, lock(&self.ground.snapshot).clone()));
+        let new = Arc::new(Generation::new(
+            old.number + 1,
+            prepared,
+            scope,
+            old.responder.clone(),
+            lock(&self.ground.snapshot).clone(),
+        ));
         old.retired.cancel();
         *lock(&self.generation) = new.clone();
         dirty.push(old);

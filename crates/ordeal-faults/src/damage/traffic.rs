@@ -110,6 +110,11 @@ impl Traffic {
         }
     }
 
+    /// For a callee that is no service: whether it can be a host with a stand-in, which cannot be killed.
+    pub(crate) fn may_be_to_the_outside(&self) -> bool {
+        self.victim() != Some(&self.callee)
+    }
+
     /// `instance` finds the victim of a crash.
     pub(crate) async fn run<U: Unit>(
         self,

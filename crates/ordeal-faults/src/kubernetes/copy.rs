@@ -194,28 +194,38 @@ impl App for Copy {
         life.log_doubts.settled().await;
         let mut observations = Observations::default();
         if let Some(agents) = &life.agents {
-            let last = match agents.gateway.observe().await {
-                Ok(seen) => seen,
-                // Another tool may just have deleted a pod.
-                Err(_) => {
-                    agents.introduce(&life, None).await?;
-                    let reason = "a pod went before its calls were collected".to_owned();
-                    observations.dropped.push(Unreadable::new("calls", reason));
-                    agents.gateway.observe().await.map_err(trouble)?
-                }
-            };
+            let last =
+                match agents.responder.unless_outdated(async { Ok(agents.gateway.observe().await) }).await? {
+                    Ok(seen) => seen,
+                    // Another tool may just have deleted a pod.
+                    Err(_) => {
+                        agents.introduce(&life, None).await?;
+                        let reason = "a pod went before its calls were collected".to_owned();
+                        observations.dropped.push(Unreadable::new("calls", reason));
+                        agents.gateway.observe().await.map_err(trouble)?
+                    }
+                };
             // A Job has a sidecar for the seal alone. It is no target, and a CronJob's calls belong to no step.
             let is_target = |service: &str| life.run.layout.workload(service).is_some_and(|it| !it.is_job());
+            let is_callee = |name: &str| {
+                is_target(name) || life.run.layout.workload(name).is_none() && name.contains('.')
+            };
             for mut seen in std::mem::take(&mut *lock(&agents.early)).into_iter().chain([last]) {
-                seen.calls.retain(|call| is_target(&call.caller) && is_target(&call.callee));
-                seen.open.retain(|open| is_target(&open.call.caller) && is_target(&open.call.callee));
+                seen.calls.retain(|call| is_target(&call.caller) && is_callee(&call.callee));
+                seen.open.retain(|open| is_target(&open.call.caller) && is_callee(&open.call.callee));
                 add_observed(&mut observations, seen);
             }
+            observations.blocked.extend(agents.responder.take_turned_away());
         }
         let (logs, lost) = life.logs.take();
         observations.logs = logs;
         observations.dropped.extend(lost.into_iter().chain(lock(&self.unseen).drain(..)));
         Ok(observations)
+    }
+
+    fn received(&self, table: Option<&str>) -> Option<Vec<Json>> {
+        let life = self.life();
+        life.agents.as_ref().filter(|_| life.run.seal.is_some()).map(|agents| agents.responder.rows(table))
     }
 
     async fn accept_telemetry(&self) -> Option<Box<dyn Stream>> {

@@ -67,6 +67,13 @@ pub(super) enum Own {
 
 impl Aimed {
     pub(super) fn at(life: &Arc<Life>, fault: &Fault) -> Result<Self, String> {
+        // Only the agent stands between a pod and the stand-in for an outside host.
+        let is_known = |service: &str| life.run.layout.workload(service).is_some();
+        let to_outside = Traffic::of(fault).ok().filter(|it| is_known(&it.caller) && !is_known(&it.callee));
+        let agents = life.agents.as_ref().filter(|_| life.run.seal.is_some());
+        if let Some((traffic, agents)) = to_outside.filter(Traffic::may_be_to_the_outside).zip(agents) {
+            return Ok(Self::Own(Own::Traffic(agents.gateway.clone(), traffic)));
+        }
         for service in fault.target.services() {
             match life.run.layout.workload(service) {
                 None => return Err(format!("the app has no service {service}")),

@@ -16,8 +16,8 @@ use super::manifests::template_of;
 use super::pods::{self, Pod, Pods};
 use super::sidecar::{self, Agents};
 use super::streams::Streams;
-use super::{Run, Source, admission, chaos, claims, logs, members, namespace, private, probe};
-use crate::agent::{GATEWAY_HOST, explain};
+use super::{Run, Source, admission, chaos, claims, logs, members, namespace, private, probe, tls};
+use crate::agent::{GATEWAY_HOST, blocked, explain};
 use crate::damage::Outstanding;
 use crate::logs::Logs;
 use crate::{RuntimeError, Unready, lock};
@@ -65,7 +65,7 @@ impl Life {
             aliases: Mutex::default(),
             logs: Arc::default(),
             log_doubts: logs::Doubts::default(),
-            agents: run.agent_image.as_ref().map(|_| Agents::new()).transpose()?,
+            agents: run.agent_image.as_ref().map(|_| Agents::new(run.seen_links.clone())).transpose()?,
             file_servers: Mutex::default(),
             chaos: Outstanding::default(),
             retired: run.ended.child_token(),
@@ -107,19 +107,25 @@ impl Life {
                 let error = agents.keep_introducing(&life, image).await;
                 life.pods.send_modify(|pods| pods.lost = Some(error));
             };
-            tokio::join!(agents.forward(&life, GATEWAY_HOST), introduce);
+            agents.responder.look_through(tls::Secrets {
+                cluster: life.cluster.clone(),
+                namespace: life.namespace.clone(),
+            });
+            let respond = agents.responder.clone().serve_through(agents.gateway.clone());
+            tokio::join!(agents.forward(&life, GATEWAY_HOST), introduce, respond);
         });
         let Some(agents) = &self.agents else { return self.await_ready().await };
         let started = CancellationToken::new();
         let ready = async {
             let _guard = started.drop_guard_ref();
-            self.await_ready().await
+            agents.responder.unless_outdated(self.await_ready()).await
         };
         let (Err(error), ()) = tokio::join!(ready, agents.collect_until(&started)) else { return Ok(()) };
         let last = tokio::time::timeout(EXPLAINED_WITHIN, agents.gateway.observe()).await;
         let seen =
             std::mem::take(&mut *lock(&agents.early)).into_iter().chain(last.ok().and_then(Result::ok));
-        Err(explain(error, seen.flat_map(|seen| seen.blocked).collect()))
+        let refused = blocked(seen.flat_map(|seen| seen.blocked).collect());
+        Err(explain(error, [refused, agents.responder.take_turned_away()].concat()))
     }
 
     async fn apply(&self, objects: &[Json]) -> Result<(), RuntimeError> {
@@ -142,6 +148,9 @@ impl Life {
         self.create(&objects[..first_workload]).await?;
         if let (Some(agents), Some(image)) = (&self.agents, &self.run.agent_image) {
             admission::make_room_for_agent(self, &objects).await?;
+            if let Some(authority) = agents.responder.authority()? {
+                self.create(&[tls::add_trust(&mut objects, authority)]).await?;
+            }
             agents.add_to(&mut objects, &self.run, image);
             if self.run.seal.is_some() {
                 admission::require_sidecars_first(self, &objects).await?;

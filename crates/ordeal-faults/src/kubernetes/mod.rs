@@ -24,6 +24,7 @@ mod probe;
 mod secrets;
 mod sidecar;
 mod streams;
+mod tls;
 
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicU32;
@@ -47,6 +48,7 @@ use self::private::Consent;
 use crate::agent::{self, cannot_seal};
 use crate::damage::Outstanding;
 use crate::environment::render;
+use crate::links::{Links, Settings};
 use crate::{App, Runtime, RuntimeError, Service, random_hex};
 
 const SEAL_NEEDS_AGENT: &str = "the seal takes the agent. Write its image with `ordeal agent-image`, and name it \
@@ -76,6 +78,8 @@ struct Run {
     agent_image: Option<String>,
     /// `None` if the namespace is the user's own, or the configuration does without.
     seal: Option<Seal>,
+    /// TLS and the stand-ins.
+    seen_links: Arc<Links>,
     /// Set once the seal has been seen to hold.
     probed: OnceCell<()>,
     chaos_mesh: bool,
@@ -170,7 +174,14 @@ impl KubernetesRuntime {
             None => "No agent rides along, so calls and spans are not seen, and no fault strikes a call."
                 .to_owned(),
         });
-        let seal = agent::seal(&config.outside).filter(|_| matches!(source, Source::Manifests(_)));
+        if !config.stubs.is_empty() && matches!(source, Source::Attached(_)) {
+            return Err(RuntimeError::Invalid(
+                "an attached namespace calls the real hosts, and never a [[stub]]; use `manifests`, or remove the stubs".to_owned(),
+            ));
+        }
+        let seen_links = Arc::new(Links::new(Settings::read(config, directory)?));
+        let seal =
+            agent::seal(&config.outside, &seen_links).filter(|_| matches!(source, Source::Manifests(_)));
         if seal.is_some() && agent_image.is_none() {
             notes.push(format!("The app cannot be started: {SEAL_NEEDS_AGENT}."));
         }
@@ -186,6 +197,7 @@ impl KubernetesRuntime {
         let run = Run {
             id: random_hex(namespace::RUN_DIGITS)?,
             seal,
+            seen_links,
             probed: OnceCell::new(),
             chaos_mesh: own.chaos_mesh,
             pod_security,
@@ -262,6 +274,10 @@ impl Runtime for KubernetesRuntime {
 
     fn is_fresh(&self) -> bool {
         matches!(self.run.source, Source::Manifests(_))
+    }
+
+    fn adjustments(&self) -> Vec<String> {
+        self.run.seen_links.adjustments()
     }
 
     async fn start(&self) -> Result<Arc<dyn App>, RuntimeError> {

@@ -19,7 +19,7 @@ const CONNECTS_WITHIN: Duration = Duration::from_secs(2);
 const REACHABLE_WITHIN: Duration = Duration::from_secs(30);
 
 pub(super) async fn require_seal(life: &Life, image: &str) -> Result<(), RuntimeError> {
-    let (probe, pods) = (Agents::new()?, life.path("pods"));
+    let (probe, pods) = (Agents::new(life.run.seen_links.clone())?, life.path("pods"));
     let created = life.cluster.create(&pods, &probe.probe_pod(&life.run, image)).await;
     created.map_err(|refusal| refusal.during("create the pod that probes the seal"))?;
     let outcome = tokio::select! {
@@ -47,7 +47,8 @@ async fn attempt(life: &Life, probe: &Agents) -> Result<(), RuntimeError> {
     })?;
 
     probe.gateway.set_seal(Seal::default()).await.map_err(trouble)?;
-    let instance = Instance { name: POD.to_owned(), service: POD.to_owned(), addresses: own };
+    let instance =
+        Instance { name: POD.to_owned(), service: POD.to_owned(), addresses: own, guests: Vec::new() };
     probe.gateway.set_instances(vec![instance]).await.map_err(trouble)?;
     for target in &targets {
         if connects(target).await {

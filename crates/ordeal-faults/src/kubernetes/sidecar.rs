@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::net::IpAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use ordeal_agent::launch::{GATEWAY_PORT, SIDECAR_READY_PORT};
@@ -18,6 +19,7 @@ use super::manifests::{each, pod_spec};
 use super::members::Members;
 use super::{Run, Source, forward, probe};
 use crate::agent::{GATEWAY_HOST, trouble};
+use crate::links::{Links, Responder};
 use crate::{RuntimeError, lock, loopback, random_hex, telemetry};
 
 pub(super) const CONTAINER: &str = "ordeal-agent";
@@ -30,6 +32,7 @@ const LINGER_SECONDS: u64 = 10;
 
 pub(super) struct Agents {
     pub(super) gateway: Gateway,
+    pub(super) responder: Arc<Responder>,
     token: Token,
     listener: tokio::net::TcpListener,
     /// What the gateway was last told. It is locked while it is told.
@@ -39,11 +42,19 @@ pub(super) struct Agents {
 }
 
 impl Agents {
-    pub(super) fn new() -> Result<Self, RuntimeError> {
+    pub(super) fn new(links: Arc<Links>) -> Result<Self, RuntimeError> {
         let failed = |cause| RuntimeError::failed("listen on 127.0.0.1", cause);
         let (listener, token) = (loopback::listen().map_err(failed)?, Token::new(random_hex(64)?));
         let gateway = Gateway::new(listener.local_addr().map_err(failed)?, token.clone());
-        Ok(Self { gateway, token, listener, introduced: Mutex::default(), early: Default::default() })
+        let responder = Responder::new(links, token.clone());
+        Ok(Self {
+            gateway,
+            responder,
+            token,
+            listener,
+            introduced: Mutex::default(),
+            early: Default::default(),
+        })
     }
 
     /// Gives every pod its sidecar, and adds the gateway.

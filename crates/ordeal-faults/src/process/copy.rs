@@ -43,7 +43,13 @@ impl Copy {
         let current: Arc<Mutex<Weak<Life>>> = Arc::default();
         let watched = current.clone();
         let census = move || lock(&watched).upgrade().map(|life| life.census()).unwrap_or_default();
-        let network = Arc::new(Network::new(&recipe, census)?);
+        let called = current.clone();
+        let stand_in = move |stream, link| {
+            if let Some(life) = lock(&called).upgrade() {
+                life.stand_in(stream, link);
+            }
+        };
+        let network = Arc::new(Network::new(&recipe, census, stand_in)?);
         let telemetry = recipe.opentelemetry.then(|| network.listen()).transpose();
         let telemetry = telemetry.map_err(|cause| RuntimeError::failed("listen for telemetry", cause))?;
         let life = Life::new(&recipe, &network, port_of(telemetry.as_ref()))?;
@@ -51,7 +57,7 @@ impl Copy {
         if let Err(error) = life.begin(&recipe).await {
             // The first error is the one to tell.
             let _ = life.end().await;
-            return Err(explain(error, network.take_blocked()));
+            return Err(explain(error, take_blocked(&network, &life)));
         }
         Ok(Self { recipe, network, life: life.into(), current, telemetry })
     }
@@ -59,6 +65,10 @@ impl Copy {
     fn life(&self) -> Arc<Life> {
         lock(&self.life).clone()
     }
+}
+
+fn take_blocked(network: &Network, life: &Life) -> Vec<crate::BlockedCalls> {
+    [blocked(network.take_blocked()), life.responder.take_turned_away()].concat()
 }
 
 fn port_of(listener: Option<&TcpListener>) -> Option<u16> {
@@ -94,7 +104,10 @@ impl Aimed {
         let Target::Service { service } = &fault.target else {
             let traffic = Traffic::of(fault)?;
             let Traffic { caller, callee, .. } = &traffic;
-            return match life.edges.contains(&(caller.clone(), callee.clone())) {
+            let is_outside = life.process(caller).is_some()
+                && life.process(callee).is_none()
+                && traffic.may_be_to_the_outside();
+            return match is_outside || life.edges.contains(&(caller.clone(), callee.clone())) {
                 true => Ok(Self::Traffic(traffic)),
                 false => Err(format!("{caller} is not given the address of {callee}")),
             };
@@ -254,8 +267,12 @@ impl App for Copy {
         let (logs, dropped) = life.logs.take();
         let mut observations = Observations { logs, dropped, ..Observations::default() };
         add_observed(&mut observations, life.relay.observe());
-        observations.blocked = blocked(self.network.take_blocked());
-        Ok(observations)
+        observations.blocked = take_blocked(&self.network, &life);
+        life.responder.unless_outdated(async { Ok(observations) }).await
+    }
+
+    fn received(&self, table: Option<&str>) -> Option<Vec<serde_json::Value>> {
+        self.network.is_sealed().then(|| self.life().responder.rows(table))
     }
 
     async fn side_channels(&self) -> Result<Vec<SideChannel>, RuntimeError> {
@@ -270,7 +287,7 @@ impl App for Copy {
         let (life, outside) = (self.life(), &self.recipe.outside);
         // A job may be there to reset something outside.
         let is_sealed = outside.allow.is_empty() && outside.mounts.is_empty();
-        if !is_sealed || !Snapshot::is_possible(&life, &self.network) {
+        if !is_sealed || life.responder.has_rows() || !Snapshot::is_possible(&life, &self.network) {
             return Ok(false);
         }
         let snapshot = Snapshot::take(&life).await?;
@@ -284,7 +301,7 @@ impl App for Copy {
         let life = Life::new(&self.recipe, &self.network, port_of(self.telemetry.as_ref()))?;
         *lock(&self.life) = life.clone();
         *lock(&self.current) = Arc::downgrade(&life);
-        life.begin(&self.recipe).await.map_err(|error| explain(error, self.network.take_blocked()))
+        life.begin(&self.recipe).await.map_err(|error| explain(error, take_blocked(&self.network, &life)))
     }
 
     async fn stop(&self) -> Result<(), RuntimeError> {

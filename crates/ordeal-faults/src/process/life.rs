@@ -8,7 +8,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::{join_all, try_join_all};
-use ordeal_agent::{Edge, Relay};
+use ordeal_agent::inquiry::Link;
+use ordeal_agent::{Edge, Relay, Token};
 use ordeal_core::Template;
 use ordeal_core::config::{ProcessConfig, ProcessValue};
 use tokio::net::{TcpListener, TcpStream};
@@ -21,6 +22,7 @@ use super::network::Network;
 use super::ports::Port;
 use super::supervised::{Launch, Process};
 use crate::environment::render_with;
+use crate::links::{Responder, trust};
 use crate::logs::Logs;
 use crate::loopback::{accept, listen_on};
 use crate::side_channels::Tally;
@@ -31,6 +33,7 @@ const LOOK_EVERY: Duration = Duration::from_millis(10);
 pub(super) struct Life {
     pub(super) processes: Vec<Arc<Process>>,
     pub(super) relay: Relay,
+    pub(super) responder: Arc<Responder>,
     pub(super) logs: Arc<Logs>,
     /// Callers, and the callees whose addresses they were given.
     pub(super) edges: BTreeSet<(String, String)>,
@@ -63,6 +66,7 @@ impl Life {
         let mut life = Self {
             processes: Vec::new(),
             relay: Relay::new(),
+            responder: Responder::new(recipe.links.clone(), Token::new(crate::random_hex(64)?)),
             logs: Arc::default(),
             edges: BTreeSet::new(),
             retired: CancellationToken::new(),
@@ -70,11 +74,23 @@ impl Life {
             network: network.clone(),
             folder,
         };
+        life.answer_relay().map_err(failed)?;
+        let trusted = life.write_trust()?;
         for (config, ports) in recipe.processes.iter().zip(ports) {
             let data = life.folder.path().join(&config.name.value);
             std::fs::create_dir(&data).map_err(failed)?;
             let values = life.values(recipe, config, &data, &addresses).map_err(failed)?;
-            let launch = launch(recipe, config, &values, telemetry_port)?;
+            let mut launch = launch(recipe, config, &values, telemetry_port)?;
+            if let Some(folder) = &trusted {
+                // What the shell happens to set is no choice of the user's for this process.
+                let own = |name: &str| {
+                    launch
+                        .environment
+                        .get(name)
+                        .filter(|_| config.env.contains_key(name) || name.ends_with("OPTIONS"))
+                };
+                launch.environment.extend(trust::variables(folder, own, true));
+            }
             life.publish(&ports).map_err(failed)?;
             let (config, logs) = (config.clone(), life.logs.clone());
             life.processes.push(Arc::new(Process {
@@ -88,10 +104,46 @@ impl Life {
             }));
         }
         let life = Arc::new(life);
+        life.responder.look_through(super::keys::Files(Arc::downgrade(&life)));
         let mut lives = lock(&recipe.lives);
         lives.retain(|life| life.strong_count() > 0);
         lives.push(Arc::downgrade(&life));
         Ok(life)
+    }
+
+    fn answer_relay(&self) -> io::Result<()> {
+        let (listener, responder) = (crate::loopback::listen()?, self.responder.clone());
+        self.relay.inquire_at(listener.local_addr()?, &responder.token);
+        let accept = async move {
+            let next = async || {
+                let stream = accept(&listener).await;
+                // One that refuses this is dead, which its first read will say.
+                let _ = stream.set_nodelay(true);
+                Some(stream)
+            };
+            responder.serve(next).await;
+        };
+        tokio::spawn(self.retired.clone().run_until_cancelled_owned(accept));
+        Ok(())
+    }
+
+    /// Gives the folder that has the files, if the processes need them.
+    fn write_trust(&self) -> Result<Option<String>, RuntimeError> {
+        let Some(authority) = self.responder.authority()? else { return Ok(None) };
+        let folder = self.folder.path().join(".trust");
+        let files = trust::files(trust::of_this_machine(), authority);
+        std::fs::create_dir(&folder)
+            .and_then(|()| {
+                files.iter().try_for_each(|(name, content)| std::fs::write(folder.join(name), content))
+            })
+            .map_err(|cause| RuntimeError::failed("write the certificates to trust", cause))?;
+        Ok(Some(folder.display().to_string()))
+    }
+
+    pub(super) fn stand_in(&self, accepted: TcpStream, link: Link) {
+        let (relay, edge) = (self.relay.clone(), Edge::new(link.caller, link.callee));
+        let served = async move { relay.serve_stand_in(accepted, edge, link.port).await };
+        tokio::spawn(self.retired.clone().run_until_cancelled_owned(served));
     }
 
     /// The placeholders that a process uses. Each peer's address is that of a proxy of its own.
@@ -210,7 +262,7 @@ impl Life {
             process.start()?;
             await_ready(process, false, deadline, within).await
         };
-        try_join_all(self.processes.iter().map(bring_up)).await.map(drop)
+        self.responder.unless_outdated(try_join_all(self.processes.iter().map(bring_up))).await.map(drop)
     }
 
     pub(super) async fn end(&self) -> Result<(), RuntimeError> {

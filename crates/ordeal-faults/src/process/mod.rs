@@ -3,6 +3,7 @@
 mod copy;
 mod folder;
 mod inherited;
+mod keys;
 mod life;
 mod network;
 mod ports;
@@ -25,6 +26,7 @@ use self::copy::Copy;
 use self::life::Life;
 use self::snapshot::Snapshot;
 use crate::environment::render_shown;
+use crate::links::{Links, Settings};
 use crate::secrets::Secrets;
 use crate::{App, Runtime, RuntimeError, Service, lock};
 
@@ -37,6 +39,7 @@ struct Recipe {
     start_within: Duration,
     opentelemetry: bool,
     outside: OutsideConfig,
+    links: Arc<Links>,
     /// Variables that a process gets only if its `env` names them.
     withheld: Vec<String>,
     secrets: Vec<String>,
@@ -76,6 +79,7 @@ impl ProcessRuntime {
             start_within: config.app.start_within,
             opentelemetry: config.app.opentelemetry,
             outside: config.outside.clone(),
+            links: Arc::new(Links::new(Settings::read(config, directory)?)),
             withheld: inherited::withheld(),
             secrets: secrets.longest_first(),
             lives: Mutex::default(),
@@ -149,6 +153,10 @@ impl Runtime for ProcessRuntime {
             folders.find_map(|folder| folder.join(&program).metadata().ok()?.modified().ok())
         };
         Some(format!("{variables:?}\n{:?}", self.0.processes.iter().map(changed).collect::<Vec<_>>()))
+    }
+
+    fn adjustments(&self) -> Vec<String> {
+        self.0.links.adjustments()
     }
 
     fn forget_snapshot(&self) {

@@ -5,6 +5,7 @@ use std::io;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
+use ordeal_agent::inquiry::Link;
 use ordeal_agent::{Blocked, Sighting};
 use rustix::fs::{Mode, OFlags};
 use tokio::net::{TcpListener, TcpStream};
@@ -25,17 +26,20 @@ impl Network {
     pub(super) fn new(
         recipe: &Recipe,
         census: impl Fn() -> Vec<(String, Vec<i32>)> + Send + Sync + 'static,
+        stand_in: impl Fn(TcpStream, Link) + Send + Sync + 'static,
     ) -> Result<Self, RuntimeError> {
-        let Some(seal) = seal(&recipe.outside) else { return Ok(Self::Open) };
+        let Some(seal) = seal(&recipe.outside, &recipe.links) else { return Ok(Self::Open) };
         #[cfg(target_os = "linux")]
         {
-            let start = |agent: PathBuf| ordeal_agent::Sandbox::start(&agent, seal, Box::new(census));
+            let start = |agent: PathBuf| {
+                ordeal_agent::Sandbox::start(&agent, seal, Box::new(census), Box::new(stand_in))
+            };
             let sandbox = crate::agent_image::program().and_then(start);
             sandbox.map(|sandbox| Self::Sealed(Box::new(sandbox))).map_err(cannot_confine)
         }
         #[cfg(not(target_os = "linux"))]
         {
-            drop((seal, census));
+            drop((seal, census, stand_in));
             Err(cannot_confine("only Linux gives processes a network of their own"))
         }
     }

@@ -21,6 +21,18 @@ pub trait Access: Send + Sync {
     /// Sends one HTTP(S) GET and follows no redirect. A body that was cut short is an error.
     async fn get(&self, url: &str, headers: &[(String, String)]) -> Result<Response, AccessError>;
 
+    /// The rows of a stub's table, or without a table the mail that was sent. `None` if nothing stands in for the outside.
+    #[doc(hidden)]
+    fn received(&self, _table: Option<&str>) -> Option<Vec<serde_json::Value>> {
+        None
+    }
+
+    /// The certificates that `tls_ca` and this machine trust, in DER. `None` if `tls_verify` is off.
+    #[doc(hidden)]
+    fn authorities(&self) -> Option<Vec<Vec<u8>>> {
+        Some(Vec::new())
+    }
+
     /// Whether a server belongs to a private copy, so that keeping it busy harms nobody.
     #[doc(hidden)]
     fn is_private(&self, _host: &str, _port: u16) -> bool {

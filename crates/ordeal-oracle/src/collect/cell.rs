@@ -70,7 +70,7 @@ fn compact(json: &str) -> String {
 }
 
 /// Text if it is UTF-8, and otherwise the bytes, so that nothing is replaced or lost.
-#[cfg(any(feature = "mysql", feature = "redis"))]
+#[cfg(any(feature = "kafka", feature = "mysql", feature = "redis"))]
 pub(super) fn text_or_bytes(bytes: Vec<u8>) -> Value {
     String::from_utf8(bytes).map_or_else(|error| Value::Bytes(error.into_bytes()), Value::Text)
 }

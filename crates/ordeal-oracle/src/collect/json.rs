@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 
 use indexmap::IndexMap;
-use ordeal_core::Value;
 use ordeal_core::config::JsonPath;
 use ordeal_core::limit::{MOST_JSON_VALUES, has_too_many_values};
 use serde_json::Value as Json;
@@ -191,13 +190,11 @@ pub(super) fn push(rows: &mut Rows, json: &RawValue) -> Result<(), Failure> {
     } else {
         IndexMap::from([("value".to_owned(), json)])
     };
-    let mut row = vec![Value::Null; rows.width()];
-    for (name, field) in fields {
-        let place = rows.column(&name)?;
-        row.resize(rows.width(), Value::Null);
-        row[place] = cell::json(field.get());
-    }
-    rows.push(row)
+    rows.push_named(fields.into_iter().map(|(name, field)| (name, cell::json(field.get()))))
+}
+
+pub(super) fn push_value(rows: &mut Rows, json: &Json) -> Result<(), Failure> {
+    push(rows, &serde_json::value::to_raw_value(json).map_err(invalid)?)
 }
 
 pub(super) fn invalid(error: serde_json::Error) -> Failure {

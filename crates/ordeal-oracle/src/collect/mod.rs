@@ -9,6 +9,10 @@ mod envelope;
 mod failure;
 mod http;
 mod json;
+#[cfg(feature = "kafka")]
+mod kafka;
+#[cfg(feature = "mongodb")]
+mod mongodb;
 #[cfg(feature = "mysql")]
 mod mysql;
 #[cfg(feature = "postgres")]
@@ -17,10 +21,12 @@ mod postgres;
 mod redis;
 mod rows;
 mod secrets;
-#[cfg(any(feature = "mysql", feature = "postgres", feature = "redis"))]
+#[cfg(feature = "servers")]
 mod server;
 mod sqlite;
 mod store;
+#[cfg(feature = "servers")]
+mod tls;
 
 use std::collections::HashMap;
 use std::fmt;

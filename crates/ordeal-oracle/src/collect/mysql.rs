@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use mysql_async::consts::ColumnType;
 use mysql_async::prelude::Queryable;
-use mysql_async::{Column, Conn, Error, OptsBuilder};
+use mysql_async::{Column, Conn, Error, OptsBuilder, SslOpts};
 use ordeal_core::Value;
 use tokio::net::TcpListener;
 
@@ -15,8 +15,12 @@ use super::rows::{MAX_BYTES, Rows, Snapshot};
 use super::server::{Metered, Server, Urls, drive};
 use super::{Access, cell};
 
-pub(super) const URLS: Urls =
-    Urls { schemes: &["mysql", "mariadb", "mysql2"], port: 3306, example: "mysql://user:password@db/name" };
+pub(super) const URLS: Urls = Urls {
+    schemes: &["mysql", "mariadb", "mysql2"],
+    port: 3306,
+    example: "mysql://user:password@db/name",
+    normalise: str::to_owned,
+};
 
 /// The whole session is read-only, because DDL commits the transaction before it runs. The two
 /// limits would each shorten a result without an error.
@@ -33,6 +37,27 @@ pub(super) async fn read(
     access: &dyn Access,
     limit: Duration,
 ) -> Snapshot {
+    match read_once(server, server.demands_tls, queries, access, limit).await {
+        Err(failure) if !server.demands_tls && failure.reason.contains("insecure transport") => {
+            read_once(server, true, queries, access, limit).await
+        }
+        snapshot => snapshot,
+    }
+}
+
+async fn read_once(
+    server: &Server,
+    with_tls: bool,
+    queries: &[&str],
+    access: &dyn Access,
+    limit: Duration,
+) -> Snapshot {
+    let tls = with_tls.then(|| {
+        let (options, authorities) = (SslOpts::default(), super::tls::authorities(server, access));
+        let options = options.with_danger_accept_invalid_certs(authorities.is_none());
+        let options = options.with_danger_tls_hostname_override(Some(server.host.clone()));
+        options.with_root_certs(authorities.into_iter().flatten().map(Into::into).collect())
+    });
     let upstream = server.connect(access).await?;
     // The driver takes no stream. A Unix socket will not do: over one it sends the password in
     // the clear, which MySQL 8, seeing plain TCP, refuses.
@@ -41,6 +66,7 @@ pub(super) async fn read(
         .ip_or_hostname(Ipv4Addr::LOCALHOST.to_string())
         .tcp_port(listener.local_addr().map_err(broken)?.port())
         .prefer_socket(false)
+        .ssl_opts(tls)
         .max_allowed_packet(Some(MAX_BYTES))
         .user(Some(if server.user.is_empty() { "root" } else { &server.user }))
         .pass(Some(&server.password))

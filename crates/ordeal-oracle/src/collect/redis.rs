@@ -11,8 +11,12 @@ use super::rows::{Rows, Snapshot, over_limit};
 use super::server::{Server, Urls, drive};
 use super::{Access, cell};
 
-pub(super) const URLS: Urls =
-    Urls { schemes: &["redis", "valkey"], port: 6379, example: "redis://:password@cache/0" };
+pub(super) const URLS: Urls = Urls {
+    schemes: &["redis", "rediss", "valkey", "valkeys"],
+    port: 6379,
+    example: "redis://:password@cache/0",
+    normalise: str::to_owned,
+};
 
 const COLUMNS: [&str; 7] = ["key", "type", "field", "value", "score", "position", "id"];
 /// One `SCAN` covers a database of up to this many keys.
@@ -38,7 +42,7 @@ pub(super) async fn read(server: &Server, patterns: &[&str], access: &dyn Access
         info = info.set_password(&server.password);
     }
     let config = AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);
-    let stream = server.connect(access).await?;
+    let stream = server.connect_as_asked(access).await?;
     let (connection, driver) = MultiplexedConnection::new_with_config(&info, stream, config).await?;
     let snapshot = snapshot(connection, patterns, !server.is_private(access));
     drive(futures_util::FutureExt::map(driver, Ok), snapshot).await

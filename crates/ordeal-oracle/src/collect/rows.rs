@@ -79,6 +79,20 @@ impl Rows {
         self.check_size()
     }
 
+    /// Adds a row by the names of its cells, with a column for each that is new.
+    pub(super) fn push_named(
+        &mut self,
+        cells: impl IntoIterator<Item = (impl AsRef<str>, Value)>,
+    ) -> Result<(), Failure> {
+        let mut row = vec![Value::Null; self.width()];
+        for (name, cell) in cells {
+            let place = self.column(name.as_ref())?;
+            row.resize(self.width(), Value::Null);
+            row[place] = cell;
+        }
+        self.push(row)
+    }
+
     fn check_size(&self) -> Result<(), Failure> {
         if self.count > MAX_ROWS {
             return Err(over_limit(format!("{MAX_ROWS} rows")));

@@ -24,13 +24,16 @@ pub(super) struct Urls {
     pub(super) schemes: &'static [&'static str],
     pub(super) port: u16,
     pub(super) example: &'static str,
+    /// Makes a URL of what its drivers take.
+    pub(super) normalise: fn(&str) -> String,
 }
 
 /// A parsed connection string. A part that was not given is empty.
-#[derive(PartialEq)]
+#[derive(Clone, PartialEq)]
 pub(super) struct Server {
-    host: String,
-    port: u16,
+    pub(super) host: String,
+    pub(super) port: u16,
+    pub(super) demands_tls: bool,
     pub(super) user: String,
     pub(super) password: String,
     pub(super) database: String,
@@ -48,15 +51,12 @@ impl Server {
             ))
         };
         let text = access.render_url(template).map_err(Failure::new)?;
-        let url = Url::parse(text.trim().trim_start_matches("jdbc:")).map_err(|_| malformed())?;
+        let url = Url::parse(&(urls.normalise)(text.trim().trim_start_matches("jdbc:")))
+            .map_err(|_| malformed())?;
         let scheme = url.scheme().split('+').next().unwrap_or_default();
         let mut parameters: BTreeMap<_, _> = url.query_pairs().into_owned().collect();
-        if scheme == "rediss" || parameters.iter().any(|(key, value)| demands_tls(key, value)) {
-            return Err(Failure::misconfigured(
-                "the URL asks for TLS, which Ordeal does not speak to databases; connect without it, or \
-                 use `run` with the database's own client",
-            ));
-        }
+        let demands_tls = matches!(scheme, "rediss" | "valkeys")
+            || parameters.iter().any(|(key, value)| demands_tls(key, value));
         // Such an `@` means that a password ended the host early, and would be shown as the host.
         let stray_at = url.path().contains('@') || parameters.keys().any(|key| key.contains('@'));
         if !urls.schemes.contains(&scheme) || stray_at || url.fragment().is_some() {
@@ -66,6 +66,7 @@ impl Server {
         Ok(Self {
             host: url.host_str().ok_or_else(malformed)?.trim_matches(['[', ']']).to_owned(),
             port: url.port().unwrap_or(urls.port),
+            demands_tls,
             user: parameters.remove("user").unwrap_or_else(|| decoded(url.username())),
             password: parameters.remove("password").unwrap_or_else(|| decoded(url.password().unwrap_or(""))),
             database: decoded(url.path().trim_start_matches('/')),
@@ -73,7 +74,6 @@ impl Server {
         })
     }
 
-    #[cfg(feature = "redis")]
     pub(super) fn is_private(&self, access: &dyn Access) -> bool {
         access.is_private(&self.host, self.port)
     }
@@ -84,12 +84,22 @@ impl Server {
             Err(reason) => Err(Failure::new(reason).at(format!("cannot reach {}:{}", self.host, self.port))),
         }
     }
+
+    /// For a server whose TLS, if it has any, starts with the connection.
+    #[cfg(any(feature = "kafka", feature = "mongodb", feature = "redis"))]
+    pub(super) async fn connect_as_asked(&self, access: &dyn Access) -> Result<Box<dyn Stream>, Failure> {
+        let stream = self.connect(access).await?;
+        if self.demands_tls { super::tls::secure(stream, self, access).await } else { Ok(Box::new(stream)) }
+    }
 }
 
 fn demands_tls(key: &str, value: &str) -> bool {
     let value = value.to_ascii_lowercase();
-    matches!(key.to_ascii_lowercase().as_str(), "sslmode" | "ssl-mode" | "ssl_mode")
-        && (value.starts_with("require") || value.starts_with("verify"))
+    match key.to_ascii_lowercase().as_str() {
+        "sslmode" | "ssl-mode" | "ssl_mode" => value.starts_with("require") || value.starts_with("verify"),
+        "tls" | "ssl" | "requiressl" => matches!(value.as_str(), "true" | "1" | "skip-verify"),
+        _ => false,
+    }
 }
 
 /// Runs `work` beside the `driver` that moves its bytes. No task is spawned, so that dropping

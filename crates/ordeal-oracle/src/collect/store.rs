@@ -9,9 +9,9 @@ use ordeal_core::{Table, Unreadable};
 
 use super::failure::Failure;
 use super::rows::{Rows, Snapshot};
-#[cfg(any(feature = "mysql", feature = "postgres", feature = "redis"))]
+#[cfg(feature = "servers")]
 use super::server::Server;
-use super::{Access, Collector, command, http, sqlite};
+use super::{Access, Collector, command, http, json, sqlite};
 
 /// A place that holds tables. Tables whose stores are equal are read in one snapshot.
 #[derive(PartialEq)]
@@ -22,6 +22,12 @@ pub(super) enum Store<'a> {
     Mysql(Server),
     #[cfg(feature = "redis")]
     Redis(Server),
+    #[cfg(feature = "mongodb")]
+    Mongodb(Server),
+    #[cfg(feature = "kafka")]
+    Kafka(Server),
+    /// The stand-ins for outside hosts.
+    Received,
     Sqlite {
         service: &'a str,
         path: &'a str,
@@ -34,10 +40,7 @@ pub(super) enum Store<'a> {
 }
 
 impl<'a> Store<'a> {
-    #[cfg_attr(
-        not(any(feature = "mysql", feature = "postgres", feature = "redis")),
-        expect(unused_variables)
-    )]
+    #[cfg_attr(not(feature = "servers"), expect(unused_variables))]
     pub(super) fn of(table: &'a TableSpec, access: &dyn Access) -> Self {
         match &table.source {
             #[cfg(feature = "postgres")]
@@ -58,6 +61,19 @@ impl<'a> Store<'a> {
             }
             #[cfg(not(feature = "redis"))]
             TableSource::Redis { .. } => Self::left_out("redis"),
+            #[cfg(feature = "mongodb")]
+            TableSource::Mongodb { url, .. } => {
+                Server::at(url, &super::mongodb::URLS, access).map_or_else(Self::Unusable, Self::Mongodb)
+            }
+            #[cfg(not(feature = "mongodb"))]
+            TableSource::Mongodb { .. } => Self::left_out("mongodb"),
+            #[cfg(feature = "kafka")]
+            TableSource::Kafka { url, .. } => {
+                Server::at(url, &super::kafka::URLS, access).map_or_else(Self::Unusable, Self::Kafka)
+            }
+            #[cfg(not(feature = "kafka"))]
+            TableSource::Kafka { .. } => Self::left_out("kafka"),
+            TableSource::Stub(_) | TableSource::Mail => Self::Received,
             TableSource::Sqlite { service, path, .. } => Self::Sqlite { service, path },
             TableSource::Http { .. } => Self::Http(table),
             TableSource::Command { .. } => Self::Command(table),
@@ -65,7 +81,13 @@ impl<'a> Store<'a> {
         }
     }
 
-    #[cfg(not(all(feature = "mysql", feature = "postgres", feature = "redis")))]
+    #[cfg(not(all(
+        feature = "kafka",
+        feature = "mongodb",
+        feature = "mysql",
+        feature = "postgres",
+        feature = "redis"
+    )))]
     fn left_out(feature: &str) -> Self {
         Self::Unusable(Failure::misconfigured(format!(
             "this build of Ordeal lacks the `{feature}` feature; build it with that feature, or use `run`"
@@ -88,6 +110,11 @@ impl<'a> Store<'a> {
             Self::Mysql(server) => super::mysql::read(server, &queries, access, limit).await,
             #[cfg(feature = "redis")]
             Self::Redis(server) => super::redis::read(server, &queries, access).await,
+            #[cfg(feature = "mongodb")]
+            Self::Mongodb(server) => super::mongodb::read(server, tables, access).await,
+            #[cfg(feature = "kafka")]
+            Self::Kafka(server) => super::kafka::read(server, tables, access).await,
+            Self::Received => Ok(tables.iter().map(|table| received(table, access)).collect()),
             Self::Sqlite { service, path } => sqlite::read(service, path, &queries, access, limit).await,
             Self::Http(table) => Ok(vec![http::read(table, access).await]),
             Self::Command(table) => Ok(vec![command::read(table, access).await]),
@@ -104,6 +131,16 @@ impl<'a> Store<'a> {
             Self::Unusable(failure) => Err(failure.clone()),
         }
     }
+}
+
+fn received(table: &TableSpec, access: &dyn Access) -> Result<Rows, Failure> {
+    let name = Some(table.name.as_str()).filter(|_| table.source != TableSource::Mail);
+    let documents = access.received(name).ok_or_else(|| {
+        Failure::misconfigured("nothing stands in for outside hosts here, since the app is not a sealed copy")
+    })?;
+    let mut rows = Rows::default();
+    documents.iter().try_for_each(|document| json::push_value(&mut rows, document))?;
+    rows.declare(&table.columns).map(|()| rows)
 }
 
 /// What picks a table's rows out of a store that holds several.

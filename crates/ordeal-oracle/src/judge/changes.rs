@@ -60,6 +60,14 @@ pub fn writes_to(call: &Call, table: &TableSpec) -> bool {
             let start = keys.split(['*', '?', '[']).next().unwrap_or_default();
             call.name.contains(start) || call.detail.contains(start)
         }
+        (TableSource::Mongodb { collection: name, .. }, "mongodb")
+        | (TableSource::Kafka { topic: name, .. }, "kafka") => {
+            call.name.split([' ', ',', '[', ']']).any(|word| word == name)
+        }
+        (TableSource::Stub(stubs), _) => {
+            stubs.iter().any(|(host, request, _)| (host, request) == (&call.callee, &call.name))
+        }
+        (TableSource::Mail, "smtp") => call.name == "DATA",
         _ => false,
     }
 }

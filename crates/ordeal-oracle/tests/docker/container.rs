@@ -14,7 +14,7 @@ const PATIENCE: Duration = Duration::from_secs(120);
 pub(crate) struct Container {
     id: String,
     port: &'static str,
-    /// The server's own client, lacking only its last argument.
+    /// Docker's arguments that run a client, lacking only the last.
     client: Vec<String>,
     pub(crate) access: Local,
 }
@@ -32,12 +32,27 @@ fn docker(arguments: &[&str]) -> Result<String, String> {
 impl Container {
     /// `arguments` follow `docker create`. The client must succeed with `probe` once the server is up.
     pub(crate) async fn start(arguments: &[&str], port: &'static str, client: &[&str], probe: &str) -> Self {
-        let publish = format!("--publish=127.0.0.1::{port}");
-        let id = docker(&[&["create", &publish], arguments].concat()).expect("`cargo xtask images` was run");
-        let client = client.iter().map(|&word| word.to_owned()).collect();
-        let container = Self { id, port, client, access: Local::default() };
+        let mut container = Self::create(arguments, port);
+        container.client =
+            ["exec", &container.id].iter().chain(client).map(|&word| word.to_owned()).collect();
         container.boot(probe).await;
         container
+    }
+
+    /// For a server whose image has no client. Scripts are Python, in a container beside it.
+    pub(crate) async fn with_python(arguments: &[&str], port: &'static str, probe: &str) -> Self {
+        let mut container = Self::create(arguments, port);
+        let network = format!("--network=container:{}", container.id);
+        let client = ["run", "--rm", &network, "ordeal-fixture/python", "python3", "-c"];
+        container.client = client.map(str::to_owned).into();
+        container.boot(probe).await;
+        container
+    }
+
+    fn create(arguments: &[&str], port: &'static str) -> Self {
+        let publish = format!("--publish=127.0.0.1::{port}");
+        let id = docker(&[&["create", &publish], arguments].concat()).expect("`cargo xtask images` was run");
+        Self { id, port, client: Vec::new(), access: Local::default() }
     }
 
     async fn boot(&self, probe: &str) {
@@ -53,7 +68,7 @@ impl Container {
     }
 
     fn client_arguments<'a>(&'a self, script: &'a str) -> Vec<&'a str> {
-        ["exec", &self.id].into_iter().chain(self.client.iter().map(String::as_str)).chain([script]).collect()
+        self.client.iter().map(String::as_str).chain([script]).collect()
     }
 
     /// Runs a script with the server's own client, and gives what it prints.

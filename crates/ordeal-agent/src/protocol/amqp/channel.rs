@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::confirms::{Confirms, take_settled};
 use super::frame::{self, Frame, MALFORMED, Message, Method, Rest, Rpc, short_text};
-use crate::protocol::framer::{Input, LOOK_AHEAD, NOT_A_WRITE, Stop, TOO_LONG};
+use crate::protocol::framer::{Input, LOOK_AHEAD, NO_REPLY, NOT_A_WRITE, Stop, TOO_LONG};
 use crate::protocol::reader::Reader;
 use crate::protocol::script::Script;
 use crate::protocol::shape::{add_part, phrase, shape};
@@ -130,7 +130,7 @@ impl Channel {
         match (how, method, &mut self.confirms) {
             (Tamper::Error, frame::PUBLISH, None)
             | (Tamper::Error, frame::ACK | frame::NACK | frame::REJECT, _) => {
-                return Err(CannotTamper("the call has no reply in which to report an error"));
+                return Err(NO_REPLY);
             }
             (Tamper::Duplicate, frame::PUBLISH, confirms) => {
                 let bytes =

@@ -112,7 +112,7 @@ impl Http1 {
         let length = Length::of(headers)?.unwrap_or(Length::Known(0));
         // Such a client sends no body until the server has seen the head.
         let expects = values(headers, "expect").next().is_some();
-        let visible = if expects { Input { bytes: &input.bytes[..head], hurried: true } } else { input };
+        let visible = if expects { Input::complete(&input.bytes[..head]) } else { input };
         let preview = Preview::of(Side::Client, visible, head, length)?;
 
         let method = request.method.unwrap_or_default();
@@ -167,7 +167,7 @@ impl Http1 {
         let pieces = Pieces::of(status, |name| values(headers, name).next());
         // Events are read one by one, so that a greeting is not taken for data.
         let is_events = pieces == Some(Pieces::Events);
-        let visible = if is_events { Input { bytes: &input.bytes[..head], hurried: true } } else { input };
+        let visible = if is_events { Input::complete(&input.bytes[..head]) } else { input };
         let preview = Preview::of(Side::Server, visible, head, length)?;
         self.pieces = pieces;
 

@@ -16,7 +16,7 @@ use super::detect::Match;
 use super::framer::{Framer, Input, Stop};
 use super::script::Script;
 use super::sql::{Change, Described, Rows};
-use super::{CallId, CannotTamper, Effect, Side, Tamper};
+use super::{CallId, CannotTamper, Effect, Side, Tamper, Upgrade};
 
 /// The server speaks first: a short packet numbered 0, protocol 10, and its version.
 pub(super) fn recognise(from: Side, bytes: &[u8]) -> Match {
@@ -46,6 +46,9 @@ enum Phase {
     #[default]
     Greeting,
     Login,
+    /// The client has asked for TLS.
+    Encrypting,
+    EncryptedLogin,
     Commands,
 }
 
@@ -81,6 +84,10 @@ impl Framer for Mysql {
         if from == Side::Client && self.repeat.is_some() {
             return Err(Stop::More);
         }
+        if let (Side::Client, Phase::Encrypting) = (from, self.phase) {
+            self.phase = Phase::EncryptedLogin;
+            return Err(Stop::Tls(Upgrade::Mysql));
+        }
         let packet = Packet::first(input)?;
         let continues = std::mem::replace(&mut self.continued[from as usize], packet.is_continued());
         match (from, self.phase) {
@@ -89,8 +96,8 @@ impl Framer for Mysql {
                 self.phase = Phase::Login;
                 script.pass(from, packet.len, None);
             }
-            (Side::Client, Phase::Greeting) => return Err(MALFORMED),
-            (Side::Client, Phase::Login) => self.log_in(&packet, script)?,
+            (Side::Client, Phase::Greeting | Phase::Encrypting) => return Err(MALFORMED),
+            (Side::Client, Phase::Login | Phase::EncryptedLogin) => self.log_in(&packet, script)?,
             (Side::Client, Phase::Commands) if continues || self.uploading || packet.sequence != 0 => {
                 self.uploading &= continues || !packet.payload.is_empty();
                 script.pass(from, packet.len, self.owed.back().and_then(|owed| owed.call));
@@ -115,8 +122,10 @@ impl Mysql {
     fn log_in(&mut self, packet: &Packet<'_>, script: &mut Script) -> Result<(), Stop> {
         let client = Capabilities::of_client(packet.payload).ok_or(MALFORMED)?;
         let agreed = Capabilities(client.0 & self.session.capabilities.0);
-        if client.has(Capabilities::TLS) {
-            return Err(Stop::Opaque("MySQL turned on TLS"));
+        if client.has(Capabilities::TLS) && matches!(self.phase, Phase::Login) {
+            self.phase = Phase::Encrypting;
+            script.pass(Side::Client, packet.len, None);
+            return Ok(());
         } else if agreed.has(Capabilities::COMPRESSION) {
             return Err(Stop::Opaque("MySQL turned on compression"));
         } else if !agreed.has(Capabilities::PROTOCOL_41) {

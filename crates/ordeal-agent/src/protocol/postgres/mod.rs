@@ -20,7 +20,7 @@ use super::reader::Reader;
 use super::script::Script;
 use super::shape::{identifier, phrase};
 use super::sql::{Answers, Described, Rows};
-use super::{Call, CallId, CannotTamper, Effect, Event, Protocol, Side, Tamper, excerpt};
+use super::{Call, CallId, CannotTamper, Effect, Event, Protocol, Side, Tamper, Upgrade, excerpt};
 
 const CANCEL: usize = 80_877_102;
 const SSL: usize = 80_877_103;
@@ -74,6 +74,10 @@ enum Phase {
 impl Framer for Postgres {
     fn step(&mut self, from: Side, input: Input<'_>, script: &mut Script) -> Result<(), Stop> {
         match (from, self.phase) {
+            (Side::Client, Phase::Encrypted) if input.bytes.starts_with(&[0x16]) => {
+                self.phase = Phase::Starting;
+                Err(Stop::Tls(Upgrade::Postgres))
+            }
             (_, Phase::Encrypted) => Err(Stop::Opaque("PostgreSQL turned on encryption")),
             (Side::Client, Phase::Starting) => self.start(input, script),
             (Side::Client, Phase::Negotiating(_)) => input.wait().and(Err(MALFORMED)),
@@ -124,6 +128,9 @@ impl Postgres {
 
     fn request(&mut self, input: Input<'_>, script: &mut Script) -> Result<(), Stop> {
         let first = Message::at(input.bytes)?;
+        if first.tag == b'p' && Message::first(input)?.body.starts_with(b"SCRAM-SHA-256-PLUS\0") {
+            script.emit(Side::Client, Event::ChannelBinding);
+        }
         let continues = match first.tag {
             // Authentication.
             b'p' => Some(self.owed.back().and_then(|owed| owed.call)),

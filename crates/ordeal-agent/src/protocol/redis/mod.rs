@@ -313,7 +313,7 @@ impl Owed {
     /// Announces the reply that the client gets, and sends it if it is a substitute.
     fn record(&self, real: &Value<'_>, script: &mut Script) {
         let Some(id) = self.call else { return };
-        let substitute = self.substitute.as_deref().map(|bytes| Value::first(Input { bytes, hurried: true }));
+        let substitute = self.substitute.as_deref().map(|bytes| Value::first(Input::complete(bytes)));
         let value = match &substitute {
             None => real,
             Some(Ok(value)) => value,

@@ -143,13 +143,10 @@ impl Connection {
 
     /// Sends a request on a connection of its own. `what` names it in the outcome.
     async fn deliver(&mut self, id: FaultId, request: Bytes, what: &'static str) {
-        let (relay, edge, callee) = (self.relay.clone(), self.edge.clone(), self.callee);
+        let (relay, edge) = (self.relay.clone(), self.edge.clone());
+        let (callee, offer) = (self.callee.clone(), self.encryption.offer.clone());
         let delivery = tokio::spawn(async move {
-            let outcome = match callee {
-                Some(callee) => resend(callee, relay.0.mark, request, what).await,
-                None => Outcome::Missed("the callee had gone".into()),
-            };
-            finish(&relay, id, &edge, Some(outcome));
+            finish(&relay, id, &edge, Some(resend(&relay, (callee, offer), request, what).await));
         });
         // A callee that serves one connection at a time gets to the duplicate later.
         let _ = tokio::time::timeout(DUPLICATE_FIRST, delivery).await;

@@ -1,10 +1,11 @@
 //! Which names are the copy's own, which are allowed, and what each address was looked up as.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use super::is_placeholder;
 use crate::Seal;
+use crate::launch::MAIL_PORTS;
 
 /// Of names and of addresses. Beyond it, blocked names share one placeholder.
 const MOST_REMEMBERED: usize = 16_384;
@@ -177,7 +178,8 @@ impl Names {
 
     fn outside(&mut self, host: &str, wanted: Wanted) -> Lookup {
         self.note_meant(host);
-        if self.allows(host, None) {
+        let has_stub = is_listed(&self.seal.stubs, host, None);
+        if self.allows(host, None) && !has_stub {
             return Lookup::Forward(host.to_owned());
         }
         let mut placeholder = || {
@@ -187,7 +189,24 @@ impl Names {
             }
             IpAddr::from(*self.placeholders.entry(host.to_owned()).or_insert(next))
         };
-        Lookup::Block { host: host.to_owned(), placeholder: (wanted == Wanted::Ipv4).then(&mut placeholder) }
+        let placeholder = (wanted == Wanted::Ipv4).then(&mut placeholder);
+        if has_stub {
+            Lookup::Answer(Vec::from_iter(placeholder))
+        } else {
+            Lookup::Block { host: host.to_owned(), placeholder }
+        }
+    }
+
+    /// The outside host behind a placeholder, if the runner stands in for it at this port.
+    pub(crate) fn stand_in(&self, to: SocketAddr) -> Option<String> {
+        let (host, port) = (self.placeholder_for(to.ip())?, Some(to.port()));
+        let is_mail = MAIL_PORTS.contains(&to.port()) && !is_listed(&self.seal.ignore, host, port);
+        (is_mail || is_listed(&self.seal.stubs, host, port)).then(|| host.to_owned())
+    }
+
+    fn placeholder_for(&self, address: IpAddr) -> Option<&str> {
+        let mut placeholders = self.placeholders.iter().filter(|_| is_placeholder(address));
+        placeholders.find(|(_, placeholder)| **placeholder == address).map(|(host, _)| &**host)
     }
 
     fn note_meant(&mut self, host: &str) {
@@ -217,11 +236,7 @@ impl Names {
         // `db.team` and `db.team.svc` are the usual ways to write a Service of another namespace.
         let short = self.cluster.as_ref().and_then(|cluster| host.strip_suffix(cluster));
         let spellings = [Some(host), short, short.and_then(|short| short.strip_suffix(".svc"))];
-        let matches = move |allowed: &str| {
-            let mut spellings = spellings.iter().flatten();
-            spellings
-                .any(|host| allowed.strip_prefix('*').map_or(allowed == *host, |end| host.ends_with(end)))
-        };
+        let matches = move |allowed: &str| spellings.iter().flatten().any(|host| covers(allowed, host));
         self.seal.allow.iter().filter(move |(allowed, _)| matches(allowed)).map(|(_, port)| *port)
     }
 
@@ -244,9 +259,8 @@ impl Names {
 
     /// The name that a user would know an address by.
     pub(super) fn host_at(&self, address: IpAddr) -> String {
-        let mut placeholders = self.placeholders.iter().filter(|_| is_placeholder(address));
-        let blocked = placeholders.find(|(_, placeholder)| **placeholder == address).map(|(host, _)| &**host);
-        let name = blocked.or_else(|| self.hosts_at(address).next()).filter(|_| !address.is_loopback());
+        let name = self.placeholder_for(address).or_else(|| self.hosts_at(address).next());
+        let name = name.filter(|_| !address.is_loopback());
         name.map_or_else(|| address.to_string(), str::to_owned)
     }
 
@@ -258,6 +272,15 @@ impl Names {
     fn in_hosts(&self, host: &str) -> Vec<IpAddr> {
         self.hosts.iter().filter(|(_, name)| name == host).map(|(address, _)| *address).collect()
     }
+}
+
+fn covers(pattern: &str, host: &str) -> bool {
+    pattern.strip_prefix('*').map_or(pattern == host, |end| host.ends_with(end))
+}
+
+fn is_listed(list: &[(String, Option<u16>)], host: &str, port: Option<u16>) -> bool {
+    list.iter()
+        .any(|(pattern, own)| covers(pattern, host) && own.zip(port).is_none_or(|(own, port)| own == port))
 }
 
 /// A name in lower case, and without a final dot.

@@ -10,7 +10,9 @@ use serde::de::{Error, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
 use super::convert::{mistake, read_with, schema, written_as};
-use crate::config::{Column, ColumnType, Destination, JsonPath, Located, OutputFormat, Runner, Selector};
+use crate::config::{
+    Column, ColumnType, Destination, JsonPath, Located, OutputFormat, Route, Runner, Selector,
+};
 use crate::template::is_name;
 use crate::{FaultKind, Generator, JsonTemplate, Placement, Template};
 
@@ -60,6 +62,14 @@ schema!(FaultKind, |_| {
 
 read_with!(Runner, |name: String| name.parse::<Runner>().map_err(|error| error.to_string()));
 read_with!(Destination, |text: String| text.parse::<Destination>().map_err(|error| error.to_string()));
+read_with!(Route, |text: String| {
+    Route::parse(&text).ok_or_else(|| {
+    mistake(
+        "a stub's request is a method and a path, without the host or a query",
+        "for example \"POST /v1/charges/{id}/refunds\"; a `{name}` is a whole segment, and `*` may be the last",
+    )
+})
+});
 read_with!(JsonPath, |text: String| json_path(&text));
 
 read_with!(Selector, |text: String| match text.strip_prefix("header ").or(text.strip_prefix("header:")) {

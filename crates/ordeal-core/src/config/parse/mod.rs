@@ -26,7 +26,7 @@ use toml::de::{DeTable, DeValue};
 
 use super::{
     Acceptance, Config, ConfigError, Destination, FaultsConfig, KubernetesConfig, Operation, OutsideConfig,
-    Problem, Scenario, Source, validate,
+    Problem, Scenario, Source, stub, validate,
 };
 use crate::FaultKind;
 
@@ -69,6 +69,8 @@ fn read(source: &Source, problems: &mut Vec<Problem>) -> Read<Config> {
         processes: file.each("process", keys),
         kubernetes: file.optional("kubernetes", kubernetes),
         outside: file.single("outside", outside)?,
+        stubs: file
+            .each("stub", |section| section.at_most_one(&["json", "text"]).and_then(|_| keys(section))),
         values: file.single("values", keys::<format::Values>)?.0,
         operations: file.each("operation", operation::operation),
         scenarios: file.each("scenario", keys),
@@ -83,6 +85,7 @@ fn read(source: &Source, problems: &mut Vec<Problem>) -> Read<Config> {
     if config.scenarios.is_empty() {
         config.scenarios.push(default_scenario(&config.operations));
     }
+    config.tables.extend(stub::tables(&config));
     resolve_kinds(&mut config);
     Ok(config)
 }

@@ -11,11 +11,13 @@ use super::section::{Section, keys};
 use crate::Template;
 use crate::config::{JsonPath, Located, OutputFormat, Paging, TableSource, TableSpec};
 
-const SOURCES: [(&str, &[&str]); 7] = [
+const SOURCES: [(&str, &[&str]); 9] = [
     ("postgres", &["query"]),
     ("mysql", &["query"]),
     ("sqlite", &["query"]),
     ("redis", &["keys"]),
+    ("mongodb", &["collection"]),
+    ("kafka", &["topic"]),
     ("http", &["headers", "rows", "paging"]),
     ("run", &["service", "format", "rows"]),
     ("collector", &[]),
@@ -31,6 +33,10 @@ pub(in crate::config) struct SourceKeys {
     sqlite: Option<ServiceFile>,
     /// A connection string.
     redis: Option<Url>,
+    /// A connection string.
+    mongodb: Option<Url>,
+    /// A broker, such as "broker:9092".
+    kafka: Option<Url>,
     /// A URL that gives JSON.
     http: Option<Url>,
     /// A program and its arguments. No shell reads them.
@@ -41,6 +47,10 @@ pub(in crate::config) struct SourceKeys {
     query: Option<Located<String>>,
     /// A glob of Redis keys.
     keys: Option<String>,
+    /// By default, the collection that has the same name.
+    collection: Option<String>,
+    /// By default, the topic that has the same name.
+    topic: Option<String>,
     /// Request headers.
     #[serde(default, with = "Headers")]
     headers: IndexMap<String, Template>,
@@ -109,6 +119,10 @@ fn source(section: &Section<'_>, name: &Located<String>) -> Read<TableSource> {
         TableSource::Sqlite { service, path, query }
     } else if let Some(Url(url)) = it.redis {
         TableSource::Redis { url, keys: it.keys.unwrap_or_else(|| "*".to_owned()) }
+    } else if let Some(Url(url)) = it.mongodb {
+        TableSource::Mongodb { url, collection: it.collection.unwrap_or_else(|| name.value.clone()) }
+    } else if let Some(Url(url)) = it.kafka {
+        TableSource::Kafka { url, topic: it.topic.unwrap_or_else(|| name.value.clone()) }
     } else if let Some(Url(url)) = it.http {
         TableSource::Http { url, headers: it.headers, rows: it.rows, paging: it.paging.and_then(paging) }
     } else if let Some(Command(run)) = it.run {

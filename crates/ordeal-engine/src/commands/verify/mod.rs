@@ -38,7 +38,7 @@ impl Engine {
         sought: Option<&Signature>,
         attempts: u32,
     ) -> Result<RunResult, ConfigError> {
-        self.with_verifier(Task::Replay { plan, sought, attempts }).await
+        self.until_adjusted(|| self.with_verifier(Task::Replay { plan, sought, attempts })).await
     }
 
     /// Runs each regression until it is known to be red or green.
@@ -47,7 +47,7 @@ impl Engine {
     ///
     /// A table or an invariant turned out to be faulty.
     pub async fn verify(&self, regressions: &[Regression]) -> Result<RunResult, ConfigError> {
-        self.with_verifier(Task::Verify(regressions)).await
+        self.until_adjusted(|| self.with_verifier(Task::Verify(regressions))).await
     }
 
     async fn with_verifier(&self, task: Task<'_>) -> Result<RunResult, ConfigError> {

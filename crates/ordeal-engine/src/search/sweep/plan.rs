@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use ordeal_core::fault_spec::Stay;
-use ordeal_core::{Effect, Fault, FaultKind, Owed, OwedState, Placement, Random, Target};
+use ordeal_core::{Effect, Fault, FaultKind, Owed, OwedState, Placement, Random, Target, service_of};
 
 use super::{Item, Scope, State, Sweep, owed};
 use crate::execute::TrialPolicy;
@@ -86,7 +86,11 @@ impl<'a> Sweep<'a> {
         let has_its_name = |offer: &Fault| offer.kind != fault.kind && offer.kind.name() == fault.kind.name();
         let is_wanted = config.faults.wants(&fault.kind)
             && (matches!(fault.kind, FaultKind::Custom(_)) || !self.scope.offers.iter().any(has_its_name));
-        if !is_wanted || is_spared || !config.faults.placements.contains(&placement) {
+        // A stand-in for an outside host is no process, and cannot be killed.
+        let runs =
+            |service: &&str| self.scope.instances.iter().any(|instance| service_of(instance) == *service);
+        let kills_nothing = matches!(fault.target, Target::Call(_)) && !fault.victims().iter().all(runs);
+        if !is_wanted || is_spared || kills_nothing || !config.faults.placements.contains(&placement) {
             return;
         }
         let excluded = [fault.point(), fault.target.to_string(), owed(&candidate).point]

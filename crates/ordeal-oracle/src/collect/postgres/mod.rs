@@ -8,15 +8,21 @@ use std::time::Duration;
 
 use futures_util::TryStreamExt;
 use ordeal_core::Value;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio_postgres::error::SqlState;
 use tokio_postgres::{Client, Error, NoTls, SimpleQueryMessage};
 
-use super::Access;
 use super::failure::{Failure, Stop};
 use super::rows::{Rows, Snapshot};
 use super::server::{Server, Urls, drive};
+use super::{Access, Stream};
 
-pub(super) const URLS: Urls =
-    Urls { schemes: &["postgres", "postgresql"], port: 5432, example: "postgres://user:password@db/name" };
+pub(super) const URLS: Urls = Urls {
+    schemes: &["postgres", "postgresql"],
+    port: 5432,
+    example: "postgres://user:password@db/name",
+    normalise: str::to_owned,
+};
 
 /// Fixes how values are printed. With `row_security` off, a policy that would hide rows is an
 /// error instead. The `select` takes the snapshot, after which nothing can make it writable.
@@ -37,8 +43,17 @@ pub(super) async fn read(
     if let Some(options) = server.parameters.get("options") {
         config.options(options);
     }
-    let stream = server.connect(access).await?;
-    let (client, connection) = config.connect_raw(stream, NoTls).await.map_err(|error| failure(&error))?;
+    let mut connected = config.connect_raw(open(server, server.demands_tls, access).await?, NoTls).await;
+    // As libpq does with `sslmode=allow`, for a server that has only `hostssl` lines.
+    if !server.demands_tls
+        && connected
+            .as_ref()
+            .is_err_and(|error| error.code() == Some(&SqlState::INVALID_AUTHORIZATION_SPECIFICATION))
+        && let Ok(stream) = open(server, true, access).await
+    {
+        connected = config.connect_raw(stream, NoTls).await;
+    }
+    let (client, connection) = connected.map_err(|error| failure(&error))?;
     let schema =
         ["search_path", "currentSchema", "schema"].iter().find_map(|key| server.parameters.get(*key));
     drive(
@@ -46,6 +61,24 @@ pub(super) async fn read(
         snapshot(client, schema, queries, limit),
     )
     .await
+}
+
+async fn open(server: &Server, with_tls: bool, access: &dyn Access) -> Result<Box<dyn Stream>, Failure> {
+    const TLS_REQUEST: [u8; 8] = [0, 0, 0, 8, 4, 210, 22, 47];
+    let mut stream = server.connect(access).await?;
+    if !with_tls {
+        return Ok(Box::new(stream));
+    }
+    let asked = async {
+        stream.write_all(&TLS_REQUEST).await?;
+        stream.flush().await?;
+        stream.read_u8().await
+    };
+    match asked.await {
+        Ok(b'S') => super::tls::secure(stream, server, access).await,
+        Ok(_) => Err(Failure::misconfigured("the URL asks for TLS, and PostgreSQL has it turned off")),
+        Err(cause) => Err(Failure::new(format!("the connection to PostgreSQL failed: {cause}"))),
+    }
 }
 
 async fn snapshot(client: Client, schema: Option<&String>, queries: &[&str], limit: Duration) -> Snapshot {

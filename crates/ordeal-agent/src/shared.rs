@@ -1,0 +1,25 @@
+//! Names the ends of a connection between services that share a loopback or a Unix socket.
+
+use crate::witness::SocketId;
+use crate::{Edge, Member, Relay};
+
+pub(crate) async fn owner<'a>(
+    relay: &Relay,
+    socket: Option<SocketId>,
+    members: &'a [Member],
+) -> Option<&'a Member> {
+    let names = members.iter().map(|member| member.instance.clone()).collect();
+    let name = relay.runner()?.owner(socket?, names).await?;
+    members.iter().find(|member| member.instance == name)
+}
+
+/// `None` if a service calls itself, as a health check does. An end that has gone is taken for another service, so
+/// that no call between two goes unseen.
+pub(crate) fn edge(caller: Option<&Member>, callee: Option<&Member>, members: &[Member]) -> Option<Edge> {
+    let other =
+        |end: Option<&Member>| members.iter().find(|it| end.is_none_or(|end| end.service != it.service));
+    let callee = callee.or_else(|| other(caller))?;
+    let caller = caller.or_else(|| other(Some(callee)))?;
+    (caller.service != callee.service)
+        .then(|| Edge::new(&caller.service, &callee.service).between(&caller.instance, &callee.instance))
+}

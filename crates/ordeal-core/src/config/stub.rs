@@ -1,0 +1,196 @@
+//! `[[stub]]`: what stands in for a host outside the copy.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use indexmap::IndexMap;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::parse::format::{Headers, Name};
+use super::{Config, Destination, Located, Problem, Rule, Selector, TableSource, TableSpec};
+use crate::template::is_name;
+use crate::{JsonTemplate, Template};
+
+/// The table of the mail that was sent to the outside, unless the file has its own of that name.
+pub const MAIL_TABLE: &str = "mail";
+const MAIL_COLUMNS: [&str; 6] = ["host", "sender", "recipient", "subject", "message_id", "body"];
+
+/// Answers one kind of request to an outside host, over HTTP and HTTPS.
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+pub struct Stub {
+    /// "host", "host:port" or "*.domain".
+    pub host: Located<Destination>,
+    /// A method and a path, such as "POST /v1/charges/{id}/refunds". `*` stands for any method, or the rest of a path.
+    pub request: Route,
+    /// The answer's status.
+    #[serde(default = "ok")]
+    #[schemars(range(min = 200, max = 599))]
+    pub status: u16,
+    /// The answer's headers.
+    #[serde(default, with = "Headers")]
+    pub headers: IndexMap<String, Template>,
+    /// The answer's JSON body. Each field of the request is a value.
+    pub json: Option<JsonTemplate>,
+    /// The answer's plain body.
+    pub text: Option<Template>,
+    /// "header NAME", or a JSONPath into the request's fields. A key that comes again gets the first answer.
+    pub idempotency_key: Option<Selector>,
+    /// The table that gets a row for each request that had an effect.
+    #[serde(default, with = "Name")]
+    pub table: Option<Located<String>>,
+}
+
+fn ok() -> u16 {
+    200
+}
+
+/// The requests that a stub takes.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Route {
+    method: String,
+    segments: Vec<String>,
+}
+
+impl Route {
+    pub(super) fn parse(text: &str) -> Option<Self> {
+        let (method, path) = text.trim().split_once(char::is_whitespace)?;
+        let segments: Vec<String> = path.trim().strip_prefix('/')?.split('/').map(str::to_owned).collect();
+        let is_plain = |(index, segment): (usize, &String)| {
+            capture(segment).is_some()
+                || *segment == "*" && index + 1 == segments.len()
+                || !segment.contains(['{', '*', '?', ' '])
+        };
+        let is_valid = (method == "*" || method.chars().all(|c| c.is_ascii_alphabetic()))
+            && segments.iter().enumerate().all(is_plain);
+        is_valid.then(|| Self { method: method.to_ascii_uppercase(), segments })
+    }
+
+    /// What its `{names}` stand for in a request, if it takes that.
+    pub fn matches<'a>(&self, method: &str, path: &'a str) -> Option<Vec<(&str, &'a str)>> {
+        let (mut rest, mut captures) = (path.strip_prefix('/')?.split('/'), Vec::new());
+        (self.method == "*" || self.method == method).then_some(())?;
+        for wanted in &self.segments {
+            match (capture(wanted), rest.next()?) {
+                _ if wanted == "*" => return Some(captures),
+                (Some(name), segment) if !segment.is_empty() => captures.push((name, segment)),
+                (_, segment) => (segment == wanted).then_some(())?,
+            }
+        }
+        rest.next().is_none().then_some(captures)
+    }
+}
+
+fn capture(segment: &str) -> Option<&str> {
+    segment.strip_prefix('{')?.strip_suffix('}').filter(|name| is_name(name))
+}
+
+impl fmt::Display for Route {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} /{}", self.method, self.segments.join("/"))
+    }
+}
+
+impl Stub {
+    /// Every template in its answer.
+    pub fn templates(&self) -> impl Iterator<Item = &Template> {
+        self.headers.values().chain(&self.text).chain(self.json.iter().flat_map(JsonTemplate::templates))
+    }
+}
+
+/// The tables that stubs fill, and that of mail if an invariant reads it.
+pub(super) fn tables(config: &Config) -> Vec<TableSpec> {
+    let table = |name: Located<String>, source, columns: &[&str]| TableSpec {
+        name,
+        source,
+        columns: columns.iter().map(|column| (*column).to_owned()).collect(),
+        delimiter: None,
+        types: IndexMap::new(),
+    };
+    let (mut tables, mut seen) = (Vec::new(), BTreeSet::new());
+    for name in
+        config.stubs.iter().filter_map(|stub| stub.table.as_ref()).filter(|name| seen.insert(name.as_str()))
+    {
+        let own = config.stubs.iter().filter(|stub| stub.table.as_deref() == Some(&name.value));
+        let stubs = own.map(|it| (it.host.host.clone(), it.request.to_string(), it.idempotency_key.clone()));
+        tables.push(table(name.clone(), TableSource::Stub(stubs.collect()), &[]));
+    }
+    let mut names = config
+        .operations
+        .iter()
+        .map(|it| &it.name)
+        .chain(config.tables.iter().chain(&tables).map(|it| &it.name));
+    if !names.any(|name| name.eq_ignore_ascii_case(MAIL_TABLE))
+        && config.invariants.iter().any(|it| reads_mail(&it.rule))
+    {
+        tables.push(table(MAIL_TABLE.to_owned().into(), TableSource::Mail, &MAIL_COLUMNS));
+    }
+    tables
+}
+
+fn reads_mail(rule: &Rule) -> bool {
+    let columns = match rule {
+        Rule::Each { each, must } => {
+            let sql = format!("{} {}", each.value, must.value).to_ascii_lowercase();
+            let words: Vec<&str> =
+                sql.split(|c: char| !c.is_alphanumeric()).filter(|it| !it.is_empty()).collect();
+            return words.windows(2).any(|pair| matches!(pair, ["from" | "join", MAIL_TABLE]));
+        }
+        Rule::Unique(columns) | Rule::Conserved { columns, .. } => &columns[..],
+        Rule::Agree { columns, .. } | Rule::Included(columns) | Rule::Acknowledged(columns) => columns,
+    };
+    columns.iter().any(|column| column.table.eq_ignore_ascii_case(MAIL_TABLE))
+}
+
+pub(super) fn problems(config: &Config) -> Vec<Problem> {
+    let problem = |Stub { host, .. }: &Stub| {
+        let (message, help) =
+            if host.is_path() || host.host == "*" || host.host.parse::<std::net::IpAddr>().is_ok() {
+                (
+                    "a stub stands in for a host's name".to_owned(),
+                    "write a name such as api.example.com or *.example.com",
+                )
+            } else if config.outside.is_open() {
+                (
+                    "with `allow = [\"*\"]` the calls would reach the real host, and never this stub"
+                        .to_owned(),
+                    "name the allowed hosts one by one under [outside]",
+                )
+            } else if config.outside.allow.iter().any(|allowed| allowed.host == host.host) {
+                (format!("{} has a stub, and is allowed under [outside]", host.host), "remove one of the two")
+            } else if host.host.split('.').next_back() == Some("localhost") {
+                (
+                    "a service takes this name for itself, and asks no name server".to_owned(),
+                    "give the app an outside name",
+                )
+            } else {
+                return None;
+            };
+        Some(Problem::new(&host.span, message).help(help))
+    };
+    config.stubs.iter().filter_map(problem).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_route_takes_whole_segments() {
+        for (route, request, expected) in [
+            ("post /v1/charges", "POST /v1/charges", Some(vec![])),
+            ("POST /v1/charges", "GET /v1/charges", None),
+            ("POST /v1/charges", "POST /v1/charges/7", None),
+            ("POST /v1/charges/{id}/refunds", "POST /v1/charges/ch_7/refunds", Some(vec![("id", "ch_7")])),
+            ("GET /v1/{id}", "GET /v1/", None),
+            ("* /v1/*", "PUT /v1/a/b", Some(vec![])),
+            ("GET /", "GET /", Some(vec![])),
+        ] {
+            let (route, (method, path)) = (Route::parse(route).unwrap(), request.split_once(' ').unwrap());
+            assert_eq!(route.matches(method, path), expected, "{route} and {request}");
+        }
+        for wrong in ["/v1", "POST v1", "POST https://a.example/v1", "GET /a?b=c", "GET /*/a", "GET /a{id}"] {
+            assert_eq!(Route::parse(wrong), None, "{wrong}");
+        }
+    }
+}
