@@ -13,7 +13,7 @@ services:
   orders: { image: app, ports: ['8080:8000'] }
   payments: { image: app }
   cache: { image: redis }
-  mongo: { image: mongo }
+  warehouse: { image: warehouse }
   db: { image: postgres, environment: { POSTGRES_USER: app, POSTGRES_PASSWORD: secret } }
 ";
 const MANIFEST: &str = "

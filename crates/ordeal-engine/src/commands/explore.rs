@@ -164,7 +164,7 @@ async fn explore(
     };
     // Recording is mostly waiting, so the other copies start meanwhile. A lone service is recorded at once, and may
     // have too few trials to be worth a copy.
-    let is_lone = options.jobs == 0 && instances.len() < 2;
+    let is_lone = options.jobs == 0 && pool.first().is_alone();
     pool.grow(if is_lone { 0 } else { more_copies });
     let Some((surveys, control)) = record(pool, campaign, options, &instances).await? else {
         result.reasons.extend(
@@ -274,7 +274,7 @@ async fn record(
     context.stage("recording the calls of each scenario");
     let bases: Vec<Trial> = rules.config.scenarios.iter().map(|it| Trial::of(&rules.config, it, 0)).collect();
     bases.iter().for_each(|base| campaign.coverage.expect(&rules.config, base, Owed::ENDED_FIRST));
-    let pause = if instances.len() > 1 { rules.config.app.settle } else { Duration::ZERO };
+    let pause = if pool.first().is_alone() { Duration::ZERO } else { rules.config.app.settle };
     let mut recorder =
         Recorder::new(rules, bases, &mut Random::new(options.seed, "explore"), true).with_pause(pause);
     recorder.budget = options.budget();

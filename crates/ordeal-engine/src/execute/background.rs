@@ -205,8 +205,7 @@ fn spread(calls: &[(Timestamp, &Call)]) -> Duration {
 
 /// Learns the background from a time without steps.
 pub(super) async fn learn(copy: &AppCopy<'_>) -> Fallible {
-    // A lone service can still call a stand-in.
-    if copy.instances().len() < 2 && copy.journal().judge.evidence().calls.is_empty() {
+    if copy.is_alone() {
         return Ok(());
     }
     // The work of the last pass is no background, so it gets time to end.

@@ -311,6 +311,15 @@ impl<'a> AppCopy<'a> {
         all.filter(|instance| !finished.contains(instance)).cloned().collect()
     }
 
+    /// Whether it is one service that has nobody to call, not even a stand-in.
+    pub(crate) fn is_alone(&self) -> bool {
+        let config = self.config();
+        self.instances().len() < 2
+            && config.stubs.is_empty()
+            && !config.tables.iter().any(|table| table.source == ordeal_core::config::TableSource::Mail)
+            && lock(&self.context.blocked).reached.is_empty()
+    }
+
     pub(crate) fn cannot_see_calls(&self) -> Option<String> {
         self.app.cannot_see_calls()
     }

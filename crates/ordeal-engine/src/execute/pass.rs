@@ -201,7 +201,7 @@ async fn perform(
     }
     // A lone service has no calls to tell apart.
     let is_last = run.trial.steps.last().is_none_or(|last| last.id == step.id);
-    if !operation.read_only && run.policy.separates_steps && (is_last || copy.instances().len() > 1) {
+    if !operation.read_only && run.policy.separates_steps && (is_last || !copy.is_alone()) {
         background::await_quiet(copy, background::time_to_rest(copy)).await?;
     }
     // A later step may undo what this one did to a table.

@@ -118,7 +118,7 @@ pub(super) async fn settle(run: &TrialRun<'_>, until: Until, allowance: Duration
     // There is nothing to judge, and no other service that could still be at work.
     if config.invariants.is_empty()
         && !copy.journal().judge.race_in_doubt()
-        && (until == Until::NoDoubt || config.tables.is_empty() && copy.instances().len() < 2)
+        && (until == Until::NoDoubt || config.tables.is_empty() && copy.is_alone())
     {
         return Ok(());
     }

@@ -26,8 +26,7 @@ pub(super) fn of_the_background(scope: &Scope<'_>) -> Vec<Candidate> {
     let targets = || surveys.iter().flat_map(|survey| &survey.calls).map(|seen| &seen.target);
     let runs = |service: &str| instances.iter().any(|instance| service_of(instance) == service);
     let links = graph.iter().map(|edge| (edge.caller.as_str(), edge.callee.as_str()));
-    let idle = links
-        .filter(|ends| runs(ends.0) && runs(ends.1) && !targets().any(|it| it.ends().any(|it| it == *ends)));
+    let idle = links.filter(|ends| runs(ends.0) && !targets().any(|it| it.ends().any(|it| it == *ends)));
     let is_the_least = |it: &Candidate| {
         let is_both_ways =
             matches!(&it.fault().target, Target::Link(link) if link.direction == Direction::Both);

@@ -115,7 +115,7 @@ impl Survey {
         let constants: HashSet<String> =
             all().filter(|value| all().filter(|it| it == value).count() > 1).cloned().collect();
         for recording in &mut recordings {
-            recording.calls.retain(|(_, call, _)| runs(&call.caller) && runs(&call.callee));
+            recording.calls.retain(|(_, call, _)| runs(&call.caller));
             recording.values.retain(|value| !constants.contains(value));
         }
         let mut survey = Self { base, calls: Vec::new(), unreachable: IndexMap::new(), constants };

@@ -43,7 +43,9 @@ impl Helper {
         if joins_network {
             (body.network_disabled, body.host_config.get_or_insert_default().network_mode) = (None, service);
         }
-        let body = agent::container(&generation.prepared.agent_image, launch, body);
+        let mut body = agent::container(&generation.prepared.agent_image, launch, body);
+        // An answer may be a private key, which the engine must not write to a log.
+        body.host_config.get_or_insert_default().log_config = None;
         let (_, attached) = agent::start_attached(&generation.scope, &name, body).await?;
         let output = attached.output.map_ok(|chunk| chunk.into_bytes()).map_err(io::Error::other);
         Ok(Self { input: attached.input, output: Box::pin(StreamReader::new(output)) })

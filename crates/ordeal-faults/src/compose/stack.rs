@@ -237,6 +237,7 @@ impl App for Stack {
 
     async fn unready(&self) -> Result<Vec<Unready>, RuntimeError> {
         let generation = self.generation();
+        generation.responder.check_current()?;
         try_join_all(generation.instances.iter().map(Instance::rejoin)).await?;
         let problems =
             try_join_all(generation.instances.iter().map(|instance| health::problem(instance))).await?;

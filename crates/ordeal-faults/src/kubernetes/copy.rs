@@ -135,6 +135,7 @@ impl App for Copy {
     async fn unready(&self) -> Result<Vec<Unready>, RuntimeError> {
         let life = self.life();
         life.streams.check().await?;
+        life.agents.iter().try_for_each(|agents| agents.responder.check_current())?;
         life.known(|pods| life.unready_in(pods))
     }
 
@@ -194,17 +195,17 @@ impl App for Copy {
         life.log_doubts.settled().await;
         let mut observations = Observations::default();
         if let Some(agents) = &life.agents {
-            let last =
-                match agents.responder.unless_outdated(async { Ok(agents.gateway.observe().await) }).await? {
-                    Ok(seen) => seen,
-                    // Another tool may just have deleted a pod.
-                    Err(_) => {
-                        agents.introduce(&life, None).await?;
-                        let reason = "a pod went before its calls were collected".to_owned();
-                        observations.dropped.push(Unreadable::new("calls", reason));
-                        agents.gateway.observe().await.map_err(trouble)?
-                    }
-                };
+            agents.responder.check_current()?;
+            let last = match agents.gateway.observe().await {
+                Ok(seen) => seen,
+                // Another tool may just have deleted a pod.
+                Err(_) => {
+                    agents.introduce(&life, None).await?;
+                    let reason = "a pod went before its calls were collected".to_owned();
+                    observations.dropped.push(Unreadable::new("calls", reason));
+                    agents.gateway.observe().await.map_err(trouble)?
+                }
+            };
             // A Job has a sidecar for the seal alone. It is no target, and a CronJob's calls belong to no step.
             let is_target = |service: &str| life.run.layout.workload(service).is_some_and(|it| !it.is_job());
             let is_callee = |name: &str| {

@@ -91,14 +91,17 @@ impl Responder {
         work: impl Future<Output = Result<T, RuntimeError>>,
     ) -> Result<T, RuntimeError> {
         let mut adjustments = self.links.adjustments.subscribe();
-        let outdated = async {
-            adjustments.wait_for(|all| all.len() > self.adjusted).await.map(|all| all[self.adjusted].clone())
-        };
+        let outdated = async { adjustments.wait_for(|all| all.len() > self.adjusted).await.ok().map(drop) };
         tokio::select! {
             biased;
-            Ok(cause) = outdated => Err(RuntimeError::failed("go on with this copy", cause)),
+            Some(Err(error)) = async { outdated.await.map(|()| self.check_current()) } => Err(error),
             done = work => done,
         }
+    }
+
+    pub(crate) fn check_current(&self) -> Result<(), RuntimeError> {
+        let cause = self.links.adjustments.borrow().get(self.adjusted).cloned();
+        cause.map_or(Ok(()), |cause| Err(RuntimeError::failed("go on with this copy", cause)))
     }
 
     fn received(&self) -> Arc<Mutex<Received>> {

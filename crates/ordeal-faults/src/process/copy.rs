@@ -185,6 +185,7 @@ impl App for Copy {
 
     async fn unready(&self) -> Result<Vec<Unready>, RuntimeError> {
         let life = self.life();
+        life.responder.check_current()?;
         let problems = join_all(life.processes.iter().map(|process| process.problem())).await;
         let named = life.processes.iter().map(|process| process.config.name.value.clone()).zip(problems);
         Ok(named.filter_map(|(service, problem)| Some(Unready::new(service, problem?))).collect())
@@ -268,7 +269,7 @@ impl App for Copy {
         let mut observations = Observations { logs, dropped, ..Observations::default() };
         add_observed(&mut observations, life.relay.observe());
         observations.blocked = take_blocked(&self.network, &life);
-        life.responder.unless_outdated(async { Ok(observations) }).await
+        life.responder.check_current().map(|()| observations)
     }
 
     fn received(&self, table: Option<&str>) -> Option<Vec<serde_json::Value>> {

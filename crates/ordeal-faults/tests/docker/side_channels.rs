@@ -17,9 +17,19 @@ async fn start(a: &str, b: &str) -> (Files, Running) {
 const SHARING: &str = "volumes: ['.:/app:ro', 'shared:/shared']";
 
 #[tokio::test]
-async fn a_spool_and_a_socket_in_a_shared_volume_are_channels() {
+async fn a_spool_in_a_shared_volume_is_a_channel_and_a_socket_is_relayed() {
     let (_files, copy) = start(SHARING, SHARING).await;
     peers::pass_data_through_a_folder(&*copy, "/shared", "volume shared").await;
+    peers::pass_data_to(&*copy, "'/shared/pay.sock'", None).await;
+    copy.finish().await;
+}
+
+#[tokio::test]
+async fn a_socket_that_lies_too_deep_to_be_relayed_is_a_channel() {
+    let (_files, copy) = start(SHARING, SHARING).await;
+    let path = "/shared/a/b/c/d/pay.sock";
+    let address = format!("os.makedirs('/shared/a/b/c/d', exist_ok=True) or '{path}'");
+    peers::pass_data_to(&*copy, &address, Some(&format!("socket {path}"))).await;
     copy.finish().await;
 }
 
@@ -38,19 +48,15 @@ async fn a_read_only_mount_hides_no_channel() {
         run(&*copy, "a", "read('/shared/report')").await;
     };
     assert_eq!(used_by(&*copy, handover).await, ["volume shared"]);
-    run(&*copy, "b", "echo('/shared/pay.sock')").await;
-    assert_eq!(
-        used_by(&*copy, run(&*copy, "a", "dial('/shared/pay.sock').close()")).await,
-        ["socket /shared/pay.sock"]
-    );
+    peers::pass_data_to(&*copy, "'/shared/pay.sock'", None).await;
     copy.finish().await;
 }
 
 #[tokio::test]
-async fn a_shared_loopback_is_a_channel() {
+async fn a_shared_loopback_is_relayed() {
     let (_files, copy) =
         start("volumes: ['.:/app:ro']", "volumes: ['.:/app:ro'], network_mode: 'service:a'").await;
-    peers::pass_data_over_loopback(&*copy).await;
+    peers::pass_data_over_loopback(&*copy, None).await;
     copy.finish().await;
 }
 

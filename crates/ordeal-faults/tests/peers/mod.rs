@@ -61,14 +61,17 @@ pub(crate) async fn pass_data_through_a_folder(app: &dyn App, shared: &str, file
     let poll = format!("forever(lambda: [os.remove('{shared}/' + job) for job in os.listdir('{shared}')])");
     run(app, "b", &poll).await;
     assert_uses(app, "a", &format!("write(f'{shared}/{{time.time()}}')"), &[files]).await;
+}
 
+/// `address` is Python for a port or a path. Without a channel, the proxy must see the calls.
+pub(crate) async fn pass_data_to(app: &dyn App, address: &str, channel: Option<&str>) {
     restart(app).await;
-    run(app, "b", &format!("echo('{shared}/pay.sock')")).await;
-    let socket = format!("socket {shared}/pay.sock");
-    assert_uses(app, "a", &format!("dial('{shared}/pay.sock').close()"), &[&socket]).await;
-    assert_uses(app, "a", "pass", &[]).await;
-    run(app, "a", &format!("kept = dial('{shared}/pay.sock')")).await;
-    assert_uses(app, "a", "ping(kept)", &[&socket]).await;
+    run(app, "b", &format!("echo({address})")).await;
+    assert_uses(app, "a", &format!("dial({address}).close()"), channel.as_slice()).await;
+    run(app, "a", &format!("kept = dial({address})")).await;
+    assert_uses(app, "a", "ping(kept)", channel.as_slice()).await;
+    let calls = app.observe().await.unwrap().calls;
+    assert_eq!(calls.iter().any(|call| call.caller == "a" && call.callee == "b"), channel.is_none());
 }
 
 pub(crate) async fn pass_data_through_a_database(app: &dyn App, shared: &str, files: &str) {
@@ -78,11 +81,8 @@ pub(crate) async fn pass_data_through_a_database(app: &dyn App, shared: &str, fi
     assert_uses(app, "a", &insert, &[files]).await;
 }
 
-pub(crate) async fn pass_data_over_loopback(app: &dyn App) {
-    run(app, "b", "echo(6379)").await;
-    assert_uses(app, "a", "dial(6379).close()", &["loopback port 6379"]).await;
-    run(app, "a", "kept = dial(6379)").await;
-    assert_uses(app, "a", "ping(kept)", &["loopback port 6379"]).await;
+pub(crate) async fn pass_data_over_loopback(app: &dyn App, channel: Option<&str>) {
+    pass_data_to(app, "6379", channel).await;
     assert_uses(app, "a", "pass", &[]).await;
 
     restart(app).await;

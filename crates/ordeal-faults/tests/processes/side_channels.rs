@@ -9,6 +9,7 @@ async fn a_spool_and_a_socket_outside_the_data_folders_are_channels() {
     let folder = Folder::new();
     let app = folder.start("").await.unwrap();
     peers::pass_data_through_a_folder(&*app, "./shared", "folder ./shared").await;
+    peers::pass_data_to(&*app, "'./shared/pay.sock'", Some("socket ./shared/pay.sock")).await;
     app.stop().await.unwrap();
 }
 
@@ -25,7 +26,7 @@ async fn a_port_without_a_proxy_is_a_channel() {
     also_without_root();
     let folder = Folder::new();
     let app = folder.start("").await.unwrap();
-    peers::pass_data_over_loopback(&*app).await;
+    peers::pass_data_over_loopback(&*app, Some("loopback port 6379")).await;
     app.stop().await.unwrap();
 }
 

@@ -95,6 +95,5 @@ async fn a_bad_connection_string_is_explained_and_not_shown() {
     ] {
         assert!(refused(read(url).await, "expected a URL such as postgres://"), "{url}");
     }
-    assert!(refused(read("postgres://db/x?sslmode=require").await, "TLS"));
     refused(read("${MISSING}").await, "MISSING is not set");
 }

@@ -42,8 +42,9 @@ impl Container {
     /// For a server whose image has no client. Scripts are Python, in a container beside it.
     pub(crate) async fn with_python(arguments: &[&str], port: &'static str, probe: &str) -> Self {
         let mut container = Self::create(arguments, port);
-        let network = format!("--network=container:{}", container.id);
-        let client = ["run", "--rm", &network, "ordeal-fixture/python", "python3", "-c"];
+        // It ends with the server, whose processes it joins.
+        let [network, pid] = ["network", "pid"].map(|it| format!("--{it}=container:{}", container.id));
+        let client = ["run", "--rm", &network, &pid, "ordeal-fixture/python", "python3", "-c"];
         container.client = client.map(str::to_owned).into();
         container.boot(probe).await;
         container

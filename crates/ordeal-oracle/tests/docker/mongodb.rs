@@ -37,7 +37,7 @@ shop.orders.insert_many([
         lines(orders),
         [
             "_id a b c",
-            r#"'0123456789abcdef01234567' decimal(1.1) json({"c":[1,null]}) NULL"#,
+            r#"'0123456789abcdef01234567' decimal(1.10) json({"c":[1,null]}) NULL"#,
             "'00000000-0000-0000-0000-000000000001' 1152921504606846976 '2024-05-01T12:00:00.000000Z' true",
             "3 real(0.5) x'00' '7'",
         ]

@@ -95,12 +95,12 @@ impl Request {
     /// The code of a passing failure, after which the broker has done nothing.
     pub(super) fn passing_error(api: Api) -> i64 {
         const NOT_LEADER_OR_FOLLOWER: i64 = 6;
-        const COORDINATOR_NOT_AVAILABLE: i64 = 15;
+        const COORDINATOR_LOAD_IN_PROGRESS: i64 = 14;
         const NOT_ENOUGH_REPLICAS: i64 = 19;
         match api.key {
             PRODUCE => NOT_ENOUGH_REPLICAS,
             FETCH => NOT_LEADER_OR_FOLLOWER,
-            _ => COORDINATOR_NOT_AVAILABLE,
+            _ => COORDINATOR_LOAD_IN_PROGRESS,
         }
     }
 

@@ -33,8 +33,11 @@ fn callee(name: &str, role: &str) -> String {
 /// Each callee of the shop, with its protocols.
 fn edges(result: &Json) -> Vec<String> {
     let edges = result["graph"].as_array().unwrap().iter().filter(|edge| edge["caller"] == "shop");
-    let mut edges: Vec<String> =
-        edges.map(|edge| format!("{} {}", edge["callee"], edge["protocols"]).replace('"', "")).collect();
+    let show = |edge: &Json| match edge["opaque"] == true {
+        true => format!("{} opaque", edge["callee"]),
+        false => format!("{} {}", edge["callee"], edge["protocols"]),
+    };
+    let mut edges: Vec<String> = edges.map(|edge| show(edge).replace('"', "")).collect();
     edges.sort();
     edges
 }
@@ -118,7 +121,7 @@ fn a_client_that_refuses_the_runs_authority_is_passed_through_until_the_key_is_n
     folder.append("ordeal.toml", "[app]\nready = ['http://shop:8000/']");
 
     let result = folder.json(&["explore", "--jobs=1"], 0);
-    assert_eq!(edges(&result), ["db [opaque,postgres]", "lenient [http]", "pinned [opaque]"]);
+    assert_eq!(edges(&result), ["db opaque", "lenient [http]", "pinned opaque"]);
     assert_says(&result.to_string(), &["refuses Ordeal's certificate", "login is bound", "`tls_keys`"]);
 
     folder.append("ordeal.toml", "tls_keys = ['any.key']");
@@ -158,6 +161,8 @@ fn a_stub_is_suggested_and_then_stands_in(folder: &Folder) {
     let result = folder.json(&["explore"], 0);
     assert_eq!(edges(&result), ["api.payments.example [http]"]);
     assert_struck(&result, &["POST /v1/customers/"]);
+    // The call is known from the recordings, and not from a later look.
+    assert_eq!(result["effort"]["planned"], 2, "{:#}", result["owed"]);
     assert!(!stored(folder, &result).contains("sk-of-the-shop"));
 }
 
