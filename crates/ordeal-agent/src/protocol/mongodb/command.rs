@@ -56,7 +56,8 @@ impl Command {
         // Only its reply shows whether a cursor waits for more.
         call.blocking = verb == "getMore" || body.get("maxAwaitTimeMS").is_some();
         call.trace_id = body.get("comment").and_then(|comment| excerpt::find_trace_id(comment.bytes));
-        let shown = SHOWN.iter().filter_map(|name| body.get(name)).chain(content.documents.first().copied());
+        let named = SHOWN.iter().filter(|name| **name != verb);
+        let shown = named.filter_map(|name| body.get(name)).chain(content.documents.first().copied());
         for value in shown.filter(|_| effect != Effect::Handshake) {
             let mut text = String::new();
             value.show(&mut text);
