@@ -10,6 +10,7 @@ use serde_json::Value as Json;
 use crate::binaries::{Binaries, ordeal};
 use crate::{images, workspace};
 
+const HAPPY_PATH: &str = "happy_path.sh";
 const SHOP_DEFECTS: [&str; 3] = ["double_charge", "lost_stock", "disagree"];
 
 #[derive(clap::Args)]
@@ -25,6 +26,9 @@ pub(crate) struct Options {
     /// Stop exploring a buggy variant at its first finding
     #[arg(long)]
     fail_fast: bool,
+    /// Use what `ordeal learn` makes of each fixture's happy_path.sh, in place of its configuration
+    #[arg(long)]
+    learn: bool,
 }
 
 /// One `ordeal explore`.
@@ -38,7 +42,8 @@ pub(crate) struct Run {
 }
 
 pub(crate) fn run(options: &Options) -> Result<()> {
-    let runs = plan(&options.names, options.seeds)?;
+    let mut runs = plan(&options.names, options.seeds)?;
+    runs.retain(|run| !options.learn || run.folder.join(HAPPY_PATH).exists());
     let scratch = crate::scratch("defects")?;
     // A copy, so that a build in the meantime does not change what is measured.
     let binary = scratch.join("ordeal");
@@ -56,8 +61,9 @@ pub(crate) fn run(options: &Options) -> Result<()> {
                 .into_iter()
                 .chain(alone)
                 .collect();
-            let result =
-                run.explore(&binary, &scratch, &flags).unwrap_or_else(|error| error.to_string().into());
+            let prepared = if options.learn { run.learn(&binary, &scratch) } else { Ok(run.clone()) };
+            let result = prepared.and_then(|run| run.explore(&binary, &scratch, &flags));
+            let result = result.unwrap_or_else(|error| error.to_string().into());
             eprintln!(
                 "{}: {} {}",
                 run.name(),
@@ -137,6 +143,31 @@ impl Run {
         let output = command.stderr(fs::File::create(scratch.join(self.name() + ".log"))?).output()?;
         fs::write(scratch.join(self.name() + ".json"), &output.stdout)?;
         Ok(serde_json::from_slice(&output.stdout)?)
+    }
+
+    /// The same run in a copy of its folder, with a configuration that was learnt there.
+    fn learn(&self, binary: &Path, scratch: &Path) -> Result<Self> {
+        let folder = scratch.join(self.name());
+        for (from, to) in
+            [(&self.folder, &folder), (&workspace().join("fixtures/defects/common"), &scratch.join("common"))]
+        {
+            fs::create_dir_all(to)?;
+            for file in fs::read_dir(from)?
+                .flatten()
+                .filter(|it| it.path().is_file() && it.file_name() != "ordeal.toml")
+            {
+                let target = to.join(file.file_name());
+                // Another run may be using it.
+                if !target.exists() {
+                    fs::copy(file.path(), target)?;
+                }
+            }
+        }
+        let output =
+            ordeal(binary, &folder, self.variant).args(["learn", "--", "sh", HAPPY_PATH]).output()?;
+        fs::write(scratch.join(self.name() + ".learnt"), [&output.stderr[..], &output.stdout].concat())?;
+        ensure!(output.status.success(), "nothing was learnt");
+        Ok(Self { folder, ..self.clone() })
     }
 
     fn is_right(&self, result: &Json) -> bool {

@@ -8,7 +8,7 @@ use ordeal_core::Shard;
 use ordeal_core::config::{Runner, parse_duration};
 
 const AFTER_HELP: &str = "Examples:
-  ordeal init --probe      draft ordeal.toml from the Compose project
+  ordeal learn -- pytest   learn ordeal.toml from the tests that you have
   ordeal explore --save    find a defect, and keep it as a regression
   ordeal verify --ci       in CI: red until the defect is fixed
 
@@ -53,6 +53,11 @@ pub(crate) struct Arguments {
 
 #[derive(Debug, Subcommand)]
 pub(crate) enum Command {
+    /// Learn ordeal.toml from the requests that your tests make
+    #[command(
+        after_help = "Examples:\n  ordeal learn -- pytest tests/api\n  ordeal learn --har checkout.har"
+    )]
+    Learn(Learn),
     /// Draft ordeal.toml from the Compose project
     #[command(
         after_help = "Examples:\n  ordeal init --probe\n  ordeal init --openapi http://orders:8000/openapi.json"
@@ -167,10 +172,34 @@ pub(crate) enum Command {
 }
 
 #[derive(Debug, Args)]
-pub(crate) struct Init {
+pub(crate) struct ComposeProject {
     /// A Compose file; repeat it for several [default: what Compose finds]
     #[arg(short, long, value_name = "FILE")]
     pub(crate) file: Vec<PathBuf>,
+    /// How long the app may take to answer HTTP
+    #[arg(long, value_name = "T", default_value = "2m", value_parser = parse_duration)]
+    pub(crate) wait: Duration,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct Learn {
+    #[command(flatten)]
+    pub(crate) compose: ComposeProject,
+    /// Read a browser's recording, in place of running a command
+    #[arg(long, value_name = "FILE", conflicts_with = "command")]
+    pub(crate) har: Option<String>,
+    /// How long the command may run
+    #[arg(long, value_name = "T", default_value = "30m", value_parser = parse_duration)]
+    pub(crate) max_time: Duration,
+    /// Your tests. They reach a private copy at its published ports, and at $ORDEAL_URL
+    #[arg(last = true, required_unless_present = "har")]
+    pub(crate) command: Vec<String>,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct Init {
+    #[command(flatten)]
+    pub(crate) compose: ComposeProject,
     /// Draft operations from an OpenAPI 3 document. A URL may name a service, which starts the app
     #[arg(long, value_name = "FILE_OR_URL")]
     pub(crate) openapi: Option<String>,

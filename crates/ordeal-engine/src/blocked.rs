@@ -185,6 +185,10 @@ impl BlockedLog {
         self.all().any(|(destination, attempts)| could_be_needed(outside, destination, attempts))
     }
 
+    pub(crate) fn destinations(&self) -> Vec<String> {
+        self.all().map(|(destination, _)| destination.to_string()).collect()
+    }
+
     pub(crate) fn has(&self, destination: &str) -> bool {
         self.all().any(|(own, _)| own.to_string() == destination)
     }

@@ -52,14 +52,18 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 pub use async_trait::async_trait;
 pub use commands::explore::Exploration;
 pub use commands::observe::Observation;
-#[doc(hidden)]
-pub use commands::{inspect::fetch, verify::before::Before};
 pub use engine::Engine;
 pub use ordeal_trace::{Regression, StoreError, Trace};
 pub use progress::Progress;
 pub use project::{Project, ProjectError};
 pub use stored::Stored;
 pub use workload::Workload;
+#[doc(hidden)]
+pub use {
+    commands::{inspect::fetch, verify::before::Before},
+    execute::{Inspection, Performed},
+    project::SECRETS_FILE,
+};
 
 /// Tables from a store of your own. See [`Workload::register_collector`].
 pub mod collect {

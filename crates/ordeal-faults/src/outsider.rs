@@ -1,4 +1,4 @@
-//! The command of `ordeal observe`.
+//! The command of `ordeal observe` or `ordeal learn`.
 
 use std::time::Duration;
 
@@ -14,7 +14,7 @@ const OUTSIDER_ENDS_WITHIN: Duration = Duration::from_secs(10);
 pub struct Outsider {
     words: Vec<String>,
     within: Duration,
-    running: tokio::sync::Mutex<Option<(Group, Child, PauseGuard)>>,
+    running: tokio::sync::Mutex<Option<(Group, Child, Option<PauseGuard>)>>,
 }
 
 impl Outsider {
@@ -26,16 +26,28 @@ impl Outsider {
     /// Runs it to its end, with the app's whereabouts in its environment and all its output on this
     /// process's standard error. Returns its exit code.
     pub async fn run(&self, app: &dyn App) -> Result<i64, RuntimeError> {
+        self.run_guarded(app.whereabouts(), Some(app.guard_pauses()?)).await
+    }
+
+    /// The same for a command that only uses the app, at the addresses in these variables.
+    pub async fn run_with(&self, variables: Vec<(String, String)>) -> Result<i64, RuntimeError> {
+        self.run_guarded(variables, None).await
+    }
+
+    async fn run_guarded(
+        &self,
+        variables: impl IntoIterator<Item = (String, String)>,
+        guard: Option<PauseGuard>,
+    ) -> Result<i64, RuntimeError> {
         let mut command = group::command(&self.words);
-        let guard = app.guard_pauses()?;
-        command.envs(app.whereabouts()).envs(guard.variables()).stdout(std::io::stderr());
+        command.envs(variables).envs(guard.iter().flat_map(PauseGuard::variables)).stdout(std::io::stderr());
         let action = format!("run `{}`", self.words.first().map_or("", |it| it));
         let cannot = |cause| RuntimeError::failed(&action, cause);
         let mut running = self.running.lock().await;
         let (group, child) = Group::start(&mut command).map_err(cannot)?;
         let (_, child, guard) = running.insert((group, child, guard));
         if let Ok(status) = tokio::time::timeout(self.within, child.wait()).await {
-            guard.command_ended();
+            guard.iter_mut().for_each(PauseGuard::command_ended);
             return status.map(group::exit_code).map_err(cannot);
         }
         drop(running);

@@ -1,8 +1,8 @@
 //! Promises that the names of tables and columns suggest. Only the user knows which are true.
 
+use crate::names::identifier;
 use crate::openapi::Operation;
 use crate::probe::Found;
-use crate::text::identifier;
 
 const MOST_OF_A_KIND: usize = 3;
 const AMOUNTS: [&str; 6] = ["balance", "stock", "on_hand", "quantity_available", "credits", "seats"];

@@ -1,24 +1,36 @@
-//! Drafts an `ordeal.toml` from a Compose project, and if they are at hand from an OpenAPI document and the
-//! running app.
+//! Drafts an `ordeal.toml` from a Compose project, and if they are at hand from an OpenAPI document, the
+//! running app, or the requests of its tests.
 //!
 //! This crate is a part of Ordeal itself. Nothing in it is kept from one release to the next.
 #![doc(hidden)]
 
 mod invariants;
+mod learn;
+mod names;
 mod openapi;
 mod probe;
 mod services;
 mod text;
 
+use std::time::Duration;
+
 use ordeal_faults::compose::ServiceDetails;
 
+pub use self::learn::{LearnError, Learner};
 use self::openapi::Api;
 use self::services::{Store, Web};
 
 /// What is known of an app so far. It displays as the text of its configuration.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Draft {
     files: Vec<String>,
+    services: Vec<ServiceDetails>,
+    /// The sections of another configuration that say how the app is run.
+    inherited: toml::Table,
+    /// How long a service may take to open its port.
+    wait: Duration,
+    /// How long the probe had to wait.
+    start_time: Duration,
     /// The one that clients are most likely to call comes first.
     webs: Vec<Web>,
     stores: Vec<Store>,
@@ -37,10 +49,15 @@ pub struct Draft {
 pub struct OpenApiError(String);
 
 impl Draft {
-    /// What the services' descriptions tell. `files` are the Compose files, if they have to be named.
-    pub fn new(files: Vec<String>, services: &[ServiceDetails]) -> Self {
+    /// What the services' descriptions tell. `files` are the Compose files, if they have to be named, and
+    /// `wait` is how long a probe waits for the first port.
+    pub fn new(files: Vec<String>, services: &[ServiceDetails], wait: Duration) -> Self {
         Self {
             files,
+            services: services.to_vec(),
+            inherited: toml::Table::new(),
+            wait,
+            start_time: Duration::ZERO,
             webs: services::webs(services),
             stores: services.iter().filter_map(|service| services::store(service, services)).collect(),
             spare: services
@@ -55,6 +72,12 @@ impl Draft {
         }
     }
 
+    /// Runs the app as a valid configuration says.
+    pub fn inherit(&mut self, config: &str) {
+        self.inherited = config.parse().unwrap_or_default();
+        self.inherited.retain(|key, _| ["app", "outside", "stub"].contains(&key));
+    }
+
     /// Drafts the operations from an OpenAPI 3.0 or 3.1 document in JSON or YAML. `origin` is the URL that
     /// it came from or that it is served at, if one is known.
     pub fn add_openapi(&mut self, document: &str, origin: Option<&str>) -> Result<(), OpenApiError> {
@@ -65,5 +88,12 @@ impl Draft {
     /// What the user should know of the draft, in sentences.
     pub fn doubts(&self) -> &[String] {
         &self.doubts
+    }
+}
+
+/// Leaves out the services' variables, which hold secrets.
+impl std::fmt::Debug for Draft {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Draft").field("files", &self.files).finish_non_exhaustive()
     }
 }

@@ -1,5 +1,6 @@
 //! Finds out from the running app which services answer HTTP, and which tables there are.
 
+use std::cell::Cell;
 use std::time::Duration;
 
 use futures_util::future::join_all;
@@ -9,13 +10,14 @@ use tokio::time::{Instant, sleep, timeout};
 use toml::Value as Toml;
 
 use crate::Draft;
-use crate::services::{Store, Web};
+use crate::names::{has_word, identifier, is_incidental, singular};
+use crate::openapi::Operation;
+use crate::services::{Store, Web, may_be_http};
 
 const USUAL_PORTS: [u16; 9] = [8000, 8080, 80, 3000, 5000, 4000, 8081, 8888, 9000];
 const HEALTH_PATHS: [&str; 7] = ["/health", "/healthz", "/ready", "/readyz", "/actuator/health", "/up", "/"];
-/// A worker never listens, so the wait for the last service cannot be long.
+/// A worker never listens, so once a service has answered, the others get only this long.
 const LISTENS_WITHIN: Duration = Duration::from_secs(10);
-const STARTS_WITHIN: Duration = Duration::from_secs(60);
 const ANSWERS_WITHIN: Duration = Duration::from_secs(2);
 const PAUSE: Duration = Duration::from_millis(250);
 const BOOKKEEPING: [&str; 6] =
@@ -30,6 +32,36 @@ pub(crate) struct Found {
     /// How its database spells it in a query.
     pub(crate) spelling: String,
     pub(crate) columns: Vec<String>,
+}
+
+impl Found {
+    /// Those of its `[[table]]`.
+    pub(crate) fn keys(&self) -> toml::Table {
+        let Self { store, name, spelling, .. } = self;
+        let quoted = if store.kind == "sqlite" {
+            format!("\"{}\"", spelling.replace('"', "\"\""))
+        } else {
+            spelling.clone()
+        };
+        let query =
+            (spelling.trim_matches('`') != name).then(|| ("query", format!("select * from {quoted}")));
+        let keys = [("name", name.clone()), (store.kind, store.address.clone())].into_iter().chain(query);
+        keys.map(|(key, value)| (key.to_owned(), value.into())).collect()
+    }
+
+    /// How likely it is to hold what a promise is about.
+    pub(crate) fn weight(&self, operations: &[&Operation]) -> usize {
+        let noun = singular(&identifier(&self.name));
+        let is_written = operations.iter().any(|it| it.method != "GET" && it.name.ends_with(&noun));
+        let has = |words| self.columns.iter().any(|column| has_word(words, column));
+        let signs = [
+            has_word(crate::names::BUSINESS, &self.name),
+            has("status state"),
+            has("amount total balance quantity qty price"),
+        ];
+        usize::from(!is_incidental(&self.name))
+            * (1 + 4 * usize::from(is_written) + signs.iter().filter(|it| **it).count())
+    }
 }
 
 /// A `[[table]]` with a row for each column: its table's name, that name as a query spells it, and its own.
@@ -61,36 +93,54 @@ fn catalogue(store: &Store, number: usize) -> Option<String> {
 impl Draft {
     /// A configuration that starts the app and waits for nothing that is only a guess.
     pub fn probing_config(&self) -> String {
-        self.config_with(
-            self.stores.iter().enumerate().filter_map(|(number, store)| catalogue(store, number)),
-        )
-    }
-
-    fn config_with(&self, tables: impl Iterator<Item = String>) -> String {
-        let (files, service) =
-            (Toml::from(self.files.clone()), Toml::from(self.webs.first().map_or("", |web| &web.name)));
+        let service = Toml::from(self.webs.first().map_or("", |web| &web.name));
         format!(
-            "app.compose = {files}\noperation = [{{ name = 'never_sent', service = {service}, run = 'true' }}]\n{}",
-            tables.collect::<String>()
+            "{}\n[[operation]]\nname = 'never_sent'\nservice = {service}\nrun = 'true'\n",
+            self.settings(None)
         )
     }
 
-    /// Looks at an app that was started with [`Draft::probing_config`]. It sends only GET requests and reads.
+    /// The same with the queries that list the tables, so that the variables in their URLs are known.
+    pub fn config_to_start(&self) -> String {
+        self.probing_config() + &self.catalogues()
+    }
+
+    pub(crate) fn catalogues(&self) -> String {
+        self.stores.iter().enumerate().filter_map(|(number, store)| catalogue(store, number)).collect()
+    }
+
+    /// Looks at an app that was started with [`Draft::config_to_start`]. It sends only GET requests and reads.
     pub async fn probe(&mut self, access: &dyn Access) {
-        self.was_probed = true;
         let began = Instant::now();
         for store in self.stores.clone() {
-            while began.elapsed() < STARTS_WITHIN && self.read(&store, access).await.is_err() {
+            while began.elapsed() < self.wait && self.read(&store, access).await.is_err() {
                 sleep(PAUSE).await;
             }
         }
-        let found = join_all(self.webs.iter().map(|web| listener(web, access))).await;
+        let last_answer = Cell::new(None);
+        let is_over = |web: &Web| match last_answer.get().filter(|_| web.port_is_guessed) {
+            Some(answered) => Instant::now() >= answered + LISTENS_WITHIN,
+            None => began.elapsed() >= if last_answer.get().is_some() { self.wait / 4 } else { self.wait },
+        };
+        let find = async |web: &Web| {
+            listener(web, access, || is_over(web)).await.inspect(|_| last_answer.set(Some(Instant::now())))
+        };
+        let found = join_all(self.webs.iter().map(find)).await;
         for (web, (port, health)) in
             self.webs.iter_mut().zip(found).filter_map(|(web, found)| Some((web, found?)))
         {
-            (web.port, web.port_is_guessed, web.health) = (port, false, health);
+            (web.port, web.port_is_guessed, web.health, web.answers) = (port, false, health, true);
         }
-        self.webs.sort_by_key(|web| web.port_is_guessed);
+        self.webs.iter_mut().filter(|web| !web.answers).for_each(|web| web.health = None);
+        self.webs.sort_by_key(|web| !web.answers);
+        match last_answer.get() {
+            Some(answered) => self.start_time = answered - began,
+            None => self.doubts.push(format!(
+                "No service answered HTTP within {} s. If the app is slow to start, give --wait a longer time.",
+                self.wait.as_secs()
+            )),
+        }
+        self.was_probed = true;
         let files = join_all(self.webs.iter().map(|web| sqlite_files(web, access))).await;
         self.stores.extend(files.into_iter().flatten());
         // By now the services have made their tables.
@@ -105,12 +155,14 @@ impl Draft {
     }
 
     async fn read(&self, store: &Store, access: &dyn Access) -> Result<Table, String> {
-        let config = Config::parse("the probe", &self.config_with(catalogue(store, 0).into_iter()))
-            .map_err(|it| it.to_string())?;
+        let config =
+            Config::parse("the probe", &(self.probing_config() + &catalogue(store, 0).unwrap_or_default()))
+                .map_err(|it| it.to_string())?;
         Collectors::new(&config)
             .read(access)
             .await
-            .pop()
+            .into_iter()
+            .find(|it| it.as_ref().map_or_else(|error| &error.table, |table| &table.name) == "catalogue_0")
             .unwrap_or(Ok(Table::default()))
             .map_err(|it| it.reason)
     }
@@ -131,8 +183,11 @@ impl Draft {
 }
 
 /// The port on which a service answers HTTP, and a path that gives 2xx there.
-async fn listener(web: &Web, access: &dyn Access) -> Option<(u16, Option<String>)> {
-    let deadline = Instant::now() + if web.port_is_guessed { LISTENS_WITHIN } else { STARTS_WITHIN / 2 };
+async fn listener(
+    web: &Web,
+    access: &dyn Access,
+    is_over: impl Fn() -> bool,
+) -> Option<(u16, Option<String>)> {
     let status = async |port: u16, path: &str| {
         timeout(ANSWERS_WITHIN, access.get(&format!("http://{}:{port}{path}", web.name), &[]))
             .await
@@ -141,8 +196,11 @@ async fn listener(web: &Web, access: &dyn Access) -> Option<(u16, Option<String>
             .map(|it| it.status)
     };
     let mut found = None;
-    while Instant::now() < deadline {
-        for port in [web.port].into_iter().chain(USUAL_PORTS) {
+    while !is_over() {
+        let listed = [web.port].into_iter().chain(web.published.values().copied());
+        for port in
+            listed.chain(USUAL_PORTS).chain(open_ports(web, access).await).filter(|it| may_be_http(*it))
+        {
             let mut is_starting = false;
             for path in web.health.as_deref().into_iter().chain(HEALTH_PATHS) {
                 match status(port, path).await {
@@ -159,6 +217,22 @@ async fn listener(web: &Web, access: &dyn Access) -> Option<(u16, Option<String>
         sleep(PAUSE).await;
     }
     found
+}
+
+/// The TCP ports that a service listens on, if its image has a way to tell.
+async fn open_ports(web: &Web, access: &dyn Access) -> Vec<u16> {
+    const LISTENING: &str = "0A";
+    let output = access.exec(&web.name, &["cat", "/proc/net/tcp", "/proc/net/tcp6"].map(str::to_owned)).await;
+    let port = |line: &str| match line.split_whitespace().collect::<Vec<_>>()[..] {
+        [_, address, _, LISTENING, ..] => u16::from_str_radix(address.rsplit(':').next()?, 16).ok(),
+        _ => None,
+    };
+    // Docker's name server and Ordeal's agent have high ones.
+    String::from_utf8_lossy(&output.unwrap_or_default().stdout)
+        .lines()
+        .filter_map(port)
+        .filter(|it| *it < 32768)
+        .collect()
 }
 
 async fn sqlite_files(web: &Web, access: &dyn Access) -> Vec<Store> {

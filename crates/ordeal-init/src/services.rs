@@ -39,6 +39,15 @@ const TOOLS: [&str; 13] = [
     "opentelemetry",
 ];
 const USUAL_PORT: u16 = 8000;
+/// Those of mail, SSH, TLS, databases, their poolers, and brokers.
+const OTHER_PORTS: [u16; 24] = [
+    22, 25, 53, 143, 443, 465, 587, 993, 1025, 1433, 1521, 2181, 3306, 4222, 5432, 5433, 5672, 6379, 6432,
+    8443, 9042, 9092, 11211, 27017,
+];
+
+pub(crate) fn may_be_http(port: u16) -> bool {
+    !OTHER_PORTS.contains(&port)
+}
 
 /// A service that may answer HTTP.
 #[derive(Clone, Debug)]
@@ -46,6 +55,8 @@ pub(crate) struct Web {
     pub(crate) name: String,
     pub(crate) port: u16,
     pub(crate) port_is_guessed: bool,
+    /// A probe got an answer from it.
+    pub(crate) answers: bool,
     /// A path that answers 2xx once it works.
     pub(crate) health: Option<String>,
     pub(crate) published: BTreeMap<u16, u16>,
@@ -98,7 +109,11 @@ pub(crate) fn store(service: &ServiceDetails, all: &[ServiceDetails]) -> Option<
         password.map_or(format!("{user}@"), |it| format!("{user}:{it}@"))
     };
     let keeps = |folder: &str| service.writable.iter().any(|it| it.starts_with(folder));
-    let (kind, address) = if is_tool(service) {
+    // A database's image also has its clients.
+    let mut words = service.command.iter().flat_map(|word| word.split_whitespace());
+    let is_client =
+        words.any(|word| ["psql", "pg_dump", "pg_restore", "mysql", "mariadb", "redis-cli"].contains(&word));
+    let (kind, address) = if is_tool(service) || is_client && service.writable.is_empty() {
         return None;
     } else if is_among(service, &POSTGRES) || keeps("/var/lib/postgresql") {
         let user = first(&["POSTGRES_USER", "POSTGRESQL_USERNAME"]).unwrap_or_else(|| "postgres".to_owned());
@@ -106,8 +121,14 @@ pub(crate) fn store(service: &ServiceDetails, all: &[ServiceDetails]) -> Option<
         (
             "postgres",
             format!(
-                "postgres://{}{name}/{database}",
-                login(&user, first(&["POSTGRES_PASSWORD", "POSTGRESQL_PASSWORD"]))
+                "postgres://{}{name}{}/{database}",
+                login(&user, first(&["POSTGRES_PASSWORD", "POSTGRESQL_PASSWORD"])),
+                service
+                    .environment
+                    .get("PGPORT")
+                    .and_then(|it| it.parse::<u16>().ok())
+                    .map(|it| format!(":{it}"))
+                    .unwrap_or_default()
             ),
         )
     } else if is_among(service, &MYSQL) || keeps("/var/lib/mysql") {
@@ -122,9 +143,12 @@ pub(crate) fn store(service: &ServiceDetails, all: &[ServiceDetails]) -> Option<
                 first(&["MARIADB_DATABASE", "MYSQL_DATABASE"]).unwrap_or_default()
             ),
         )
-    } else if is_among(service, &REDIS) {
-        let password =
-            first(&["REDIS_PASSWORD", "VALKEY_PASSWORD"]).or_else(|| required_password(service, all));
+    } else if is_among(service, &REDIS) || service.ports == [6379] {
+        // The official image reads no variable, though a command may.
+        let reads_variable = service.image.as_deref().is_some_and(|it| it.contains("bitnami"))
+            || service.command.iter().any(|word| word.contains('$'));
+        let variable = first(&["REDIS_PASSWORD", "VALKEY_PASSWORD"]).filter(|_| reads_variable);
+        let password = variable.or_else(|| required_password(service, all));
         ("redis", format!("redis://{}{name}", password.map(|it| login("", Some(it))).unwrap_or_default()))
     } else {
         return None;
@@ -134,7 +158,8 @@ pub(crate) fn store(service: &ServiceDetails, all: &[ServiceDetails]) -> Option<
 
 /// A reference to what follows `--requirepass`: a variable that holds it, or else one for the user to set.
 fn required_password(service: &ServiceDetails, all: &[ServiceDetails]) -> Option<String> {
-    let mut words = service.command.iter().flat_map(|word| word.split_whitespace());
+    let arguments = service.command.iter().chain(service.environment.get("REDIS_ARGS"));
+    let mut words = arguments.flat_map(|word| word.split_whitespace());
     let password = words.find(|word| *word == "--requirepass").and_then(|_| words.next())?;
     let mut variables =
         all.iter().flat_map(|other| other.environment.iter().map(move |variable| (other, variable)));
@@ -167,18 +192,24 @@ pub(crate) fn webs(all: &[ServiceDetails]) -> Vec<Web> {
             .health_check
             .iter()
             .any(|word| ["curl", "wget", "http"].iter().any(|it| word.contains(it)));
-        urls(service.health_check.iter()).into_iter().find(is_local).filter(|_| uses_http)
+        // A bare `localhost` may be the value of an option.
+        let local = urls(service.health_check.iter()).into_iter().filter(is_local);
+        local.min_by_key(|url| url.port().is_none() && url.path() == "/").filter(|_| uses_http)
     };
     let port = |service: &ServiceDetails| {
         let given = service.environment.get("PORT").and_then(|port| port.parse().ok());
-        let listed = service.published.values().chain(&service.ports).next().copied();
+        let listed = service.published.values().chain(&service.ports).copied().find(|it| may_be_http(*it));
         called_at(&service.name)
             .or(health(service).and_then(|url| url.port_or_known_default()))
             .or(listed)
             .or(given)
     };
     let is_own = |service: &&ServiceDetails| {
-        !is_tool(service) && !is_among(service, &OTHER_SERVERS) && store(service, all).is_none()
+        let is_other =
+            !service.ports.is_empty() && !service.ports.iter().any(|it| may_be_http(*it) || *it == 443);
+        let is_server =
+            [&OTHER_SERVERS[..], &POSTGRES, &MYSQL, &REDIS].iter().any(|it| is_among(service, it));
+        !is_tool(service) && !is_server && !is_other && store(service, all).is_none()
     };
     let web = |service: &ServiceDetails| {
         let sibling = || {
@@ -189,6 +220,7 @@ pub(crate) fn webs(all: &[ServiceDetails]) -> Vec<Web> {
             name: service.name.clone(),
             port: own.or_else(sibling).unwrap_or(USUAL_PORT),
             port_is_guessed: own.is_none(),
+            answers: false,
             health: health(service)
                 .filter(|url| url.port_or_known_default() == own)
                 .map(|url| url.path().to_owned()),
@@ -200,12 +232,15 @@ pub(crate) fn webs(all: &[ServiceDetails]) -> Vec<Web> {
     if webs.is_empty() {
         webs.extend(all.first().map(web));
     }
-    let is_backstage =
-        |name: &str| ["worker", "migrat", "consumer", "cron"].iter().any(|word| name.contains(word));
+    let is_backstage = |name: &str| {
+        ["worker", "migrat", "consumer", "cron", "test", "e2e", "playwright", "cypress", "selenium"]
+            .iter()
+            .any(|word| name.contains(word))
+    };
     webs.sort_by_key(|web| {
         (
-            web.published.is_empty(),
             is_backstage(&web.name),
+            web.published.is_empty(),
             called_at(&web.name).is_some(),
             web.port_is_guessed,
         )

@@ -1,12 +1,14 @@
 //! The draft as TOML.
 
 use std::fmt::{self, Write};
+use std::time::Duration;
 
 use ordeal_core::Template;
 use ordeal_core::config::BUILT_IN_TABLES;
 use ordeal_oracle::sql_name;
-use toml::Value as Toml;
+use toml::{Table, Value as Toml};
 
+use crate::names::identifier;
 use crate::openapi::Operation;
 use crate::probe::Found;
 use crate::services::Web;
@@ -14,25 +16,8 @@ use crate::{Draft, invariants};
 
 const MOST_TABLES: usize = 12;
 
-/// `orderId` and `order-id` as `order_id`.
-pub(crate) fn identifier(text: &str) -> String {
-    let mut name = String::new();
-    for (before, c) in [' '].into_iter().chain(text.chars()).zip(text.chars()) {
-        let starts_word = c.is_uppercase() && before.is_lowercase() || !before.is_ascii_alphanumeric();
-        if c.is_ascii_alphanumeric() {
-            name.extend((starts_word && !name.is_empty()).then_some('_'));
-            name.push(c.to_ascii_lowercase());
-        }
-    }
-    if name.starts_with(|c: char| c.is_ascii_alphabetic()) && !["uuid", "null"].contains(&name.as_str()) {
-        name
-    } else {
-        format!("_{name}")
-    }
-}
-
 /// Whatever a name holds, no line of it escapes the comment.
-fn comment(text: &str) -> String {
+pub(crate) fn comment(text: &str) -> String {
     text.lines()
         .map(|line| format!("# {}", line.replace(char::is_control, " ")).trim_end().to_owned() + "\n")
         .collect()
@@ -47,20 +32,16 @@ impl fmt::Display for Draft {
         if !self.files.is_empty() {
             writeln!(f, "compose = {}", Toml::from(self.files.clone()))?;
         }
-        let ready: Vec<String> =
-            self.webs.iter().filter_map(|web| Some(web.origin() + web.health.as_ref()?)).collect();
+        let ready = self.ready();
         match (&ready[..], self.webs.first()) {
             ([], Some(web)) => writeln!(
                 f,
                 "# ready = [\"{}/health\"]    # URLs that answer 2xx once the app works",
                 web.origin()
             )?,
-            _ => writeln!(
-                f,
-                "ready = {}",
-                Toml::from(ready.iter().map(|url| Template::escape(url)).collect::<Vec<_>>())
-            )?,
+            _ => writeln!(f, "ready = {}", Toml::from(ready))?,
         }
+        self.start_within().iter().try_for_each(|wait| writeln!(f, "start_within = {wait}"))?;
         f.write_str("recover_within = \"15s\"    # after a fault, the time for the app to work again\n")?;
         if !self.spare.is_empty() {
             writeln!(
@@ -104,25 +85,14 @@ fn first_operations(f: &mut impl Write, web: &Web) -> fmt::Result {
 impl Draft {
     fn evidence(&self, f: &mut impl Write) -> fmt::Result {
         let operations: Vec<&Operation> = self.api.iter().flat_map(|api| &api.operations).collect();
-        let tables = self.named_tables(&operations);
-        for Found { store, name, spelling, columns } in &tables {
-            let columns = comment(&ordeal_core::excerpt(&columns.join(", "), 90));
-            write!(
-                f,
-                "\n[[table]]    {columns}name = \"{name}\"\n{} = {}\n",
-                store.kind,
-                Toml::from(&*store.address)
-            )?;
-            if spelling.trim_matches('`') != name {
-                let spelling = if store.kind == "sqlite" {
-                    format!("\"{}\"", spelling.replace('"', "\"\""))
-                } else {
-                    spelling.clone()
-                };
-                writeln!(f, "query = {}", Toml::from(format!("select * from {spelling}")))?;
-            }
+        let mut tables = self.named_tables(&operations.iter().map(|it| it.name.as_str()).collect::<Vec<_>>());
+        tables.sort_by_cached_key(|table| std::cmp::Reverse(table.weight(&operations)));
+        let rest: Vec<String> =
+            tables.split_off(MOST_TABLES.min(tables.len())).into_iter().map(|it| it.name).collect();
+        for table in &tables {
+            write!(f, "\n[[table]]    {}", comment(&ordeal_core::excerpt(&table.columns.join(", "), 90)))?;
+            table.keys().iter().try_for_each(|(key, value)| writeln!(f, "{key} = {value}"))?;
         }
-        let rest: Vec<&str> = self.tables.iter().skip(MOST_TABLES).map(|table| table.name.as_str()).collect();
         if !rest.is_empty() {
             write!(
                 f,
@@ -174,10 +144,12 @@ impl Draft {
     }
 
     /// With names that are fit for SQL, and that nothing else has.
-    fn named_tables(&self, operations: &[&Operation]) -> Vec<Found> {
+    pub(crate) fn named_tables(&self, operations: &[&str]) -> Vec<Found> {
         let mut taken: Vec<String> =
             BUILT_IN_TABLES.iter().chain(&["ping"]).map(|name| (*name).to_owned()).collect();
-        taken.extend(operations.iter().map(|operation| operation.name.clone()));
+        let stubs = self.inherited.get("stub").and_then(Toml::as_array).into_iter().flatten();
+        let of_stubs = stubs.filter_map(|stub| stub.get("table")?.as_str());
+        taken.extend(operations.iter().copied().chain(of_stubs).map(str::to_owned));
         let name = |table: &Found| {
             let mut name = identifier(&table.name);
             // An invariant would have to quote `order`.
@@ -188,7 +160,44 @@ impl Draft {
             taken.extend([name.clone(), format!("{name}_before")]);
             Found { name, ..table.clone() }
         };
-        self.tables.iter().take(MOST_TABLES).map(name).collect()
+        self.tables.iter().map(name).collect()
+    }
+
+    fn ready(&self) -> Vec<String> {
+        self.webs
+            .iter()
+            .filter_map(|web| Some(Template::escape(&(web.origin() + web.health.as_ref()?))))
+            .collect()
+    }
+
+    /// Only for an app that the usual time may be too short for.
+    fn start_within(&self) -> Option<Toml> {
+        let seconds = (3 * self.start_time.as_secs()).next_multiple_of(30);
+        (seconds > 60).then(|| format!("{seconds}s").into())
+    }
+
+    /// The sections that say how the app is run. Those that were inherited win.
+    pub(crate) fn settings(&self, recover_within: Option<Duration>) -> String {
+        let (ready, list) =
+            (self.ready(), |items: &[String]| (!items.is_empty()).then(|| Toml::from(items.to_vec())));
+        let own = [
+            ("compose", list(&self.files)),
+            ("ready", list(&ready).filter(|_| self.was_probed)),
+            (
+                "start_within",
+                self.start_within()
+                    .or((!self.was_probed).then(|| format!("{}s", self.wait.as_secs().max(60)).into())),
+            ),
+            ("recover_within", recover_within.map(|it| format!("{}s", it.as_secs()).into())),
+        ];
+        let mut sections = self.inherited.clone();
+        let mut app: Table =
+            own.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))).collect();
+        app.extend(sections.remove("app").and_then(|it| it.as_table().cloned()).unwrap_or_default());
+        let spare = list(&self.spare)
+            .map(|spare| ("faults".to_owned(), Table::from_iter([("spare".to_owned(), spare)]).into()));
+        Table::from_iter([("app".to_owned(), app.into())].into_iter().chain(spare).chain(sections))
+            .to_string()
     }
 }
 

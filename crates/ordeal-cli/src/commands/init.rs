@@ -4,8 +4,9 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use ordeal_core::Config;
+use ordeal_engine::Inspection;
 use ordeal_engine::collect::Access;
-use ordeal_faults::compose::{self, ComposeOptions};
+use ordeal_faults::compose::{self, ComposeOptions, ServiceDetails};
 use ordeal_init::Draft;
 use serde_json::json;
 
@@ -24,12 +25,8 @@ pub(super) async fn init(path: &Path, console: Console, options: &Init) -> Resul
     if path.symlink_metadata().is_ok() {
         return Err(is_taken());
     }
-    let mut compose = ComposeOptions::new(Path::new(".").join(directory_of(path)));
-    compose.files =
-        options.file.iter().map(|file| seen_from(&compose.directory, file)).collect::<Result<_>>()?;
-    let files = compose.files.iter().map(|file| file.display().to_string()).collect();
-    let (services, refusal) = compose::Project::describe(compose).await?;
-    let mut draft = Draft::new(files, &services);
+    let (files, services, refusal) = describe(path, &options.compose.file).await?;
+    let mut draft = Draft::new(files, &services, options.compose.wait);
 
     let source = options.openapi.as_deref();
     let url = source.filter(|source| source.starts_with("http://") || source.starts_with("https://"));
@@ -51,11 +48,12 @@ pub(super) async fn init(path: &Path, console: Console, options: &Init) -> Resul
         if let Some(refusal) = &refusal {
             return Err(Error::Usage(format!("{refusal}\n{WITHOUT_STARTING}")));
         }
-        let engine = Project::new(Config::parse(&name, &draft.probing_config())?, directory_of(path), path)
+        let engine = Project::new(Config::parse(&name, &draft.config_to_start())?, directory_of(path), path)
             .engine()
             .await?;
         let engine = engine.with_progress(move |progress| console.progress(progress));
-        let look = async |access: &dyn Access| {
+        let look = async |app: Inspection<'_>| {
+            let access = app.access();
             console.progress(&ordeal_engine::Progress::Stage("looking for ports and tables".to_owned()));
             draft.probe(access).await;
             match in_app {
@@ -93,7 +91,19 @@ pub(super) async fn init(path: &Path, console: Console, options: &Init) -> Resul
     Ok(console.answer(text, || json!({ "path": name, "notes": notes })))
 }
 
-fn read(file: &str) -> Result<String> {
+/// The Compose files as a configuration at `path` names them, their services, and why those may not be started.
+pub(super) async fn describe(
+    path: &Path,
+    files: &[PathBuf],
+) -> Result<(Vec<String>, Vec<ServiceDetails>, Option<String>)> {
+    let mut compose = ComposeOptions::new(Path::new(".").join(directory_of(path)));
+    compose.files = files.iter().map(|file| seen_from(&compose.directory, file)).collect::<Result<_>>()?;
+    let files = compose.files.iter().map(|file| file.display().to_string()).collect();
+    let (services, refusal) = compose::Project::describe(compose).await?;
+    Ok((files, services, refusal))
+}
+
+pub(super) fn read(file: &str) -> Result<String> {
     let text = ordeal_core::limit::read_file(file, 64 * ordeal_core::limit::MIB)
         .map_err(|error| error.to_string())
         .and_then(|bytes| ordeal_core::decode_text(&bytes));

@@ -2,6 +2,7 @@
 
 mod explore;
 mod init;
+mod learn;
 mod offline;
 mod upkeep;
 mod verify;
@@ -16,6 +17,7 @@ pub(crate) async fn run(arguments: &Arguments, console: Console) -> Result {
     let project = async || Project::read(arguments).await;
     match &arguments.command {
         Command::Init(options) => init::init(config, console, options).await,
+        Command::Learn(options) => learn::learn(config, console, options).await,
         Command::Check => upkeep::check(&project().await?, console).await,
         Command::Try { seed } => explore::try_once(&project().await?, console, *seed).await,
         Command::Explore(options) => explore::explore(&project().await?, console, options).await,

@@ -8,6 +8,7 @@ mod parse;
 mod pattern;
 mod problem;
 mod runner;
+mod selector;
 mod stub;
 mod table;
 mod validate;
@@ -27,12 +28,13 @@ use serde::Deserialize;
 pub use {
     invariant::{Column, Invariant, Rule},
     json_path::JsonPath,
-    operation::{Action, Body, Check, Operation, Selector, Success},
+    operation::{Action, Body, Check, Fields, Operation, Success, Upload},
     outside::{Destination, OutsideConfig},
     parse::{has_table, json_schema, parse_duration},
     pattern::matches_pattern,
     problem::{Located, Problem, Source, closest},
     runner::{KubernetesConfig, ProcessConfig, ProcessValue},
+    selector::{Pattern, Selector},
     stub::{MAIL_TABLE, Route, Stub},
     table::{ColumnType, OutputFormat, Paging, TableSource, TableSpec},
 };

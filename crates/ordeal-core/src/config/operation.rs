@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::parse::format::{Captures, Equalities, Name, Values, Wait, seconds, yes};
 use super::parse::operation::{ActionKeys, unread_action};
-use super::{JsonPath, Located};
+use super::{JsonPath, Located, Selector};
 use crate::{JsonTemplate, Step, Template};
 
 /// One thing that a client of the application does.
@@ -32,7 +32,8 @@ pub struct Operation {
     pub within: Option<Duration>,
     /// Which answers acknowledge it. Any other has an unknown outcome.
     pub success: Option<Success>,
-    /// Values that are taken from the answer: a JSONPath, "header NAME" or "text".
+    /// Values that are taken from the answer: a JSONPath, "header NAME", "cookie NAME", "field NAME" or "text",
+    /// each perhaps followed by "matching PATTERN".
     #[serde(default, rename = "capture", with = "Captures")]
     pub captures: IndexMap<String, Selector>,
     /// How many times it is sent again after an unknown outcome.
@@ -88,9 +89,49 @@ pub enum Body {
     /// `application/json`.
     Json(JsonTemplate),
     /// `application/x-www-form-urlencoded`.
-    Form(IndexMap<String, Template>),
+    Form(Fields),
+    /// `multipart/form-data`.
+    Multipart(Fields, IndexMap<String, Upload>),
     /// `text/plain`, unless a header says otherwise.
     Text(Template),
+}
+
+/// The fields of a form. One with several values is sent once for each.
+pub type Fields = IndexMap<String, Vec<Template>>;
+
+/// A file that is sent with a form.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Upload {
+    /// The file's name.
+    pub name: Template,
+    /// Its media type. Default: "text/plain".
+    #[serde(rename = "type")]
+    pub media_type: Option<Template>,
+    /// What it holds.
+    pub text: Template,
+}
+
+impl Body {
+    /// Each field of a form with each of its values.
+    pub fn fields(&self) -> impl Iterator<Item = (&String, &Template)> {
+        let fields = match self {
+            Self::Form(fields) | Self::Multipart(fields, _) => Some(fields),
+            _ => None,
+        };
+        fields.into_iter().flatten().flat_map(|(name, values)| values.iter().map(move |value| (name, value)))
+    }
+
+    fn templates(&self) -> Vec<&Template> {
+        let others = match self {
+            Self::Json(json) => json.templates(),
+            Self::Text(text) => vec![text],
+            Self::Form(_) => Vec::new(),
+            Self::Multipart(_, files) => {
+                files.values().flat_map(|it| [&it.name, &it.text].into_iter().chain(&it.media_type)).collect()
+            }
+        };
+        self.fields().map(|(_, value)| value).chain(others).collect()
+    }
 }
 
 /// The answers that acknowledge an operation: those of which all this is true. Any other has an unknown outcome.
@@ -134,28 +175,6 @@ pub enum Check {
     Contains(Template),
 }
 
-/// A part of an answer.
-#[derive(Clone, Debug, PartialEq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Selector {
-    /// What a JSONPath matches in the body.
-    Json(JsonPath),
-    /// A header, by its lower-case name.
-    Header(String),
-    /// The whole body as text, without surrounding white space.
-    Text,
-}
-
-impl std::fmt::Display for Selector {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match self {
-            Self::Json(path) => f.write_str(path.source()),
-            Self::Header(name) => write!(f, "header {name}"),
-            Self::Text => f.write_str("text"),
-        }
-    }
-}
-
 impl Check {
     /// The templates of its expected value.
     pub fn templates(&self) -> Vec<&Template> {
@@ -195,12 +214,7 @@ impl Operation {
         match &self.action {
             Action::Command { run, .. } => run.iter().collect(),
             Action::Http { url, headers, body, .. } => {
-                let body = match body {
-                    None => Vec::new(),
-                    Some(Body::Json(json)) => json.templates(),
-                    Some(Body::Form(fields)) => fields.values().collect(),
-                    Some(Body::Text(text)) => vec![text],
-                };
+                let body = body.iter().flat_map(Body::templates);
                 [&url.value].into_iter().chain(headers.values()).chain(body).collect()
             }
         }

@@ -143,29 +143,35 @@ fn reads_mail(rule: &Rule) -> bool {
 }
 
 pub(super) fn problems(config: &Config) -> Vec<Problem> {
-    let problem = |Stub { host, .. }: &Stub| {
-        let (message, help) =
-            if host.is_path() || host.host == "*" || host.host.parse::<std::net::IpAddr>().is_ok() {
-                (
-                    "a stub stands in for a host's name".to_owned(),
-                    "write a name such as api.example.com or *.example.com",
-                )
-            } else if config.outside.is_open() {
-                (
-                    "with `allow = [\"*\"]` the calls would reach the real host, and never this stub"
-                        .to_owned(),
-                    "name the allowed hosts one by one under [outside]",
-                )
-            } else if config.outside.allow.iter().any(|allowed| allowed.host == host.host) {
-                (format!("{} has a stub, and is allowed under [outside]", host.host), "remove one of the two")
-            } else if host.host.split('.').next_back() == Some("localhost") {
-                (
-                    "a service takes this name for itself, and asks no name server".to_owned(),
-                    "give the app an outside name",
-                )
-            } else {
-                return None;
-            };
+    let problem = |Stub { host, idempotency_key, .. }: &Stub| {
+        let (message, help) = if matches!(
+            idempotency_key,
+            Some(Selector::Cookie(_) | Selector::Field(_) | Selector::Matching(..))
+        ) {
+            (
+                "this stub's `idempotency_key` is no part of a request".to_owned(),
+                "write \"header NAME\", or a JSONPath",
+            )
+        } else if host.is_path() || host.host == "*" || host.host.parse::<std::net::IpAddr>().is_ok() {
+            (
+                "a stub stands in for a host's name".to_owned(),
+                "write a name such as api.example.com or *.example.com",
+            )
+        } else if config.outside.is_open() {
+            (
+                "with `allow = [\"*\"]` the calls would reach the real host, and never this stub".to_owned(),
+                "name the allowed hosts one by one under [outside]",
+            )
+        } else if config.outside.allow.iter().any(|allowed| allowed.host == host.host) {
+            (format!("{} has a stub, and is allowed under [outside]", host.host), "remove one of the two")
+        } else if host.host.split('.').next_back() == Some("localhost") {
+            (
+                "a service takes this name for itself, and asks no name server".to_owned(),
+                "give the app an outside name",
+            )
+        } else {
+            return None;
+        };
         Some(Problem::new(&host.span, message).help(help))
     };
     config.stubs.iter().filter_map(problem).collect()

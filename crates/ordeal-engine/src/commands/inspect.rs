@@ -5,16 +5,15 @@ use std::time::Duration;
 use ordeal_core::config::ConfigError;
 use ordeal_core::{RunResult, excerpt};
 use ordeal_faults::RuntimeError;
-use ordeal_oracle::collect::Access;
 
 use super::Run;
-use crate::Engine;
 use crate::driver::{Delivery, Hosts, Http, Prepared};
+use crate::{Engine, Inspection};
 
 const FETCH_WITHIN: Duration = Duration::from_secs(60);
 
 impl Engine {
-    /// Starts the app, runs its setup, and lets `look` reach it as collectors do. The inner error says why
+    /// Starts the app, runs its setup, and lets `look` use it. The inner error says why
     /// the app could not be looked at.
     ///
     /// # Errors
@@ -23,7 +22,7 @@ impl Engine {
     #[doc(hidden)]
     pub async fn inspect<T>(
         &self,
-        look: impl AsyncFnMut(&dyn Access) -> T,
+        look: impl AsyncFnMut(Inspection<'_>) -> T,
     ) -> Result<Result<T, String>, ConfigError> {
         let look = tokio::sync::Mutex::new(look);
         self.until_adjusted(|| async { self.inspect_once(&mut *look.lock().await).await }).await
@@ -31,14 +30,14 @@ impl Engine {
 
     async fn inspect_once<T>(
         &self,
-        look: impl AsyncFnOnce(&dyn Access) -> T,
+        look: impl AsyncFnOnce(Inspection<'_>) -> T,
     ) -> Result<Result<T, String>, ConfigError> {
         let (run, mut seen) = (Run::new(self)?, None);
         let work = async {
             let mut pool = run.start().await?;
             let ready = pool.get_ready().await;
             if ready.is_ok() {
-                seen = Some(look(pool.first()).await);
+                seen = Some(look(Inspection::new(pool.first())).await);
             }
             pool.stop(ready).await
         };

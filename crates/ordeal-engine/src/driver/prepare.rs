@@ -3,6 +3,7 @@
 use ordeal_core::config::{Action, Body, Operation};
 use ordeal_core::{Scope, TemplateError, is_credential};
 use ordeal_trace::{Answer, Request};
+use sha2::{Digest, Sha256};
 use url::Url;
 
 /// A request that is ready to be sent.
@@ -48,7 +49,7 @@ impl Prepared {
                 if let Some(content_type) =
                     content_type.filter(|_| headers.iter().all(|(name, _)| name != "content-type"))
                 {
-                    headers.push(("content-type".to_owned(), content_type.to_owned()));
+                    headers.push(("content-type".to_owned(), content_type));
                 }
                 Ok(Self {
                     request: Request {
@@ -120,16 +121,41 @@ fn parse_url(text: &str) -> Result<Url, String> {
     }
 }
 
-fn render(body: &Body, scope: &mut dyn Scope) -> Result<(&'static str, String), TemplateError> {
+/// The media type and the content.
+fn render(body: &Body, scope: &mut dyn Scope) -> Result<(String, String), TemplateError> {
+    let fields = body.fields().map(|(name, value)| Ok((name, value.render(scope)?)));
+    let fields: Vec<(&String, String)> = fields.collect::<Result<_, _>>()?;
     Ok(match body {
-        Body::Json(json) => ("application/json", json.render(scope)?.to_string()),
-        Body::Text(text) => ("text/plain; charset=utf-8", text.render(scope)?),
-        Body::Form(fields) => {
-            let mut form = url::form_urlencoded::Serializer::new(String::new());
-            for (name, value) in fields {
-                form.append_pair(name, &value.render(scope)?);
+        Body::Json(json) => ("application/json".to_owned(), json.render(scope)?.to_string()),
+        Body::Text(text) => ("text/plain; charset=utf-8".to_owned(), text.render(scope)?),
+        Body::Form(_) => {
+            let form = url::form_urlencoded::Serializer::new(String::new()).extend_pairs(fields).finish();
+            ("application/x-www-form-urlencoded".to_owned(), form)
+        }
+        Body::Multipart(_, files) => {
+            let field =
+                |(name, value): (&String, String)| format!("name=\"{}\"\r\n\r\n{value}", quoted(name));
+            let mut parts: Vec<String> = fields.into_iter().map(field).collect();
+            for (field, file) in files {
+                let (name, text) = (file.name.render(scope)?, file.text.render(scope)?);
+                let kind = file.media_type.as_ref().map(|it| it.render(scope)).transpose()?;
+                let [field, name, kind] = [field, &name, kind.as_deref().unwrap_or("text/plain")].map(quoted);
+                parts.push(format!(
+                    "name=\"{field}\"; filename=\"{name}\"\r\nContent-Type: {kind}\r\n\r\n{text}"
+                ));
             }
-            ("application/x-www-form-urlencoded", form.finish())
+            // No part can hold its own digest.
+            let boundary = hex::encode(&Sha256::digest(parts.concat())[..16]);
+            let parts = parts
+                .iter()
+                .map(|part| format!("--{boundary}\r\nContent-Disposition: form-data; {part}\r\n"));
+            let content = parts.chain([format!("--{boundary}--\r\n")]).collect();
+            (format!("multipart/form-data; boundary={boundary}"), content)
         }
     })
+}
+
+/// As browsers escape a name in a part's header.
+fn quoted(text: &str) -> String {
+    text.replace('"', "%22").replace('\r', "%0D").replace('\n', "%0A")
 }

@@ -21,8 +21,11 @@ pub(super) struct Client {
 impl Client {
     pub(super) fn add_cookies(&self, hosts: &Hosts, delivery: &Delivery, request: &mut Request) {
         let Some(url) = as_a_browser_sees(hosts, delivery) else { return };
-        let mut cookies: Vec<String> =
-            self.cookies.get_request_values(&url).map(|(name, value)| format!("{name}={value}")).collect();
+        let given =
+            request.headers.iter().filter(|(name, _)| name == "cookie").flat_map(|(_, it)| it.split(';'));
+        let given: Vec<&str> = given.filter_map(|cookie| Some(cookie.split_once('=')?.0.trim())).collect();
+        let stored = self.cookies.get_request_values(&url).filter(|(name, _)| !given.contains(name));
+        let mut cookies: Vec<String> = stored.map(|(name, value)| format!("{name}={value}")).collect();
         cookies.sort();
         match request.headers.iter_mut().find(|(name, _)| name == "cookie") {
             _ if cookies.is_empty() => {}

@@ -3,6 +3,7 @@
 mod attached;
 mod regressions;
 
+use std::collections::BTreeMap;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -17,6 +18,9 @@ use crate::{Engine, Workload};
 
 /// For a configuration, and for the certificates that it names.
 const LARGEST_FILE: u64 = 16 * MIB;
+
+/// Where `ordeal learn` keeps the credentials that it has seen.
+pub const SECRETS_FILE: &str = ".ordeal/secrets.toml";
 
 /// A configuration, the folder that its paths start at, and how its app is to be run.
 #[derive(Clone)]
@@ -72,6 +76,17 @@ impl Project {
         bytes
             .and_then(|bytes| decode_text(&bytes).map_err(|it| format!("{name}: {it}")))
             .map_err(ProjectError::File)
+    }
+
+    /// The variables that stand in for unset ones, from [`SECRETS_FILE`] below a configuration's folder.
+    #[doc(hidden)]
+    pub fn kept_secrets(directory: &Path) -> Result<BTreeMap<String, String>, ProjectError> {
+        let path = directory.join(SECRETS_FILE);
+        let text = if path.exists() { Self::read_text(&path)? } else { String::new() };
+        // The parser's own message would quote the line.
+        toml::from_str(&text).map_err(|_| {
+            ProjectError::File(format!("{}: each line must be NAME = \"value\"", path.display()))
+        })
     }
 
     /// A project whose paths start at `directory`.
@@ -160,9 +175,10 @@ impl Project {
         let runtime = runtime_for(config, app_directory, self.runner).await?;
         let runtime = self.adapters.iter().cloned().fold(runtime, with_adapter);
 
+        let kept = Self::kept_secrets(directory)?;
         let variable = |name: &str| match name.rsplit_once('.') {
             Some((service, name)) => runtime.variable(service, name),
-            None => std::env::var(name).ok(),
+            None => std::env::var(name).ok().or_else(|| kept.get(name).cloned()),
         };
         let mut workload = Workload::new(config.clone(), runtime.services(), variable)?;
         if let Some(file) = &config.app.tls_ca {

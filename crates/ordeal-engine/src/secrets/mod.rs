@@ -159,8 +159,8 @@ pub(crate) fn sends_password(operation: &Operation) -> bool {
         matches!(json, JsonTemplate::Object(fields) if fields.iter().any(|(name, it)| is_it(name) || has(it, is_it)))
     }
     match &operation.action {
-        Action::Http { body: Some(Body::Form(fields)), .. } => fields.keys().any(is_password),
         Action::Http { body: Some(Body::Json(json)), .. } => has(json, &is_password),
+        Action::Http { body: Some(body), .. } => body.fields().any(|(name, _)| is_password(name)),
         _ => false,
     }
 }
@@ -208,16 +208,16 @@ fn credentials_of(operation: &Operation) -> Vec<&Template> {
     if let Action::Http { headers, body, .. } = &operation.action {
         found.extend(named_credentials(headers));
         match body {
-            Some(Body::Form(fields)) => found.extend(named_credentials(fields)),
             Some(Body::Json(json)) => found.extend(credentials_within(json)),
-            _ => {}
+            Some(body) => found.extend(named_credentials(body.fields())),
+            None => {}
         }
     }
     found
 }
 
-fn named_credentials(named: &indexmap::IndexMap<String, Template>) -> Vec<&Template> {
-    named.iter().filter(|(name, _)| is_credential(name)).map(|(_, template)| template).collect()
+fn named_credentials<'a>(named: impl IntoIterator<Item = (&'a String, &'a Template)>) -> Vec<&'a Template> {
+    named.into_iter().filter(|(name, _)| is_credential(name)).map(|(_, template)| template).collect()
 }
 
 fn credential_fields<'a>(fields: indexmap::map::Iter<'a, String, JsonTemplate>) -> Vec<&'a Template> {

@@ -1,7 +1,7 @@
 //! The digests by which a regression knows that a promise or a request has been edited. Changing how they are
 //! computed would make every saved regression read as edited.
 
-use ordeal_core::config::{Action, Body, Operation};
+use ordeal_core::config::{Action, Body, Fields, Operation};
 use ordeal_core::{JsonTemplate, Plan, Template, is_credential};
 use serde_json::{Value as Json, json};
 use sha2::{Digest, Sha256};
@@ -39,7 +39,8 @@ fn request(operation: &Operation) -> Json {
         Action::Http { method, url, headers, body } => {
             let body = body.as_ref().map(|body| match body {
                 Body::Json(json) => value(json),
-                Body::Form(fields) => named(fields.iter().map(|(name, it)| (name, json!(it)))),
+                Body::Form(fields) => form(fields),
+                Body::Multipart(fields, files) => json!([form(fields), files]),
                 Body::Text(text) => json!(text),
             });
             let headers = named(headers.iter().map(|(name, it)| (name, json!(it))));
@@ -49,6 +50,14 @@ fn request(operation: &Operation) -> Json {
     let lets = named(operation.lets.iter().map(|(name, it)| (name, value(it))));
     let captures = named(operation.captures.iter().map(|(name, it)| (name, json!(it))));
     json!([operation.name.value, action, lets, captures, operation.success, operation.read_only])
+}
+
+fn form(fields: &Fields) -> Json {
+    named(
+        fields
+            .iter()
+            .map(|(name, values)| (name, if let [one] = &values[..] { json!(one) } else { json!(values) })),
+    )
 }
 
 fn value(template: &JsonTemplate) -> Json {

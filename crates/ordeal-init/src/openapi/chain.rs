@@ -6,9 +6,9 @@ use serde_json::Value as Json;
 use toml::{Table, Value as Toml};
 
 use super::schema::Document;
-use super::spelling::{json_path, literal, parameter_text, query_text};
+use super::spelling::{literal, parameter_text, query_text};
 use super::{Api, Operation};
-use crate::text::identifier;
+use crate::names::{BUSINESS, has_word, identifier, json_path, singular};
 
 /// A draft is for reading, and each operation adds minutes to a sweep.
 const MOST_WRITES: usize = 10;
@@ -46,11 +46,7 @@ impl<'a> Route<'a> {
             .rsplit('/')
             .find(|word| !word.is_empty() && !word.contains('{'))
             .map_or("root".to_owned(), identifier);
-        match word.strip_suffix("ies") {
-            Some(stem) => format!("{stem}y"),
-            None if word.ends_with("ss") || word.ends_with("us") => word,
-            None => word.strip_suffix('s').unwrap_or(&word).to_owned(),
-        }
+        singular(&word)
     }
 
     fn successes(&self) -> impl Iterator<Item = (&'a String, &'a Json)> + use<'a> {
@@ -115,7 +111,11 @@ impl<'a> Drafter<'a> {
                 let needed = fields[&(route.method, route.path)].iter().filter_map(|field| makers.get(field));
                 needed.flatten().any(|path| *path != route.path)
             };
-            let Some(&next) = writes.iter().filter(is_sendable).min_by_key(|route| awaits(route)) else {
+            let Some(&next) = writes
+                .iter()
+                .filter(is_sendable)
+                .min_by_key(|route| (awaits(route), !has_word(BUSINESS, &route.noun())))
+            else {
                 break;
             };
             writes.retain(|route| !std::ptr::eq(*route, next));

@@ -131,7 +131,7 @@ fn parse(text: &str) -> Result<Json, OpenApiError> {
     };
     // The library's own limits are below what the documents of large services have.
     let mut options = serde_saphyr::Options::default();
-    options.with_snippet = false;
+    (options.with_snippet, options.strict_booleans) = (false, true);
     if let Some(budget) = &mut options.budget {
         (budget.max_nodes, budget.max_events) = (MOST_YAML_NODES, 2 * MOST_YAML_NODES);
         (budget.max_depth, budget.enforce_alias_anchor_ratio) = (DEEPEST_YAML, false);

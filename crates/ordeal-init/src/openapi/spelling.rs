@@ -1,7 +1,6 @@
 //! How the parts of a request are written in a configuration.
 
 use ordeal_core::Template;
-use serde_json::Value as Json;
 use toml::Value as Toml;
 
 /// A fixed part of a path.
@@ -25,13 +24,4 @@ pub(super) fn query_text(value: &str) -> String {
         true => value.to_owned(),
         false => url::form_urlencoded::byte_serialize(value.as_bytes()).collect(),
     }
-}
-
-pub(super) fn json_path(keys: &[impl AsRef<str>]) -> String {
-    let step = |key: &str| match key.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
-        true if key.parse::<u32>().is_ok() => format!("[{key}]"),
-        true if key.starts_with(|c: char| !c.is_ascii_digit()) => format!(".{key}"),
-        _ => format!("[{}]", Json::from(key)),
-    };
-    keys.iter().fold("$".to_owned(), |path, key| path + &step(key.as_ref()))
 }

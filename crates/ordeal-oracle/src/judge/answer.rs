@@ -58,7 +58,40 @@ impl<'a> Document<'a> {
                 headers.map(|(_, value)| value.as_str().into()).collect()
             }
             Selector::Text => vec![self.answer.body.trim().into()],
+            Selector::Cookie(wanted) => {
+                let last = self.cookies().filter(|(name, _)| name == wanted).last();
+                last.map(|(_, value)| value.into()).into_iter().collect()
+            }
+            Selector::Field(wanted) => {
+                self.fields().filter(|(name, _)| name == wanted).map(|(_, value)| value.into()).collect()
+            }
+            Selector::Matching(part, pattern) => {
+                let parts = self.select(part);
+                parts.iter().filter_map(|part| Some(pattern.find(&text_of(part))?.into())).collect()
+            }
         }
+    }
+
+    /// The name and the value of each cookie that it sets.
+    pub fn cookies(&self) -> impl Iterator<Item = (&'a str, &'a str)> {
+        let set = self.answer.headers.iter().filter(|(name, _)| name == "set-cookie");
+        let pairs = set.filter_map(|(_, cookie)| cookie.split(';').next()?.split_once('='));
+        pairs.map(|(name, value)| (name.trim(), value.trim().trim_matches('"')))
+    }
+
+    /// The name and the value of each `input` and `meta` element.
+    pub fn fields(&self) -> impl Iterator<Item = (String, String)> {
+        let mut emitter = html5gum::DefaultEmitter::default();
+        emitter.naively_switch_states(true);
+        html5gum::Tokenizer::new_with_emitter(self.answer.body.as_str(), emitter).filter_map(|token| {
+            let Ok(html5gum::Token::StartTag(tag)) = token else { return None };
+            let text = |name: &[u8]| Some(String::from_utf8_lossy(tag.attributes.get(name)?).into_owned());
+            match &tag.name[..] {
+                b"input" => text(b"name").zip(text(b"value")),
+                b"meta" => text(b"name").zip(text(b"content")),
+                _ => None,
+            }
+        })
     }
 
     /// How the answer differs from a check, if it does.
@@ -90,7 +123,7 @@ impl<'a> Document<'a> {
         let (expected, is_json) = match selector {
             Selector::Json(_) => (expected, true),
             Selector::Header(_) => (text_of(&expected).into(), false),
-            Selector::Text => (text_of(&expected).trim().into(), false),
+            _ => (text_of(&expected).trim().into(), false),
         };
         let mut matches = self.select(selector);
         let equal = matches.iter().filter(|found| same(found, &expected)).count();

@@ -28,9 +28,7 @@ impl Expect {
                 Check::Equals(Selector::Header(name), value) => {
                     expect.put("headers", name, of_template(value))
                 }
-                Check::Equals(Selector::Text, value) => {
-                    drop(expect.0.insert("text".into(), of_template(value)))
-                }
+                Check::Equals(_, value) => drop(expect.0.insert("text".into(), of_template(value))),
                 Check::Contains(text) => {
                     let texts = expect.0.entry("contains").or_insert(Value::Array(Vec::new()));
                     texts.as_array_mut().into_iter().for_each(|texts| texts.push(text.source().into()));

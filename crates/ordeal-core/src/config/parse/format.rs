@@ -11,7 +11,7 @@ use serde::{Deserialize, Deserializer};
 
 use super::convert::{mistake, read_with, schema, written_as};
 use crate::config::{
-    Column, ColumnType, Destination, JsonPath, Located, OutputFormat, Route, Runner, Selector,
+    Column, ColumnType, Destination, JsonPath, Located, OutputFormat, Pattern, Route, Runner, Selector,
 };
 use crate::template::is_name;
 use crate::{FaultKind, Generator, JsonTemplate, Placement, Template};
@@ -72,11 +72,22 @@ read_with!(Route, |text: String| {
 });
 read_with!(JsonPath, |text: String| json_path(&text));
 
-read_with!(Selector, |text: String| match text.strip_prefix("header ").or(text.strip_prefix("header:")) {
-    Some(name) => Ok(Selector::Header(name.trim().to_ascii_lowercase())),
-    None if text == "text" => Ok(Selector::Text),
-    None => json_path(&text).map(Selector::Json),
-});
+read_with!(Selector, |text: String| selector(&text));
+
+fn selector(text: &str) -> Result<Selector, String> {
+    // A JSONPath may have these words inside its quotes.
+    let patterned = text.split_once(" matching ").filter(|_| JsonPath::parse(text).is_err());
+    if let Some((part, pattern)) = patterned {
+        return Ok(Selector::Matching(selector(part)?.into(), Pattern::parse(pattern)?));
+    }
+    match text.split_once([' ', ':']).map(|(kind, name)| (kind, name.trim())) {
+        Some(("header", name)) => Ok(Selector::Header(name.to_ascii_lowercase())),
+        Some(("cookie", name)) => Ok(Selector::Cookie(name.to_owned())),
+        Some(("field", name)) => Ok(Selector::Field(name.to_owned())),
+        None if text == "text" => Ok(Selector::Text),
+        _ => json_path(text).map(Selector::Json),
+    }
+}
 
 read_with!(Column, |text: String| match text.split_once('.').map(|it| (it.0.trim(), it.1.trim())) {
     Some((table, column)) if !table.is_empty() && !column.is_empty() => {

@@ -10,11 +10,13 @@ use super::Read;
 use super::convert::{mistake, written_as};
 use super::format::{Command, Equalities, Headers, Wait, template};
 use super::section::{Section, keys};
-use crate::config::{Action, Body, Check, JsonPath, Located, Operation, Selector, Success};
+use crate::config::{Action, Body, Check, Fields, JsonPath, Located, Operation, Selector, Success, Upload};
 use crate::{JsonTemplate, Template};
 
-const FORMS: [(&str, &[&str]); 2] =
-    [("request", &["headers", "json", "form", "text", "follow_redirects"]), ("run", &["service"])];
+const FORMS: [(&str, &[&str]); 2] = [
+    ("request", &["headers", "json", "form", "multipart", "files", "text", "follow_redirects"]),
+    ("run", &["service"]),
+];
 
 #[derive(Deserialize, JsonSchema)]
 pub(in crate::config) struct ActionKeys {
@@ -29,8 +31,12 @@ pub(in crate::config) struct ActionKeys {
     headers: IndexMap<String, Template>,
     /// A JSON body.
     json: Option<JsonTemplate>,
-    /// A form body.
-    form: Option<IndexMap<String, Template>>,
+    /// A form body. A field with a list is sent once for each item.
+    form: Option<Fields>,
+    /// The same, sent as multipart/form-data.
+    multipart: Option<Fields>,
+    /// The files of a multipart body, by the names of their fields.
+    files: Option<IndexMap<String, Upload>>,
     /// A plain body.
     text: Option<Template>,
     #[serde(default)]
@@ -79,14 +85,19 @@ pub(in crate::config) fn unread_action() -> Action {
 
 pub(super) fn operation(section: &Section<'_>) -> Read<Operation> {
     let plain: Operation = keys(section)?;
-    let ActionKeys { request, service, run, headers, json, form, text, expect, read_only } = keys(section)?;
+    let ActionKeys { request, service, run, headers, json, form, multipart, files, text, expect, read_only } =
+        keys(section)?;
     section.one_form(&FORMS)?;
-    section.at_most_one(&["json", "form", "text"])?;
+    section.at_most_one(&["json", "form", "multipart", "text"])?;
+    section.at_most_one(&["json", "form", "files", "text"])?;
     let within = expect.within;
     let (action, is_safe) = match request {
         Some(Request((method, url))) => {
             let is_safe = ["GET", "HEAD", "OPTIONS"].contains(&method.as_str());
             let body = json.map(Body::Json).or(form.map(Body::Form)).or(text.map(Body::Text));
+            let has_parts = multipart.is_some() || files.is_some();
+            let parts = Body::Multipart(multipart.unwrap_or_default(), files.unwrap_or_default());
+            let body = body.or(has_parts.then_some(parts));
             (Action::Http { method, url, headers, body }, is_safe)
         }
         None => {

@@ -61,7 +61,7 @@ pub(super) fn select(selector: &Selector, head: &Parts, body: &[u8], fields: &Fi
         Selector::Json(path) => {
             text_of(path.matches(&Json::Object(fields.clone())).first().filter(|it| !it.is_null())?)
         }
-        Selector::Text => String::from_utf8_lossy(body).into_owned(),
+        _ => String::from_utf8_lossy(body).into_owned(),
     };
     Some(found).filter(|key| !key.is_empty())
 }

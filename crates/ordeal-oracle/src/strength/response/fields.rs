@@ -67,7 +67,7 @@ impl Field {
                 document.json().is_some_and(|json| path.pointers(json).iter().any(covers))
             }
             Selector::Text => true,
-            Selector::Header(_) => false,
+            _ => false,
         })
     }
 }

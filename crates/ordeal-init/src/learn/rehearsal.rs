@@ -1,0 +1,176 @@
+//! Sends the drafted steps to a fresh app several times, and looks at its tables after each write.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ordeal_core::{Bindings, Call, Table};
+use ordeal_engine::{Inspection, Performed};
+use ordeal_oracle::collect::Collectors;
+use ordeal_trace::Answer;
+use tokio::time::{Instant, sleep};
+
+use super::workload::Workload;
+
+/// The first is not learnt from, since it may make what later ones only use.
+const PASSES: usize = 6;
+/// More than the usual size of a page.
+const PASSES_FOR_LISTS: usize = 32;
+const MOST_ROWS: usize = 50_000;
+const LOOK_EVERY: Duration = Duration::from_millis(100);
+const IDLE: Duration = Duration::from_secs(2);
+const SHORTEST_QUIET: Duration = Duration::from_millis(500);
+const LONGEST_QUIET: Duration = Duration::from_secs(3);
+const RESTS_WITHIN: Duration = Duration::from_secs(15);
+
+/// The tables that could be read, by name.
+pub(super) type Snapshot = BTreeMap<String, Arc<Table>>;
+
+/// One step of one pass.
+pub(super) struct Run {
+    pub(super) step: usize,
+    pub(super) values: Bindings,
+    pub(super) answer: Answer,
+    pub(super) before: Snapshot,
+    pub(super) after: Snapshot,
+    pub(super) calls: Vec<Call>,
+}
+
+#[derive(Default)]
+pub(super) struct Rehearsal {
+    /// For each scenario, its passes.
+    pub(super) passes: Vec<Vec<Vec<Run>>>,
+    /// The tables at the very end.
+    pub(super) last: Snapshot,
+    pub(super) failures: Vec<Failure>,
+}
+
+pub(super) struct Failure {
+    pub(super) step: usize,
+    /// It had worked before.
+    pub(super) is_later: bool,
+    pub(super) problem: String,
+}
+
+struct Watcher<'a, 'b> {
+    app: &'a mut Inspection<'b>,
+    collectors: &'a Collectors,
+    now: Snapshot,
+    /// Those that change by themselves, or are too large.
+    ignored: Vec<String>,
+}
+
+pub(super) async fn rehearse(
+    app: &mut Inspection<'_>,
+    workload: &Workload,
+    collectors: &Collectors,
+) -> Rehearsal {
+    let mut rehearsal = Rehearsal::default();
+    for &step in &workload.setup {
+        if let Err(problem) = app.perform(&workload.steps[step].name).await {
+            rehearsal.failures.push(Failure { step, is_later: false, problem });
+            return rehearsal;
+        }
+    }
+    app.end_setup();
+    let mut watcher = Watcher { app, collectors, now: Snapshot::new(), ignored: Vec::new() };
+    watcher.learn_noise().await;
+    for scenario in &workload.scenarios {
+        match watcher.passes(workload, scenario).await {
+            Ok(passes) => rehearsal.passes.push(passes),
+            Err(failure) => rehearsal.failures.push(failure),
+        }
+    }
+    // A list that shows only its latest page is no table.
+    let more = if workload.lists.is_empty() || !rehearsal.failures.is_empty() { 0 } else { PASSES_FOR_LISTS };
+    for scenario in workload.scenarios.iter().cycle().take(more) {
+        watcher.app.begin_pass();
+        for step in scenario {
+            let _ = watcher.app.perform(&workload.steps[*step].name).await;
+        }
+    }
+    watcher.rest(SHORTEST_QUIET).await;
+    Rehearsal { last: watcher.now, ..rehearsal }
+}
+
+impl Watcher<'_, '_> {
+    /// Reads the tables, and gives the names of those that have changed.
+    async fn look(&mut self) -> Vec<String> {
+        let (mut now, mut changed) = (Snapshot::new(), Vec::new());
+        for table in self.collectors.read(self.app.access()).await.into_iter().flatten() {
+            if table.rows.len() <= MOST_ROWS && !self.ignored.contains(&table.name) {
+                let same = self.now.remove(&table.name).filter(|known| **known == table);
+                changed.extend(same.is_none().then(|| table.name.clone()));
+                now.insert(table.name.clone(), same.unwrap_or_else(|| table.into()));
+            }
+        }
+        self.now = now;
+        changed
+    }
+
+    async fn learn_noise(&mut self) {
+        self.look().await;
+        sleep(IDLE).await;
+        // The work of the setup may have come late, and does not come twice.
+        let changed = self.look().await;
+        sleep(if changed.is_empty() { Duration::ZERO } else { IDLE }).await;
+        self.ignored = self.look().await.into_iter().filter(|it| changed.contains(it)).collect();
+        self.look().await;
+        self.app.calls().await;
+    }
+
+    /// Waits until no table has changed for a time. Gives the longest wait for a change.
+    async fn rest(&mut self, quiet: Duration) -> Duration {
+        let (began, mut longest) = (Instant::now(), Duration::ZERO);
+        let mut last_change = began;
+        loop {
+            let waited = last_change.elapsed();
+            if !self.look().await.is_empty() {
+                (longest, last_change) = (longest.max(waited), Instant::now());
+            } else if waited >= quiet {
+                return longest;
+            }
+            if began.elapsed() >= RESTS_WITHIN {
+                return longest;
+            }
+            sleep(LOOK_EVERY).await;
+        }
+    }
+
+    async fn passes(&mut self, workload: &Workload, scenario: &[usize]) -> Result<Vec<Vec<Run>>, Failure> {
+        let (mut passes, mut lags) = (Vec::new(), vec![Duration::ZERO; scenario.len()]);
+        for number in 0..PASSES {
+            self.app.begin_pass();
+            let mut runs = Vec::new();
+            for (&step, lag) in scenario.iter().zip(&mut lags) {
+                let (before, performed) =
+                    (self.now.clone(), self.app.perform(&workload.steps[step].name).await);
+                let Performed { values, answer } =
+                    performed.map_err(|problem| Failure { step, is_later: number > 0, problem })?;
+                if workload.steps[step].is_write {
+                    // A worker that polls may take a whole interval, however soon it came so far.
+                    let is_deferred = !lag.is_zero() || answer.status == 202;
+                    let quiet = if number == 0 {
+                        LONGEST_QUIET
+                    } else if is_deferred {
+                        (3 * *lag).max(IDLE)
+                    } else {
+                        SHORTEST_QUIET
+                    };
+                    *lag = self.rest(quiet).await.max(*lag);
+                    *lag = if *lag < LOOK_EVERY / 2 { Duration::ZERO } else { *lag };
+                }
+                runs.push(Run {
+                    step,
+                    values,
+                    answer,
+                    before,
+                    after: self.now.clone(),
+                    calls: self.app.calls().await,
+                });
+            }
+            passes.extend((number > 0).then_some(runs));
+        }
+        Ok(passes)
+    }
+}

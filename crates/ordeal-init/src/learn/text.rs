@@ -1,0 +1,120 @@
+//! What has been learnt, as TOML.
+
+use std::fmt;
+use std::time::Duration;
+
+use toml::{Table, Value as Toml};
+
+use super::Learner;
+use super::step::section;
+use crate::names::{is_incidental, unused};
+use crate::probe::Found;
+use crate::text::comment;
+
+const LEAST_PATIENCE: u64 = 15;
+/// How many tables are kept that no promise reads.
+const MOST_OTHER_TABLES: usize = 6;
+
+impl Learner {
+    fn found(&self) -> Vec<Found> {
+        let names: Vec<&str> =
+            self.workload.used().into_iter().map(|at| self.workload.steps[at].name.as_str()).collect();
+        self.draft.named_tables(&names)
+    }
+
+    pub(super) fn spelling(&self, table: &str) -> String {
+        let found = self.found().into_iter().find(|it| it.name == table);
+        found.map(|it| it.spelling.trim_matches(['`', '"']).to_owned()).unwrap_or_default()
+    }
+
+    /// Each table's name and section.
+    fn tables(&self) -> Vec<(String, String)> {
+        let mut tables: Vec<_> =
+            self.found().into_iter().map(|it| (it.name.clone(), section("table", &it.keys()))).collect();
+        // A database tells more than a list does, and tells it whole.
+        let lists = self.workload.lists.iter().filter(|_| self.draft.tables.is_empty());
+        let mut urls = Vec::new();
+        for list in lists {
+            let step = &self.workload.steps[list.step];
+            let url = step.request.trim_start_matches("GET ");
+            if !urls.contains(&url) {
+                urls.push(url);
+                let is_taken = |name: &str| {
+                    tables.iter().any(|it| it.0 == name)
+                        || ordeal_oracle::sql_name(name) != name
+                        || ordeal_core::config::BUILT_IN_TABLES.contains(&name)
+                        || self.workload.steps.iter().any(|it| it.name == name)
+                };
+                let name = unused(step.name.trim_start_matches("read_"), is_taken);
+                let mut keys: Table = [("name", &*name), ("http", url), ("rows", &list.rows)]
+                    .into_iter()
+                    .map(|(key, it)| (key.to_owned(), it.into()))
+                    .collect();
+                let headers =
+                    step.keys.get("headers").filter(|it| it.as_table().is_some_and(|it| !it.is_empty()));
+                keys.extend(headers.map(|it| ("headers".to_owned(), it.clone())));
+                tables.push((name, section("table", &keys)));
+            }
+        }
+        tables
+    }
+
+    fn is_promised(&self, table: &str) -> bool {
+        self.promises.iter().any(|promise| promise.tables.iter().any(|it| it == table))
+    }
+
+    fn operations(&self, patience: Option<Duration>) -> String {
+        self.workload.used().into_iter().map(|at| self.workload.steps[at].text(patience)).collect()
+    }
+
+    pub(super) fn for_rehearsal(&self) -> String {
+        self.draft.settings(None) + &self.operations(None) + &self.draft.catalogues()
+    }
+
+    pub(super) fn with_all_tables(&self) -> String {
+        self.draft.probing_config()
+            + &self.operations(Some(super::FIRST_PATIENCE))
+            + &self.tables().into_iter().map(|(_, text)| text).collect::<String>()
+    }
+}
+
+impl fmt::Display for Learner {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // A service that is killed has to start again within it.
+        let patience = Duration::from_secs(
+            LEAST_PATIENCE.max((2 * self.draft.start_time.as_secs()).next_multiple_of(5)).min(60),
+        );
+        f.write_str(&comment(
+            "Learnt by `ordeal learn`. Each promise held in every run without faults.\nRead them, and delete any that your application does not make.",
+        ))?;
+        write!(f, "\n{}{}", self.draft.settings(Some(patience)), self.operations(Some(patience)))?;
+        let (steps, mut names) = (&self.workload.steps, Vec::new());
+        for scenario in self.workload.scenarios.iter().filter(|_| self.workload.scenarios.len() > 1) {
+            let last = scenario.iter().rfind(|at| steps[**at].is_write).unwrap_or(&scenario[0]);
+            names.push(unused(&steps[*last].name, |name| names.iter().any(|it| it == name)));
+            let listed: Vec<&str> = scenario.iter().map(|at| steps[*at].name.as_str()).collect();
+            writeln!(
+                f,
+                "\n[[scenario]]\nname = \"{}\"\nsteps = {}",
+                names[names.len() - 1],
+                Toml::from(listed)
+            )?;
+        }
+        let others = self.written.iter().filter(|name| !is_incidental(name) && !self.is_promised(name));
+        let kept: Vec<&String> = others.take(MOST_OTHER_TABLES).collect();
+        for (_, text) in
+            self.tables().iter().filter(|(name, _)| self.is_promised(name) || kept.contains(&name))
+        {
+            f.write_str(text)?;
+        }
+        for promise in &self.promises {
+            let mut keys = Table::from_iter(
+                [("name", &promise.name), ("promise", &promise.sentence)]
+                    .map(|(key, it)| (key.to_owned(), it.clone().into())),
+            );
+            keys.extend(promise.rule.clone());
+            f.write_str(&section("invariant", &keys).replacen("]]", "]]    # learnt", 1))?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,132 @@
+//! Promises about whole tables: sums that move together or not at all, and queues that drain.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use ordeal_core::{Table, Value};
+use ordeal_oracle::sql_name;
+
+use super::promises::Promise;
+use super::rehearsal::{Run, Snapshot};
+use crate::names::{ends_with_word, has_word, is_incidental};
+
+/// Sums of fractions are not exact here.
+const TOLERANCE: f64 = 1e-6;
+const NO_AMOUNTS: &str =
+    "id ref key number version at time unix date index seq position order status state type";
+
+/// A column of numbers.
+struct Sum<'a> {
+    table: &'a Table,
+    column: &'a str,
+    /// How much each run added.
+    changes: Vec<f64>,
+    /// Its values change in place, as a balance does.
+    is_balance: bool,
+}
+
+impl<'a> Sum<'a> {
+    fn of(table: &'a Table, column: &'a str, runs: &[&Run]) -> Option<Self> {
+        let numbers = |tables: &Snapshot| {
+            let own = tables.get(&table.name)?;
+            let at = own.columns.iter().position(|it| it == column)?;
+            let number = |row: &Vec<Value>| match &row[at] {
+                Value::Integer(_) | Value::Decimal(_) => row[at].to_string().parse::<f64>().ok(),
+                _ => None,
+            };
+            own.rows.iter().map(number).collect::<Option<Vec<f64>>>()
+        };
+        let pairs: Vec<_> =
+            runs.iter().map(|run| numbers(&run.before).zip(numbers(&run.after))).collect::<Option<_>>()?;
+        let is_balance = pairs.iter().all(|(before, after)| before.len() == after.len());
+        let changes =
+            pairs.iter().map(|(before, after)| after.iter().sum::<f64>() - before.iter().sum::<f64>());
+        let sorted = |numbers: &[f64]| {
+            let mut numbers = numbers.to_vec();
+            numbers.sort_by(f64::total_cmp);
+            numbers
+        };
+        let moves = pairs.iter().any(|(before, after)| sorted(before) != sorted(after));
+        moves.then(|| Self { table, column, changes: changes.collect(), is_balance })
+    }
+
+    fn name(&self) -> String {
+        format!("{}.{}", self.table.name, self.column)
+    }
+
+    fn change(&self) -> String {
+        let sum = |ending| {
+            format!("(select coalesce(sum({}), 0) from {}{ending})", sql_name(self.column), self.table.name)
+        };
+        format!("{} - {}", sum(""), sum("_before"))
+    }
+
+    /// Whether it changes by as much as another, times `sign`. With equal steps that could be chance.
+    fn follows(&self, other: &Self, sign: f64) -> bool {
+        let steps: HashSet<u64> =
+            self.changes.iter().filter(|it| it.abs() > TOLERANCE).map(|it| it.to_bits()).collect();
+        steps.len() > 1
+            && self
+                .changes
+                .iter()
+                .zip(&other.changes)
+                .all(|(own, theirs)| (own - sign * theirs).abs() < TOLERANCE)
+    }
+}
+
+pub(super) fn sums(runs: &[&Run], last: &Snapshot) -> Vec<Promise> {
+    // A row that has a state may stop counting when a fault changes that.
+    let has_state = |table: &Table| table.columns.iter().any(|it| ends_with_word("status state", it));
+    let tables = last.values().filter(|table| !is_incidental(&table.name));
+    let columns = tables.flat_map(|table| table.columns.iter().map(move |column| (&**table, column)));
+    let columns = columns.filter(|(_, column)| !ends_with_word(NO_AMOUNTS, column));
+    let sums: Vec<Sum<'_>> = columns.filter_map(|(table, column)| Sum::of(table, column, runs)).collect();
+    let promise = |balance: &Sum<'_>| {
+        let (name, own) = (
+            format!("{}_{}_adds_up", balance.table.name, crate::names::identifier(balance.column)),
+            balance.name(),
+        );
+        let conserved = |sentence: String, parts: &[&Sum<'_>]| {
+            let rule =
+                [("conserved".to_owned(), parts.iter().map(|it| it.name()).collect::<Vec<_>>().into())];
+            let tables = parts.iter().map(|it| it.table.name.clone()).collect();
+            Some(Promise { name: name.clone(), sentence, rule: rule.into_iter().collect(), tables })
+        };
+        if balance.changes.iter().all(|it| it.abs() < TOLERANCE) {
+            return conserved(format!("The sum of {own} never changes"), &[balance]);
+        }
+        let mut others = sums.iter().filter(|it| !it.is_balance && !has_state(it.table));
+        let other = others.find(|it| balance.follows(it, 1.0) || balance.follows(it, -1.0))?;
+        if balance.follows(other, -1.0) {
+            return conserved(format!("What leaves {own} is in {}", other.name()), &[balance, other]);
+        }
+        let each = format!("select {} as change,\n{} as booked", balance.change(), other.change());
+        let (sentence, tables) = (
+            format!("{own} grows by the sum of {}", other.name()),
+            [balance, other].map(|it| it.table.name.clone()),
+        );
+        Some(Promise::each(name.clone(), sentence, [each, "change = booked".to_owned()], tables.into()))
+    };
+    sums.iter().filter(|it| it.is_balance).filter_map(promise).collect()
+}
+
+/// The tables that get rows, and have none at rest. `spelling` gives a table's name in its database.
+pub(super) fn queues(runs: &[&Run], last: &Snapshot, spelling: impl Fn(&str) -> String) -> Vec<Promise> {
+    let is_queue = |table: &&Arc<Table>| {
+        let insert = format!("INSERT {}", spelling(&table.name));
+        let is_filled = |run: &&Run| {
+            run.calls.iter().any(|call| call.name.split(['[', ']', ',']).any(|it| it.trim() == insert))
+        };
+        (!is_incidental(&table.name) || has_word("event", &table.name))
+            && runs.iter().all(|run| run.after.get(&table.name).is_some_and(|it| it.rows.is_empty()))
+            && runs.iter().any(is_filled)
+    };
+    let promise = |table: &Arc<Table>| {
+        let (name, rule) = (
+            &table.name,
+            [format!("select count(*) as waiting from {}", table.name), "waiting = 0".to_owned()],
+        );
+        Promise::each(format!("{name}_drains"), format!("No row stays in {name}"), rule, vec![name.clone()])
+    };
+    last.values().filter(is_queue).map(promise).collect()
+}
