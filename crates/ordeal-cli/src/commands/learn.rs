@@ -215,7 +215,8 @@ impl Session<'_> {
         let known: Vec<String> =
             existing.iter().flat_map(|it| &it.operations).map(|it| route(&it.action)).collect();
         let text = || {
-            let mut text = format!("wrote {name}, from {} requests\n\nOperations\n", self.learner.requests());
+            let mut text =
+                format!("wrote {name} (requests recorded: {})\n\nOperations\n", self.learner.requests());
             let width = config.operations.iter().map(|it| it.name.len()).max().unwrap_or_default();
             for operation in &config.operations {
                 let is_new = existing.is_some() && !known.contains(&route(&operation.action));

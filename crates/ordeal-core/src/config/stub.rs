@@ -39,6 +39,9 @@ pub struct Stub {
     /// The table that gets a row for each request that had an effect.
     #[serde(default, with = "Name")]
     pub table: Option<Located<String>>,
+    /// Columns that its table has even while no request has filled them.
+    #[serde(default)]
+    pub columns: Vec<String>,
 }
 
 fn ok() -> u16 {
@@ -59,7 +62,7 @@ impl Route {
         let is_plain = |(index, segment): (usize, &String)| {
             capture(segment).is_some()
                 || *segment == "*" && index + 1 == segments.len()
-                || !segment.contains(['{', '*', '?', ' '])
+                || !segment.contains(['{', '*', '?', ' ']) && !segment.starts_with(':')
         };
         let is_valid = (method == "*" || method.chars().all(|c| c.is_ascii_alphabetic()))
             && segments.iter().enumerate().all(is_plain);
@@ -112,8 +115,9 @@ pub(super) fn tables(config: &Config) -> Vec<TableSpec> {
         config.stubs.iter().filter_map(|stub| stub.table.as_ref()).filter(|name| seen.insert(name.as_str()))
     {
         let own = config.stubs.iter().filter(|stub| stub.table.as_deref() == Some(&name.value));
+        let columns: BTreeSet<&str> = own.clone().flat_map(|it| &it.columns).map(String::as_str).collect();
         let stubs = own.map(|it| (it.host.host.clone(), it.request.to_string(), it.idempotency_key.clone()));
-        tables.push(table(name.clone(), TableSource::Stub(stubs.collect()), &[]));
+        tables.push(table(name.clone(), TableSource::Stub(stubs.collect()), &Vec::from_iter(columns)));
     }
     let mut names = config
         .operations
@@ -143,8 +147,27 @@ fn reads_mail(rule: &Rule) -> bool {
 }
 
 pub(super) fn problems(config: &Config) -> Vec<Problem> {
-    let problem = |Stub { host, idempotency_key, .. }: &Stub| {
-        let (message, help) = if matches!(
+    let problem = |(index, stub): (usize, &Stub)| {
+        let Stub { host, idempotency_key, request, .. } = stub;
+        let path = format!("/{}", request.segments.join("/"));
+        let takes_all = |other: &&Stub| {
+            let is_as_wide = !path.ends_with('*') || other.request.segments.ends_with(&["*".to_owned()]);
+            other.host.covers(host) && is_as_wide && other.request.matches(&request.method, &path).is_some()
+        };
+        let (message, help) = if let Some(earlier) = config.stubs[..index].iter().find(takes_all) {
+            (
+                format!(
+                    "the stub for {request} never answers, since the one for {} comes first",
+                    earlier.request
+                ),
+                "put the narrower one first",
+            )
+        } else if stub.table.is_some() && stub.status >= 400 {
+            (
+                format!("an answer of {} leaves no row, so this stub's `table` gets none", stub.status),
+                "remove `table`",
+            )
+        } else if matches!(
             idempotency_key,
             Some(Selector::Cookie(_) | Selector::Field(_) | Selector::Matching(..))
         ) {
@@ -174,7 +197,7 @@ pub(super) fn problems(config: &Config) -> Vec<Problem> {
         };
         Some(Problem::new(&host.span, message).help(help))
     };
-    config.stubs.iter().filter_map(problem).collect()
+    config.stubs.iter().enumerate().filter_map(problem).collect()
 }
 
 #[cfg(test)]
@@ -195,7 +218,15 @@ mod tests {
             let (route, (method, path)) = (Route::parse(route).unwrap(), request.split_once(' ').unwrap());
             assert_eq!(route.matches(method, path), expected, "{route} and {request}");
         }
-        for wrong in ["/v1", "POST v1", "POST https://a.example/v1", "GET /a?b=c", "GET /*/a", "GET /a{id}"] {
+        for wrong in [
+            "/v1",
+            "POST v1",
+            "POST https://a.example/v1",
+            "GET /a?b=c",
+            "GET /*/a",
+            "GET /a{id}",
+            "GET /:id",
+        ] {
             assert_eq!(Route::parse(wrong), None, "{wrong}");
         }
     }

@@ -90,6 +90,9 @@ mod tests {
             "mysql -uroot -pXy7-z shop",
             "user[password]=Xy7-z",
             "STRIPE_SK=Xy7-z",
+            "card[number]=Xy7-z",
+            r#"{"cardNumber": "Xy7-z"}"#,
+            "iban=Xy7-z",
             "postgres://app:Xy7-z@db/app",
             "https://Xy7-z@errors.test/1",
             "app:Xy7-z@tcp(db:3306)/app",
@@ -102,6 +105,7 @@ mod tests {
         assert_eq!(found("Cookie: a=one1; b=two2"), ["one1", "two2"]);
         assert_eq!(found("issued token a1b2c3d4e5f6 to ann"), ["a1b2c3d4e5f6"]);
         assert_eq!(found("POST https://hooks.chat.test/services/T1/aBcDeFgHiJkL"), ["aBcDeFgHiJkL"]);
+        assert_eq!(found("see https://shop.test/reset/9f8e7d6c5b4a9f8e7d6c"), ["9f8e7d6c5b4a9f8e7d6c"]);
         assert_eq!(found("paid with sk_live_a1b2c3d4e5f6, ok"), ["sk_live_a1b2c3d4e5f6"]);
     }
 

@@ -7,9 +7,10 @@ use super::values::{is_uuid, looks_generated};
 const ENDINGS: &str = "password passwd passphrase passcode pwd secret token apikey accesskey authkey privatekey \
     secretkey sessionkey signingkey subscriptionkey encryptionkey masterkey licensekey credential authorization \
     cookie jwt bearer sessionid sessid csrf xsrf resetcode verificationcode recoverycode backupcode authcode \
-    accesscode securitycode";
+    accesscode securitycode cardnumber creditcard";
 /// Words that name one only at the end: `DB_PASS`, but not `pass_count`.
-const LAST_WORDS: &str = "pass pw auth session sid pin otp totp cvv cvc salt pepper requirepass masterauth";
+const LAST_WORDS: &str =
+    "pass pw auth session sid pin otp totp cvv cvc iban salt pepper requirepass masterauth";
 /// The same, in the name of a variable or an option. In data a key is more often an id.
 const LAST_WORDS_OF_VARIABLES: &str = "key keys sk pat psk hmac signature";
 /// Last words of names that only say something about a credential.

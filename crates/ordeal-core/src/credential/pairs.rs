@@ -10,7 +10,7 @@ use super::{Certainty, Found, range_in};
 
 /// Every credential's name holds one of these, so most of a text needs no closer look.
 const STEMS: &str = "pass pw secret token key credential auth cookie jwt bearer basic sess sid srf pin otp cvv cvc \
-    salt pepper _sk _pat psk hmac sig code";
+    salt pepper _sk _pat psk hmac sig code card iban";
 const SCHEMES: &str = "bearer basic token digest apikey api-key key jwt oauth bot negotiate";
 const COOKIE_ATTRIBUTES: &str = "path domain expires max-age samesite priority version";
 const LONGEST_NAME: usize = 100;

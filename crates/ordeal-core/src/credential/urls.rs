@@ -6,6 +6,8 @@ use super::range_in;
 use super::values::{could_be_secret, is_plain_word, looks_generated};
 
 const LONGEST_URL: usize = 2048;
+/// What follows these in a link that is mailed to a user is as good as a password.
+const ONE_TIME_LINKS: [&str; 5] = ["/reset/", "-reset/", "_reset/", "/reset-password/", "/magic"];
 
 fn ends_url(it: char) -> bool {
     it.is_whitespace() || "\"'`<>\\".contains(it)
@@ -32,6 +34,8 @@ pub(super) fn find(text: &str) -> Vec<Range<usize>> {
         if is_outside && (place.contains("hook") || place.contains("/bot")) {
             found.extend(generated_segments(place, 8));
         }
+        let link = ONE_TIME_LINKS.iter().find_map(|word| place.find(word)).filter(|_| is_web);
+        found.extend(link.into_iter().flat_map(|at| generated_segments(&place[at + 1..], 16)));
         before = part;
     }
     // Go's MySQL driver takes `user:password@tcp(host)/database`.

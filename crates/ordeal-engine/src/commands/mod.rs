@@ -9,7 +9,7 @@ mod try_once;
 pub(crate) mod verify;
 
 use ordeal_core::RunResult;
-use ordeal_core::config::ConfigError;
+use ordeal_core::config::{ConfigError, TableSource};
 use ordeal_faults::RuntimeError;
 use ordeal_trace::{Event, Lifecycle};
 use tokio::time::Instant;
@@ -82,6 +82,11 @@ impl<'a> Run<'a> {
                 return Err(config.source.error(problems));
             }
             Err(other) => result.reasons.insert(0, other.to_string()),
+        }
+        if !blocked.reached.is_empty() && config.tables.iter().all(|it| it.source != TableSource::Mail) {
+            result
+                .notes
+                .push("the app sent mail, and no invariant reads the table `mail` that holds it".to_owned());
         }
         blocked.conclude(&config.outside, in_trouble, &mut result);
         result.notes.extend(lock(&context.notes).drain(..).chain(context.runtime.notes()));

@@ -352,9 +352,11 @@ impl<'a> AppCopy<'a> {
     fn note_blocked(&self, seen: &mut ordeal_faults::Observations) {
         let (blocked, mail) =
             (std::mem::take(&mut seen.blocked), seen.calls.iter().filter(|call| call.protocol == "smtp"));
-        lock(&self.context.blocked).reached.extend(mail.map(|call| call.callee.clone()));
         let is_disturbed = self.journal().judge.is_disturbed();
         let services = &self.context.workload.http.hosts.services;
+        let hosts =
+            mail.map(|call| call.callee.clone()).filter(|host| services.iter().all(|it| it.name != *host));
+        lock(&self.context.blocked).reached.extend(hosts);
         lock(&self.life.timeline).add(blocked, services, is_disturbed, &mut lock(&self.context.blocked));
     }
 

@@ -67,6 +67,13 @@ pub(super) fn reached_from(name: &str, key: &[Value], samples: &[Sample<'_>]) ->
                 .columns
                 .iter()
                 .flat_map(|own| table.columns.iter().map(move |other| (own, other)));
+            let is_meant = |own: &String, other: &String| {
+                own == other && ends_with_word("id ref number key", own) && own.contains('_')
+                    || refers(other, (&parent.table, own))
+                    || refers(own, (&table.name, other))
+            };
+            let mut pairs: Vec<_> = pairs.collect();
+            pairs.sort_by_cached_key(|(own, other)| !is_meant(own, other));
             found.extend(pairs.into_iter().find_map(|(own, other)| {
                 let values: Vec<Value> = samples
                     .iter()
@@ -76,10 +83,7 @@ pub(super) fn reached_from(name: &str, key: &[Value], samples: &[Sample<'_>]) ->
                         cells(table, (&parent.column, value), own).next().cloned().unwrap_or(Value::Null)
                     })
                     .collect();
-                let is_shared = own == other && ends_with_word("id ref number key", own) && own.contains('_');
-                let is_meant =
-                    is_shared || refers(other, (&parent.table, own)) || refers(own, (&table.name, other));
-                let effect = (is_meant || is_unmistakable(&values[0]))
+                let effect = (is_meant(own, other) || is_unmistakable(&values[0]))
                     .then(|| effect(&table.name, other, values, samples))??;
                 Some(Effect { parent: Some((next, own.clone())), ..effect })
             }));
@@ -132,8 +136,10 @@ fn effect(table: &str, column: &str, values: Vec<Value>, samples: &[Sample<'_>])
         && each().all(|(sample, value)| count(&sample.run.before, value) == Some(before));
 
     let first = &samples[0].run.after[table];
-    let is_state = |name: &&String| {
-        ends_with_word(STATES, name) || is_among(FLAGS, identifier(name).trim_start_matches("is_"))
+    let has_status = first.columns.iter().any(|name| ends_with_word(STATES, name));
+    let is_state = |name: &&String| match has_status {
+        true => ends_with_word(STATES, name),
+        false => is_among(FLAGS, identifier(name).trim_start_matches("is_")),
     };
     let settled = |name: &String| {
         let end = cells(first, (column, &values[0]), name).next()?;

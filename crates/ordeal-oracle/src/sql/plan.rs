@@ -148,7 +148,7 @@ impl Plan {
 
 fn unknown_columns(table: &str) -> SqlError {
     SqlError::evidence(format!("table {table} has no rows, so its columns are not known"))
-        .help("list them under `columns` in its [[table]]")
+        .help("list them under `columns` in its [[table]] or [[stub]]")
 }
 
 fn explain(complaint: &str, part: Part, notes: &Notes, catalog: &Catalog<'_>) -> SqlError {
@@ -179,7 +179,9 @@ fn explain(complaint: &str, part: Part, notes: &Notes, catalog: &Catalog<'_>) ->
     } else if part == Part::Must && !is_slip {
         help.push("`must` sees the columns that `each` selects, without a table in front".to_owned());
     } else if !is_slip && unresolved.tables.iter().any(|table| configured(&table)) {
-        help.push("a field that not every read has goes under `columns` in its [[table]]".to_owned());
+        help.push(
+            "a field that not every read has goes under `columns` in its [[table]] or [[stub]]".to_owned(),
+        );
     }
     SqlError { help: (!help.is_empty()).then(|| help.join("; ")), ..error }
 }

@@ -85,6 +85,12 @@ fn selector(text: &str) -> Result<Selector, String> {
         Some(("cookie", name)) => Ok(Selector::Cookie(name.to_owned())),
         Some(("field", name)) => Ok(Selector::Field(name.to_owned())),
         None if text == "text" => Ok(Selector::Text),
+        _ if !text.starts_with('$') => Err(mistake(
+            format!("`{text}` names no part of a message"),
+            format!(
+                "write a JSONPath such as \"$.{text}\", or \"header {text}\"; an answer also has \"cookie NAME\", \"field NAME\" and \"text\""
+            ),
+        )),
         _ => json_path(text).map(Selector::Json),
     }
 }

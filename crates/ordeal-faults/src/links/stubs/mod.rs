@@ -3,7 +3,7 @@
 mod request;
 
 use std::collections::{HashMap, HashSet};
-use std::io;
+use std::io::{self, Read};
 use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
@@ -60,7 +60,15 @@ pub(super) async fn serve(
         let (links, link, received) = (links.clone(), link.clone(), received.clone());
         async move {
             let (head, body) = request.into_parts();
-            let body = Limited::new(body, LARGEST_BODY).collect().await.map_err(io::Error::other)?.to_bytes();
+            let mut body =
+                Limited::new(body, LARGEST_BODY).collect().await.map_err(io::Error::other)?.to_bytes();
+            if head.headers.get("content-encoding").is_some_and(|encoding| encoding == "gzip") {
+                let mut plain = Vec::new();
+                flate2::read::MultiGzDecoder::new(&body[..])
+                    .take(LARGEST_BODY as u64)
+                    .read_to_end(&mut plain)?;
+                body = plain.into();
+            }
             let answer = lock(&received).answer(&links.settings.stubs, &link, &head, &body);
             io::Result::Ok(answer)
         }
@@ -127,7 +135,7 @@ impl Received {
             if stub.idempotency_key.is_some() {
                 fields.entry("idempotency_key").or_insert(key.clone().into());
             }
-            self.tables.entry(Some(table.value.clone())).or_default().push(fields.into());
+            self.tables.entry(Some(table.value.clone())).or_default().extend(request::rows(fields));
         }
         self.answers.extend(key.map(|key| ((index, key), answer.clone())));
         Ok(answer)

@@ -25,6 +25,11 @@ pub(super) fn fields(head: &Parts, body: &[u8], captures: &[(&str, &str)]) -> Fi
         Err(_) if kind.to_ascii_lowercase().starts_with("application/x-www-form-urlencoded") => {
             add_form(&mut fields, body)
         }
+        Err(_) if kind.to_ascii_lowercase().starts_with("multipart/form-data") => {
+            let message = [format!("Content-Type: {kind}\r\n\r\n").as_bytes(), body].concat();
+            let parts = mailparse::parse_mail(&message).map(|it| it.subparts).unwrap_or_default();
+            add_pairs(&mut fields, parts.iter().filter_map(part));
+        }
         Err(_) if body.is_empty() => {}
         Err(_) => drop(fields.insert("body".to_owned(), String::from_utf8_lossy(body).into())),
     }
@@ -41,10 +46,45 @@ pub(super) fn add(fields: &mut Fields, name: String, value: &Json, depth: usize)
     fields.insert(name, value.clone());
 }
 
-/// `metadata[order]` becomes `metadata_order`, as it does from JSON. A name that comes again makes a list.
 fn add_form(fields: &mut Fields, form: &[u8]) {
+    add_pairs(fields, form_urlencoded::parse(form).into_owned());
+}
+
+/// A field's name, and its value or the name of its file.
+fn part(part: &mailparse::ParsedMail<'_>) -> Option<(String, String)> {
+    let (mut about, content) = (part.get_content_disposition().params, part.get_body_raw().ok()?);
+    let text = || String::from_utf8_lossy(content.strip_suffix(b"\r\n").unwrap_or(&content)).into_owned();
+    Some((about.remove("name")?, about.remove("filename").unwrap_or_else(text)))
+}
+
+/// The rows that a request leaves: one, or one for each object of a list.
+pub(super) fn rows(mut fields: Fields) -> Vec<Json> {
+    let is_a_batch = |body: &&Vec<Json>| !body.is_empty() && body.iter().all(Json::is_object);
+    let batch = fields.get("body").and_then(Json::as_array).filter(is_a_batch).cloned();
+    fields.retain(|name, _| batch.is_none() || name != "body");
+    let row = |item: &Json| {
+        let mut all = fields.clone();
+        item.as_object()
+            .into_iter()
+            .flatten()
+            .for_each(|(name, value)| add(&mut all, name.clone(), value, 0));
+        // SQL cannot tell names apart by their case.
+        let mut row = Fields::new();
+        for (mut name, value) in all {
+            while row.keys().any(|known| known.eq_ignore_ascii_case(&name)) {
+                name.push('_');
+            }
+            row.insert(name, value);
+        }
+        row.into()
+    };
+    batch.as_deref().unwrap_or(&[Json::Null]).iter().map(row).collect()
+}
+
+/// `metadata[order]` becomes `metadata_order`, as it does from JSON. A name that comes again makes a list.
+fn add_pairs(fields: &mut Fields, pairs: impl Iterator<Item = (String, String)>) {
     let mut own = Fields::new();
-    for (name, value) in form_urlencoded::parse(form) {
+    for (name, value) in pairs {
         match own.entry(name.trim_end_matches("[]").replace('[', "_").replace(']', "")).or_insert(Json::Null)
         {
             Json::Array(values) => values.push(value.into()),
@@ -64,4 +104,27 @@ pub(super) fn select(selector: &Selector, head: &Parts, body: &[u8], fields: &Fi
         _ => String::from_utf8_lossy(body).into_owned(),
     };
     Some(found).filter(|key| !key.is_empty())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn each_kind_of_body_gives_columns() {
+        let multipart = "--b\r\nContent-Disposition: form-data; name=\"ref\"\r\n\r\né\r\n--b\r\n\
+                         Content-Disposition: form-data; name=\"scan\"; filename=\"a.pdf\"\r\n\r\n%PDF\r\n--b--\r\n";
+        for (kind, body, expected) in [
+            ("multipart/form-data; boundary=b", multipart, json!([{ "ref": "é", "scan": "a.pdf" }])),
+            ("application/x-www-form-urlencoded", "a[b]=1&c=2&c=3", json!([{ "a_b": "1", "c": ["2", "3"] }])),
+            ("application/json", r#"[{"a": 1}, {"a": 2, "A": 3}]"#, json!([{ "a": 1 }, { "a": 2, "A_": 3 }])),
+            ("text/xml", "<a/>", json!([{ "body": "<a/>" }])),
+        ] {
+            let (head, ()) =
+                hyper::Request::builder().header("content-type", kind).body(()).unwrap().into_parts();
+            assert_eq!(Json::from(rows(fields(&head, body.as_bytes(), &[]))), expected);
+        }
+    }
 }
