@@ -126,6 +126,65 @@ fn openapi_3_1_in_json_is_fetched_and_its_writes_are_put_in_order() {
 }
 
 #[test]
+fn openapi_gives_the_log_in_wrapped_bodies_and_the_writes_that_matter() {
+    let message = |key: &str, fields: &[&str]| {
+        let inner = json!({ "properties": Json::from_iter(fields.iter().map(|it| (*it, json!({ "type": "string" })))) });
+        json!({ "content": { "application/json": { "schema": { "properties": { key: inner } } } } })
+    };
+    let post =
+        |sent: Json, answer: Json| json!({ "post": { "requestBody": sent, "responses": { "201": answer } } });
+    let mut paths = Json::from_iter((0..12).map(|number| (format!("/tags{number}"), json!({ "post": {} }))));
+    paths["/users"] = post(message("user", &["email", "password"]), json!({}));
+    paths["/users"]["post"]["security"] = json!([]);
+    paths["/users/login"] = post(message("user", &["email", "password"]), message("user", &["token"]));
+    paths["/orders"] = post(message("order", &["note"]), message("order", &["id"]));
+    paths["/orders/{id}"] = json!({ "get": { "responses": { "200": message("order", &["id", "note"]) } } });
+    let components = json!({ "securitySchemes": { "jwt": { "type": "http", "scheme": "bearer" } } });
+    let document =
+        json!({ "openapi": "3.0.3", "paths": paths, "components": components, "security": [{ "jwt": [] }] });
+    assert_says(
+        &draft_from(&document.to_string()),
+        &[
+            "name = \"sign_up\"",
+            "json = { user = { email = \"{email}\", password = \"{password}\" } }\ncapture = { token = \"$.user.token\" }",
+            "Authorization = \"Bearer {token}\"",
+            "json = { order = { note = \"{note}\" } }",
+            "capture = { order_id = \"$.order.id\" }",
+            "\"$.order.note\" = \"{note}\"",
+        ],
+    );
+}
+
+#[test]
+fn words_that_only_old_yaml_takes_for_booleans_stay_words() {
+    let document = "openapi: 3.0.3\npaths: {/a: {post: {requestBody: {content: {application/json: {schema:\n  \
+                    {required: [on, country], properties: {on: {type: boolean}, country: {enum: [NO]}, b: {}}}}}}}}}";
+    assert_says(&draft_from(document), &["on = true", "country = \"NO\""]);
+}
+
+#[test]
+fn init_picks_the_service_and_the_port_that_clients_call() {
+    let web = "web: {image: a, ports: ['8000:8000']}";
+    for (services, expected) in [
+        ("chat: {image: a, ports: ['25:25', '80:80', '443:443']}".to_owned(), "GET http://chat:80/"),
+        (
+            "web: {image: a, ports: ['1:3000'], healthcheck: {test: 'curl --noproxy localhost localhost:3000/up'}}".to_owned(),
+            "GET http://web:3000/up",
+        ),
+        (format!("cache: {{image: b, ports: ['6379:6379']}}, {web}"), "GET http://web:8000/"),
+        (format!("bouncer: {{image: b, ports: ['6432:6432']}}, {web}"), "GET http://web:8000/"),
+        (format!("playwright: {{image: b, ports: ['9323:9323']}}, {web}"), "GET http://web:8000/"),
+        (format!("db: {{image: postgres, environment: [PGPORT=5433]}}, {web}"), "@db:5433/"),
+        (format!("cache: {{image: redis, environment: [REDIS_PASSWORD=planted]}}, {web}"), "\"redis://cache\""),
+        (format!("cache: {{image: redis-stack, environment: ['REDIS_ARGS=--requirepass planted']}}, {web}"), "redis://:${"),
+        (format!("seed: {{image: postgres, command: psql -f a.sql}}, {web}"), "GET http://web:8000/"),
+    ] {
+        let draft = draft(&Folder::with(&[("compose.yaml", &format!("services: {{{services}}}"))]), &[]);
+        assert!(draft.contains(expected) && !draft.contains("seed"), "{services}\n{draft}");
+    }
+}
+
+#[test]
 fn odd_documents_still_give_a_valid_draft() {
     let post = |schema: Json| json!({ "post": { "requestBody": { "content": { "application/json": { "schema": schema } } } } });
     let with = |place: &str, name: &str, schema: Json| {

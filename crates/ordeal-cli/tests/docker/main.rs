@@ -5,6 +5,7 @@ mod beside;
 mod defects;
 mod embedding;
 mod init;
+mod learn;
 mod links;
 mod outside;
 mod python;

@@ -2,10 +2,12 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
+use indexmap::IndexMap;
 use serde_json::Value as Json;
 use toml::{Table, Value as Toml};
 
-use super::schema::Document;
+use super::login;
+use super::schema::{Document, unwrapped};
 use super::spelling::{literal, parameter_text, query_text};
 use super::{Api, Operation};
 use crate::names::{BUSINESS, has_word, identifier, json_path, singular};
@@ -17,20 +19,25 @@ const MOST_LINKS: usize = 100;
 const MOST_PARAMETERS: usize = 1_000;
 
 pub(super) struct Route<'a> {
-    path: &'a str,
-    method: &'a str,
-    spec: &'a Json,
+    pub(super) path: &'a str,
+    pub(super) method: &'a str,
+    pub(super) spec: &'a Json,
     parameters: Vec<&'a Json>,
 }
 
 impl<'a> Route<'a> {
     pub(super) fn new(document: Document<'a>, path: &'a str, method: &'a str, item: &'a Json) -> Self {
         let listed = [item, &item[method]].into_iter().filter_map(|it| it["parameters"].as_array()).flatten();
+        // An operation's own parameter replaces its path's.
+        let named = listed
+            .take(MOST_PARAMETERS)
+            .map(|it| document.resolve(it))
+            .map(|it| ((it["in"].as_str(), it["name"].as_str()), it));
         Self {
             path,
             method,
             spec: &item[method],
-            parameters: listed.take(MOST_PARAMETERS).map(|it| document.resolve(it)).collect(),
+            parameters: named.collect::<IndexMap<_, _>>().into_values().collect(),
         }
     }
 
@@ -49,7 +56,7 @@ impl<'a> Route<'a> {
         singular(&word)
     }
 
-    fn successes(&self) -> impl Iterator<Item = (&'a String, &'a Json)> + use<'a> {
+    pub(super) fn successes(&self) -> impl Iterator<Item = (&'a String, &'a Json)> + use<'a> {
         self.spec["responses"].as_object().into_iter().flatten().filter(|(status, _)| status.starts_with('2'))
     }
 }
@@ -68,6 +75,8 @@ pub(super) struct Drafter<'a> {
     /// By the shape of the path that leads up to its placeholder.
     ids: BTreeMap<String, Bound>,
     drafted: Vec<(&'a str, &'a str)>,
+    /// The setup captures a token.
+    is_logged_in: bool,
     api: Api,
 }
 
@@ -80,26 +89,43 @@ fn shape(path: &str) -> String {
         .join("/")
 }
 
+fn path_within(wrapper: &[String], field: &str) -> String {
+    json_path(&[wrapper, &[field.to_owned()]].concat())
+}
+
 /// A PUT creates only where the client chooses the key. `posted` has the shape of each path with a POST.
 fn creates(route: &Route<'_>, posted: &HashSet<String>) -> bool {
     let is_posted = route.placeholders().last().is_some_and(|(before, _)| posted.contains(&shape(before)));
-    let is_session =
-        ["login", "logout", "signin", "token"].iter().any(|word| route.path.to_lowercase().ends_with(word));
+    let is_session = login::is_login(route) || route.path.to_lowercase().ends_with("logout");
     route.method == "post" && !is_session || route.method == "put" && route.path.ends_with('}') && !is_posted
 }
 
 impl<'a> Drafter<'a> {
     pub(super) fn new(document: Document<'a>, routes: &'a [Route<'a>]) -> Self {
-        Self { document, routes, ids: BTreeMap::new(), drafted: Vec::new(), api: Api::default() }
+        Self {
+            document,
+            routes,
+            ids: BTreeMap::new(),
+            drafted: Vec::new(),
+            is_logged_in: false,
+            api: Api::default(),
+        }
     }
 
     pub(super) fn draft(mut self) -> Api {
         let routes = self.routes;
         let posted = routes.iter().filter(|route| route.method == "post").map(|it| shape(it.path)).collect();
         let mut writes: Vec<&Route<'_>> = routes.iter().filter(|route| creates(route, &posted)).collect();
+        for (route, operation) in login::operations(self.document, routes) {
+            writes.retain(|write| !std::ptr::eq(*write, route));
+            self.drafted.push((route.method, route.path));
+            self.api.operations.push(operation);
+            self.is_logged_in = true;
+        }
         let mut fields: HashMap<(&str, &str), Vec<String>> = HashMap::new();
         for route in &writes {
-            let sent = self.body(route).map(|(schema, _)| self.document.fields(&schema)).unwrap_or_default();
+            let schema = self.body(route).map(|(schema, _)| unwrapped(self.document, schema).1);
+            let sent = schema.map(|schema| self.document.fields(&schema)).unwrap_or_default();
             fields.insert((route.method, route.path), sent.iter().map(|(it, _)| identifier(it)).collect());
         }
         for _ in 0..MOST_WRITES {
@@ -121,7 +147,7 @@ impl<'a> Drafter<'a> {
             writes.retain(|route| !std::ptr::eq(*route, next));
             self.chain(next);
         }
-        if self.api.operations.is_empty() {
+        if self.api.scenarios.is_empty() {
             let lone = routes.iter().filter(|route| route.method == "get" && route.placeholders().is_empty());
             let steps: Vec<String> = lone
                 .take(MOST_LONE_READS)
@@ -146,12 +172,10 @@ impl<'a> Drafter<'a> {
         self.document.content(&route.spec["requestBody"])
     }
 
-    fn answer(&self, route: &Route<'a>) -> Json {
-        route
-            .successes()
-            .find_map(|(_, response)| self.document.content(response))
-            .map(|(schema, _)| schema)
-            .unwrap_or_default()
+    /// The key that wraps its answer, if one does, and the schema within.
+    fn answer(&self, route: &Route<'a>) -> (Vec<String>, Json) {
+        let content = route.successes().find_map(|(_, response)| self.document.content(response));
+        unwrapped(self.document, content.map(|(schema, _)| schema).unwrap_or_default())
     }
 
     /// Drafts a write and its read, and the scenario that leads up to them.
@@ -186,12 +210,13 @@ impl<'a> Drafter<'a> {
                 self.unknown_ids(read) == 0 && !self.drafted.contains(&(read.method, read.path))
             }) {
                 let (mut operation, _) = self.operation(read, &mut Table::new(), &mut steps);
-                let shown = self.answer(read);
+                let (wrapper, shown) = self.answer(read);
                 let kept = sent.iter().filter(|(field, _)| {
                     shown["properties"][field].is_object() && !field.to_lowercase().contains("password")
                 });
-                let expected: Table =
-                    kept.map(|(field, value)| (json_path(&[field]), format!("{{{value}}}").into())).collect();
+                let expected: Table = kept
+                    .map(|(field, value)| (path_within(&wrapper, field), format!("{{{value}}}").into()))
+                    .collect();
                 if let Toml::Table(expect) = operation.keys.entry("expect").or_insert(Table::new().into()) {
                     expect.extend((!expected.is_empty()).then(|| ("json".to_owned(), expected.into())));
                     // 202 says that the work is done later.
@@ -248,13 +273,14 @@ impl<'a> Drafter<'a> {
         let (place, parameter) = read
             .and_then(|read| read.placeholders().pop())
             .map_or((shape(write.path), "id"), |(before, name)| (shape(before), name));
-        let (answer, name) = (self.answer(write), write.noun() + "_id");
+        let ((wrapper, answer), name) = (self.answer(write), write.noun() + "_id");
         let is_id = |field: &&String| {
             [identifier(parameter), name.clone(), "id".to_owned()].contains(&identifier(field))
         };
         let returned =
             answer["properties"].as_object().into_iter().flat_map(|fields| fields.keys()).filter(is_id);
-        let returned = returned.min_by_key(|field| *field != parameter).map(|field| json_path(&[field]));
+        let returned =
+            returned.min_by_key(|field| *field != parameter).map(|field| path_within(&wrapper, field));
         let chosen =
             sent.iter().find(|(field, _)| [&identifier(parameter), &name].contains(&&identifier(field)));
         match (declared.map(|(_, path)| path), chosen, returned) {
@@ -314,11 +340,17 @@ impl<'a> Drafter<'a> {
                 _ => {}
             }
         }
+        let scheme = login::scheme(self.document, route);
+        let own = scheme.filter(|_| self.is_logged_in).and_then(login::header);
+        let advice = scheme.filter(|_| own.is_none()).map(login::advice);
+        headers.extend(own);
         let mut sent = Vec::new();
         let body = self.body(route).filter(|_| route.method != "get").map(|(schema, is_form)| {
             if !schema["properties"].is_object() && !is_form {
                 return ("json", self.document.example(&schema, 0));
             }
+            let (wrapper, schema) =
+                if is_form { (Vec::new(), schema) } else { unwrapped(self.document, schema) };
             let mut fields = Table::new();
             for (field, schema) in self.document.fields(&schema) {
                 let (mut name, example) = (identifier(&field), self.document.example(&schema, 1));
@@ -345,7 +377,8 @@ impl<'a> Drafter<'a> {
                 };
                 fields.insert(field, value);
             }
-            (if is_form { "form" } else { "json" }, fields.into())
+            let wrap = |fields: Table, key: String| Table::from_iter([(key, fields.into())]);
+            (if is_form { "form" } else { "json" }, wrapper.into_iter().fold(fields, wrap).into())
         });
         let statuses: Vec<i64> = route
             .successes()
@@ -371,23 +404,8 @@ impl<'a> Drafter<'a> {
         if route.method == "post" && !is_repeatable {
             operation.advice.push("retry = 1    # if your clients send it again after a time-out".to_owned());
         }
-        operation.advice.extend(
-            self.credential(route)
-                .map(|header| format!("It needs a credential: add {header} to its `headers`.")),
-        );
+        operation.advice.extend(advice);
         (operation, sent)
-    }
-
-    fn credential(&self, route: &Route<'a>) -> Option<String> {
-        let required = route.spec.get("security").unwrap_or(&self.document.root["security"]);
-        let scheme = self.document.resolve(
-            &self.document.root["components"]["securitySchemes"][required[0].as_object()?.keys().next()?],
-        );
-        Some(match (scheme["name"].as_str(), scheme["scheme"] == "basic") {
-            (Some(header), _) => format!("{header} = \"${{API_KEY}}\""),
-            (None, true) => "Authorization = \"Basic ${API_LOGIN}\"".to_owned(),
-            (None, false) => "Authorization = \"Bearer ${API_TOKEN}\"".to_owned(),
-        })
     }
 
     /// Gives an operation a name of its own, and returns that.

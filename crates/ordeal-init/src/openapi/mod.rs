@@ -1,6 +1,7 @@
 //! Operations from an OpenAPI document: each way to create something, and the read that shows it is there.
 
 mod chain;
+mod login;
 mod schema;
 mod spelling;
 
@@ -75,7 +76,7 @@ impl Api {
                 size_text(MOST_COPIED)
             )));
         }
-        if api.operations.is_empty() {
+        if api.scenarios.iter().all(Vec::is_empty) {
             return Err(OpenApiError(
                 "it has no operation that can be sent without knowing an id; leave --openapi out".to_owned(),
             ));

@@ -172,3 +172,11 @@ fn constant(value: &Json) -> Toml {
         _ => "{null}".into(),
     }
 }
+
+/// The key around all that a message says, as in `{"article": {...}}`, if it has one, and the schema within.
+pub(super) fn unwrapped(document: Document<'_>, schema: Json) -> (Vec<String>, Json) {
+    let fields = schema["properties"].as_object().into_iter().flatten();
+    let mut wrappers = fields.clone().filter(|(name, _)| fields.clone().nth(1).is_none() || *name == "data");
+    let inner = wrappers.next().map(|(name, inner)| (vec![name.clone()], document.flat(inner)));
+    inner.filter(|(_, inner)| inner["properties"].is_object()).unwrap_or((Vec::new(), schema))
+}
