@@ -2,13 +2,14 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::sync::Mutex;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value as Json;
 
 use crate::binaries::{Binaries, ordeal};
-use crate::{images, workspace};
+use crate::{images, shell, workspace};
 
 const HAPPY_PATH: &str = "happy_path.sh";
 const SHOP_DEFECTS: [&str; 3] = ["double_charge", "lost_stock", "disagree"];
@@ -147,22 +148,11 @@ impl Run {
 
     /// The same run in a copy of its folder, with a configuration that was learnt there.
     fn learn(&self, binary: &Path, scratch: &Path) -> Result<Self> {
-        let folder = scratch.join(self.name());
-        for (from, to) in
-            [(&self.folder, &folder), (&workspace().join("fixtures/defects/common"), &scratch.join("common"))]
-        {
-            fs::create_dir_all(to)?;
-            for file in fs::read_dir(from)?
-                .flatten()
-                .filter(|it| it.path().is_file() && it.file_name() != "ordeal.toml")
-            {
-                let target = to.join(file.file_name());
-                // Another run may be using it.
-                if !target.exists() {
-                    fs::copy(file.path(), target)?;
-                }
-            }
-        }
+        let (parent, common) = (scratch.join(self.name()), workspace().join("fixtures/defects/common"));
+        let folder = parent.join(&self.fixture);
+        fs::create_dir(&parent)?;
+        shell::output(Command::new("cp").arg("-R").args([&self.folder, &common, &parent]))?;
+        fs::remove_file(folder.join("ordeal.toml"))?;
         let output =
             ordeal(binary, &folder, self.variant).args(["learn", "--", "sh", HAPPY_PATH]).output()?;
         fs::write(scratch.join(self.name() + ".learnt"), [&output.stderr[..], &output.stdout].concat())?;

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use ordeal_core::{Config, Table};
+use ordeal_engine::Inspection;
 use ordeal_oracle::collect::{Access, Collectors};
 use tokio::time::{Instant, sleep, timeout};
 use toml::Value as Toml;
@@ -110,7 +111,8 @@ impl Draft {
     }
 
     /// Looks at an app that was started with [`Draft::config_to_start`]. It sends only GET requests and reads.
-    pub async fn probe(&mut self, access: &dyn Access) {
+    pub async fn probe(&mut self, app: &Inspection<'_>) {
+        let access = app.access();
         let began = Instant::now();
         for store in self.stores.clone() {
             while began.elapsed() < self.wait && self.read(&store, access).await.is_err() {
@@ -134,7 +136,7 @@ impl Draft {
         self.webs.iter_mut().filter(|web| !web.answers).for_each(|web| web.health = None);
         self.webs.sort_by_key(|web| !web.answers);
         match last_answer.get() {
-            Some(answered) => self.start_time = answered - began,
+            Some(answered) => self.start_time = app.start_time() + (answered - began),
             None => self.doubts.push(format!(
                 "No service answered HTTP within {} s. If the app is slow to start, give --wait a longer time.",
                 self.wait.as_secs()

@@ -55,7 +55,7 @@ pub(super) async fn init(path: &Path, console: Console, options: &Init) -> Resul
         let look = async |app: Inspection<'_>| {
             let access = app.access();
             console.progress(&ordeal_engine::Progress::Stage("looking for ports and tables".to_owned()));
-            draft.probe(access).await;
+            draft.probe(&app).await;
             match in_app {
                 Some(url) => download(url, access).await.map(Some),
                 None => Ok(None),

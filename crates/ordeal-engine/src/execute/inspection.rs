@@ -37,6 +37,11 @@ impl<'a> Inspection<'a> {
         self.copy
     }
 
+    /// How long the app took to start.
+    pub fn start_time(&self) -> std::time::Duration {
+        self.copy.start_time()
+    }
+
     /// Makes the values and cookies so far those that each pass starts with.
     pub fn end_setup(&mut self) {
         lock(&self.copy.life.client).clone_from(&self.client);

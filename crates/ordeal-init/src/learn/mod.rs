@@ -68,7 +68,7 @@ impl Learner {
 
     /// Finds the ports and the tables of an app that was started with [`Draft::config_to_start`].
     pub async fn probe(&mut self, app: &Inspection<'_>) -> Result<(), LearnError> {
-        self.draft.probe(app.access()).await;
+        self.draft.probe(app).await;
         if !self.draft.webs.iter().any(|web| web.answers) {
             return Err(LearnError(self.draft.doubts.join("\n")));
         }

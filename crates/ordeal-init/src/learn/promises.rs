@@ -151,16 +151,18 @@ impl Tied {
             let is_answered = samples.iter().all(|it| it.run.answer.body.contains(&format!("\"{text}\"")));
             let (joined, holder) = self.joined(self.main);
             let each = format!(
-                "select o.{key}, {} as reached\nfrom {joined} join {operation} o on o.{key} = {holder} where o.outcome = 'ok'",
+                "select o.{key}, o.outcome, {} as reached\nfrom {joined} join {operation} o on o.{key} = {holder}",
                 column(main, name)
             );
-            let (mut must, mut sentence) = (
-                format!("reached = {}", literal(end)),
-                format!("After an acknowledged {operation}, {own}.{name} ends as {text}"),
-            );
-            if matches!(end, Value::Text(_)) && !is_answered {
+            let mut must = format!("reached = {}", literal(end));
+            let mut sentence = format!("After {operation}, {own}.{name} ends as {text}");
+            if main.is_changed {
+                must += " or outcome <> 'ok'";
+            } else if matches!(end, Value::Text(_)) {
                 must += &format!(" or lower(reached) in ('{}')", GIVEN_UP.join("', '"));
-                sentence += ", unless the app gives it up";
+                must += if is_answered { " and outcome <> 'ok'" } else { "" };
+                sentence +=
+                    if is_answered { ", unless it fails and is given up" } else { ", unless it is given up" };
             }
             promises.push(Promise::each(
                 format!("{operation}_finishes"),
