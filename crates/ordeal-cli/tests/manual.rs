@@ -56,6 +56,8 @@ fn check(fragment: &str) {
     let config = completed(fragment);
     let files = [("ordeal.toml", config.as_str()), ("compose.yaml", COMPOSE), ("kubernetes.yaml", MANIFEST)];
     let folder = Folder::with(&files);
+    fs::create_dir(folder.path.join("certs")).unwrap();
+    folder.write("certs/payments.key", "-----BEGIN PRIVATE KEY-----\nAAAA\n-----END PRIVATE KEY-----\n");
     let mut command = folder.command(&["check"]);
     command.envs(VARIABLES.map(|name| (name, "unguessable"))).env("KUBECONFIG", folder.path.join("missing"));
     if fragment.contains("\nnamespace = ") {

@@ -133,7 +133,9 @@ fn openapi_gives_the_log_in_wrapped_bodies_and_the_writes_that_matter() {
     };
     let post =
         |sent: Json, answer: Json| json!({ "post": { "requestBody": sent, "responses": { "201": answer } } });
-    let mut paths = Json::from_iter((0..12).map(|number| (format!("/tags{number}"), json!({ "post": {} }))));
+    let mut paths = Json::from_iter(
+        (0..12).map(|number| (format!("/tags{number}"), json!({ "post": { "security": [] } }))),
+    );
     paths["/users"] = post(message("user", &["email", "password"]), json!({}));
     paths["/users"]["post"]["security"] = json!([]);
     paths["/users/login"] = post(message("user", &["email", "password"]), message("user", &["token"]));

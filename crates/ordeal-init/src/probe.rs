@@ -138,7 +138,7 @@ impl Draft {
         match last_answer.get() {
             Some(answered) => self.start_time = app.start_time() + (answered - began),
             None => self.doubts.push(format!(
-                "No service answered HTTP within {} s. If the app is slow to start, give --wait a longer time.",
+                "No service answered HTTP within {} s. If the app is slow to start, give --wait a longer time. `docker compose up` shows whether it starts at all.",
                 self.wait.as_secs()
             )),
         }

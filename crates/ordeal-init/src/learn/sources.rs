@@ -9,7 +9,7 @@ use ordeal_trace::Answer;
 use serde_json::Value as Json;
 
 use super::exchange::{header, leaves};
-use super::request::is_distinctive;
+use super::request::{is_distinctive, is_id};
 use crate::names::{ends_with_word, identifier, is_among, json_path, singular};
 
 const ID_WORDS: &str = "id pk uuid guid number iid index key ref reference slug code sku";
@@ -53,8 +53,11 @@ impl Sources {
         }
         let location = header(&answer.headers, "location").split('?').next().unwrap_or_default();
         let segments: Vec<&str> = location.split('/').collect();
-        for pair in segments.windows(2).filter(|pair| !pair[0].is_empty() && !super::request::is_id(pair[0]))
-        {
+        // A word in a redirect is a page, and one in the address of a new thing may be its name.
+        let is_an_id = |pair: &&[&str]| {
+            !pair[0].is_empty() && !is_id(pair[0]) && (is_id(pair[1]) || answer.status == 201)
+        };
+        for pair in segments.windows(2).filter(is_an_id) {
             let selector = format!("header location matching /{}/([^/?#]+)", regex::escape(pair[0]));
             add(pair[1], selector, "id", &singular(&identifier(pair[0])));
         }
@@ -94,7 +97,9 @@ impl Sources {
                 let before = &page[page.floor_char_boundary(at.saturating_sub(40))..at];
                 let start = before.rfind(|c: char| c.is_ascii_digit() || c == '\n').map_or(0, |at| at + 1);
                 let before = before[start..].trim_start();
-                let before = before.rfind('<').map_or(before, |tag| &before[tag..]);
+                let tag =
+                    before.rmatch_indices('<').map(|(at, _)| &before[at..]).find(|rest| rest.len() >= 6);
+                let before = tag.unwrap_or(before);
                 let pattern = format!("{}({class})", regex::escape(before));
                 let is_sure = before.len() >= 4 && Pattern::parse(&pattern).ok()?.find(page) == Some(value);
                 let (selector, field) = (format!("text matching {pattern}"), name.to_owned());

@@ -22,9 +22,9 @@ fn shop(port: u16) -> Folder {
         )
     };
     let compose = format!(
-        "services: {{web: {{{}, ports: ['{port}:8000']}}, payments: {{{}}}}}\nvolumes: {{a: {{}}, b: {{}}}}",
-        service("a"),
-        service("b")
+        "services: {{web: {{{}, ports: ['{port}:8000']}}, payments: {{{}}}}}\nvolumes: {{orders: {{}}, charges: {{}}}}",
+        service("orders"),
+        service("charges")
     );
     Folder::with(&[("compose.yaml", &compose), ("shop.py", include_str!("shop.py")), ("test.sh", SCRIPT)])
 }
