@@ -91,7 +91,7 @@ pub enum Body {
     /// `application/x-www-form-urlencoded`.
     Form(Fields),
     /// `multipart/form-data`.
-    Multipart(Fields, IndexMap<String, Upload>),
+    Multipart(Fields, Vec<(String, Upload)>),
     /// `text/plain`, unless a header says otherwise.
     Text(Template),
 }
@@ -126,9 +126,10 @@ impl Body {
             Self::Json(json) => json.templates(),
             Self::Text(text) => vec![text],
             Self::Form(_) => Vec::new(),
-            Self::Multipart(_, files) => {
-                files.values().flat_map(|it| [&it.name, &it.text].into_iter().chain(&it.media_type)).collect()
-            }
+            Self::Multipart(_, files) => files
+                .iter()
+                .flat_map(|(_, it)| [&it.name, &it.text].into_iter().chain(&it.media_type))
+                .collect(),
         };
         self.fields().map(|(_, value)| value).chain(others).collect()
     }

@@ -354,6 +354,7 @@ async fn an_error_inside_a_200_or_a_302_acknowledges_nothing() {
         (ok(json!({ "state": "done" })), ok(json!({ "state": "failed" })), "success.json.'$.state' = 'done'"),
         (ok(json!("thanks")), ok(json!("sorry")), "success.contains = 'thanks'"),
         (to("http://front/orders/7"), to("/cart"), "success = { status = 302, location = '/orders/*' }"),
+        (to("/thanks"), ok(json!("the form again")), "success.status = 302"),
     ] {
         let app = front(success, failure);
         assert_verdict(&explore(&format!("{config}{says}"), app.clone()).await, Verdict::Pass);

@@ -65,7 +65,11 @@ pub(super) fn rule(
     let document = Document::new(answer);
     let compare = |check| document.compare(check, &exchange.values, environment);
     let no_success = || lacking(operation, &document, &exchange.values, environment);
+    // A page with an error on it may well be a 200, where `success` asks for a redirect.
+    let is_error =
+        |it: &Mismatch| it.kind == "status" && operation.success.is_some() && no_success().is_some();
     let status = operation.checks.first().and_then(compare);
+    let status = status.map(|it| if is_error(&it) { Mismatch { kind: "error", ..it } } else { it });
     let status = status.or_else(|| no_success().map(|expected| document.no_success(expected)));
     let status = status.map_or(Ruling::Held, |mismatch| rule_status(operation, mismatch, now));
     if !matches!(status, Ruling::Held | Ruling::Wrong(_)) {

@@ -96,7 +96,7 @@ pub(super) fn operation(section: &Section<'_>) -> Read<Operation> {
             let is_safe = ["GET", "HEAD", "OPTIONS"].contains(&method.as_str());
             let body = json.map(Body::Json).or(form.map(Body::Form)).or(text.map(Body::Text));
             let has_parts = multipart.is_some() || files.is_some();
-            let parts = Body::Multipart(multipart.unwrap_or_default(), files.unwrap_or_default());
+            let parts = Body::Multipart(multipart.unwrap_or_default(), files.into_iter().flatten().collect());
             let body = body.or(has_parts.then_some(parts));
             (Action::Http { method, url, headers, body }, is_safe)
         }
