@@ -21,17 +21,15 @@ pub(super) struct Client {
 impl Client {
     pub(super) fn add_cookies(&self, hosts: &Hosts, delivery: &Delivery, request: &mut Request) {
         let Some(url) = as_a_browser_sees(hosts, delivery) else { return };
-        let given =
-            request.headers.iter().filter(|(name, _)| name == "cookie").flat_map(|(_, it)| it.split(';'));
-        let given: Vec<&str> = given.filter_map(|cookie| Some(cookie.split_once('=')?.0.trim())).collect();
-        let stored = self.cookies.get_request_values(&url).filter(|(name, _)| !given.contains(name));
-        let mut cookies: Vec<String> = stored.map(|(name, value)| format!("{name}={value}")).collect();
+        let given = request.headers.extract_if(.., |(name, _)| name == "cookie");
+        let given: Vec<String> = given.map(|(_, cookies)| cookies).collect();
+        let given = given.iter().flat_map(|cookies| cookies.split(';')).map(str::trim);
+        let is_given = |name: &str| given.clone().any(|cookie| cookie.split('=').next() == Some(name));
+        let stored = self.cookies.get_request_values(&url).filter(|(name, _)| !is_given(name));
+        let stored = stored.map(|(name, value)| format!("{name}={value}"));
+        let mut cookies: Vec<String> = stored.chain(given.clone().map(str::to_owned)).collect();
         cookies.sort();
-        match request.headers.iter_mut().find(|(name, _)| name == "cookie") {
-            _ if cookies.is_empty() => {}
-            Some((_, given)) => *given = format!("{given}; {}", cookies.join("; ")),
-            None => request.headers.push(("cookie".to_owned(), cookies.join("; "))),
-        }
+        request.headers.extend((!cookies.is_empty()).then(|| ("cookie".to_owned(), cookies.join("; "))));
     }
 
     pub(super) fn keep_cookies(&mut self, hosts: &Hosts, delivery: &Delivery, reply: &Reply) {

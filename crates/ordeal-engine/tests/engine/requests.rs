@@ -62,6 +62,34 @@ async fn setup_cookies_forms_and_text_reach_the_app_as_data() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_page_gives_its_cookies_fields_and_numbers_and_a_given_cookie_wins() {
+    let config = r#"
+        faults.kinds = ["kill"]
+        [[operation]]
+        name = "open"
+        request = "GET http://api/form"
+        capture = { second = "cookie b", hidden = "field h", number = 'text matching No\. (\d+)' }
+        [[operation]]
+        name = "send"
+        request = "POST http://api/form"
+        headers.Cookie = "b=3"
+        form.all = ["{second}", "{hidden}", "{number}"]"#;
+    let heard = Arc::new(Mutex::new(Vec::<Request>::new()));
+    let kept = heard.clone();
+    let app = FakeRuntime::new().service("api", move |_, request| {
+        kept.lock().unwrap().push(request);
+        let page = "<!-- <input name=h value=old> --><INPUT value='x&amp;y' name=h>No. 17";
+        let mut response = Response::new(200, page);
+        response.headers.extend(["a=1; Path=/", "b=2"].map(|cookie| ("set-cookie".into(), cookie.into())));
+        async { response }
+    });
+    assert_verdict(&explore(config, app).await, Verdict::Pass);
+    let sent = &heard.lock().unwrap()[1];
+    assert_eq!(sent.body, "all=2&all=x%26y&all=17");
+    assert!(sent.headers.contains(&("cookie".into(), "a=1; b=3".into())), "{:?}", sent.headers);
+}
+
+#[tokio::test(start_paused = true)]
 async fn secrets_reach_no_trace_and_no_result_even_when_echoed() {
     let folder = tempfile::tempdir().unwrap();
     let engine = engine(LOGIN, app(Arc::default())).with_traces(folder.path());
