@@ -62,6 +62,7 @@ pub struct Operation {
 
 /// What an operation sends.
 #[derive(Clone, Debug, PartialEq)]
+#[allow(clippy::large_enum_variant, reason = "nearly every action is the large one")]
 pub enum Action {
     /// An HTTP or HTTPS request.
     Http {
