@@ -46,7 +46,9 @@ fn completed(fragment: &str) -> String {
     if fragment.starts_with("[compose]") {
         return fragment.to_owned();
     }
-    let lacking = GIVEN.iter().filter(|(_, name, _)| !fragment.contains(&format!("\nname = \"{name}\"")));
+    let has =
+        |name: &str| ["name", "table"].iter().any(|key| fragment.contains(&format!("\n{key} = \"{name}\"")));
+    let lacking = GIVEN.iter().filter(|(_, name, _)| !has(name));
     lacking.fold(fragment.to_owned(), |config, (section, name, rest)| {
         format!("{config}\n[[{section}]]\nname = '{name}'\n{rest}\n")
     })

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use crate::support::{Folder, run};
+use crate::support::{Folder, clean, run};
 use crate::tap::{Tap, belongings, docker};
 use crate::watched::{Watched, until};
 
@@ -103,7 +103,7 @@ fn two_runs_and_a_clean_disturb_neither_each_other_nor_the_users_stack() {
     let made = || taps.each_ref().map(|tap| belongings(&tap.run().unwrap()).unwrap());
     let alive = made();
     assert!(alive.iter().all(|names| names.iter().any(|name| name.ends_with("-1-1-box"))), "{alive:?}");
-    run(folder.command(&["clean"]).env("COMPOSE_PROJECT_NAME", &name), 0);
+    clean(folder.command(&["clean"]).env("COMPOSE_PROJECT_NAME", &name));
     assert_eq!(made(), alive);
 
     folder.write("gate/open", "");

@@ -3,7 +3,7 @@
 use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
 
-use crate::support::{Folder, assert_says, run};
+use crate::support::{Folder, assert_says, clean, run};
 use crate::tap::{Tap, belongings, docker};
 use crate::watched::{Watched, until};
 
@@ -63,7 +63,10 @@ fn a_signal_removes_everything_and_gives_no_verdict() {
         run(Command::new("sh").args(["-c", "kill $0 $1", signal, &ordeal.id().to_string()]), 0);
         assert_eq!(ordeal.wait().unwrap().code(), exit_code);
         // A killed run counts as dead once the engine has noticed, which takes a moment.
-        let is_cleaned = |_| !folder.text(&["clean"], 0).is_empty() && containers() == 0;
+        let is_cleaned = |_| {
+            clean(&mut folder.command(&["clean"]));
+            containers() == 0
+        };
         assert!(if exit_code.is_some() { containers() == 0 } else { (0..200).any(is_cleaned) });
         assert_says(&folder.text(&["show"], 0), &[&format!("inject kill {name}")]);
     }

@@ -116,3 +116,11 @@ pub(crate) fn run(command: &mut Command, exit_code: i32) -> (String, String) {
 pub(crate) fn assert_says(text: &str, parts: &[&str]) {
     parts.iter().for_each(|part| assert!(text.contains(part), "`{part}` is not in:\n{text}"));
 }
+
+/// Runs `ordeal clean`. An engine that has miscounted some other run's network keeps that until it is restarted.
+#[track_caller]
+pub(crate) fn clean(command: &mut Command) {
+    let output = command.output().unwrap();
+    let said = String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.success() || said.contains("counts endpoints"), "{said}");
+}

@@ -46,6 +46,8 @@ pub(super) fn find(text: &str, is_named: fn(&str) -> bool) -> Vec<Found> {
         }
         let before = text[..stem.start()].trim_end_matches(is_name_part);
         let after = text[stem.start()..].trim_start_matches(is_name_part);
+        // Neither word of `card[number]` names a credential alone.
+        let after = after.strip_prefix("[number").unwrap_or(after);
         done = text.len() - after.len();
         let name = without_colour(before, &text[before.len()..done]);
         let after = &after[..after.floor_char_boundary(LONGEST_VALUE)];

@@ -5,7 +5,6 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use ordeal_core::{Direction, Fault, FaultKind, Link, Target};
-use ordeal_faults::compose::clean;
 use ordeal_faults::{Injection, Runtime};
 
 use crate::support::*;
@@ -84,13 +83,13 @@ async fn clean_removes_a_killed_run_and_spares_a_live_one() {
 
     let before = belongings(&run);
     assert!(before.iter().any(|name| name.starts_with("ordeal-build-")), "{before:?}");
-    clean().await.unwrap();
+    clean().await;
     assert_eq!(belongings(&run), before);
 
     process.kill().unwrap();
     process.wait().unwrap();
     until("the run is gone", async || {
-        clean().await.unwrap();
+        clean().await;
         belongings(&run) == [unlabelled.as_str(), &labelled]
     })
     .await;
@@ -130,6 +129,6 @@ async fn clean_spares_a_run_whose_keeper_is_about_to_start() {
         let name = name.clone();
         tokio::task::spawn_blocking(move || docker(&["start", &name])).await.unwrap()
     });
-    assert!(removed.unwrap().iter().all(|thing| !thing.contains(&run)));
+    assert!(removed.iter().all(|thing| !thing.contains(&run)));
     docker(&["rm", "--force", &name]);
 }

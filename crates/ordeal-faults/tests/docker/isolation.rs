@@ -118,7 +118,7 @@ networks:
     copy.assert_noted("external network shared");
     copy.assert_noted("/data");
     copy.finish().await;
-    ordeal_faults::compose::clean().await.unwrap();
+    clean().await;
     assert_eq!(users.fingerprint(), before);
 }
 

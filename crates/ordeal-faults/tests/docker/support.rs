@@ -230,3 +230,11 @@ pub(crate) fn with_both_composes() {
         passes_in_child(&[("ORDEAL_COMPOSE", OsStr::new(""))]);
     }
 }
+
+/// What it removed, unless the engine keeps a network of some other run that it has miscounted.
+pub(crate) async fn clean() -> Vec<String> {
+    ordeal_faults::compose::clean().await.unwrap_or_else(|error| {
+        assert!(error.to_string().contains("counts endpoints"), "{error}");
+        Vec::new()
+    })
+}
