@@ -166,7 +166,7 @@ impl Drop for Cluster {
     }
 }
 
-fn remove_cgroup(cgroup: &Path) {
+pub(crate) fn remove_cgroup(cgroup: &Path) {
     let children = fs::read_dir(cgroup).into_iter().flatten().flatten().map(|child| child.path());
     children.filter(|child| child.is_dir()).for_each(|child| remove_cgroup(&child));
     if let Err(error) = fs::remove_dir(cgroup) {
@@ -206,7 +206,8 @@ fn write_credentials(state: &Path) -> Result<()> {
     authority.distinguished_name.push(DnType::CommonName, CONTEXT);
     let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate()?)?;
     let (key, accounts) = (KeyPair::generate()?, KeyPair::generate()?);
-    let server = CertificateParams::new(["127.0.0.1".to_owned()])?.signed_by(&key, &authority)?;
+    let server =
+        CertificateParams::new(["127.0.0.1", "10.78.0.1"].map(str::to_owned))?.signed_by(&key, &authority)?;
     let token = hex::encode(Sha256::digest(KeyPair::generate()?.serialize_der()));
     let kubeconfig = json!({
         "current-context": CONTEXT,

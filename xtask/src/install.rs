@@ -5,45 +5,78 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Result, ensure};
+use clap::ValueEnum;
 
 use crate::binaries::Binaries;
 use crate::demo::{self, App, heading};
-use crate::{shell, workspace};
+use crate::{dist, shell, workspace};
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
+    /// By default, all. The archive and the wheel are those of `cargo xtask dist`
+    sources: Vec<Source>,
     /// Build without optimisation, which takes a third of the time
     #[arg(long)]
     debug: bool,
 }
 
-pub(crate) fn run(options: &Options) -> Result<()> {
-    let (outside, fixtures) = (tempfile::tempdir()?, Binaries::build()?);
-    let runner = demo::choose_runner(&fixtures)?;
-    let from_git = vec![
-        "--locked".to_owned(),
-        format!("--git=file://{}", workspace().display()),
-        "ordeal-cli".to_owned(),
-    ];
-    for (name, source) in [("git", from_git), ("crates", from_packages(outside.path())?)] {
-        heading(&format!("cargo install {}", source.join(" ")));
-        let root = outside.path().join(name);
-        let mut install = shell::cargo();
-        // One folder serves both builds, and later runs.
-        install.current_dir(outside.path()).arg("install").args(source).arg("--root").arg(&root);
-        install
-            .arg("--target-dir")
-            .arg(workspace().join("target/install"))
-            .args(options.debug.then_some("--debug"));
-        ensure!(install.status()?.success(), "it cannot be installed from {name}");
+#[derive(Clone, Copy, Debug, ValueEnum)]
+enum Source {
+    Archive,
+    Wheel,
+    Git,
+    Crates,
+}
 
+pub(crate) fn run(options: &Options) -> Result<()> {
+    let fixtures = Binaries::build()?;
+    let runner = demo::choose_runner(&fixtures)?;
+    for &source in if options.sources.is_empty() { Source::value_variants() } else { &options.sources } {
+        heading(&format!("From: {source:?}"));
+        let outside = tempfile::tempdir()?;
+        let root = outside.path();
+        ensure!(
+            installer(source, root, options.debug)?.current_dir(root).status()?.success(),
+            "it cannot be installed"
+        );
         let binary = root.join("bin/ordeal");
-        let app = App::copy(&binary, &fixtures, runner, "compose_e2e", &root)?;
-        app.find_and_fix("buggy", "fixed", "degraded")?;
-        app.run("fixed", &["strength"], 0, &["Strength: protective", "report.html"])?;
+        let shop = App::copy(&binary, &fixtures, runner, "shop", root)?;
+        shop.find_and_fix("double_charge", "correct", "charged_once broke: 2 charges")?;
     }
-    heading("Both installations run the whole loop.");
+    heading("Each installation runs the whole loop.");
     Ok(())
+}
+
+/// A command that makes `bin/ordeal` below `root`.
+fn installer(source: Source, root: &Path, is_debug: bool) -> Result<Command> {
+    let from_source = |arguments: Vec<String>| {
+        let mut cargo = shell::cargo();
+        cargo.arg("install").args(arguments).arg("--root").arg(root).env_remove("ORDEAL_AGENT_TARGET_DIR");
+        // One folder serves both builds, and later runs.
+        cargo.arg("--target-dir").arg(workspace().join("target/install")).args(is_debug.then_some("--debug"));
+        cargo
+    };
+    Ok(match source {
+        Source::Archive => {
+            let mut script = Command::new("sh");
+            script.arg(workspace().join("install.sh")).arg(format!("file://{}", dist::folder().display()));
+            script.arg(env!("CARGO_PKG_VERSION")).arg(root.join("bin"));
+            script
+        }
+        Source::Wheel => {
+            let mut pip = Command::new("python3");
+            pip.args(["-m", "pip", "install", "--no-index", "ordeal-cli", "--find-links"])
+                .arg(dist::folder());
+            pip.arg("--prefix").arg(root);
+            pip
+        }
+        Source::Git => from_source(vec![
+            "--locked".to_owned(),
+            format!("--git=file://{}", workspace().display()),
+            "ordeal-cli".to_owned(),
+        ]),
+        Source::Crates => from_source(from_packages(root)?),
+    })
 }
 
 /// Unpacks what `cargo package` makes, and gives the arguments that install from that alone.

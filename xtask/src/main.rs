@@ -8,6 +8,8 @@ mod binaries;
 mod cluster;
 mod defects;
 mod demo;
+mod dist;
+mod engines;
 mod images;
 mod install;
 mod measured;
@@ -35,7 +37,14 @@ enum Task {
         #[arg(last = true, required = true)]
         command: Vec<String>,
     },
-    /// Install `ordeal` from Git and from the packaged crates, and run the whole loop with each
+    /// Write a release's archives and wheels to target/dist
+    Dist(dist::Options),
+    /// Start other container engines, and run the tests that every engine must pass
+    Engines {
+        /// By default, all
+        kinds: Vec<engines::Kind>,
+    },
+    /// Install `ordeal` in each way that users can, and run the whole loop with it
     Install(install::Options),
     /// Explore each defect of the corpus and its fix, and print the table for the docs
     Defects(defects::Options),
@@ -73,6 +82,8 @@ fn main() -> anyhow::Result<()> {
             );
             Ok(())
         }
+        Task::Dist(options) => dist::run(&options),
+        Task::Engines { kinds } => engines::run(&kinds),
         Task::Install(options) => install::run(&options),
         Task::Defects(options) => defects::run(&options),
         Task::Apps(options) => apps::run(&options),

@@ -64,6 +64,11 @@ impl Launch {
         Self { args: vec!["keeper".to_owned()], env: Vec::new(), capabilities: &[] }
     }
 
+    /// A bridge, which joins a gateway's network and carries connections to it over its standard input and output.
+    pub fn bridge() -> Self {
+        Self { args: vec!["bridge".to_owned()], env: Vec::new(), capabilities: &[] }
+    }
+
     /// A tracer, which joins the process namespace of a service in order to cut its power.
     pub fn tracer(mounts: &crate::Mounts) -> Self {
         let args = vec!["tracer".to_owned(), serde_json::json!(mounts).to_string()];

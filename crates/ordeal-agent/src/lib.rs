@@ -9,6 +9,7 @@
 // Elsewhere, only the client and the relay are built.
 #![cfg_attr(not(target_os = "linux"), allow(dead_code))]
 
+pub mod bridge;
 mod control;
 mod error;
 mod fault;
@@ -45,7 +46,7 @@ pub use control::{Gateway, Instance, Member, Seal, SocketFolder, Tunnel, inquiry
 pub use error::Error;
 pub use fault::{Action, Aim, CallAction, Direction, Fault, FaultId, Hit, Outcome, Release, Signal};
 pub use launch::{Launch, Token};
-pub use observed::{Blocked, Call, Effect, Observed, OpenCall};
+pub use observed::{Blocked, Call, Effect, Observed, OpenCall, Segment};
 pub use power::{Loss, Mounts};
 pub use relay::{Edge, Relay};
 #[cfg(target_os = "linux")]
@@ -58,10 +59,7 @@ pub fn run(args: impl IntoIterator<Item = String>) -> Result<(), Error> {
     #[cfg(target_os = "linux")]
     return role::run(&args.iter().map(String::as_str).collect::<Vec<_>>());
     #[cfg(not(target_os = "linux"))]
-    Err(Error::Invalid(format!(
-        "`ordeal-agent {}` runs only on Linux; build its image instead",
-        args.join(" ")
-    )))
+    Err(Error::Invalid(format!("`ordeal-agent {}` runs only on Linux", args.join(" "))))
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

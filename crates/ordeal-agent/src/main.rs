@@ -1,4 +1,4 @@
-//! The agent as a program of its own, for building its image by hand.
+//! The agent's program, which `ordeal-faults` embeds.
 
 use std::process::ExitCode;
 

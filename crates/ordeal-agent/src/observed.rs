@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::inquiry::Link;
+
 /// What a call can change.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Effect {
@@ -31,6 +33,25 @@ pub struct Observed {
     pub dropped: u64,
     /// Calls that the seal refused.
     pub blocked: Vec<Blocked>,
+    /// What has passed between a recorded instance and the others.
+    pub segments: Vec<Segment>,
+    /// Some of that was not collected in time.
+    pub lacks_segments: bool,
+}
+
+/// Some bytes of a connection, without TLS.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Segment {
+    /// Its number among the caller's.
+    pub connection: u64,
+    /// Its ends.
+    pub link: Link,
+    /// The caller sent them.
+    pub is_request: bool,
+    /// The bytes.
+    pub bytes: Vec<u8>,
+    /// When, in microseconds since the Unix epoch.
+    pub at: i64,
 }
 
 /// A call that has begun and not ended, or the request that opened a WebSocket.
@@ -65,6 +86,8 @@ impl Observed {
         self.open.extend(other.open);
         self.dropped += other.dropped;
         self.blocked.extend(other.blocked);
+        self.segments.extend(other.segments);
+        self.lacks_segments |= other.lacks_segments;
     }
 }
 

@@ -1,12 +1,14 @@
 //! Starts the agent in the role that its arguments name.
 
+use std::os::fd::AsFd;
+
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::holder::Post;
-use crate::launch::TOKEN_VARIABLE;
-use crate::{Error, Token, gateway, holder, power, sandbox, witness};
+use crate::launch::{GATEWAY_PORT, TOKEN_VARIABLE};
+use crate::{Error, Token, bridge, gateway, holder, power, sandbox, witness};
 
-const USAGE: &str = "usage: ordeal-agent gateway | holder [--no-syn-queue] | sidecar | keeper | tracer MOUNTS | witness | sandbox";
+const USAGE: &str = "usage: ordeal-agent gateway | holder [--no-syn-queue] | sidecar | keeper | bridge | tracer MOUNTS | witness | sandbox";
 
 pub(crate) fn run(args: &[&str]) -> Result<(), Error> {
     match args {
@@ -15,6 +17,10 @@ pub(crate) fn run(args: &[&str]) -> Result<(), Error> {
         ["sidecar"] => until_stopped(holder::run(token()?, Post::Sidecar)),
         ["holder", "--no-syn-queue"] => until_stopped(holder::run(token()?, Post::HolderWithoutQueue)),
         ["keeper"] => until_stopped(until_input_ends()),
+        ["bridge"] => until_stopped(async {
+            bridge::receive(tokio::io::join(tokio::io::stdin(), unbuffered_output()?), GATEWAY_PORT).await;
+            Ok(())
+        }),
         ["tracer", mounts] => {
             let mounts = serde_json::from_str(mounts).map_err(|_| Error::Invalid(USAGE.into()))?;
             until_stopped(power::tracer::run(&mounts))
@@ -23,6 +29,13 @@ pub(crate) fn run(args: &[&str]) -> Result<(), Error> {
         ["sandbox"] => sandbox::helper::run().map_err(|cause| Error::failed("hold a namespace", cause)),
         _ => Err(Error::Invalid(USAGE.into())),
     }
+}
+
+/// The standard library holds output back until the end of a line.
+fn unbuffered_output() -> Result<tokio::fs::File, Error> {
+    let output =
+        std::io::stdout().as_fd().try_clone_to_owned().map_err(|cause| Error::failed("start", cause))?;
+    Ok(std::fs::File::from(output).into())
 }
 
 async fn until_input_ends() -> Result<(), Error> {

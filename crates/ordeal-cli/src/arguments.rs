@@ -143,6 +143,14 @@ pub(crate) enum Command {
         #[command(flatten)]
         reports: Reports,
     },
+    /// Print a Kubernetes Job that explores in shards and merges their results
+    #[command(
+        after_help = "Example:\n  ordeal job --shards 4 --image registry.example/shop-ordeal:1 | kubectl apply -f -"
+    )]
+    Job(Job),
+    /// Try what this machine and its engine can do, and name the fix for what they cannot
+    #[command(after_help = "Example:\n  ordeal doctor")]
+    Doctor,
     /// Remove what killed runs left behind
     #[command(after_help = "Example:\n  ordeal clean --runner kubernetes")]
     Clean,
@@ -168,7 +176,31 @@ pub(crate) enum Command {
         /// The image's name
         #[arg(long, default_value = concat!("localhost/ordeal-agent:", env!("CARGO_PKG_VERSION")))]
         tag: String,
+        /// That of the cluster's nodes [default: this machine's]
+        #[arg(long, value_parser = ["amd64", "arm64"])]
+        architecture: Option<String>,
     },
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct Job {
+    /// How many pods explore
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=1000))]
+    pub(crate) shards: u32,
+    /// An image with `ordeal` on its PATH, and the project in a working directory that it can write
+    #[arg(long)]
+    pub(crate) image: String,
+    /// The name of the Job, of its account, and of a Secret with variables if there is one
+    #[arg(long, default_value = "ordeal")]
+    pub(crate) name: String,
+    /// Where the Job runs
+    #[arg(long, default_value = "default")]
+    pub(crate) namespace: String,
+    /// Do one pod's part of the Job
+    #[arg(long, hide = true)]
+    pub(crate) in_pod: bool,
+    #[command(flatten)]
+    pub(crate) search: Search,
 }
 
 #[derive(Debug, Args)]
@@ -208,7 +240,7 @@ pub(crate) struct Init {
     pub(crate) probe: bool,
 }
 
-#[derive(Debug, Args)]
+#[derive(Debug, Default, Args)]
 pub(crate) struct Explore {
     #[command(flatten)]
     pub(crate) search: Search,
@@ -231,7 +263,7 @@ pub(crate) struct Explore {
     pub(crate) reports: Reports,
 }
 
-#[derive(Debug, Args)]
+#[derive(Clone, Debug, Default, Args)]
 pub(crate) struct Search {
     /// Fixes the order of the trials and every generated value [default: 0]
     #[arg(long, value_name = "N")]

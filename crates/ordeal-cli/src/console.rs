@@ -40,6 +40,11 @@ impl Console {
         Self { json, coverage, quiet, live: stderr().is_terminal() && is_capable && !verbose && !quiet }
     }
 
+    /// Prints only JSON.
+    pub(crate) fn for_a_program(self) -> Self {
+        Self { json: true, quiet: true, live: false, ..self }
+    }
+
     pub(crate) fn progress(self, progress: &Progress) {
         let _ = match progress {
             _ if self.quiet => Ok(()),

@@ -66,11 +66,24 @@ fn an_engine_that_wants_tls_is_not_spoken_to_in_the_clear() {
     engine.set_nonblocking(true).unwrap();
     let host = format!("tcp://{}", engine.local_addr().unwrap());
     for variable in ["DOCKER_TLS", "DOCKER_TLS_VERIFY"] {
-        let (stdout, _) =
-            run(shop().command(&["clean", "--json"]).env("DOCKER_HOST", &host).env(variable, "1"), 3);
-        assert_says(&stdout, &["needs SSH or TLS"]);
+        let (stdout, _) = run(
+            shop()
+                .command(&["clean", "--json"])
+                .env("DOCKER_HOST", &host)
+                .env(variable, "1")
+                .env("DOCKER_CERT_PATH", "/nowhere"),
+            3,
+        );
+        assert_says(&stdout, &["/nowhere/ca.pem"]);
         assert!(engine.accept().is_err(), "{variable}");
     }
+}
+
+#[test]
+fn the_doctor_names_a_missing_engine_and_its_fix() {
+    let (stdout, _) =
+        run(shop().command(&["doctor", "--runner=compose"]).env("DOCKER_HOST", "unix:///nowhere.sock"), 3);
+    assert_says(&stdout, &["missing  engine", "set DOCKER_HOST", "compose runner cannot be used"]);
 }
 
 #[test]

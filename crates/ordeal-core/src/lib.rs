@@ -17,6 +17,8 @@ pub mod fault_spec;
 mod generator;
 #[doc(hidden)]
 pub mod limit;
+#[doc(hidden)]
+pub mod multipart;
 mod plan;
 mod race;
 mod result;

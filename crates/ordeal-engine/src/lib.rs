@@ -44,6 +44,8 @@ mod project;
 mod search;
 mod secrets;
 mod stored;
+#[doc(hidden)]
+pub mod traffic;
 mod workload;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};

@@ -5,7 +5,7 @@ use ordeal_core::config::{Destination, OutsideConfig};
 use ordeal_core::{Call, Effect, Timestamp, Unreadable};
 
 use crate::links::Links;
-use crate::{BlockedCalls, ConnectError, Observations, OpenCall, RuntimeError, Stream};
+use crate::{BlockedCalls, ConnectError, Observations, OpenCall, RuntimeError, Segment, Stream};
 
 /// The name under which services reach the gateway.
 pub(crate) const GATEWAY_HOST: &str = "ordeal-gateway";
@@ -27,6 +27,18 @@ pub(crate) fn add_observed(observations: &mut Observations, seen: Observed) {
     (observations.held, observations.in_flight) = (seen.held, seen.in_flight);
     observations.open = seen.open.into_iter().map(open_call).collect();
     observations.blocked.extend(blocked(seen.blocked));
+    observations.segments.extend(seen.segments.into_iter().map(|it| Segment {
+        connection: (it.link.caller, it.connection),
+        to: (it.link.callee, it.link.port),
+        is_request: it.is_request,
+        bytes: it.bytes,
+        at: Timestamp(it.at),
+    }));
+    if seen.lacks_segments {
+        observations
+            .dropped
+            .push(Unreadable::new("history", "the tests' traffic came faster than it was collected"));
+    }
     if seen.dropped > 0 {
         let reason = format!("{} calls came faster than they were collected", seen.dropped);
         observations.dropped.push(Unreadable::new("calls", reason));

@@ -9,9 +9,19 @@ use sha2::{Digest, Sha256};
 
 use crate::RuntimeError;
 
-/// Empty where the build script could not make a program for the engine. See `build.rs`.
-static AGENT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/ordeal-agent"));
+/// By the name that engines give the architecture. Each is empty unless `build.rs` could make it.
+static AGENTS: [(&str, &[u8]); 2] = [
+    ("amd64", include_bytes!(concat!(env!("OUT_DIR"), "/x86_64"))),
+    ("arm64", include_bytes!(concat!(env!("OUT_DIR"), "/aarch64"))),
+];
+/// A Cargo project, as a tar archive.
+pub(crate) static SOURCES: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/sources.tar"));
 pub(crate) const DIGEST: &str = env!("ORDEAL_AGENT_DIGEST");
+pub(crate) const OWN_ARCHITECTURE: &str = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
+
+pub(crate) fn agent_for(architecture: &str) -> Option<&'static [u8]> {
+    AGENTS.iter().find(|(name, program)| *name == architecture && !program.is_empty()).map(|it| it.1)
+}
 
 /// What a Rust program may be linked with, and what glibc before 2.34 loads later to resolve names.
 const LIBRARIES: [&str; 10] = [
@@ -28,14 +38,14 @@ const LIBRARIES: [&str; 10] = [
 ];
 
 /// The agent's image under this name, as `docker load`, `kind load image-archive` and `ctr images import`
-/// read it.
-pub fn agent_image_archive(name: &str) -> Result<Vec<u8>, RuntimeError> {
-    let (layer, entrypoint) = pack()?;
-    let architecture = match std::env::consts::ARCH {
-        "x86_64" => "amd64",
-        "aarch64" => "arm64",
-        other => other,
-    };
+/// read it. The architecture is `amd64` or `arm64`, and by default this machine's.
+pub fn agent_image_archive(name: &str, architecture: Option<&str>) -> Result<Vec<u8>, RuntimeError> {
+    let architecture = architecture.unwrap_or(OWN_ARCHITECTURE);
+    let (layer, entrypoint) = pack(agent_for(architecture).ok_or_else(|| {
+        RuntimeError::Unavailable(format!(
+            "this Ordeal carries no agent for Linux on {architecture}; one from a release's archive or wheel does"
+        ))
+    })?)?;
     let config = json!({
         "os": "linux",
         "architecture": architecture,
@@ -53,15 +63,8 @@ pub fn agent_image_archive(name: &str) -> Result<Vec<u8>, RuntimeError> {
 }
 
 /// Returns a root file system and the command that runs the agent in it.
-pub(crate) fn pack() -> Result<(Vec<u8>, Vec<String>), RuntimeError> {
-    if AGENT.is_empty() {
-        return Err(RuntimeError::Unavailable(
-            "this Ordeal was not built on the Linux that it runs on, so it carries no agent; build the \
-             agent's image as docs/agent.md says and name it in ORDEAL_AGENT_IMAGE"
-                .to_owned(),
-        ));
-    }
-    pack_files().map_err(|cause| RuntimeError::failed("pack the agent", cause))
+pub(crate) fn pack(agent: &[u8]) -> Result<(Vec<u8>, Vec<String>), RuntimeError> {
+    pack_files(agent).map_err(|cause| RuntimeError::failed("pack the agent", cause))
 }
 
 /// A path at which the agent can be run on this machine. The first call takes some milliseconds.
@@ -72,33 +75,19 @@ pub(crate) fn program() -> io::Result<PathBuf> {
     use std::os::fd::AsRawFd;
 
     static PROGRAM: std::sync::Mutex<Option<File>> = std::sync::Mutex::new(None);
-    if AGENT.is_empty() {
-        return Err(io::Error::other(
-            "this Ordeal was not built on the Linux that it runs on, so it carries no agent",
-        ));
-    }
+    let agent =
+        agent_for(OWN_ARCHITECTURE).ok_or_else(|| io::Error::other("this Ordeal carries no agent"))?;
     let descriptor = match &mut *crate::lock(&PROGRAM) {
         Some(program) => program.as_raw_fd(),
         none => {
             // In memory, since a temporary folder may be mounted `noexec`.
             let mut program =
                 File::from(rustix::fs::memfd_create("ordeal-agent", rustix::fs::MemfdFlags::CLOEXEC)?);
-            program.write_all(loaded_part(AGENT).unwrap_or(AGENT))?;
+            program.write_all(agent)?;
             none.insert(program).as_raw_fd()
         }
     };
     Ok(format!("/proc/self/fd/{descriptor}").into())
-}
-
-/// A 64-bit ELF program up to the end of its last segment. The symbols after it are a third of the file.
-#[cfg(target_os = "linux")]
-fn loaded_part(program: &[u8]) -> Option<&[u8]> {
-    const PROGRAM_HEADER: usize = 56;
-    let number = |at: usize| usize::try_from(u64::from_ne_bytes(*program.get(at..)?.first_chunk()?)).ok();
-    let count = program.starts_with(b"\x7fELF\x02").then(|| program.get(56..)?.first_chunk())??;
-    let (table, count) = (number(32)?, usize::from(u16::from_ne_bytes(*count)));
-    let end = |header: usize| Some(number(header + 8)? + number(header + 32)?);
-    program.get(..(0..count).filter_map(|index| end(table + index * PROGRAM_HEADER)).max()?)
 }
 
 /// The header of a file that root owns.
@@ -112,13 +101,14 @@ pub(crate) fn header(size: usize, mode: u32) -> tar::Header {
     header
 }
 
-fn pack_files() -> io::Result<(Vec<u8>, Vec<String>)> {
+fn pack_files(agent: &[u8]) -> io::Result<(Vec<u8>, Vec<String>)> {
     let mut archive = tar::Builder::new(Vec::new());
     let mut add =
         |path: &str, content: &[u8]| archive.append_data(&mut header(content.len(), 0o755), path, content);
-    add("ordeal-agent", AGENT)?;
+    add("ordeal-agent", agent)?;
     let mut entrypoint = Vec::new();
-    for (name, path) in shared_objects()? {
+    let is_static = env!("ORDEAL_AGENT_LINKAGE") == "static";
+    for (name, path) in if is_static { BTreeMap::new() } else { shared_objects()? } {
         add(&format!("lib/{name}"), &std::fs::read(path)?)?;
         if is_loader(&name) {
             entrypoint = vec![format!("/lib/{name}"), "--library-path".to_owned(), "/lib".to_owned()];

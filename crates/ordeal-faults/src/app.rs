@@ -1,10 +1,11 @@
 //! What the engine needs from whatever runs the application.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use ordeal_core::{Call, CommandOutput, Fault, Firing, LogLine, Unreadable};
+use ordeal_core::{Call, CommandOutput, Fault, Firing, LogLine, Timestamp, Unreadable};
 use tokio::io::{AsyncRead, AsyncWrite};
 
 use crate::{ConnectError, RuntimeError};
@@ -98,13 +99,17 @@ pub struct Service {
     pub aliases: Vec<String>,
     /// The targets of service faults: `[name]`, or `name#1`, `name#2` and so on for replicas.
     pub instances: Vec<String>,
+    /// Its own port behind each port of this machine that the user's own stack publishes. A copy publishes none.
+    pub published: BTreeMap<u16, u16>,
+    /// The names of its volumes.
+    pub volumes: Vec<String>,
 }
 
 impl Service {
     /// A service with one instance and no other names.
     pub fn new(name: impl Into<String>) -> Self {
         let name = name.into();
-        Self { instances: vec![name.clone()], aliases: Vec::new(), name }
+        Self { instances: vec![name.clone()], name, ..Self::default() }
     }
 }
 
@@ -275,10 +280,28 @@ pub struct Observations {
     pub in_flight: usize,
     /// The calls that have begun and not ended, streams included.
     pub open: Vec<OpenCall>,
-    /// Records that were dropped to keep memory bounded, by table (`calls` or `logs`).
+    /// Records that were dropped to keep memory bounded, by table: `calls`, `logs`, or `history` for segments.
     pub dropped: Vec<Unreadable>,
     /// Calls that were kept from leaving the copy.
     pub blocked: Vec<BlockedCalls>,
+    /// What has passed between a service that runs tests and the others.
+    pub segments: Vec<Segment>,
+}
+
+/// Some bytes of a connection to a service.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Segment {
+    /// The caller, and a number that no other connection of its has.
+    pub connection: (String, u64),
+    /// The service and its port.
+    pub to: (String, u16),
+    /// The caller sent them.
+    pub is_request: bool,
+    /// The bytes.
+    pub bytes: Vec<u8>,
+    /// When they passed.
+    pub at: Timestamp,
 }
 
 /// A call that has begun and not ended.

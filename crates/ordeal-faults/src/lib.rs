@@ -29,12 +29,15 @@ pub mod compose;
 pub mod conformance;
 mod damage;
 mod described;
+#[doc(hidden)]
+pub mod doctor;
 mod environment;
 mod error;
 #[cfg(unix)]
 mod group;
 #[cfg(feature = "kubernetes")]
-mod kubernetes;
+#[doc(hidden)]
+pub mod kubernetes;
 #[cfg(feature = "agent")]
 mod links;
 mod logs;
@@ -59,8 +62,8 @@ pub use adapter::{FaultAdapter, with_adapter};
 #[doc(hidden)]
 pub use agent_image::agent_image_archive;
 pub use app::{
-    ActiveFault, App, BlockedCalls, Injection, Observations, OpenCall, Preparation, Runtime, Service,
-    SideChannel, Stream, Unready,
+    ActiveFault, App, BlockedCalls, Injection, Observations, OpenCall, Preparation, Runtime, Segment,
+    Service, SideChannel, Stream, Unready,
 };
 /// Goes on each `impl` of the traits here.
 pub use async_trait::async_trait;

@@ -1,12 +1,13 @@
-//! The command of `ordeal observe` or `ordeal learn`.
+//! The user's commands on this machine: that of `ordeal observe`, and tests.
 
+use std::path::Path;
 use std::time::Duration;
 
 use rustix::process::Signal;
 use tokio::process::Child;
 
 use crate::group::{self, Group};
-use crate::{App, PauseGuard, RuntimeError};
+use crate::{App, CommandOutput, PauseGuard, RuntimeError};
 
 const OUTSIDER_ENDS_WITHIN: Duration = Duration::from_secs(10);
 
@@ -32,6 +33,23 @@ impl Outsider {
     /// The same for a command that only uses the app, at the addresses in these variables.
     pub async fn run_with(&self, variables: Vec<(String, String)>) -> Result<i64, RuntimeError> {
         self.run_guarded(variables, None).await
+    }
+
+    /// Runs a command in a folder, and keeps what it prints. All that it has started ends with it, or with the future.
+    pub async fn capture(
+        words: &[String],
+        directory: &Path,
+        variables: &[(String, String)],
+    ) -> std::io::Result<CommandOutput> {
+        let (stdout, stderr) = (tempfile::NamedTempFile::new()?, tempfile::NamedTempFile::new()?);
+        let mut command = group::command(words);
+        command.current_dir(directory).envs(variables.iter().cloned());
+        let (_group, mut child) = Group::start(command.stdout(stdout.reopen()?).stderr(stderr.reopen()?))?;
+        let mut output = CommandOutput::default();
+        output.exit_code = Some(group::exit_code(child.wait().await?));
+        let read = |file| ordeal_core::limit::read_file(file, crate::output::MAX_OUTPUT_BYTES);
+        (output.stdout, output.stderr) = (read(stdout.path())?, read(stderr.path())?);
+        Ok(output)
     }
 
     async fn run_guarded(

@@ -63,6 +63,10 @@ pub(crate) fn redirect(
     if get("OTEL_SERVICE_NAME").is_none() && !get("OTEL_RESOURCE_ATTRIBUTES").is_some_and(names_service) {
         changes.push(("OTEL_SERVICE_NAME".to_owned(), service.to_owned()));
     }
+    // An SDK that has such a file ignores all other variables, and would export to the user's real endpoint.
+    let files =
+        ["OTEL_CONFIG_FILE", "OTEL_EXPERIMENTAL_CONFIG_FILE"].into_iter().filter(|name| get(name).is_some());
+    changes.extend(files.map(|name| (name.to_owned(), String::new())));
     environment.extend(changes);
 }
 
@@ -154,8 +158,9 @@ mod tests {
             ("OTEL_EXPORTER_OTLP_COMPRESSION", "deflate"),
             ("OTEL_EXPORTER_OTLP_LOGS_COMPRESSION", "none"),
             ("OTEL_EXPORTER_OTLP_TRACES_INSECURE", "false"),
+            ("OTEL_CONFIG_FILE", "/etc/otel.yaml"),
         ];
         let environment = redirected(&given);
-        assert_eq!(given.map(|(name, _)| &environment[name]), ["gzip", "none", "true"]);
+        assert_eq!(given.map(|(name, _)| &environment[name]), ["gzip", "none", "true", ""]);
     }
 }

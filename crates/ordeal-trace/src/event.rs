@@ -253,7 +253,8 @@ impl std::fmt::Display for Reply {
 pub struct Answer {
     /// The status or the exit code.
     pub status: i64,
-    /// Headers, by lower-case name. A command's standard error is here as `stderr`.
+    /// Headers, by lower-case name. A command's standard error is here as `stderr`, and the test that failed as
+    /// `failure`.
     pub headers: Vec<(String, String)>,
     /// The body or the standard output, with U+FFFD and two hex digits for each byte that is no UTF-8.
     pub body: String,

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::{Fault, FaultId, Release, Signal, Survey, Token};
 
 /// Raised whenever a message changes, since an image may be older than the runner.
-pub(crate) const VERSION: u32 = 5;
+pub(crate) const VERSION: u32 = 6;
 
 /// One running instance of a service, which has a holder.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -22,6 +22,8 @@ pub struct Instance {
     pub addresses: Vec<IpAddr>,
     /// The other instances that use its network.
     pub guests: Vec<Member>,
+    /// The bytes of its calls to other instances are reported.
+    pub is_recorded: bool,
 }
 
 /// One of several instances that share something.

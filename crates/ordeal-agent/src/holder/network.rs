@@ -74,7 +74,8 @@ impl Network {
 
     pub(super) fn edge_to(&self, address: IpAddr) -> Option<Edge> {
         let (own, peer) = (self.own.as_ref()?, self.peer_at(address)?);
-        Some(Edge::new(&own.service, &peer.service).between(&own.name, &peer.name).with_packet_rules())
+        let edge = Edge::new(&own.service, &peer.service).between(&own.name, &peer.name);
+        Some(edge.with_packet_rules().recorded(own.is_recorded))
     }
 
     /// Whether a partition stops a new connection. If so, its SYN counts as dropped.

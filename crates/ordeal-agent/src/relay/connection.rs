@@ -166,6 +166,14 @@ impl Connection {
             match event {
                 Event::Bytes { from, call, bytes } => {
                     self.note_speech(from);
+                    if self.edge.is_recorded {
+                        self.relay.state().record_bytes(
+                            self.id,
+                            self.edge.link(self.callee.port()),
+                            from,
+                            &bytes,
+                        );
+                    }
                     self.pass_on(from, Item::Bytes(bytes, call), now);
                 }
                 Event::Tls(upgrade) => self.encryption.begin(upgrade),

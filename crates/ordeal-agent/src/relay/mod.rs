@@ -55,6 +55,7 @@ pub struct Edge {
     instances: Hit,
     /// A partition drops its packets, so the relay need not stall its bytes.
     has_packet_rules: bool,
+    is_recorded: bool,
 }
 
 impl Edge {
@@ -66,6 +67,7 @@ impl Edge {
             caller,
             callee,
             has_packet_rules: false,
+            is_recorded: false,
         }
     }
 
@@ -78,6 +80,11 @@ impl Edge {
     #[cfg(target_os = "linux")]
     pub(crate) fn with_packet_rules(self) -> Self {
         Self { has_packet_rules: true, ..self }
+    }
+
+    #[cfg(target_os = "linux")]
+    pub(crate) fn recorded(self, is_recorded: bool) -> Self {
+        Self { is_recorded, ..self }
     }
 
     fn link(&self, port: u16) -> Link {

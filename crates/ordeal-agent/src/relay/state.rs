@@ -10,13 +10,15 @@ use tokio::time::Instant;
 
 use super::Edge;
 use super::ledger::Ledger;
+use crate::control::inquiry::Link;
 use crate::control::pool::Pool;
 use crate::proof::{Proof, plural};
 use crate::protocol::{Samples, Side};
-use crate::{Action, Call, Direction, Fault, FaultId, Hit, Observed, Outcome, Release, lock};
+use crate::{Action, Call, Direction, Fault, FaultId, Hit, Observed, Outcome, Release, Segment, lock};
 
 /// About 10,000 calls.
 const MAX_RECORDED_BYTES: usize = 3 << 20;
+const MAX_SEGMENT_BYTES: usize = 32 << 20;
 const MAX_FAULTS_REMEMBERED: usize = 256;
 
 #[derive(Default)]
@@ -27,6 +29,8 @@ pub(super) struct State {
     common: Samples,
     calls: Vec<Call>,
     recorded_bytes: usize,
+    segments: Vec<Segment>,
+    segment_bytes: usize,
     dropped: u64,
     last_id: u64,
 }
@@ -189,6 +193,14 @@ impl State {
         }
     }
 
+    pub(super) fn record_bytes(&mut self, connection: u64, link: Link, from: Side, bytes: &[u8]) {
+        self.segment_bytes += size_of::<Segment>() + bytes.len();
+        if self.segment_bytes <= MAX_SEGMENT_BYTES {
+            let (at, is_request) = (super::ledger::now(), from == Side::Client);
+            self.segments.push(Segment { connection, link, is_request, bytes: bytes.to_vec(), at });
+        }
+    }
+
     pub(super) fn observe(&mut self) -> Observed {
         let mut held = self.faults.values().filter(|armed| armed.holding).count();
         let (mut in_flight, mut open, now) = (0, Vec::new(), Instant::now());
@@ -202,6 +214,8 @@ impl State {
         self.recorded_bytes = 0;
         Observed {
             blocked: Vec::new(),
+            segments: std::mem::take(&mut self.segments),
+            lacks_segments: std::mem::take(&mut self.segment_bytes) > MAX_SEGMENT_BYTES,
             calls: std::mem::take(&mut self.calls),
             held,
             in_flight,

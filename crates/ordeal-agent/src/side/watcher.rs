@@ -74,6 +74,8 @@ struct Session {
     watches: HashMap<i32, Watch>,
     /// Sockets and pipes, and how often each was connected to.
     endpoints: BTreeMap<PathBuf, u64>,
+    /// The inode and the age of each socket whose time of access has been set back.
+    armed: HashMap<PathBuf, (u64, (i64, i64))>,
     _reader: JoinSet<()>,
 }
 
@@ -108,10 +110,10 @@ impl Watcher {
                 });
             }
         });
-        let (tree, shared, (watches, endpoints)) = (tree(), shared.to_vec(), Default::default());
+        let (tree, shared, (watches, endpoints, armed)) = (tree(), shared.to_vec(), Default::default());
         state.handovers = Handovers::new(shared.clone(), std::mem::take::<Known>(&mut state.handovers.known));
         let tops = tree.tops.clone();
-        let mut session = Session { inotify, tree, shared, watches, endpoints, _reader: reader };
+        let mut session = Session { inotify, tree, shared, watches, endpoints, armed, _reader: reader };
         session.tree.likely.clone().into_iter().for_each(|folder| session.anticipate(folder));
         for (folder, layer) in tops {
             let listed_at = layer.unwrap_or_else(|| session.tree.find(&folder));
@@ -342,11 +344,15 @@ impl Session {
             let Some(found) = self.tree.describe(path).filter(|it| it.file_type().is_socket()) else {
                 continue;
             };
-            let was_reached = (found.atime(), found.atime_nsec()) > (found.mtime(), found.mtime_nsec());
-            let is_rearmed = was_reached
+            // File times move in ticks of milliseconds, so a connection may get the very time of the socket's making.
+            let (accessed, made) = ((found.atime(), found.atime_nsec()), (found.mtime(), found.mtime_nsec()));
+            let is_armed = accessed != (0, 0)
                 && rustix::fs::utimensat(CWD, self.tree.find(path), &long_ago, AtFlags::SYMLINK_NOFOLLOW)
                     .is_ok();
-            *connections += u64::from(is_rearmed && !muted.iter().any(|muted| path.starts_with(muted)));
+            let was_armed =
+                is_armed && self.armed.insert(path.clone(), (found.ino(), made)) == Some((found.ino(), made));
+            let was_reached = was_armed || is_armed && accessed > made;
+            *connections += u64::from(was_reached && !muted.iter().any(|muted| path.starts_with(muted)));
         }
     }
 
@@ -354,6 +360,7 @@ impl Session {
         let mut endpoints = Vec::new();
         self.endpoints.retain(|path, connections| {
             let Some(found) = self.tree.describe(path).filter(|it| is_endpoint(it.file_type())) else {
+                self.armed.remove(path);
                 return false;
             };
             let keeps_no_times = rustix::fs::statvfs(self.tree.find(path))
@@ -376,4 +383,31 @@ impl Session {
 
 fn is_endpoint(kind: FileType) -> bool {
     kind.is_socket() || kind.is_fifo()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::net::{UnixListener, UnixStream};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_connection_counts_although_the_clock_has_not_moved_since_its_socket_was_made() {
+        let (folder, watcher) = (tempfile::tempdir().expect("a folder"), Watcher::default());
+        let (path, socket) = (folder.path().to_owned(), folder.path().join("pay.sock"));
+        let _listener = UnixListener::bind(&socket).expect("a socket");
+        let later = Timespec { tv_sec: socket.metadata().expect("its file").mtime() + 3600, tv_nsec: 0 };
+        let times = Timestamps { last_access: later, last_modification: later };
+        rustix::fs::utimensat(CWD, &socket, &times, AtFlags::empty()).expect("its times");
+        let shared =
+            SharedFolder { path: path.clone(), services: 2, is_for_data: true, hides_connections: false };
+        let tree =
+            || Tree { root: "/".into(), tops: vec![(path, None)], likely: Vec::new(), left_out: Vec::new() };
+        watcher.begin(&[shared], tree).expect("a watch");
+        let is_used = || watcher.take().1.iter().any(|it| it.sighting.uses > 0 || it.sighting.is_uncounted);
+        watcher.take();
+        UnixStream::connect(&socket).expect("a connection");
+        assert!(is_used());
+        assert_eq!(watcher.take().1[0].sighting.uses, 0);
+    }
 }

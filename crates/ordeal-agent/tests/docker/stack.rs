@@ -59,7 +59,7 @@ impl Stack {
                 name: name.to_string(),
                 service: service.into(),
                 addresses,
-                guests: Vec::new(),
+                ..Instance::default()
             });
         }
         let notes = self.gateway.set_instances(self.instances.clone()).await.unwrap();

@@ -208,7 +208,7 @@ impl Session<'_> {
             Action::Http { method, url, .. } => {
                 format!("{method} {}", url.source().split('?').next().unwrap_or_default())
             }
-            Action::Command { .. } => String::new(),
+            Action::Command { .. } | Action::Tests { .. } => String::new(),
         };
         let route =
             |action: &Action| line(action).split('/').filter(|it| !it.contains('{')).collect::<String>();

@@ -1,7 +1,9 @@
 //! What each command does.
 
+mod doctor;
 mod explore;
 mod init;
+mod job;
 mod learn;
 mod offline;
 mod upkeep;
@@ -39,10 +41,14 @@ pub(crate) async fn run(arguments: &Arguments, console: Console) -> Result {
             let saving = if *save { Some(project().await?) } else { None };
             offline::merge(console, results, saving.as_ref(), reports).await
         }
+        Command::Job(options) => job::job(arguments, console, options).await,
+        Command::Doctor => doctor::doctor(arguments, console).await,
         Command::Clean => upkeep::clean(arguments, console).await,
         Command::Convert => upkeep::convert(config, console).await,
         Command::Schema => Ok(upkeep::schema(console)),
         Command::Completions { shell } => Ok(upkeep::completions(console, *shell)),
-        Command::AgentImage { file, tag } => upkeep::agent_image(console, file, tag),
+        Command::AgentImage { file, tag, architecture } => {
+            upkeep::agent_image(console, file, tag, architecture.as_deref())
+        }
     }
 }

@@ -81,13 +81,13 @@ pub(super) fn completions(console: Console, shell: clap_complete::Shell) -> Exit
     console.file(|| script.to_string(), || json!({ "script": script }))
 }
 
-pub(super) fn agent_image(console: Console, file: &Path, tag: &str) -> Result {
+pub(super) fn agent_image(console: Console, file: &Path, tag: &str, architecture: Option<&str>) -> Result {
     let tag = if tag.rsplit('/').next().is_some_and(|name| name.contains(':')) {
         tag.to_owned()
     } else {
         format!("{tag}:latest")
     };
-    ordeal_trace::write_atomically(file, &ordeal_faults::agent_image_archive(&tag)?)?;
+    ordeal_trace::write_atomically(file, &ordeal_faults::agent_image_archive(&tag, architecture)?)?;
     let text = || {
         format!(
             "wrote {tag} to {0}\n\nNext, load it into the cluster or push it, and name it under [kubernetes]\n  \

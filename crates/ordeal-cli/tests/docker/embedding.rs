@@ -3,13 +3,8 @@
 use ordeal_core::config::Runner::Compose;
 use ordeal_core::{Fault, FaultKind, Placement, Trial, Verdict};
 
-use crate::runners::{app, cells, conforms, embedded};
+use crate::runners::{app, cells, embedded};
 use crate::support::run;
-
-#[tokio::test]
-async fn the_runtime_conforms() {
-    assert_eq!(conforms(&app("compose_e2e", Compose, "fixed")).await, [""; 0]);
-}
 
 #[tokio::test]
 async fn a_plan_that_is_built_in_code_runs_on_compose() {

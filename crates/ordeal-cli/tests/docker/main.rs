@@ -4,6 +4,7 @@
 mod beside;
 mod defects;
 mod embedding;
+mod engines;
 mod init;
 mod learn;
 mod links;
@@ -14,6 +15,7 @@ mod regressions;
 mod runners;
 mod shop;
 mod snapshot;
+mod suite;
 #[path = "../support/mod.rs"]
 mod support;
 mod tap;

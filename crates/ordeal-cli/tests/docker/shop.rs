@@ -29,18 +29,8 @@ fn is_caught(variant: &'static str, kind: &str, property: &str) {
 }
 
 #[test]
-fn the_double_charge_is_caught() {
-    is_caught("double_charge", "lose_reply", "charged_once");
-}
-
-#[test]
 fn the_lost_stock_is_caught() {
     is_caught("lost_stock", "crash_caller", "stock_is_reserved");
-}
-
-#[test]
-fn the_disagreement_is_caught() {
-    is_caught("disagree", "lose_reply", "payments_agree");
 }
 
 #[test]

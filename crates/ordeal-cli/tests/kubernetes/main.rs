@@ -6,6 +6,7 @@ mod chaos_mesh;
 mod cluster;
 mod context;
 mod guards;
+mod job;
 #[path = "../support/runners.rs"]
 mod runners;
 mod seal;

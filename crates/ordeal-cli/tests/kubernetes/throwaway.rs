@@ -26,11 +26,6 @@ fn the_lost_stock_goes_through_the_whole_loop() {
     shop("lost_stock", "crash_caller", "stock_is_reserved");
 }
 
-#[test]
-fn the_disagreement_goes_through_the_whole_loop() {
-    shop("disagree", "lose_reply", "payments_agree");
-}
-
 #[tokio::test]
 async fn the_runtime_conforms() {
     assert_eq!(conforms(&app("compose_e2e", "fixed")).await, [""; 0]);

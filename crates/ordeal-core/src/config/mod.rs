@@ -354,7 +354,7 @@ impl Config {
     pub fn unused_operations(&self) -> Vec<&Operation> {
         let used: HashSet<&str> =
             self.scenarios.iter().flat_map(|it| &it.steps).map(|step| step.as_str()).collect();
-        self.operations.iter().filter(|it| !it.setup && !used.contains(it.name.as_str())).collect()
+        self.operations.iter().filter(|it| it.is_step() && !used.contains(it.name.as_str())).collect()
     }
 
     /// Every property that a trial of these operations can judge: their checks, the invariants, `recovers`.

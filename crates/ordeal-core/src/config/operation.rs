@@ -58,6 +58,9 @@ pub struct Operation {
     /// A redirect is followed, and the last answer is checked.
     #[serde(default)]
     pub follow_redirects: bool,
+    /// The operation with `tests` that makes this request. Ordeal then only recognises it, and each placeholder
+    /// takes the value that was sent.
+    pub sent_by: Option<Located<String>>,
 }
 
 /// What an operation sends.
@@ -82,6 +85,39 @@ pub enum Action {
         /// The program and its arguments. No shell reads them.
         run: Vec<Template>,
     },
+    /// A test suite, whose requests are recorded.
+    Tests {
+        /// The service that it runs in. `None` is this machine.
+        service: Option<Located<String>>,
+        /// The program and its arguments. No shell reads them.
+        run: Vec<Template>,
+    },
+}
+
+impl Action {
+    /// Whether its answer has a status, and not an exit code.
+    pub fn is_http(&self) -> bool {
+        matches!(self, Self::Http { .. })
+    }
+
+    /// Whether it runs a test suite.
+    pub fn is_tests(&self) -> bool {
+        matches!(self, Self::Tests { .. })
+    }
+
+    /// The service that it runs in.
+    pub fn service(&self) -> Option<&Located<String>> {
+        match self {
+            Self::Http { .. } => None,
+            Self::Command { service, .. } => Some(service),
+            Self::Tests { service, .. } => service.as_ref(),
+        }
+    }
+
+    /// The URL of a request.
+    pub fn url(&self) -> Option<&Located<Template>> {
+        if let Self::Http { url, .. } = self { Some(url) } else { None }
+    }
 }
 
 /// The body of a request.
@@ -208,13 +244,22 @@ impl Operation {
 
     /// The properties of its checks, then those of its captures.
     pub fn all_properties(&self) -> Vec<String> {
-        [self.properties(), self.capture_properties()].concat()
+        if self.sent_by.is_some() {
+            Vec::new()
+        } else {
+            [self.properties(), self.capture_properties()].concat()
+        }
+    }
+
+    /// Whether a scenario can have it.
+    pub fn is_step(&self) -> bool {
+        !self.setup && self.sent_by.is_none()
     }
 
     /// The templates of what it sends.
     pub fn sent_templates(&self) -> Vec<&Template> {
         match &self.action {
-            Action::Command { run, .. } => run.iter().collect(),
+            Action::Command { run, .. } | Action::Tests { run, .. } => run.iter().collect(),
             Action::Http { url, headers, body, .. } => {
                 let body = body.iter().flat_map(Body::templates);
                 [&url.value].into_iter().chain(headers.values()).chain(body).collect()

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use super::{Action, BUILT_IN_TABLES, Config, Located, Operation, Problem, Scenario};
+use super::{BUILT_IN_TABLES, Config, Located, Operation, Problem, Scenario};
 use crate::fault_name::RESERVED;
 use crate::{RECOVERS, SERIAL_ORDER, Template};
 
@@ -11,7 +11,7 @@ const MOST_PROBLEMS: usize = 100;
 
 pub(super) fn references(config: &Config) -> Vec<Problem> {
     let mut problems = names(config);
-    if config.operations.iter().all(|operation| operation.setup) {
+    if config.operations.iter().all(|operation| !operation.is_step()) {
         problems.push(
             Problem::new(&(0..0), "there is no operation to try").help(
                 "add one:\n[[operation]]\nname = \"read_state\"\nrequest = \"GET http://api:8000/state\"",
@@ -20,6 +20,7 @@ pub(super) fn references(config: &Config) -> Vec<Problem> {
     }
     problems.extend(processes(config));
     problems.extend(valueless(config));
+    problems.extend(config.operations.iter().filter_map(|it| recognised(config, it)).take(MOST_PROBLEMS));
     problems.extend(super::stub::problems(config));
     let mut from_setup: BTreeSet<&str> = config.values.keys().map(String::as_str).collect();
     for operation in config.operations.iter().filter(|operation| operation.setup) {
@@ -51,6 +52,20 @@ pub(super) fn references(config: &Config) -> Vec<Problem> {
     problems.extend(config.http_urls().filter_map(url_shape));
     problems.extend(acceptances(config));
     problems
+}
+
+fn recognised(config: &Config, operation: &Operation) -> Option<Problem> {
+    let name = operation.sent_by.as_ref()?;
+    let suites = || config.operations.iter().filter(|it| it.action.is_tests()).map(|it| it.name.as_str());
+    if suites().all(|suite| suite != name.value) {
+        let problem =
+            Problem::new(&name.span, format!("there is no operation `{}` with `tests`", name.value));
+        return Some(problem.suggest(name, suites()));
+    }
+    operation.sent_templates().into_iter().any(Template::generates).then(|| {
+        Problem::new(&operation.name.span, "the tests choose this request's values, so it cannot make any up")
+            .help("write a name such as `{ref}`, which takes the value that was sent")
+    })
 }
 
 fn names(config: &Config) -> Vec<Problem> {
@@ -107,6 +122,10 @@ fn steps(
             Some(operation) if operation.setup => problems.push(
                 Problem::new(&step.span, format!("`{}` is a setup operation", step.value))
                     .help("it runs by itself on each fresh app; remove it from the scenario"),
+            ),
+            Some(Operation { sent_by: Some(tests), .. }) => problems.push(
+                Problem::new(&step.span, format!("`{}` is sent by `{}`", step.value, tests.value))
+                    .help("name that one in the scenario"),
             ),
             Some(operation) => {
                 problems.extend(unbound(config, operation, [from_setup, &bound], step).take(MOST_PROBLEMS));
@@ -237,10 +256,7 @@ impl Config {
     /// The URLs that Ordeal itself requests: readiness, operations and HTTP tables.
     #[doc(hidden)]
     pub fn http_urls(&self) -> impl Iterator<Item = &Located<Template>> {
-        let requests = self.operations.iter().filter_map(|operation| match &operation.action {
-            Action::Http { url, .. } => Some(url),
-            Action::Command { .. } => None,
-        });
+        let requests = self.operations.iter().filter_map(|operation| operation.action.url());
         let tables = self.tables.iter().filter_map(|table| match &table.source {
             super::TableSource::Http { url, .. } => Some(url),
             _ => None,

@@ -2,6 +2,7 @@
 
 use ordeal_core::config::{Action, Body, Operation};
 use ordeal_core::{Scope, TemplateError, is_credential};
+use ordeal_oracle::values::Environment;
 use ordeal_trace::{Answer, Request};
 use sha2::{Digest, Sha256};
 use url::Url;
@@ -17,6 +18,7 @@ pub(crate) struct Prepared {
 pub(crate) enum Delivery {
     Http { method: String, url: Url },
     Command { service: String, words: Vec<String> },
+    Tests { service: Option<String>, words: Vec<String>, variables: Environment },
 }
 
 impl Prepared {
@@ -24,18 +26,20 @@ impl Prepared {
     pub(crate) fn new(operation: &Operation, scope: &mut dyn Scope) -> Result<Self, String> {
         let said = |error: TemplateError| error.to_string();
         match &operation.action {
-            Action::Command { service, run } => {
+            Action::Command { run, .. } | Action::Tests { run, .. } => {
                 let (words, shown): (Vec<String>, Vec<String>) =
                     run.iter().map(|word| word.render_both(scope)).collect::<Result<_, _>>().map_err(said)?;
                 if words.iter().any(|word| word.contains('\0')) {
                     return Err("a value holds a NUL, which no argument of a command can".to_owned());
                 }
                 // Not quoted as a shell would, so that a secret keeps the spelling that is masked.
-                let line = format!("{}$ {}", service.value, shown.join(" "));
-                Ok(Self {
-                    request: Request { line, ..Request::default() },
-                    delivery: Delivery::Command { service: service.value.clone(), words },
-                })
+                let service = operation.action.service().map(|it| it.value.clone());
+                let line = format!("{}$ {}", service.as_deref().unwrap_or_default(), shown.join(" "));
+                let delivery = match service {
+                    Some(service) if !operation.action.is_tests() => Delivery::Command { service, words },
+                    service => Delivery::Tests { service, words, variables: Environment::new() },
+                };
+                Ok(Self { request: Request { line, ..Request::default() }, delivery })
             }
             Action::Http { method, url, headers, body } => {
                 let url = parse_url(&url.render_url(scope).map_err(said)?)?;
@@ -93,7 +97,7 @@ impl Prepared {
     pub(crate) fn path(&self) -> Option<&str> {
         match &self.delivery {
             Delivery::Http { url, .. } => Some(url.path()),
-            Delivery::Command { .. } => None,
+            Delivery::Command { .. } | Delivery::Tests { .. } => None,
         }
     }
 

@@ -8,7 +8,7 @@ use ordeal_oracle::collect::{Access, AccessError, Response, Stream};
 use ordeal_oracle::values::Values;
 use ordeal_trace::{Reply, Request};
 
-use super::{AppCopy, login};
+use super::{AppCopy, login, suite};
 use crate::driver::{BODY_LIMIT, Delivery, Prepared, run_command};
 use crate::error::Fallible;
 use crate::lock;
@@ -27,6 +27,9 @@ pub(super) async fn deliver(
         Delivery::Http { method, url } => {
             let content = (&request.headers[..], request.body.as_str());
             copy.context.workload.http.send(Some(&*copy.app), (method, url), content, limit, on_sent).await
+        }
+        Delivery::Tests { service, words, variables } => {
+            Box::pin(suite::run(copy, (service.as_deref(), words, variables), limit, on_sent)).await
         }
         Delivery::Command { service, words } => {
             on_sent();

@@ -66,17 +66,22 @@ fn prepare(
     position: &Position,
     (draw, trial): (&Draw, u32),
 ) -> Fallible<(Prepared, String)> {
-    let environment = &copy.context.workload.rules.environment;
-    let mut values = draw.values(&client.bindings, environment, "request");
-    let prepared = Prepared::new(operation(copy, &position.operation)?, &mut values);
+    let (workload, operation) = (copy.context.workload, operation(copy, &position.operation)?);
+    let mut random = stream(draw.seed, position, &format!("trace/{trial}"));
+    let trace_id = random.hex(16);
+    let suites = copy.suites.as_ref().filter(|_| operation.action.is_tests());
+    let own = suites.map(|suites| suites.variables(workload, operation, &trace_id)).unwrap_or_default();
+    let environment = workload.rules.environment.clone().into_iter().chain(own.clone()).collect();
+    let prepared = Prepared::new(operation, &mut draw.values(&client.bindings, &environment, "request"));
     let mut prepared = prepared.map_err(|problem| cannot_send(&position.operation, problem))?;
+    if let Delivery::Tests { variables, .. } = &mut prepared.delivery {
+        *variables = own;
+    }
     let headers = &mut prepared.request.headers;
     if let Some((_, own)) = headers.iter().find(|(name, _)| name == "traceparent") {
         let trace_id = own.split('-').nth(1).unwrap_or_default().to_owned();
         return Ok((prepared, trace_id));
     }
-    let mut random = stream(draw.seed, position, &format!("trace/{trial}"));
-    let trace_id = random.hex(16);
     headers.push(("traceparent".to_owned(), format!("00-{trace_id}-{}-01", random.hex(8))));
     Ok((prepared, trace_id))
 }

@@ -17,9 +17,10 @@ use super::client::Client;
 use super::clock::{Clock, Mark};
 use super::journal::Journal;
 use super::pass::Reread;
+use super::suite::Suites;
 use super::{RunContext, Shape, Wait};
 use crate::blocked::Timeline;
-use crate::error::Fallible;
+use crate::error::{Fallible, Trouble};
 use crate::lock;
 
 /// The evidence grows with every trial, and with it the cost of each check.
@@ -40,6 +41,7 @@ pub(crate) struct AppCopy<'a> {
     /// When its first start began.
     pub(super) launched: Mark,
     pub(super) life: Life,
+    pub(super) suites: Option<Suites>,
     /// Some fault has been injected, before a reset or since.
     pub(super) had_faults: bool,
     journal: Arc<Mutex<Journal>>,
@@ -163,6 +165,7 @@ impl<'a> AppCopy<'a> {
         lock(&journal).record(Event::Lifecycle(Lifecycle::Starting));
         let (clock, began) = (Clock::new(context.runtime), Instant::now());
         let launched = clock.now();
+        let suites = Suites::open(context.workload).await?;
         let app = context.runtime.start().await?;
         let (receiver, mut telemetry) = (Receiver::new(), JoinSet::new());
         telemetry.spawn(serve_telemetry(app.clone(), receiver.clone()));
@@ -174,6 +177,7 @@ impl<'a> AppCopy<'a> {
             clock,
             launched,
             life: Life::new(began),
+            suites,
             had_faults: false,
             journal,
             receiver,
@@ -379,6 +383,10 @@ impl<'a> AppCopy<'a> {
     pub(super) async fn observe(&self) -> Fallible<Activity> {
         let mut seen = self.app.observe().await?;
         self.note_blocked(&mut seen);
+        self.suites.iter().for_each(|suites| suites.add(std::mem::take(&mut seen.segments)));
+        if let Some(lost) = seen.dropped.iter().find(|it| it.table == "history") {
+            return Err(Trouble::Workload(lost.reason.clone()));
+        }
         let (telemetry, background) = (self.receiver.drain(), self.context.background());
         seen.logs.extend(telemetry.logs);
         seen.dropped.extend(telemetry.dropped);

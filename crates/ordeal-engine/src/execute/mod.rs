@@ -22,6 +22,7 @@ mod recovery;
 mod settle;
 mod setup;
 pub(crate) mod snapshot;
+mod suite;
 mod throttle;
 mod trial;
 mod watch;
@@ -39,6 +40,7 @@ use ordeal_core::{RECOVERS, Trial};
 use ordeal_trace::Purpose;
 pub(crate) use record::TrialRecord;
 pub(crate) use setup::get_ready;
+pub(crate) use suite::needs_published_ports;
 
 use crate::error::Fallible;
 

@@ -14,7 +14,7 @@ use super::attempt::{self, Ask, attempt, cannot_send};
 use super::client::Client;
 use super::clock::{Mark, pause};
 use super::trial::TrialRun;
-use super::{Wait, background, faults, login, ready, settle};
+use super::{Wait, background, faults, login, ready, settle, suite};
 use crate::error::Fallible;
 
 /// The circumstances of a pass.
@@ -171,9 +171,8 @@ async fn perform(
 
     let missing = client.capture(operation, &reply);
     let value = |name: &str| Some((name.to_owned(), client.bindings.get(name)?.clone()));
-    let seq = copy.journal().judge.evidence().history.len() as u64 + 1;
-    copy.record(Event::Performed(HistoryRow {
-        seq,
+    let mut row = HistoryRow {
+        seq: 0,
         trial: if pass.phase == Phase::Setup { 0 } else { run.number },
         phase: pass.phase,
         client: step.client,
@@ -188,7 +187,10 @@ async fn perform(
         ended,
         trace_id: ask.trace_id.clone(),
         values: operation.value_names().into_iter().filter_map(value).collect(),
-    }));
+    };
+    suite::record_requests(copy, &ask.position, &row);
+    row.seq = copy.journal().judge.evidence().history.len() as u64 + 1;
+    copy.record(Event::Performed(row));
     if standing == Standing::Succeeded {
         login::remember(copy, client, ask, &reply, had_cookies);
     } else if operation.success.is_some() && outcome != Outcome::Ok {

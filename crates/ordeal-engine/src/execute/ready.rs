@@ -103,6 +103,7 @@ async fn probe_port(copy: &AppCopy<'_>, to: &Destination) -> Fallible<Option<Unr
 pub(super) fn service_of(copy: &AppCopy<'_>, delivery: &Delivery) -> String {
     match delivery {
         Delivery::Command { service, .. } => service.clone(),
+        Delivery::Tests { service, .. } => service.clone().unwrap_or_default(),
         Delivery::Http { url, .. } => {
             let service = copy.context.workload.http.hosts.of_url(url).ok().and_then(|to| to.service);
             service.unwrap_or_else(|| url.host_str().unwrap_or_default().to_owned())

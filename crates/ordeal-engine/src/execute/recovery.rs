@@ -67,7 +67,10 @@ async fn until_a_pass_succeeds(run: &TrialRun<'_>, only_once: bool) -> Fallible<
     // The time that the main pass took after the heal was Ordeal's choice, and is not counted.
     let (began, time) = (clock.now(), run.time_to_recover());
     let (steps, limit) = (steps_of(config, &run.trial.recovery), time + time_of_a_pass(run));
-    let mut number = 0;
+    // One stale connection fails a whole suite, which may use up all the time by itself.
+    let has_tests =
+        steps.iter().any(|step| config.operation(&step.operation).is_some_and(|it| it.action.is_tests()));
+    let (least_passes, mut number) = (1 + u32::from(has_tests), 0);
     loop {
         number += 1;
         let pass = Pass { phase: Phase::Recovery, number, kind: Kind::Recovery(began, limit) };
@@ -81,7 +84,11 @@ async fn until_a_pass_succeeds(run: &TrialRun<'_>, only_once: bool) -> Fallible<
             None => {
                 return Ok(Err(format!("the first pass to succeed ended after {:.1?}", healing.down + took)));
             }
-            Some((_, obstacle)) if only_once || run.has_wrong_answer() || took + back_off >= time => {
+            Some((_, obstacle))
+                if only_once
+                    || run.has_wrong_answer()
+                    || took + back_off >= time && number >= least_passes =>
+            {
                 return Ok(Err(obstacle));
             }
             Some(_) => sleep(back_off).await,

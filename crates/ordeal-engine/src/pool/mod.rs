@@ -109,6 +109,7 @@ impl<'a> Pool<'a> {
     /// Begins to start more copies.
     pub(crate) fn grow(&mut self, count: usize) {
         let context = self.context;
+        let count = if crate::execute::needs_published_ports(context.workload) { 0 } else { count };
         lock(&self.starting).extend((self.next_id..self.next_id + count).map(|id| start(context, id)));
         self.next_id += count;
     }

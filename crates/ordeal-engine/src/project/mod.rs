@@ -116,6 +116,13 @@ impl Project {
         Self { runner, ..self }
     }
 
+    /// Uses the cluster of the pod that this program runs in, whichever context the configuration names.
+    #[must_use]
+    pub fn in_own_cluster(mut self) -> Self {
+        self.config.kubernetes.iter_mut().for_each(|cluster| cluster.context = None);
+        self
+    }
+
     /// Adds faults of your own.
     #[must_use]
     pub fn with_adapter(mut self, adapter: impl FaultAdapter + 'static) -> Self {
@@ -169,6 +176,12 @@ impl Project {
         {
             problems.extend(attached::problems(config));
         }
+        let testers =
+            config.operations.iter().filter(|it| it.action.is_tests()).filter_map(|it| it.action.service());
+        problems.extend(testers.filter(|_| self.runner == Runner::Process).map(|service| {
+            Problem::new(&service.span, "beside plain processes, tests run on this machine")
+                .help("remove `service`")
+        }));
         if !problems.is_empty() {
             return Err(config.source.error(problems).into());
         }
@@ -181,6 +194,7 @@ impl Project {
             None => std::env::var(name).ok().or_else(|| kept.get(name).cloned()),
         };
         let mut workload = Workload::new(config.clone(), runtime.services(), variable)?;
+        workload.directory.clone_from(directory);
         if let Some(file) = &config.app.tls_ca {
             let pem =
                 read_file(directory.join(&file.value), LARGEST_FILE).map_err(|error| match error.kind() {

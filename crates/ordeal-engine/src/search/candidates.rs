@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use indexmap::IndexMap;
-use ordeal_core::config::Action;
 use ordeal_core::fault_spec::Aim;
 use ordeal_core::{
     Config, Direction, Effect, Fault, FaultKind, Link, Placement, PlannedFault, Step, StepId, Target, Trial,
@@ -179,9 +178,7 @@ pub(super) fn at_call(config: &Config, base: &Arc<Trial>, seen: &Seen) -> Vec<Ca
         Aim::Storage => seen.matters(),
         Aim::Message => !seen.target.with_data,
         Aim::Request | Aim::ParsedRequest => is_outgoing,
-        Aim::AwaitedRequest => {
-            is_outgoing && !seen.lingers && step.is_some_and(|it| matches!(it.action, Action::Http { .. }))
-        }
+        Aim::AwaitedRequest => is_outgoing && !seen.lingers && step.is_some_and(|it| it.action.is_http()),
         _ => false,
     };
     // In HTTP nothing but custom keeps a GET from writing. In a step that only reads, a lost reply would show that.

@@ -220,7 +220,7 @@ fn walk(config: &Config, base: &Trial, pool: &[Candidate], length: usize, random
     let mut bound: HashSet<&str> = given.chain(config.values.keys().map(String::as_str)).collect();
     let mut trial = Trial { seed: random.seed(), steps: Vec::new(), ..base.clone() };
     for id in (1..).map(StepId).take(length) {
-        let operations = config.operations.iter().filter(|it| !it.setup);
+        let operations = config.operations.iter().filter(|it| it.is_step());
         let eligible: Vec<_> =
             operations.filter(|it| it.inputs().iter().all(|name| bound.contains(name))).collect();
         let Some(operation) = eligible.get(random.below(eligible.len())) else { break };

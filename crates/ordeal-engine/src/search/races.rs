@@ -115,7 +115,9 @@ fn writers<'s>(config: &'s Config, surveys: &'s [Survey]) -> Vec<Writer<'s>> {
             let calls =
                 || survey.calls.iter().filter(|it| it.step == step.id && it.effect != Effect::Handshake);
             let is_new = |it: &&Operation| writers.iter().all(|known| known.operation.name != it.name);
-            let operation = config.operation(&step.operation).filter(|it| it.faultable).filter(is_new);
+            // The requests of two test suites have no serial order.
+            let can_race = |it: &&Operation| it.faultable && !it.action.is_tests();
+            let operation = config.operation(&step.operation).filter(can_race).filter(is_new);
             let writes = calls().any(|seen| seen.effect == Effect::Write);
             if let Some(operation) =
                 operation.filter(|it| writes || !it.read_only && calls().next().is_some())
@@ -196,5 +198,10 @@ pub(super) fn candidates(config: &Config, surveys: &[Survey]) -> (Vec<Candidate>
     let note = format!(
         "each operation races with the {MOST_OTHERS} nearest that use its data, so {left_out} further pairs have no trials"
     );
-    (all, writers.iter().filter_map(note_of_calls_left_out).chain((left_out > 0).then_some(note)).collect())
+    let suites =
+        config.operations.iter().filter(|it| it.action.is_tests() && config.faults.wants(&FaultKind::Race));
+    let suites =
+        suites.map(|it| format!("{} has no races, since Ordeal does not send its requests", *it.name));
+    let notes = writers.iter().filter_map(note_of_calls_left_out).chain(suites);
+    (all, notes.chain((left_out > 0).then_some(note)).collect())
 }

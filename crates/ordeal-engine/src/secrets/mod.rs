@@ -15,7 +15,9 @@ use ordeal_trace::{Exchange, Redactor};
 /// A redactor that knows every secret that can be known before the app runs.
 pub(crate) fn redactor(config: &Config, services: &[Service], environment: &Environment) -> Redactor {
     let mut redactor = Redactor::default();
-    let hosts = services.iter().flat_map(|service| service.aliases.iter().chain([&service.name]));
+    let hosts = services
+        .iter()
+        .flat_map(|service| service.aliases.iter().chain(&service.volumes).chain([&service.name]));
     for name in hosts.cloned().chain(names(config)) {
         redactor.allow(&name);
         let words = name.split(|it: char| !it.is_ascii_alphanumeric());

@@ -2,22 +2,24 @@
 
 use std::collections::BTreeSet;
 
-use ordeal_core::config::{Action, Located, Problem, TableSource, TableSpec};
+use ordeal_core::config::{Located, Problem, TableSource, TableSpec};
 use ordeal_core::{Bindings, Config, Template};
 use url::Url;
 
 use crate::driver::Hosts;
 use ordeal_oracle::values::{Environment, Values};
 
-/// The environment variables that it reads, without those that Ordeal sets for a `[[fault]]`.
+/// The environment variables that it reads, without those that Ordeal sets for a `[[fault]]` or for tests.
 pub(super) fn variables(config: &Config) -> BTreeSet<&str> {
-    let operations = config.operations.iter().flat_map(|operation| operation.templates());
+    let (suites, others): (Vec<_>, Vec<_>) = config.operations.iter().partition(|it| it.action.is_tests());
+    let operations = others.into_iter().flat_map(|operation| operation.templates());
     let tables = config.tables.iter().flat_map(|table| table.templates());
     let values = config.values.values().flat_map(|value| value.templates());
     let tables = tables.chain(config.stubs.iter().flat_map(|stub| stub.templates()));
     let templates =
         operations.chain(tables).chain(values).chain(config.app.ready.iter().map(|url| &url.value));
     let of_faults = config.command_faults.iter().flat_map(|fault| fault.templates());
+    let of_faults = of_faults.chain(suites.into_iter().flat_map(|suite| suite.templates()));
     let of_faults = of_faults.flat_map(Template::environment).filter(|name| !name.starts_with("ORDEAL_"));
     templates.flat_map(Template::environment).chain(of_faults).collect()
 }
@@ -36,10 +38,9 @@ pub(super) fn unset_variable(config: &Config, name: &str) -> Problem {
 }
 
 pub(super) fn unknown_services(config: &Config, hosts: &Hosts) -> Vec<Problem> {
-    let of_operations = config.operations.iter().filter_map(|operation| match &operation.action {
-        Action::Command { service, .. } => Some(service),
-        Action::Http { .. } => None,
-    });
+    // The service of a test suite is among the spared.
+    let commands = config.operations.iter().filter(|operation| !operation.action.is_tests());
+    let of_operations = commands.filter_map(|operation| operation.action.service());
     let of_tables = config.tables.iter().filter_map(|table| match &table.source {
         TableSource::Command { service, .. } | TableSource::Sqlite { service, .. } => Some(service),
         _ => None,

@@ -21,7 +21,8 @@ impl Workload {
     #[doc(hidden)]
     pub fn requests(&self, plan: &Plan) -> String {
         let (config, planned) = (self.config(), plan.operations());
-        let is_sent = |it: &&Operation| it.setup || planned.contains(it.name.as_str());
+        let is_sent =
+            |it: &&Operation| it.setup || planned.contains(it.sent_by.as_ref().unwrap_or(&it.name).as_str());
         let mut operations: Vec<&Operation> = config.operations.iter().filter(is_sent).collect();
         operations.sort_by_key(|operation| operation.name.as_str());
         let values = named(config.values.iter().map(|(name, it)| (name, value(it))));
@@ -36,6 +37,7 @@ fn digest(text: &str) -> String {
 fn request(operation: &Operation) -> Json {
     let action = match &operation.action {
         Action::Command { service, run } => json!([service.value, run]),
+        Action::Tests { service, run } => json!(["tests", service.as_deref(), run]),
         Action::Http { method, url, headers, body } => {
             let body = body.as_ref().map(|body| match body {
                 Body::Json(json) => value(json),

@@ -5,11 +5,12 @@ mod definition;
 
 use std::collections::BTreeSet;
 use std::fmt;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use checks::{foreign_hosts, known_url, unknown_services, unset_variable};
 use ordeal_core::Config;
-use ordeal_core::config::{Action, ConfigError, Problem};
+use ordeal_core::config::{ConfigError, Operation, Problem};
 use ordeal_faults::Service;
 use ordeal_oracle::Oracle;
 use ordeal_oracle::collect::{Collector, Collectors};
@@ -29,6 +30,8 @@ pub struct Workload {
     pub(crate) http: Http,
     pub(crate) collectors: Collectors,
     pub(crate) redactor: Redactor,
+    /// Where tests run.
+    pub(crate) directory: PathBuf,
 }
 
 impl Workload {
@@ -65,6 +68,7 @@ impl Workload {
             http: Http::new(hosts, config.app.tls_verify),
             collectors: Collectors::new(&config),
             redactor,
+            directory: ".".into(),
             rules: Arc::new(Rules { oracle: oracle?, config, environment }),
         })
     }
@@ -114,11 +118,17 @@ impl Workload {
 
     /// The ports of the app that operations are known to use.
     pub(crate) fn ports(&self) -> BTreeSet<Destination> {
-        let urls = self.config().operations.iter().filter_map(|operation| match &operation.action {
-            Action::Http { url, .. } => known_url(url, &self.rules.environment),
-            Action::Command { .. } => None,
-        });
-        urls.filter_map(|url| self.http.hosts.of_url(&url).ok()).filter(|to| to.service.is_some()).collect()
+        self.destinations().collect()
+    }
+
+    /// The same in the order of the operations.
+    pub(crate) fn destinations(&self) -> impl Iterator<Item = Destination> {
+        self.config().operations.iter().filter_map(|operation| self.destination_of(operation))
+    }
+
+    pub(crate) fn destination_of(&self, operation: &Operation) -> Option<Destination> {
+        let url = known_url(operation.action.url()?, &self.rules.environment)?;
+        self.http.hosts.of_url(&url).ok().filter(|to| to.service.is_some())
     }
 }
 

@@ -8,7 +8,7 @@ use super::engine::failed;
 use super::images;
 use super::runtime::Run;
 use crate::RuntimeError;
-use crate::agent_image::{DIGEST, pack};
+use crate::agent_image::{DIGEST, SOURCES, agent_for, pack};
 
 const OVERRIDE: &str = "ORDEAL_AGENT_IMAGE";
 const REPOSITORY: &str = "ordeal-agent";
@@ -28,18 +28,33 @@ pub(super) async fn provide(run: &Run) -> Result<String, RuntimeError> {
     }
     let image = format!("{REPOSITORY}:{DIGEST}");
     let _alone = IMPORTING.lock().await;
-    if images::inspect(run, &image).await?.is_none() {
-        let (archive, entrypoint) = pack()?;
-        let options = CreateImageOptions {
-            from_src: Some("-".to_owned()),
-            repo: Some(REPOSITORY.to_owned()),
-            tag: Some(DIGEST.to_owned()),
-            changes: vec![format!("ENTRYPOINT {}", json!(entrypoint))],
-            ..Default::default()
-        };
-        let import =
-            run.scope.docker.create_image(Some(options), Some(bollard::body_full(archive.into())), None);
-        import.try_collect::<Vec<_>>().await.map_err(|error| failed("import the agent's image", &error))?;
+    match agent_for(&run.engine.architecture) {
+        _ if images::inspect(run, &image).await?.is_some() => {}
+        Some(agent) => import(run, agent).await?,
+        None => build(run, &image).await?,
     }
     Ok(image)
+}
+
+async fn import(run: &Run, agent: &[u8]) -> Result<(), RuntimeError> {
+    let (archive, entrypoint) = pack(agent)?;
+    let options = CreateImageOptions {
+        from_src: Some("-".to_owned()),
+        repo: Some(format!("{REPOSITORY}:{DIGEST}")),
+        changes: vec![format!("ENTRYPOINT {}", json!(entrypoint))],
+        ..Default::default()
+    };
+    let import = run.scope.docker.create_image(Some(options), Some(bollard::body_full(archive.into())), None);
+    import.try_collect::<Vec<_>>().await.map(drop).map_err(|error| failed("import the agent's image", &error))
+}
+
+/// For an Ordeal that was compiled on macOS, or for another architecture than the engine's.
+async fn build(run: &Run, image: &str) -> Result<(), RuntimeError> {
+    let unpacked = tempfile::TempDir::with_prefix("ordeal-").and_then(|folder| {
+        tar::Archive::new(SOURCES).unpack(&folder)?;
+        std::fs::write(folder.path().join("Dockerfile"), include_str!("agent.Dockerfile"))?;
+        Ok(folder)
+    });
+    let folder = unpacked.map_err(|cause| RuntimeError::failed("unpack the agent's sources", cause))?;
+    images::build_own(run, REPOSITORY, folder.path(), image).await
 }

@@ -25,7 +25,7 @@ const KEEPER_STARTS_WITHIN: Duration = Duration::from_secs(20);
 ///
 /// It leaves alone every live run, in any process, and all that Ordeal did not make.
 pub async fn clean() -> Result<Vec<String>, RuntimeError> {
-    remove_dead_runs(&engine::connect().await?.0).await
+    remove_dead_runs(&engine::connect().await?.docker).await
 }
 
 pub(super) async fn remove_dead_runs(docker: &Docker) -> Result<Vec<String>, RuntimeError> {
@@ -90,7 +90,9 @@ async fn built_images(docker: &Docker) -> Result<Vec<String>, RuntimeError> {
     let filters = Some(HashMap::from([("reference".to_owned(), vec![format!("{BUILT}*")])]));
     let images = docker.list_images(Some(ListImagesOptions { filters, ..Default::default() })).await;
     let images = images.map_err(|error| failed("list the built images", &error))?;
-    Ok(images.into_iter().flat_map(|image| image.repo_tags).collect())
+    // Podman puts a registry in front of every name.
+    let tags = images.iter().flat_map(|image| &image.repo_tags);
+    Ok(tags.filter_map(|tag| tag.rsplit('/').next()).map(str::to_owned).collect())
 }
 
 pub(super) async fn remove_images(docker: &Docker, run: &str) -> Result<Vec<String>, RuntimeError> {

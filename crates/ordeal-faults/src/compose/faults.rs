@@ -141,6 +141,9 @@ fn on_service(generation: &Generation, kind: &FaultKind, name: &str) -> Result<A
                 None => Ok(Aimed::Replace(instance)),
             }
         }
+        FaultKind::Pause if !generation.prepared.can_pause => {
+            Err("this rootless engine has no cgroups of its own, so it cannot pause a container".to_owned())
+        }
         FaultKind::PowerCut => {
             power::check_alone(&generation.prepared.run.project.model, &instance.spec.name)?;
             Ok(Aimed::Service(instance, ServiceFault::PowerCut))

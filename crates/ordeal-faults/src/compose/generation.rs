@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
-use bollard::models::{ContainerCreateBody, HealthConfig};
+use bollard::errors::Error;
+use bollard::models::{ContainerCreateBody, HealthConfig, HostConfig};
 use futures_util::future::try_join_all;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
@@ -15,7 +16,7 @@ use super::images;
 use super::instance::Instance;
 use super::model::{Attachment, InlineFile};
 use super::runtime::Prepared;
-use super::scope::{GENERATION_LABEL, Scope};
+use super::scope::{GENERATION_LABEL, Scope, remove_container};
 use super::side_channels::SideChannels;
 use super::snapshot::Snapshot;
 use super::trust::Trust;
@@ -149,6 +150,9 @@ impl Generation {
         body.host_config.get_or_insert_default().mounts =
             Some(mounts.chain(trust.as_ref().map(|_| Trust::mount())).collect());
         let created = async {
+            if populate && self.prepared.run.engine.is_podman {
+                self.fill_volumes(instance, &body).await?;
+            }
             let id = self
                 .scope
                 .create_container_for(instance.spec.platform.as_deref(), &instance.name, body)
@@ -168,6 +172,33 @@ impl Generation {
         };
         instance.adopt(created.await.map_err(explain)?);
         Ok(())
+    }
+
+    /// Podman fills a volume from the image at a container's first start, and not when it is created. It does so
+    /// even if the start then fails.
+    async fn fill_volumes(&self, instance: &Instance, body: &ContainerCreateBody) -> Result<(), Error> {
+        let mounts = body.host_config.iter().flat_map(|host| host.mounts.iter().flatten());
+        let mounts: Vec<_> = mounts
+            .filter(|it| it.volume_options.as_ref().is_some_and(|it| it.no_copy == Some(false)))
+            .cloned()
+            .collect();
+        if mounts.is_empty() {
+            return Ok(());
+        }
+        let body = ContainerCreateBody {
+            image: body.image.clone(),
+            user: body.user.clone(),
+            entrypoint: Some(vec!["/ordeal-runs-nothing".to_owned()]),
+            host_config: Some(HostConfig {
+                mounts: Some(mounts),
+                network_mode: Some("none".to_owned()),
+                ..Default::default()
+            }),
+            ..Default::default()
+        };
+        let id = self.scope.create_container(&format!("{}.fill", instance.name), body).await?;
+        let _ = self.scope.start_container(&id).await;
+        remove_container(&self.scope.docker, &id).await
     }
 
     fn body(

@@ -18,7 +18,7 @@ use super::clean::built_image;
 use super::engine::{self, failed};
 use super::model::{Model, Pull, ServiceSpec};
 use super::runtime::Run;
-use super::tool::{self, project_directory};
+use super::tool::{self, temporary_file};
 use crate::RuntimeError;
 use crate::logs::{LineSplitter, Tail};
 
@@ -82,7 +82,7 @@ pub(super) async fn provide(run: &Run) -> Result<HashMap<String, Image>, Runtime
         let mut image = inspect(run, name).await?;
         if image.is_none() && pull != Pull::Never {
             let services = json!({ "pull": { "image": name, "platform": service.platform } });
-            compose(run, service, "pull", json!({ "services": services })).await?;
+            compose(run, (&service.name, name), "pull", json!({ "services": services }), false).await?;
             image = inspect(run, name).await?;
         }
         let missing = || {
@@ -241,7 +241,8 @@ impl Build {
         }
         let secrets = self.section.get("secrets").map(|_| &run.project.model.build_secrets);
         let services = json!({ "build": { "image": tag, "build": self.section, "platform": self.platform } });
-        compose(run, service, "build", json!({ "services": services, "secrets": secrets })).await
+        let document = json!({ "services": services, "secrets": secrets });
+        compose(run, (&service.name, &tag), "build", document, !self.bases.is_empty()).await
     }
 }
 
@@ -276,24 +277,12 @@ fn with_other_images(dockerfile: &str, mut other: impl FnMut(&str) -> Option<Str
     (changed != dockerfile).then_some(changed)
 }
 
-fn temporary_file(content: &str) -> Result<tempfile::TempPath, RuntimeError> {
-    let written = tempfile::NamedTempFile::with_prefix("ordeal-").and_then(|file| {
-        std::fs::write(&file, content)?;
-        Ok(file.into_temp_path())
-    });
-    written.map_err(|cause| RuntimeError::failed("write a temporary file", cause))
-}
-
 /// Compose, on a file of Ordeal's. It knows the user's builders and logins.
 fn compose_on(run: &Run, file: &Path) -> Command {
-    let directory = project_directory(&run.project.options);
-    let mut command = run.project.compose.command();
-    command.current_dir(&directory).arg("--project-directory").arg(&directory).arg("--file").arg(file);
-    // One name for all runs, since it becomes a label of the image and so a part of the cache key.
-    command.arg("--project-name=ordeal-build");
+    let mut command = run.project.compose.on_file(&run.project.options, file);
     // Compose 1 ignores the current context.
     if run.project.compose.is_legacy() {
-        command.env("DOCKER_HOST", &run.engine_host);
+        command.envs(engine::variables(&run.engine.socket));
     }
     command
 }
@@ -302,19 +291,38 @@ fn unavailable(cause: std::io::Error) -> RuntimeError {
     RuntimeError::Unavailable(format!("could not run Compose: {cause}"))
 }
 
+/// Builds an image of Ordeal's own.
+pub(super) async fn build_own(
+    run: &Run,
+    name: &str,
+    context: &Path,
+    image: &str,
+) -> Result<(), RuntimeError> {
+    let build =
+        json!({ "image": image, "build": { "context": context.to_string_lossy().replace('$', "$$") } });
+    compose(run, (name, image), "build", json!({ "services": { "build": build } }), false).await
+}
+
 /// Has Compose build or pull the one service in `document`.
-async fn compose(run: &Run, service: &ServiceSpec, verb: &str, document: Value) -> Result<(), RuntimeError> {
+async fn compose(
+    run: &Run,
+    (service, image): (&str, &str),
+    verb: &str,
+    document: Value,
+    uses_private_images: bool,
+) -> Result<(), RuntimeError> {
     let file = temporary_file(&without_nulls(document).to_string())?;
     let mut command = compose_on(run, &file);
+    // Any builder but the engine's own would ask a registry for them.
+    command.envs(uses_private_images.then_some(("BUILDX_BUILDER", &run.engine.context)));
     command.arg(verb).args((verb == "build").then_some("--force-rm"));
     let child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().map_err(unavailable)?;
     let began = SystemTime::now();
     let Ended { status, logs, step } = follow(child).await;
     let Some(status) = status else {
         let within = humantime::format_duration(IMAGE_WITHIN);
-        let problem =
-            format!("got no image within {within}; run `docker compose {verb} {}` first", service.name);
-        return Err(RuntimeError::Service { service: service.name.clone(), problem, logs });
+        let problem = format!("got no image within {within}; run `docker compose {verb} {service}` first");
+        return Err(RuntimeError::Service { service: service.to_owned(), problem, logs });
     };
     if status.map_err(unavailable)?.success() {
         return Ok(());
@@ -322,11 +330,11 @@ async fn compose(run: &Run, service: &ServiceSpec, verb: &str, document: Value) 
     if let Some(container) = step {
         remove_failed_step(run, &container, began).await;
     }
-    let problem = match &service.image {
-        Some(image) if verb == "pull" => format!("needs the image {image}, which could not be pulled"),
+    let problem = match verb {
+        "pull" => format!("needs the image {image}, which could not be pulled"),
         _ => "could not be built".to_owned(),
     };
-    Err(RuntimeError::Service { service: service.name.clone(), problem, logs })
+    Err(RuntimeError::Service { service: service.to_owned(), problem, logs })
 }
 
 struct Ended {
@@ -407,7 +415,7 @@ mod tests {
         }});
         let outside = Default::default();
         let consent = super::super::model::Consent::new(&outside, "/".as_ref());
-        let model = Model::read(Resolved { document, variables: HashMap::new() }, &consent).unwrap();
+        let model = Model::read(Resolved { document, variables: HashMap::new() }, &consent, false).unwrap();
         let tags = [("base".to_owned(), "private:1".to_owned())].into();
         let build = Build::of(&model.services[1], &model, &tags);
         assert_eq!(build.dockerfile.unwrap(), "FROM private:1 \nENV A=$B\n");

@@ -28,7 +28,7 @@ pub(super) struct Keeper {
 
 impl Keeper {
     pub(super) async fn start(run: &Run, agent_image: &str) -> Result<Self, RuntimeError> {
-        let mounts = existing_seeds(run).map(|(directory, seed)| {
+        let mounts = existing_seeds(run).filter(|_| run.engine.is_local).map(|(directory, seed)| {
             let target = if seed.is_file { format!("{directory}/{}", Seed::FILE) } else { directory };
             volumes::bind(&seed.path.to_string_lossy(), &target, true)
         });
@@ -39,15 +39,23 @@ impl Keeper {
         Ok(Self { id, _watch: JoinSet::from_iter([watch(run.scope.clone(), attached)]) })
     }
 
-    /// Reads the host paths that get private copies, once, so that every copy starts alike. The engine
-    /// does the reading, because files that a container wrote are often closed to the user.
+    /// Reads the host paths that get private copies, once, so that every copy starts alike. A local
+    /// engine does the reading, because files that a container wrote are often closed to the user.
     pub(super) async fn read_seeds(&self, run: &Run) -> Result<Vec<Archive>, RuntimeError> {
         let mut archives = Vec::new();
         for (directory, seed) in existing_seeds(run) {
             let download = Archive::download(&run.scope.docker, &self.id, &directory, &seed.path);
-            archives.push(run.scope.unless_lost(download).await?);
+            archives.push(match run.engine.is_local {
+                true => run.scope.unless_lost(download).await?,
+                false => Archive::pack(seed, &directory).await?,
+            });
         }
         Ok(archives)
+    }
+
+    pub(super) async fn can_be_paused(&self, run: &Run) -> bool {
+        let docker = &run.scope.docker;
+        docker.pause_container(&self.id).await.is_ok() && docker.unpause_container(&self.id).await.is_ok()
     }
 }
 

@@ -21,6 +21,7 @@ mod agent;
 mod agent_image;
 mod clean;
 mod deferred;
+mod doctor;
 mod engine;
 mod exec;
 mod faults;
@@ -52,6 +53,7 @@ mod witness;
 
 pub use clean::clean;
 pub(crate) use deferred::Deferred;
+pub(crate) use doctor::diagnose;
 pub use project::{ComposeOptions, Project, ServiceDetails};
 pub use runtime::ComposeRuntime;
 

@@ -9,7 +9,7 @@ use ordeal_core::config::OutsideConfig;
 use ordeal_core::limit::{MIB, read_file};
 
 use super::model::{Consent, Model, ServiceSpec, Source};
-use super::tool::Compose;
+use super::tool::{Compose, Resolved};
 use crate::{RuntimeError, Service};
 
 /// Which Compose project to run, and how.
@@ -77,6 +77,7 @@ pub struct Project {
     pub(super) options: ComposeOptions,
     pub(super) compose: Compose,
     pub(super) model: Model,
+    resolved: Resolved,
 }
 
 impl Project {
@@ -104,11 +105,16 @@ impl Project {
             ))
         })?;
         let compose = Compose::find().await?;
-        let model = Model::read(
-            compose.resolve(&options).await?,
-            &Consent::new(&options.outside, &options.directory),
-        )?;
-        Ok(Self { options, compose, model })
+        let resolved = compose.resolve(&options).await?;
+        let model =
+            Model::read(resolved.clone(), &Consent::new(&options.outside, &options.directory), false)?;
+        Ok(Self { options, compose, model, resolved })
+    }
+
+    /// The same for an engine that does not see this machine's files, so that read-only mounts are copied too.
+    pub(super) fn without_shared_files(self) -> Result<Self, RuntimeError> {
+        let consent = Consent::new(&self.options.outside, &self.options.directory);
+        Ok(Self { model: Model::read(self.resolved.clone(), &consent, true)?, ..self })
     }
 
     /// The services of the enabled profiles, by name.
@@ -119,6 +125,15 @@ impl Project {
                 name: spec.name.clone(),
                 aliases: spec.aliases.iter().cloned().collect(),
                 instances: spec.instances(),
+                published: spec.published.clone(),
+                volumes: spec
+                    .mounts
+                    .iter()
+                    .filter_map(|mount| match &mount.source {
+                        Source::Named { name, .. } => Some(name.clone()),
+                        _ => None,
+                    })
+                    .collect(),
             })
             .collect()
     }

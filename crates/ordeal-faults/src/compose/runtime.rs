@@ -13,6 +13,7 @@ use ordeal_agent::Token;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::clean::{self, RUN_DIGITS};
+use super::engine::Engine;
 use super::images::{self, Image};
 use super::keeper::Keeper;
 use super::layout::Layout;
@@ -39,8 +40,6 @@ pub struct ComposeRuntime {
     run: Arc<Run>,
     prepared: OnceLock<Preparation>,
     copies: AtomicU32,
-    /// The engine is not in a virtual machine of its own.
-    shares_kernel: bool,
     _end_on_drop: DropGuard,
 }
 
@@ -51,7 +50,7 @@ pub(super) struct Run {
     pub(super) id: String,
     pub(super) project: Project,
     pub(super) scope: Scope,
-    pub(super) engine_host: String,
+    pub(super) engine: Engine,
     pub(super) token: Token,
     pub(super) habits: Habits,
     pub(super) links: Arc<Links>,
@@ -69,41 +68,45 @@ pub(super) struct Prepared {
     pub(super) seeds: Vec<Archive>,
     pub(super) snapshot: Mutex<Option<Arc<Snapshot>>>,
     pub(super) stores: Stores,
+    /// A rootless engine cannot without cgroups of its own.
+    pub(super) can_pause: bool,
     _keeper: Keeper,
 }
 
 impl ComposeRuntime {
     /// Connects to the engine. Nothing is built or made before the first [`start`](Runtime::start).
     pub async fn connect(project: Project) -> Result<Self, RuntimeError> {
-        let (docker, engine_host) = engine::connect().await?;
-        let theirs = docker.version().await.ok().and_then(|version| version.kernel_version);
-        let ours = std::fs::read_to_string("/proc/sys/kernel/osrelease").ok();
-        let shares_kernel = theirs.zip(ours).is_some_and(|(theirs, ours)| theirs == ours.trim());
+        let engine = engine::connect().await?;
+        let project = if engine.is_local { project } else { project.without_shared_files()? };
+        let proxies =
+            "The `proxies` of Docker's config.json are not applied; set those variables in the Compose file.";
         let id = random_hex(RUN_DIGITS)?;
         let run = Run {
-            scope: Scope::of_run(docker, &id),
+            scope: Scope::of_run(engine.docker.clone(), &id),
             token: Token::new(random_hex(64)?),
             habits: Habits::default(),
             links: Arc::new(Links::new(project.options.links.clone())),
-            notes: Mutex::default(),
+            notes: Mutex::new(engine::has_proxies().then(|| proxies.to_owned()).into_iter().collect()),
             ended: CancellationToken::new(),
             id,
             project,
-            engine_host,
+            engine,
         };
         let _end_on_drop = run.ended.clone().drop_guard();
-        Ok(Self {
-            run: Arc::new(run),
-            prepared: OnceLock::new(),
-            copies: AtomicU32::new(0),
-            shares_kernel,
-            _end_on_drop,
-        })
+        Ok(Self { run: Arc::new(run), prepared: OnceLock::new(), copies: AtomicU32::new(0), _end_on_drop })
     }
 
     /// What this run's containers, networks and volumes carry in the label `dev.ordeal.run`.
     pub fn id(&self) -> &str {
         &self.run.id
+    }
+
+    pub(super) fn engine(&self) -> &Engine {
+        &self.run.engine
+    }
+
+    pub(super) async fn agent_image(&self) -> Result<String, RuntimeError> {
+        agent_image::provide(&self.run).await
     }
 
     /// The images are known once the first copy has been started.
@@ -139,6 +142,7 @@ async fn prepare(run: &Arc<Run>) -> Result<Arc<Prepared>, RuntimeError> {
         seeds,
         snapshot: Mutex::default(),
         stores: Stores::default(),
+        can_pause: !run.engine.is_rootless || keeper.can_be_paused(run).await,
         _keeper: keeper,
     }))
 }
@@ -169,17 +173,17 @@ impl Runtime for ComposeRuntime {
     }
 
     fn room_for_copies(&self) -> usize {
-        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let cores = self.run.engine.cores;
         let instances: usize = self.services().iter().map(|service| service.instances.len()).sum();
         (cores * COPIES_PER_CORE).min(cores * INSTANCES_PER_CORE / instances.max(1)).max(1)
     }
 
     fn stalled(&self) -> Option<Duration> {
-        self.shares_kernel.then(crate::pressure::stalled)?
+        self.run.engine.shares_kernel.then(crate::pressure::stalled)?
     }
 
     fn free_memory(&self) -> Option<u64> {
-        self.shares_kernel.then(crate::pressure::free_memory)?
+        self.run.engine.shares_kernel.then(crate::pressure::free_memory)?
     }
 
     fn fingerprint(&self) -> Option<String> {

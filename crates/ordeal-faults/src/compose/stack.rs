@@ -58,8 +58,10 @@ pub(super) struct Ground {
 
 impl Stack {
     pub(super) async fn start(prepared: Arc<Prepared>, scope: Scope) -> Result<Self, RuntimeError> {
-        let (networks, volumes) =
-            tokio::try_join!(create_networks(&prepared, &scope), Volumes::create(&scope, &prepared.layout))?;
+        let (networks, volumes) = tokio::try_join!(
+            create_networks(&prepared, &scope),
+            Volumes::create(&scope, &prepared.layout, &prepared.run.engine)
+        )?;
         let snapshot = lock(&prepared.snapshot).clone();
         let gateway = async {
             let (id, addresses, gateway) =
@@ -129,7 +131,7 @@ async fn create_networks(
 ) -> Result<BTreeMap<String, String>, RuntimeError> {
     let mut wanted = prepared.run.project.model.networks.clone();
     // The gateway's port can be published only through a network that is not internal.
-    if wanted.values().all(|internal| *internal) {
+    if prepared.run.engine.is_local && wanted.values().all(|internal| *internal) {
         wanted.insert(format!("{DEFAULT_NETWORK}.gateway"), false);
     }
     let names =
@@ -166,11 +168,10 @@ impl Ground {
         holders.remove(name);
         holders::introduce(prepared, gateway, &holders).await?;
         let container = instance.state().id;
-        tokio::try_join!(
-            remove_container(&scope.docker, &container),
-            remove_container(&scope.docker, &old.id)
-        )
-        .map_err(|error| failed(action(), &error))?;
+        // Podman keeps a holder for as long as a container has its network.
+        for id in [&container, &old.id] {
+            remove_container(&scope.docker, id).await.map_err(|error| failed(action(), &error))?;
+        }
         let proof = format!("moved from {} to {}", old.addresses[0], new.addresses[0]);
         holders.insert(name.clone(), new);
         holders::seal(prepared, (gateway, &self.gateway_addresses), &holders).await?;
@@ -220,7 +221,7 @@ impl App for Stack {
     #[cfg(unix)]
     fn guard_pauses(&self) -> Result<crate::PauseGuard, RuntimeError> {
         let gates = self.generation().instances.iter().map(|instance| instance.gate.clone()).collect();
-        exec::guard(&self.ground.prepared.run.engine_host, gates)
+        exec::guard(&self.ground.prepared.run.engine.socket, gates)
     }
 
     async fn prepare_for(&self, fault: &Fault) -> Result<Preparation, RuntimeError> {

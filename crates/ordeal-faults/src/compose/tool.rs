@@ -7,7 +7,7 @@ use std::process::{Output, Stdio};
 use std::time::Duration;
 
 use ordeal_core::limit::size_text;
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::process::Command;
 
 use super::{ComposeOptions, legacy};
@@ -24,9 +24,11 @@ pub(super) struct Compose {
     leading: Vec<String>,
     /// Version 1, which prints YAML and knows fewer options.
     legacy: bool,
+    pub(super) version: String,
 }
 
 /// What Compose made of the project. Every `$` in the document is doubled.
+#[derive(Clone)]
 pub(super) struct Resolved {
     pub(super) document: Value,
     /// The variables that secrets and configs may be taken from.
@@ -60,11 +62,13 @@ impl Compose {
     async fn probe(words: &[impl AsRef<str>]) -> Result<Option<Self>, RuntimeError> {
         let Some((program, leading)) = words.split_first() else { return Ok(None) };
         let leading = leading.iter().map(|word| word.as_ref().to_owned()).collect();
-        let compose = Self { program: program.as_ref().into(), leading, legacy: false };
+        let compose =
+            Self { program: program.as_ref().into(), leading, legacy: false, version: String::new() };
         let mut command = compose.command();
         command.args(["version", "--short"]);
         let output = output("version", command).await?.ok().filter(|output| output.status.success());
-        Ok(output.map(|output| Self { legacy: output.stdout.starts_with(b"1."), ..compose }))
+        let version = output.map(|output| String::from_utf8_lossy(&output.stdout).trim().to_owned());
+        Ok(version.map(|version| Self { legacy: version.starts_with("1."), version, ..compose }))
     }
 
     pub(super) fn is_legacy(&self) -> bool {
@@ -93,18 +97,47 @@ impl Compose {
         let printed = self.config(options, &["--format", "json"]).await?;
         let document: Value = serde_json::from_str(&printed)
             .map_err(|cause| RuntimeError::failed("read what Compose printed", cause))?;
-        let from_dotenv = ["secrets", "configs"]
+        let unset: Vec<&str> = ["secrets", "configs"]
             .iter()
             .filter_map(|section| document[section].as_object())
             .flat_map(|entries| entries.values())
             .filter_map(|entry| entry["environment"].as_str())
-            .any(|name| !variables.contains_key(name));
-        if from_dotenv && let Ok(listing) = self.config(options, &["--environment"]).await {
-            for (name, value) in listing.lines().filter_map(|line| line.split_once('=')) {
-                variables.entry(name.to_owned()).or_insert_with(|| value.to_owned());
-            }
+            .filter(|name| !variables.contains_key(*name))
+            .collect();
+        if !unset.is_empty() {
+            variables.extend(self.dotenv(options, &unset).await?);
         }
         Ok(Resolved { document, variables })
+    }
+
+    /// What `.env` gives these variables. Compose before 2.27 cannot list them, but fills them in for a service.
+    async fn dotenv(
+        &self,
+        options: &ComposeOptions,
+        names: &[&str],
+    ) -> Result<Vec<(String, String)>, RuntimeError> {
+        let asked: serde_json::Map<_, _> =
+            names.iter().map(|name| ((*name).to_owned(), Value::Null)).collect();
+        let file = temporary_file(
+            &json!({ "services": { "ask": { "image": "none", "environment": asked } } }).to_string(),
+        )?;
+        let mut command = self.on_file(options, &file);
+        command.args(["config", "--format=json"]);
+        let printed = output("config", command).await?.map(|it| it.stdout).unwrap_or_default();
+        let document: Value = serde_json::from_slice(&printed).unwrap_or_default();
+        let given = document["services"]["ask"]["environment"].as_object().into_iter().flatten();
+        Ok(given
+            .filter_map(|(name, value)| Some((name.clone(), value.as_str()?.replace("$$", "$"))))
+            .collect())
+    }
+
+    /// Compose, on a file of Ordeal's in the user's project.
+    pub(super) fn on_file(&self, options: &ComposeOptions, file: &Path) -> Command {
+        let (directory, mut command) = (project_directory(options), self.command());
+        command.current_dir(&directory).arg("--project-directory").arg(&directory).arg("--file").arg(file);
+        // One name for all runs, since it becomes a label of the image and so a part of the cache key.
+        command.arg("--project-name=ordeal-build");
+        command
     }
 
     async fn config(&self, options: &ComposeOptions, flags: &[&str]) -> Result<String, RuntimeError> {
@@ -131,6 +164,14 @@ impl Compose {
         }
         Ok(String::from_utf8_lossy(&output.stdout).into_owned())
     }
+}
+
+pub(super) fn temporary_file(content: &str) -> Result<tempfile::TempPath, RuntimeError> {
+    let written = tempfile::NamedTempFile::with_prefix("ordeal-").and_then(|file| {
+        std::fs::write(&file, content)?;
+        Ok(file.into_temp_path())
+    });
+    written.map_err(|cause| RuntimeError::failed("write a temporary file", cause))
 }
 
 /// Runs Compose within the limits. The inner error says that it could not be run at all.
@@ -182,7 +223,7 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_compose_that_hangs_is_stopped() {
         let leading = ["-c", "sleep 1000; :"].map(str::to_owned).into();
-        let compose = Compose { program: "sh".into(), leading, legacy: false };
+        let compose = Compose { program: "sh".into(), leading, legacy: false, version: String::new() };
         let error = compose.config(&ComposeOptions::new("."), &[]).await.unwrap_err().to_string();
         assert!(error.starts_with("`docker compose config` did not end within 60s"), "{error}");
     }

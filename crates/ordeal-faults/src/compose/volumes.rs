@@ -15,8 +15,9 @@ use ordeal_agent::launch::{SNAPSHOTS, VOLUMES};
 use tokio::io::{AsyncSeekExt, AsyncWriteExt};
 use tokio_util::io::ReaderStream;
 
-use super::engine::failed;
+use super::engine::{Engine, failed};
 use super::layout::{Backing, Layout, Mounted, seed_volume};
+use super::model::Seed;
 use super::runtime::Prepared;
 use super::scope::Scope;
 use super::snapshot::Snapshot;
@@ -30,13 +31,23 @@ pub(super) struct Volumes {
     /// The engine's name and directory for each volume of the layout.
     made: HashMap<String, (String, String)>,
     snapshots: Option<String>,
+    /// The engine can mount a part of a volume, as Docker can from version 26.
+    has_subpaths: bool,
 }
 
 impl Volumes {
-    pub(super) async fn create(scope: &Scope, layout: &Layout) -> Result<Self, RuntimeError> {
+    pub(super) async fn create(
+        scope: &Scope,
+        layout: &Layout,
+        engine: &Engine,
+    ) -> Result<Self, RuntimeError> {
         let made = try_join_all(layout.volumes.iter().map(|volume| scope.create_volume(volume))).await?;
         let snapshots = if made.is_empty() { None } else { Some(scope.create_volume("snapshots").await?.0) };
-        Ok(Self { made: layout.volumes.iter().cloned().zip(made).collect(), snapshots })
+        Ok(Self {
+            made: layout.volumes.iter().cloned().zip(made).collect(),
+            snapshots,
+            has_subpaths: engine.api >= (1, 45) && !engine.is_podman,
+        })
     }
 
     pub(super) fn gateway_mounts(&self) -> Vec<Mount> {
@@ -53,8 +64,11 @@ impl Volumes {
                 let (name, directory) = &self.made[key];
                 if inside.as_os_str().is_empty() {
                     Mount { read_only: Some(*read_only), ..volume(name, target, *no_copy || !populate) }
+                } else if self.has_subpaths {
+                    let mut part = Mount { read_only: Some(*read_only), ..volume(name, target, true) };
+                    part.volume_options.get_or_insert_default().subpath = Some(inside.display().to_string());
+                    part
                 } else {
-                    // Engines before 26 cannot mount a part of a volume.
                     bind(&format!("{directory}/{}", inside.display()), target, *read_only)
                 }
             }
@@ -160,7 +174,46 @@ fn directories(paths: &[PathBuf]) -> io::Result<Vec<u8>> {
 /// A tar archive in a file without a name, so that no copy of the user's data outlives the process.
 pub(super) struct Archive(tokio::sync::Mutex<tokio::fs::File>);
 
+fn too_large(origin: &Path) -> RuntimeError {
+    RuntimeError::Invalid(format!(
+        "{} needs a private copy, but holds over {} GiB; mount less of it, or mount it read-only on a local engine",
+        origin.display(),
+        MAX_SEED_BYTES >> 30
+    ))
+}
+
 impl Archive {
+    /// Reads a path of this machine, as [`Self::download`] would if it were mounted at `directory`.
+    pub(super) async fn pack(seed: &Seed, directory: &str) -> Result<Self, RuntimeError> {
+        let mut top = PathBuf::from(directory.rsplit('/').next().unwrap_or_default());
+        top.extend(seed.is_file.then_some(Seed::FILE));
+        let origin = seed.path.clone();
+        let pack = move || {
+            let failed = |cause: io::Error| RuntimeError::failed(format!("copy {}", origin.display()), cause);
+            let (mut archive, mut size) = (tar::Builder::new(tempfile::tempfile().map_err(failed)?), 0);
+            archive.follow_symlinks(false);
+            for entry in walkdir::WalkDir::new(&origin) {
+                let entry = entry.map_err(|cause| failed(cause.into()))?;
+                let (kind, inside) =
+                    (entry.file_type(), entry.path().strip_prefix(&origin).unwrap_or(&origin));
+                size += entry.metadata().map_or(0, |it| it.len());
+                if size > MAX_SEED_BYTES {
+                    return Err(too_large(&origin));
+                } else if kind.is_file() || kind.is_dir() || kind.is_symlink() {
+                    let name: PathBuf = top.join(inside).components().collect();
+                    let added = archive.append_path_with_name(entry.path(), name);
+                    added.map_err(|cause| {
+                        RuntimeError::failed(format!("copy {}", entry.path().display()), cause)
+                    })?;
+                }
+            }
+            Ok(Self(tokio::fs::File::from_std(archive.into_inner().map_err(failed)?).into()))
+        };
+        tokio::task::spawn_blocking(pack)
+            .await
+            .map_err(|cause| RuntimeError::failed("copy a bind mount", cause))?
+    }
+
     /// Reads `directory` of a container, where the host's `origin` is mounted.
     pub(super) async fn download(
         docker: &Docker,
@@ -178,12 +231,7 @@ impl Archive {
             let chunk = chunk.map_err(|error| failed(action(), &error))?;
             size += chunk.len() as u64;
             if size > MAX_SEED_BYTES {
-                return Err(RuntimeError::Invalid(format!(
-                    "{} is mounted writable, so it needs a private copy, but holds over {} GiB; \
-                     mount less of it, or mount it read-only",
-                    origin.display(),
-                    MAX_SEED_BYTES >> 30
-                )));
+                return Err(too_large(origin));
             }
             file.write_all(&chunk).await.map_err(unwritable)?;
         }

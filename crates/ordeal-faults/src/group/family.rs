@@ -1,4 +1,4 @@
-//! Finds a group's processes and their descendants. Where there is no `/proc`, it finds none.
+//! Finds a group's processes and their descendants.
 
 use rustix::process::Pid;
 
@@ -8,6 +8,7 @@ struct Entry {
     group: i32,
 }
 
+#[cfg(target_os = "linux")]
 fn living() -> Vec<Entry> {
     let read = |folder: std::fs::DirEntry| {
         let id = folder.file_name().to_str()?.parse().ok()?;
@@ -19,6 +20,22 @@ fn living() -> Vec<Entry> {
         Some(Entry { id, parent: fields.next()?.parse().ok()?, group: fields.next()?.parse().ok()? })
     };
     std::fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(read).collect()
+}
+
+#[cfg(not(target_os = "linux"))]
+fn living() -> Vec<Entry> {
+    let listing = std::process::Command::new("/bin/ps")
+        .args(["-A", "-opid=", "-oppid=", "-opgid=", "-ostat="])
+        .output();
+    let read = |line: &str| {
+        let [id, parent, group, state] = line.split_whitespace().collect::<Vec<_>>()[..] else { return None };
+        let entry = Entry { id: id.parse().ok()?, parent: parent.parse().ok()?, group: group.parse().ok()? };
+        (!state.starts_with('Z')).then_some(entry)
+    };
+    String::from_utf8_lossy(&listing.map(|it| it.stdout).unwrap_or_default())
+        .lines()
+        .filter_map(read)
+        .collect()
 }
 
 /// Whether the group has a process other than its leader.

@@ -171,6 +171,7 @@ impl Layout {
                 name: workload.name.clone(),
                 aliases: aliases.collect(),
                 instances: workload.instances(),
+                ..Service::default()
             }
         };
         self.workloads.iter().map(service).collect()

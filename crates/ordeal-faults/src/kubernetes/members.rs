@@ -37,7 +37,9 @@ impl Members {
             // A caller sees a Service's address, and never that of the pod behind it.
             let in_front = fronts.iter().filter(|front| selects(front, pod.labels())).flat_map(addresses);
             let addresses = pod.addresses().into_iter().chain(in_front).collect();
-            Some(Instance { service: service_of(life, pod).to_owned(), name, addresses, guests: Vec::new() })
+            let service = service_of(life, pod).to_owned();
+            let is_recorded = life.run.seen_links.settings.recorded.contains(&service);
+            Some(Instance { service, name, addresses, guests: Vec::new(), is_recorded })
         };
         let at_work = pods.all.values().filter(|pod| pod.is_present() && !pod.is_done());
         let instances: Vec<Instance> =

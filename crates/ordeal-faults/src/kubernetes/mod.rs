@@ -11,6 +11,7 @@ mod copy;
 mod exec;
 mod faults;
 mod forward;
+pub mod job;
 mod kubeconfig;
 mod layout;
 mod life;
@@ -47,6 +48,7 @@ use self::namespace::Namespaces;
 use self::private::Consent;
 use crate::agent::{self, cannot_seal};
 use crate::damage::Outstanding;
+use crate::doctor::{Findings, Health};
 use crate::environment::render;
 use crate::links::{Links, Settings};
 use crate::{App, Runtime, RuntimeError, Service, random_hex};
@@ -61,6 +63,26 @@ pub(crate) async fn clean(config: &KubernetesConfig) -> Result<Vec<String>, Runt
     match attached_namespace(config)? {
         Some(attached) => chaos::remove_dead(&cluster, &attached).await,
         None => namespace::remove_dead(&cluster).await,
+    }
+}
+
+pub(crate) async fn diagnose(findings: &mut Findings, config: Option<&KubernetesConfig>) {
+    let Some(config) = config else {
+        return findings.add(
+            "cluster",
+            Health::Missing,
+            "none is named; add [kubernetes] with a `context` to the configuration",
+        );
+    };
+    let version = async {
+        let answer = Cluster::connect(optional(&config.context)?).await?.get("/version").await;
+        answer.map_err(|refusal| refusal.during("ask for its version"))
+    };
+    findings.require("cluster", version.await, |version| {
+        format!("Kubernetes {}", api::text(&version["gitVersion"]))
+    });
+    if config.agent_image.is_none() && config.namespace.is_none() {
+        findings.add("agent", Health::Limited, SEAL_NEEDS_AGENT);
     }
 }
 

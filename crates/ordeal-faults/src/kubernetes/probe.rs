@@ -48,7 +48,7 @@ async fn attempt(life: &Life, probe: &Agents) -> Result<(), RuntimeError> {
 
     probe.gateway.set_seal(Seal::default()).await.map_err(trouble)?;
     let instance =
-        Instance { name: POD.to_owned(), service: POD.to_owned(), addresses: own, guests: Vec::new() };
+        Instance { name: POD.to_owned(), service: POD.to_owned(), addresses: own, ..Instance::default() };
     probe.gateway.set_instances(vec![instance]).await.map_err(trouble)?;
     for target in &targets {
         if connects(target).await {

@@ -64,7 +64,9 @@ impl Agents {
             let name = super::api::name(object).to_owned();
             let Some(pod) = pod_spec(object) else { continue };
             if run.opentelemetry {
-                each(pod, "containers").for_each(|container| redirect_telemetry(&name, container, &sources));
+                for kind in ["initContainers", "containers"] {
+                    each(pod, kind).for_each(|container| redirect_telemetry(&name, container, &sources));
+                }
             }
             let mut sidecar = container(image, Launch::sidecar(&self.token));
             // The other containers wait for this probe, which passes once calls are intercepted and the pod is sealed.

@@ -29,6 +29,8 @@ use crate::{RuntimeError, lock};
 #[derive(Clone, Default, PartialEq)]
 pub(crate) struct Settings {
     pub(crate) stubs: Vec<Stub>,
+    /// The services that run tests.
+    pub(crate) recorded: Vec<String>,
     /// In DER.
     keys: Vec<Vec<u8>>,
 }
@@ -50,7 +52,9 @@ impl Settings {
             }
             keys.extend(found);
         }
-        Ok(Self { stubs: config.stubs.clone(), keys })
+        let suites = config.operations.iter().filter(|operation| operation.action.is_tests());
+        let recorded = suites.filter_map(|suite| Some(suite.action.service()?.value.clone())).collect();
+        Ok(Self { stubs: config.stubs.clone(), recorded, keys })
     }
 }
 

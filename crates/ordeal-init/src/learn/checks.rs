@@ -1,11 +1,12 @@
 //! What the answers to reads had in common.
 
 use ordeal_core::text_of;
+use ordeal_engine::traffic::Exchange;
 use ordeal_oracle::judge::answer::Document;
 use serde_json::Value as Json;
 use toml::{Table, Value as Toml};
 
-use super::exchange::{Exchange, leaves};
+use super::json::leaves;
 use super::rehearsal::Run;
 use super::request::Request;
 use super::step::{Kind, Step};

@@ -1,11 +1,10 @@
 //! A browser's recording.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use ordeal_engine::traffic::Exchange;
 use ordeal_trace::Answer;
 use serde::Deserialize;
 use url::{Position, Url};
-
-use super::exchange::Exchange;
 
 #[derive(Deserialize)]
 struct File {

@@ -5,10 +5,9 @@
 
 mod checks;
 mod effects;
-mod exchange;
 mod har;
+mod json;
 mod promises;
-mod recorder;
 mod rehearsal;
 mod request;
 mod sources;
@@ -23,13 +22,12 @@ use std::time::Duration;
 
 use ordeal_core::{Config, Value};
 use ordeal_engine::Inspection;
+use ordeal_engine::traffic::{Exchange, Recorder, header};
 use ordeal_oracle::collect::Collectors;
 use url::Url;
 
 use self::effects::Sample;
-use self::exchange::{Exchange, header};
 use self::promises::{Promise, Tied};
-use self::recorder::Recorder;
 use self::rehearsal::{Failure, Rehearsal, Run};
 use self::step::{Kind, Let, Step};
 use self::templates::Context;
@@ -92,18 +90,19 @@ impl Learner {
         app: &mut Inspection<'_>,
         command: impl AsyncFnOnce(Vec<(String, String)>, &[String]) -> T,
     ) -> Result<T, LearnError> {
-        let webs: Vec<_> = self.draft.webs.iter().filter(|web| web.answers).collect();
-        let recorder = Recorder::listen(&self.draft.services, &webs).await;
+        let webs = self.draft.webs.iter().filter(|web| web.answers).map(|web| (web.name.clone(), web.port));
+        let published = self.draft.services.iter().flat_map(|service| {
+            service.published.iter().map(|(outer, own)| (*outer, (service.name.clone(), *own)))
+        });
+        let recorder = Recorder::listen(published.collect(), webs.collect()).await;
         let recorder =
             recorder.map_err(|error| LearnError(format!("could not listen on loopback: {error}")))?;
-        let ended = tokio::select! {
-            ended = command(recorder.variables.clone(), &recorder.warnings) => ended,
-            () = recorder.serve(app.access()) => return Err(LearnError("the recording ended early".to_owned())),
-        };
-        self.notes.extend(
-            recorder.is_full().then(|| "Only the first 512 MiB of the traffic were read.".to_owned()),
-        );
-        self.exchanges = recorder.into_exchanges();
+        let ended = recorder.during(app.access(), command(recorder.variables.clone(), &recorder.taken)).await;
+        let traffic = recorder.take();
+        self.notes
+            .extend(traffic.is_cut().then(|| "Only the first 512 MiB of the traffic were read.".to_owned()));
+        let answered = traffic.into_requests().into_iter().filter(|it| it.ended.is_some());
+        self.exchanges = answered.map(|it| it.exchange).collect();
         self.compare_hosts(app).await;
         Ok(ended)
     }
@@ -170,7 +169,7 @@ impl Learner {
         self.workload = Workload::of(&self.exchanges, &mut self.context, &self.corrections);
         if self.workload.scenarios.is_empty() {
             return Err(LearnError(format!(
-                "no request is left that could be repeated\n{}",
+                "no request is left that could be repeated; run the command itself as an operation with `tests`\n{}",
                 self.notes().join("\n")
             )));
         }

@@ -1,10 +1,11 @@
 //! The parts of a recorded request, and what kind of request it is.
 
 use ordeal_core::credential::{is_uuid, looks_generated};
+use ordeal_engine::traffic::{Exchange, header};
 use percent_encoding::percent_decode_str;
 use serde_json::{Map, Value as Json, json};
 
-use super::exchange::{Exchange, header, leaves};
+use super::json::leaves;
 use crate::names::{has_word, identifier, is_among, singular};
 
 /// What a client adds by itself, and Ordeal's does too or can do without.
@@ -155,20 +156,14 @@ fn add(fields: &mut Map<String, Json>, name: &str, value: &str) {
 }
 
 fn multipart(kind: &str, body: &[u8]) -> Option<Body> {
-    let message = [format!("Content-Type: {kind}\r\n\r\n").as_bytes(), body].concat();
     let (mut fields, mut files) = (Map::new(), Map::new());
-    for part in mailparse::parse_mail(&message).ok()?.subparts {
-        let (about, content) =
-            (part.get_content_disposition().params, String::from_utf8(part.get_body_raw().ok()?).ok()?);
-        let (field, text) = (about.get("name")?, content.strip_suffix("\r\n").unwrap_or(&content));
-        match about.get("filename") {
+    for part in ordeal_core::multipart::parts(kind, body)? {
+        let text = String::from_utf8(part.content).ok()?;
+        match part.file {
             Some(name) => {
-                drop(files.insert(
-                    field.clone(),
-                    json!({ "name": name, "type": part.ctype.mimetype, "text": text }),
-                ))
+                drop(files.insert(part.field, json!({ "name": name, "type": part.media_type, "text": text })))
             }
-            None => add(&mut fields, field, text),
+            None => add(&mut fields, &part.field, &text),
         }
     }
     Some(Body::Multipart(fields, files))

@@ -4,11 +4,12 @@ use std::collections::HashMap;
 
 use ordeal_core::config::Pattern;
 use ordeal_core::{is_credential, text_of};
+use ordeal_engine::traffic::header;
 use ordeal_oracle::judge::answer::Document;
 use ordeal_trace::Answer;
 use serde_json::Value as Json;
 
-use super::exchange::{header, leaves};
+use super::json::leaves;
 use super::request::{is_distinctive, is_id};
 use crate::names::{ends_with_word, identifier, is_among, json_path, singular};
 

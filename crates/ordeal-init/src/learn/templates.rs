@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use ordeal_core::credential::{could_be_secret, is_credential_field, is_uuid, looks_generated};
 use ordeal_core::{Template, is_credential, text_of};
+use ordeal_engine::traffic::header;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value as Json;
 use toml::{Table, Value as Toml};
 
-use super::exchange::header;
 use super::request::{Body, Request, is_distinctive, is_id, is_password};
 use super::sources::Sources;
 use super::step::{Kind, Let, Step};

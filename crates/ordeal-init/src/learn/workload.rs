@@ -4,11 +4,12 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use ordeal_core::config::BUILT_IN_TABLES;
 use ordeal_core::{Template, text_of};
+use ordeal_engine::traffic::{Exchange, header};
 use ordeal_oracle::judge::answer::Document;
 use serde_json::Value as Json;
 use toml::{Table, Value as Toml};
 
-use super::exchange::{Exchange, header, leaves};
+use super::json::leaves;
 use super::request::{Request, is_id, is_password};
 use super::step::{Kind, Step};
 use super::templates::{Context, Templates};

@@ -150,7 +150,8 @@ impl<'a> Document<'a> {
             (Check::Status(_), ..300) => "status",
             _ => "error",
         };
-        let stderr = headers.iter().find(|(name, _)| name == "stderr" && matches!(check, Check::Exit(_)));
+        let explains = |name: &str| ["failure", "stderr"].contains(&name) && matches!(check, Check::Exit(_));
+        let stderr = headers.iter().find(|(name, _)| explains(name));
         let actual = self.in_short(stderr.map_or(body, |(_, text)| text));
         Mismatch { kind, expected: expected_status(check), actual, found: Some((*status).into()) }
     }

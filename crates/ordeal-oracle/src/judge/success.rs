@@ -1,6 +1,6 @@
 //! Which answers acknowledge an operation, and what a client may conclude from the others.
 
-use ordeal_core::config::{Action, Check, Operation, Selector, Success, matches_pattern};
+use ordeal_core::config::{Check, Operation, Selector, Success, matches_pattern};
 use ordeal_core::{Bindings, Outcome};
 use ordeal_trace::Reply;
 use serde_json::Value as Json;
@@ -24,13 +24,13 @@ pub fn outcome(
         Reply::Answered(answer) => answer,
     };
     let is_expected = has_expected_status(operation, answer);
-    match (&operation.action, answer.status) {
+    match (operation.action.is_http(), answer.status) {
         _ if lacking(operation, &Document::new(answer), values, environment).is_some() => Outcome::Unknown,
         _ if operation.success.as_ref().is_some_and(|success| !success.status.is_empty()) => Outcome::Ok,
-        (Action::Command { .. }, 0) | (Action::Http { .. }, ..300) => Outcome::Ok,
-        (Action::Command { .. }, _) | (Action::Http { .. }, 300..400) if is_expected => Outcome::Ok,
+        (false, 0) | (true, ..300) => Outcome::Ok,
+        (false, _) | (true, 300..400) if is_expected => Outcome::Ok,
         _ if operation.success.is_some() => Outcome::Unknown,
-        (Action::Http { .. }, status @ 400..499) if status != 408 && !answer.redirected => Outcome::Fail,
+        (true, status @ 400..499) if status != 408 && !answer.redirected => Outcome::Fail,
         // A command that failed may have done half its work, and a redirect may lead to an error page.
         _ => Outcome::Unknown,
     }
@@ -112,7 +112,7 @@ fn redirects_to_an_error(operation: &Operation, document: &Document<'_>) -> bool
 fn error_field(operation: &Operation, document: &Document<'_>) -> Option<&'static str> {
     // Most answers have none of these words, and need not be parsed.
     let may_have = ["\"error", "\"success\"", "\"ok\""].iter().any(|it| document.answer.body.contains(it));
-    let is_http = matches!(operation.action, Action::Http { .. }) && document.answer.status < 300;
+    let is_http = operation.action.is_http() && document.answer.status < 300;
     let body = (may_have && is_http).then(|| document.json()?.as_object()).flatten()?;
     let has_errors = body.get("errors").and_then(Json::as_array).is_some_and(|errors| !errors.is_empty());
     let is_envelope = body.keys().all(|key| ["data", "errors", "extensions"].contains(&key.as_str()));

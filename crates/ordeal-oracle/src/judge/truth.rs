@@ -1,6 +1,6 @@
 //! Which mismatches are failures. Under a fault errors are allowed, but answers must be true.
 
-use ordeal_core::config::{Action, Check, Operation, Selector};
+use ordeal_core::config::{Check, Operation, Selector};
 use ordeal_core::{Bindings, Template};
 use ordeal_trace::Exchange;
 use serde_json::Value as Json;
@@ -99,7 +99,7 @@ fn rule_status(operation: &Operation, mismatch: Mismatch, now: &Circumstances) -
     // A 404 to `PUT /orders/{id}` denies that the order exists. One to `POST /orders` comes from a proxy.
     let denies = mismatch.kind == "absent" && (operation.read_only || !operation.inputs().is_empty());
     let is_error = mismatch.kind != "status" && !denies;
-    let is_refusal = (400..500).contains(&status) || matches!(operation.action, Action::Command { .. });
+    let is_refusal = (400..500).contains(&status) || !operation.action.is_http();
     if is_error && now.errors_allowed && !(is_refusal && now.doubtful_writes > 0) {
         return Ruling::Error(mismatch);
     }

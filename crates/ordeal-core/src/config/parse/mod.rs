@@ -86,6 +86,9 @@ fn read(source: &Source, problems: &mut Vec<Problem>) -> Read<Config> {
         config.scenarios.push(default_scenario(&config.operations));
     }
     config.tables.extend(stub::tables(&config));
+    let testers =
+        config.operations.iter().filter(|it| it.action.is_tests()).filter_map(|it| it.action.service());
+    config.faults.spare.extend(testers.cloned());
     resolve_kinds(&mut config);
     Ok(config)
 }
@@ -190,7 +193,7 @@ fn acceptance(section: &Section<'_>) -> Read<Acceptance> {
 
 fn default_scenario(operations: &[Operation]) -> Scenario {
     let steps =
-        operations.iter().filter(|operation| !operation.setup).map(|operation| operation.name.clone());
+        operations.iter().filter(|operation| operation.is_step()).map(|operation| operation.name.clone());
     Scenario { name: "default".to_owned().into(), steps: steps.collect() }
 }
 

@@ -13,19 +13,23 @@ use super::section::{Section, keys};
 use crate::config::{Action, Body, Check, Fields, JsonPath, Located, Operation, Selector, Success, Upload};
 use crate::{JsonTemplate, Template};
 
-const FORMS: [(&str, &[&str]); 2] = [
-    ("request", &["headers", "json", "form", "multipart", "files", "text", "follow_redirects"]),
+const TESTS_TIMEOUT: Duration = Duration::from_secs(300);
+const FORMS: [(&str, &[&str]); 3] = [
+    ("request", &["headers", "json", "form", "multipart", "files", "text", "follow_redirects", "sent_by"]),
     ("run", &["service"]),
+    ("tests", &["service"]),
 ];
 
 #[derive(Deserialize, JsonSchema)]
 pub(in crate::config) struct ActionKeys {
     /// A method and a URL, such as "POST http://orders:8000/orders".
     request: Option<Request>,
-    /// The service that `run` runs in.
+    /// The service that `run` or `tests` runs in.
     service: Option<Located<String>>,
     /// A program and its arguments. No shell reads them.
     run: Option<Command>,
+    /// The command of a test suite. Without `service` it runs on this machine.
+    tests: Option<Command>,
     /// Request headers.
     #[serde(default, with = "Headers")]
     headers: IndexMap<String, Template>,
@@ -84,15 +88,37 @@ pub(in crate::config) fn unread_action() -> Action {
 }
 
 pub(super) fn operation(section: &Section<'_>) -> Read<Operation> {
-    let plain: Operation = keys(section)?;
-    let ActionKeys { request, service, run, headers, json, form, multipart, files, text, expect, read_only } =
-        keys(section)?;
+    let mut plain: Operation = keys(section)?;
+    let ActionKeys {
+        request,
+        service,
+        run,
+        tests,
+        headers,
+        json,
+        form,
+        multipart,
+        files,
+        text,
+        expect,
+        read_only,
+    } = keys(section)?;
     section.one_form(&FORMS)?;
     section.at_most_one(&["json", "form", "multipart", "text"])?;
     section.at_most_one(&["json", "form", "files", "text"])?;
     let within = expect.within;
-    let (action, is_safe) = match request {
-        Some(Request((method, url))) => {
+    if plain.sent_by.is_some() {
+        let unused = ["let", "expect", "retry", "timeout", "setup", "faultable", "follow_redirects", "files"];
+        section.refuse(unused, "sent_by")?;
+    }
+    let (action, is_safe) = match (request, tests) {
+        (_, Some(Command(run))) => {
+            section.refuse(["retry", "read_only"], "tests")?;
+            section.get("expect").map_or(Ok(()), |expect| expect.refuse(["within"], "tests"))?;
+            plain.timeout = section.get("timeout").map_or(TESTS_TIMEOUT, |_| plain.timeout);
+            (Action::Tests { service, run }, false)
+        }
+        (Some(Request((method, url))), _) => {
             let is_safe = ["GET", "HEAD", "OPTIONS"].contains(&method.as_str());
             let body = json.map(Body::Json).or(form.map(Body::Form)).or(text.map(Body::Text));
             let has_parts = multipart.is_some() || files.is_some();
@@ -100,13 +126,13 @@ pub(super) fn operation(section: &Section<'_>) -> Read<Operation> {
             let body = body.or(has_parts.then_some(parts));
             (Action::Http { method, url, headers, body }, is_safe)
         }
-        None => {
+        (None, None) => {
             let service = service.ok_or_else(|| section.needs("service"))?;
             // A command has no method to go by; polling it with `within` says that it is safe to repeat.
             (Action::Command { service, run: run.ok_or_else(|| section.needs("run"))?.0 }, within.is_some())
         }
     };
-    let is_http = matches!(action, Action::Http { .. });
+    let is_http = action.is_http();
     let read_only_is_guessed = is_http && read_only.is_none();
     let read_only = read_only.unwrap_or(is_safe);
     if let Some(expect) = section.get("expect") {

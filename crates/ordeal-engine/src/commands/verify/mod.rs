@@ -326,7 +326,7 @@ impl Verifier<'_, '_> {
 
 fn lacking_operation(config: &Config, plan: &Plan) -> Option<String> {
     let lacking =
-        plan.operations().into_iter().find(|name| config.operation(name).is_none_or(|it| it.setup))?;
+        plan.operations().into_iter().find(|name| config.operation(name).is_none_or(|it| !it.is_step()))?;
     Some(format!("the operation {lacking} is no longer in {}", config.source.name))
 }
 

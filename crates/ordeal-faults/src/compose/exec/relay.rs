@@ -35,7 +35,7 @@ pub(in crate::compose) fn guard(engine: &str, gates: Vec<Gate>) -> Result<PauseG
             tokio::spawn(relay(client, engine.clone(), gates.clone()));
         }
     }));
-    let variables = vec![("DOCKER_HOST".to_owned(), format!("unix://{}", path.display()))];
+    let variables = crate::compose::engine::variables(&format!("unix://{}", path.display()));
     Ok(PauseGuard::new(variables, ended.drop_guard(), (closed.drop_guard(), folder)))
 }
 

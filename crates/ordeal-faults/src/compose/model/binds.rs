@@ -29,7 +29,12 @@ impl Seed {
     pub(in crate::compose) const FILE: &str = "file";
 }
 
-pub(super) fn plan(services: &mut [ServiceSpec], consent: &Consent, notes: &mut Vec<String>) -> Vec<Seed> {
+pub(super) fn plan(
+    services: &mut [ServiceSpec],
+    consent: &Consent,
+    copies_all: bool,
+    notes: &mut Vec<String>,
+) -> Vec<Seed> {
     let mut mounted = BTreeSet::new();
     let mut private = BTreeSet::new();
     for service in services.iter_mut() {
@@ -45,7 +50,7 @@ pub(super) fn plan(services: &mut [ServiceSpec], consent: &Consent, notes: &mut 
                     notes.push(format!("Service {} may only read {}.", service.name, path.display()));
                 }
             } else {
-                if !mount.read_only || *relabel || is_missing(&real) {
+                if copies_all || !mount.read_only || *relabel || is_missing(&real) {
                     private.insert(real.clone());
                 }
                 mounted.insert(real.clone());
@@ -100,11 +105,16 @@ fn is_missing(path: &Path) -> bool {
 /// A socket, pipe or device, or a directory of them. The Docker socket may exist only where the engine runs.
 pub(super) fn is_endpoint(path: &Path) -> bool {
     path.ends_with("docker.sock")
-        || ["/run", "/var/run"].iter().any(|sockets| path == Path::new(sockets))
+        || ["/run", "/var/run"].iter().any(|sockets| as_on_linux(path) == Path::new(sockets))
         || path.metadata().is_ok_and(|found| !found.is_file() && !found.is_dir())
 }
 
 fn describes_machine(path: &Path) -> bool {
-    let within = |directory: &&str| path.starts_with(directory);
+    let within = |directory: &&str| as_on_linux(path).starts_with(directory);
     path.parent().is_none() || (MACHINE.iter().any(within) && !path.starts_with("/dev/shm"))
+}
+
+/// On macOS, `/var` is a link to `/private/var`.
+fn as_on_linux(path: &Path) -> PathBuf {
+    Path::new("/").join(path.strip_prefix("/private").unwrap_or(path))
 }

@@ -13,7 +13,7 @@ fn read(document: Value) -> Result<Model, RuntimeError> {
 
 fn read_with(document: Value, outside: &OutsideConfig, directory: &Path) -> Result<Model, RuntimeError> {
     let variables = [("FROM_ENV".to_owned(), "variable".to_owned())].into();
-    Model::read(Resolved { document, variables }, &Consent::new(outside, directory))
+    Model::read(Resolved { document, variables }, &Consent::new(outside, directory), false)
 }
 
 fn one(mut service: Value) -> Model {
@@ -85,7 +85,8 @@ fn a_service_without_a_platform_has_the_default_one() {
         json!({ "services": { "a": { "image": "a" }, "b": { "image": "b", "platform": "linux/arm64" } } });
     let variables = [("DOCKER_DEFAULT_PLATFORM".to_owned(), "linux/amd64".to_owned())].into();
     let outside = OutsideConfig::default();
-    let model = Model::read(Resolved { document, variables }, &Consent::new(&outside, Path::new("/project")));
+    let model =
+        Model::read(Resolved { document, variables }, &Consent::new(&outside, Path::new("/project")), false);
     let platforms: Vec<_> =
         model.unwrap().services.into_iter().filter_map(|service| service.platform).collect();
     assert_eq!(platforms, ["linux/amd64", "linux/arm64"]);

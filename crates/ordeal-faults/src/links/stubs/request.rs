@@ -25,10 +25,8 @@ pub(super) fn fields(head: &Parts, body: &[u8], captures: &[(&str, &str)]) -> Fi
         Err(_) if kind.to_ascii_lowercase().starts_with("application/x-www-form-urlencoded") => {
             add_form(&mut fields, body)
         }
-        Err(_) if kind.to_ascii_lowercase().starts_with("multipart/form-data") => {
-            let message = [format!("Content-Type: {kind}\r\n\r\n").as_bytes(), body].concat();
-            let parts = mailparse::parse_mail(&message).map(|it| it.subparts).unwrap_or_default();
-            add_pairs(&mut fields, parts.iter().filter_map(part));
+        Err(_) if let Some(parts) = ordeal_core::multipart::parts(kind, body) => {
+            add_pairs(&mut fields, parts.into_iter().map(|part| (part.field.clone(), part.into_value())));
         }
         Err(_) if body.is_empty() => {}
         Err(_) => drop(fields.insert("body".to_owned(), String::from_utf8_lossy(body).into())),
@@ -48,13 +46,6 @@ pub(super) fn add(fields: &mut Fields, name: String, value: &Json, depth: usize)
 
 fn add_form(fields: &mut Fields, form: &[u8]) {
     add_pairs(fields, form_urlencoded::parse(form).into_owned());
-}
-
-/// A field's name, and its value or the name of its file.
-fn part(part: &mailparse::ParsedMail<'_>) -> Option<(String, String)> {
-    let (mut about, content) = (part.get_content_disposition().params, part.get_body_raw().ok()?);
-    let text = || String::from_utf8_lossy(content.strip_suffix(b"\r\n").unwrap_or(&content)).into_owned();
-    Some((about.remove("name")?, about.remove("filename").unwrap_or_else(text)))
 }
 
 /// The rows that a request leaves: one, or one for each object of a list.

@@ -159,7 +159,7 @@ impl<'a> Subject<'a> {
     /// Each mutant's id, what it does in words, and the change or why none would be wrong.
     fn changes(&self) -> Vec<(String, String, Result<Change, &'static str>)> {
         let (status, what) = match (&self.operation.action, self.answer.status) {
-            (Action::Command { .. }, code) => (i64::from(code == 0), "exit with"),
+            (Action::Command { .. } | Action::Tests { .. }, code) => (i64::from(code == 0), "exit with"),
             (Action::Http { .. }, 200..300) => (404, "answer"),
             (Action::Http { .. }, _) => (200, "answer"),
         };

@@ -3,46 +3,42 @@
 use std::io::Read;
 
 use ordeal_trace::Answer;
-use serde_json::Value as Json;
 
 const LARGEST_BODY: u64 = 16 << 20;
 const MOST_HEADERS: usize = 256;
-/// How far into a JSON document values are looked for.
-const DEEPEST: usize = 6;
-const MOST_ITEMS: usize = 100;
 
 #[derive(Clone, Debug, Default)]
-pub(super) struct Exchange {
+pub struct Exchange {
     /// The service, as in `http://orders:8000`.
-    pub(super) origin: String,
-    pub(super) method: String,
+    pub origin: String,
+    pub method: String,
     /// The path and the query.
-    pub(super) target: String,
+    pub target: String,
     /// By lower-case name.
-    pub(super) headers: Vec<(String, String)>,
-    pub(super) body: Vec<u8>,
-    pub(super) answer: Answer,
+    pub headers: Vec<(String, String)>,
+    pub body: Vec<u8>,
+    pub answer: Answer,
 }
 
-pub(super) fn header<'a>(headers: &'a [(String, String)], name: &str) -> &'a str {
+pub fn header<'a>(headers: &'a [(String, String)], name: &str) -> &'a str {
     headers.iter().find(|(own, _)| own == name).map_or("", |(_, value)| value)
 }
 
 impl Exchange {
-    pub(super) fn path(&self) -> &str {
+    pub fn path(&self) -> &str {
         self.target.split('?').next().unwrap_or_default()
     }
 
-    pub(super) fn is_redirected(&self) -> bool {
+    pub fn is_redirected(&self) -> bool {
         (300..400).contains(&self.answer.status) && !header(&self.answer.headers, "location").is_empty()
     }
 
-    pub(super) fn is_answered_with(&self, media_type: &str) -> bool {
+    pub fn is_answered_with(&self, media_type: &str) -> bool {
         header(&self.answer.headers, "content-type").contains(media_type)
     }
 
     /// Whether it fetches a part of a page, or only asks what may be sent.
-    pub(super) fn is_incidental(&self) -> bool {
+    pub fn is_incidental(&self) -> bool {
         let is_asset = ["image/", "font", "css", "javascript", "wasm", "event-stream"]
             .iter()
             .any(|it| self.is_answered_with(it));
@@ -52,36 +48,19 @@ impl Exchange {
     }
 }
 
-/// Each string, number and boolean of a document, with the keys that lead to it.
-pub(super) fn leaves(json: &Json) -> Vec<(Vec<String>, &Json)> {
-    let (mut found, mut waiting) = (Vec::new(), std::collections::VecDeque::from([(Vec::new(), json)]));
-    while let Some((keys, value)) = waiting.pop_front() {
-        let below = |key: String, value| ([&keys[..], &[key]].concat(), value);
-        match value {
-            Json::Object(_) | Json::Array(_) if keys.len() >= DEEPEST => {}
-            Json::Object(fields) => waiting.extend(fields.iter().map(|(key, it)| below(key.clone(), it))),
-            Json::Array(items) => {
-                waiting.extend(
-                    items.iter().take(MOST_ITEMS).enumerate().map(|(at, it)| below(at.to_string(), it)),
-                );
-            }
-            Json::Null => {}
-            _ => found.push((keys, value)),
-        }
-    }
-    found
-}
-
-/// The HTTP/1 exchanges of one connection, each with the place of its request among the client's bytes.
-pub(super) fn parse(origin: &str, sent: &[u8], mut received: &[u8]) -> Vec<(usize, Exchange)> {
-    let (mut exchanges, mut rest) = (Vec::new(), sent);
+/// The HTTP/1 exchanges of one connection. Each comes with the place of its request among the client's bytes, and
+/// with the end of its answer among the server's if there was one.
+pub(super) fn parse(origin: &str, sent: &[u8], received: &[u8]) -> Vec<(usize, Exchange, Option<usize>)> {
+    let (mut exchanges, mut requests, mut answers) = (Vec::new(), sent, received);
     loop {
-        let at = sent.len() - rest.len();
-        let Some(mut exchange) = request(&mut rest) else { return exchanges };
-        let mut answers = std::iter::from_fn(|| answer(&mut received, exchange.method == "HEAD"));
-        let Some(last) = answers.find(|it| it.status >= 200 || it.status == 101) else { return exchanges };
-        (exchange.origin, exchange.answer) = (origin.to_owned(), last);
-        exchanges.push((at, exchange));
+        let at = sent.len() - requests.len();
+        let Some(mut exchange) = request(&mut requests) else { return exchanges };
+        let last = std::iter::from_fn(|| answer(&mut answers, exchange.method == "HEAD"))
+            .find(|it| it.status >= 200 || it.status == 101);
+        let end = last.as_ref().map(|_| received.len() - answers.len());
+        answers = if last.is_some() { answers } else { &[] };
+        (exchange.origin, exchange.answer) = (origin.to_owned(), last.unwrap_or_default());
+        exchanges.push((at, exchange, end));
     }
 }
 
@@ -154,12 +133,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_connection_is_read_up_to_its_last_whole_exchange() {
+    fn each_whole_request_is_read_with_its_answer_if_it_has_one() {
         let sent = b"POST /a HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nab\r\n1\r\nc\r\n0\r\n\r\n\
                      HEAD /b HTTP/1.1\r\n\r\nGET /c?d HTTP/1.1\r\n\r\nGET /never HTTP/1.1\r\n\r\n";
         let received = b"HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 201 Created\r\nContent-Length: 2\r\n\r\nok\
                          HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\nHTTP/1.0 200 OK\r\n\r\nthe rest";
-        let show = |(_, it): &(usize, Exchange)| {
+        let show = |(_, it, _): &(usize, Exchange, _)| {
             format!(
                 "{} {} {} {}",
                 it.target,
@@ -169,9 +148,9 @@ mod tests {
             )
         };
         let shown: Vec<String> = parse("", sent, received).iter().map(show).collect();
-        assert_eq!(shown, ["/a abc 201 ok", "/b  200 ", "/c?d  200 the rest"]);
+        assert_eq!(shown, ["/a abc 201 ok", "/b  200 ", "/c?d  200 the rest", "/never  0 "]);
         for len in 0..received.len() {
-            assert!(parse("", sent, &received[..len]).len() <= 3);
+            assert_eq!(parse("", sent, &received[..len]).last().map(|it| it.2), Some(None));
         }
     }
 }

@@ -1,0 +1,74 @@
+//! Carries a runner's connections to a gateway over one pipe, where the engine cannot publish a port to the runner.
+
+use std::net::Ipv4Addr;
+
+use futures_util::StreamExt;
+use tokio::io::{AsyncRead, AsyncWrite, copy_bidirectional};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::task::JoinSet;
+use tokio_yamux::{Config, Session, StreamHandle};
+
+/// The runner's end. It lasts as long as the pipe.
+pub async fn send(listener: TcpListener, pipe: impl AsyncRead + AsyncWrite + Unpin) {
+    let (mut session, mut connections) = (Session::new_client(pipe, Config::default()), JoinSet::new());
+    let control = session.control();
+    loop {
+        tokio::select! {
+            Ok((client, _)) = listener.accept() => {
+                let mut control = control.clone();
+                connections.spawn(async move { carry(client, control.open_stream().await.ok()?).await });
+            }
+            Some(_) = connections.join_next() => {}
+            next = session.next() => if !matches!(next, Some(Ok(_))) { return },
+        }
+    }
+}
+
+/// The end in the gateway's network.
+pub(crate) async fn receive(pipe: impl AsyncRead + AsyncWrite + Unpin, port: u16) {
+    let (mut session, mut connections) = (Session::new_server(pipe, Config::default()), JoinSet::new());
+    while let Some(Ok(stream)) = session.next().await {
+        connections.spawn(async move {
+            carry(TcpStream::connect((Ipv4Addr::LOCALHOST, port)).await.ok()?, stream).await
+        });
+        while connections.try_join_next().is_some() {}
+    }
+}
+
+async fn carry(mut socket: TcpStream, mut stream: StreamHandle) -> Option<()> {
+    socket.set_nodelay(true).ok()?;
+    copy_bidirectional(&mut socket, &mut stream).await.ok().map(drop)
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn each_connection_gets_its_own_answer_after_it_has_half_closed() -> std::io::Result<()> {
+        let (front, gateway) =
+            (TcpListener::bind("127.0.0.1:0").await?, TcpListener::bind("127.0.0.1:0").await?);
+        let (address, (near, far)) = (front.local_addr()?, tokio::io::duplex(4096));
+        tokio::spawn(send(front, near));
+        tokio::spawn(receive(far, gateway.local_addr()?.port()));
+        tokio::spawn(async move {
+            while let Ok((mut stream, _)) = gateway.accept().await {
+                tokio::spawn(async move {
+                    let mut all = Vec::new();
+                    stream.read_to_end(&mut all).await?;
+                    stream.write_all(&all).await
+                });
+            }
+        });
+        let ask = async |byte: u8| {
+            let (mut stream, mut answer) = (TcpStream::connect(address).await?, Vec::new());
+            stream.write_all(&vec![byte; 1 << 20]).await?;
+            stream.shutdown().await?;
+            stream.read_to_end(&mut answer).await.map(|_| answer == vec![byte; 1 << 20])
+        };
+        assert_eq!(futures_util::future::try_join_all((0..4).map(ask)).await?, [true; 4]);
+        Ok(())
+    }
+}

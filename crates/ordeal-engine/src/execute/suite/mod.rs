@@ -1,0 +1,252 @@
+//! Runs a team's own tests against a copy, and turns their requests into operations.
+
+mod failure;
+
+use std::sync::Mutex;
+use std::time::Duration;
+
+use ordeal_core::config::{Action, Operation};
+use ordeal_core::limit::{MIB, read_file};
+use ordeal_core::{Bindings, HistoryRow, Outcome, Template};
+use ordeal_faults::{Outsider, Segment};
+use ordeal_oracle::judge::outcome;
+use ordeal_oracle::values::Environment;
+use ordeal_trace::{Event, Position, Reply, Request};
+use tokio::time::{sleep, timeout};
+
+use super::AppCopy;
+use super::client::Client;
+use super::clock::POLL;
+use crate::driver::{reply_of, run_command};
+use crate::error::{Fallible, Trouble};
+use crate::traffic::{Port, Recorded, Recorder, addresses, header, origin, recognise};
+use crate::{Workload, lock};
+
+const JUNIT: &str = "ORDEAL_JUNIT";
+const LARGEST_REPORT: u64 = 64 * MIB;
+
+/// What the tests of one copy need.
+pub(super) struct Suites {
+    recorder: Recorder,
+    reports: tempfile::TempDir,
+    /// The requests of two runs could not be told apart.
+    turn: tokio::sync::Mutex<()>,
+    /// The requests of runs that have ended, and are not yet in the history.
+    requests: Mutex<Vec<Recorded>>,
+}
+
+/// The commands of the suites that run on this machine.
+fn local(workload: &Workload) -> impl Iterator<Item = &[Template]> {
+    workload.config().operations.iter().filter_map(|operation| match &operation.action {
+        Action::Tests { service: None, run } => Some(&run[..]),
+        _ => None,
+    })
+}
+
+fn published(workload: &Workload) -> impl Iterator<Item = (u16, Port)> {
+    let services = workload.http.hosts.services.iter();
+    services.flat_map(|it| it.published.iter().map(|(outer, own)| (*outer, (it.name.clone(), *own))))
+}
+
+/// Whether some tests call the app at its published ports, which only one copy can have.
+pub(crate) fn needs_published_ports(workload: &Workload) -> bool {
+    let takes_address = |run: &[Template]| run.iter().any(|word| word.source().contains("ORDEAL_URL"));
+    !local(workload).all(takes_address) && published(workload).next().is_some()
+}
+
+/// The ports that may answer HTTP, those that the operations name first.
+fn webs(workload: &Workload) -> Vec<Port> {
+    let named = workload.destinations().filter_map(|to| Some((to.service?, to.port)));
+    named.chain(published(workload).map(|(_, port)| port)).collect()
+}
+
+impl Suites {
+    /// `None` if the workload has no tests.
+    pub(super) async fn open(workload: &Workload) -> Fallible<Option<Self>> {
+        if !workload.config().operations.iter().any(|operation| operation.action.is_tests()) {
+            return Ok(None);
+        }
+        let failed = |cause| Trouble::Workload(format!("could not prepare for the tests: {cause}"));
+        let ports = published(workload).filter(|_| needs_published_ports(workload)).collect();
+        let webs = local(workload).next().map(|_| webs(workload)).unwrap_or_default();
+        let recorder = Recorder::listen(ports, webs).await.map_err(failed)?;
+        if let Some(taken) = recorder.taken.first() {
+            return Err(Trouble::Workload(format!(
+                "the tests were not run: {taken} Stop what has that port, or pass the tests ${{ORDEAL_URL}} in their command."
+            )));
+        }
+        let (reports, (turn, requests)) = (tempfile::tempdir().map_err(failed)?, Default::default());
+        Ok(Some(Self { recorder, reports, turn, requests }))
+    }
+
+    /// What `${ORDEAL_...}` stands for in one run of a suite, whose `name` no other run has.
+    pub(super) fn variables(&self, workload: &Workload, operation: &Operation, name: &str) -> Environment {
+        let (urls, folder) = match operation.action.service() {
+            Some(_) => {
+                let urls = webs(workload).into_iter().map(|port| (port.0.clone(), origin(&port)));
+                (addresses(urls.collect()), "/tmp".as_ref())
+            }
+            None => (self.recorder.variables.clone(), self.reports.path()),
+        };
+        let report = folder.join(format!("ordeal-{name}.xml")).display().to_string();
+        urls.into_iter().chain([(JUNIT.to_owned(), report)]).collect()
+    }
+
+    /// Takes the traffic of a service that runs tests.
+    pub(super) fn add(&self, segments: Vec<Segment>) {
+        let mut traffic = lock(&self.recorder.traffic);
+        segments
+            .into_iter()
+            .for_each(|it| traffic.add(it.connection, &it.to, it.is_request, &it.bytes, it.at));
+    }
+}
+
+pub(super) async fn run(
+    copy: &AppCopy<'_>,
+    (service, words, variables): (Option<&str>, &[String], &Environment),
+    limit: Duration,
+    on_sent: &(dyn Fn() + Sync),
+) -> Fallible<Reply> {
+    let suites = copy.suites.as_ref().ok_or_else(|| Trouble::Workload("there are no tests".to_owned()))?;
+    let _turn = suites.turn.lock().await;
+    copy.observe().await?;
+    suites.recorder.take();
+    on_sent();
+    let mut reply = match service {
+        Some(service) => in_service(copy, service, words, limit).await?,
+        None => suites.recorder.during(copy, here(copy, words, variables, limit)).await?,
+    };
+    let traffic = suites.recorder.take();
+    if traffic.is_cut() {
+        return Err(Trouble::Workload(
+            "the tests' traffic is over the limit of 512 MiB; run fewer of them".to_owned(),
+        ));
+    }
+    if let Reply::Answered(answer) = &mut reply {
+        if answer.status == 0 && traffic.is_empty() {
+            return Err(Trouble::Workload(
+                "the tests passed without calling the copy; have them call a port that the Compose file publishes, or \
+                 pass them ${ORDEAL_URL}"
+                    .to_owned(),
+            ));
+        } else if answer.status != 0 {
+            let report = read_report(copy, service, &variables[JUNIT]).await.unwrap_or_default();
+            let printed = format!("{}\n{}", answer.body, header(&answer.headers, "stderr"));
+            answer.headers.insert(0, ("failure".to_owned(), failure::describe(&report, &printed)));
+        }
+    }
+    lock(&suites.requests).extend(traffic.into_requests());
+    Ok(reply)
+}
+
+async fn here(
+    copy: &AppCopy<'_>,
+    words: &[String],
+    variables: &Environment,
+    limit: Duration,
+) -> Fallible<Reply> {
+    let own = std::env::var("PYTEST_ADDOPTS").unwrap_or_default();
+    // The command line comes after these options, so a report that it names still wins.
+    let for_pytest = ("PYTEST_ADDOPTS".to_owned(), format!("'--junitxml={}' {own}", variables[JUNIT]));
+    let variables: Vec<_> = variables.clone().into_iter().chain([for_pytest]).collect();
+    match timeout(limit, Outsider::capture(words, &copy.context.workload.directory, &variables)).await {
+        Ok(Ok(output)) => Ok(reply_of(&output)),
+        Ok(Err(cause)) => Err(Trouble::Workload(format!("could not run `{}`: {cause}", words[0]))),
+        Err(_) => Ok(Reply::Lost(format!("timed out after {limit:?}"))),
+    }
+}
+
+async fn in_service(copy: &AppCopy<'_>, service: &str, words: &[String], limit: Duration) -> Fallible<Reply> {
+    let mut command = std::pin::pin!(run_command(&*copy.app, service, words, limit));
+    // The agent keeps only so much traffic.
+    loop {
+        let reply = tokio::select! {
+            reply = &mut command => Some(reply?),
+            () = sleep(POLL) => None,
+        };
+        copy.observe().await?;
+        if let Some(reply) = reply {
+            return Ok(reply);
+        }
+    }
+}
+
+async fn read_report(copy: &AppCopy<'_>, service: Option<&str>, path: &str) -> Option<Vec<u8>> {
+    match service {
+        Some(service) => copy.app.read_files(service, &[path.to_owned()]).await.ok()?.pop()?,
+        None => read_file(path, LARGEST_REPORT).ok(),
+    }
+}
+
+/// Adds a row to the history for each request of the run that `suite` is the row of.
+pub(super) fn record_requests(copy: &AppCopy<'_>, position: &Position, suite: &HistoryRow) {
+    let is_suite = copy.config().operation(&suite.operation).is_some_and(|it| it.action.is_tests());
+    let requests = copy
+        .suites
+        .as_ref()
+        .filter(|_| is_suite)
+        .map(|it| std::mem::take(&mut *lock(&it.requests)))
+        .unwrap_or_default();
+    let (workload, config) = (copy.context.workload, copy.config());
+    let environment = &workload.rules.environment;
+    let described = config.operations.iter().filter(|it| it.sent_by.as_deref() == Some(&suite.operation));
+    let described: Vec<_> = described.map(|it| (it, workload.destination_of(it))).collect();
+    for Recorded { to, exchange, started, ended } in requests {
+        let to_it = described
+            .iter()
+            .filter(|(_, own)| own.as_ref().is_some_and(|it| it.service.as_ref() == Some(&to.0)));
+        let known = to_it.map(|it| it.0).find_map(|it| Some((it, recognise(it, &exchange, environment)?)));
+        let reply = match ended {
+            Some(_) => Reply::Answered(exchange.answer.clone()),
+            None => Reply::Lost("the connection ended".to_owned()),
+        };
+        let (operation, outcome, values) = match known {
+            Some((operation, sent)) => {
+                let outcome = outcome(operation, &reply, &sent, environment);
+                (operation.name.value.clone(), outcome, with_captures(operation, sent, &reply))
+            }
+            None => (format!("{} {}", exchange.method, exchange.path()), by_status(&reply), Bindings::new()),
+        };
+        let line = format!("{} {}{}", exchange.method, exchange.origin, exchange.target);
+        let trace_id =
+            header(&exchange.headers, "traceparent").split('-').nth(1).unwrap_or_default().to_owned();
+        let request =
+            Request { line, headers: exchange.headers, body: String::from_utf8_lossy(&exchange.body).into() };
+        let mut journal = copy.journal();
+        journal.expect(
+            &Position { operation: operation.clone(), ..position.clone() },
+            &values,
+            &request,
+            Some(&reply),
+        );
+        let row = HistoryRow {
+            seq: journal.judge.evidence().history.len() as u64 + 1,
+            operation,
+            service: to.0,
+            request: request.line,
+            outcome,
+            status: reply.answer().map(|answer| answer.status),
+            error: ended.is_none().then(|| reply.to_string()),
+            started,
+            ended: ended.unwrap_or(suite.ended.max(started)),
+            trace_id,
+            values,
+            ..suite.clone()
+        };
+        journal.record(Event::Performed(row));
+    }
+}
+
+fn with_captures(operation: &Operation, sent: Bindings, reply: &Reply) -> Bindings {
+    let mut client = Client::default();
+    client.capture(operation, reply);
+    sent.into_iter().chain(client.bindings).collect()
+}
+
+fn by_status(reply: &Reply) -> Outcome {
+    match reply.answer().map(|answer| answer.status) {
+        Some(..300) => Outcome::Ok,
+        Some(400..408 | 409..499) => Outcome::Fail,
+        _ => Outcome::Unknown,
+    }
+}
