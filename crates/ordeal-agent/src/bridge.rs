@@ -1,33 +1,46 @@
 //! Carries a runner's connections to a gateway over one pipe, where the engine cannot publish a port to the runner.
 
+use std::future::poll_fn;
 use std::net::Ipv4Addr;
+use std::task::Poll;
 
-use futures_util::StreamExt;
 use tokio::io::{AsyncRead, AsyncWrite, copy_bidirectional};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
-use tokio_yamux::{Config, Session, StreamHandle};
+use tokio_util::compat::{FuturesAsyncReadCompatExt, TokioAsyncReadCompatExt};
+use yamux::{Config, Connection, Mode, Stream};
 
 /// The runner's end. It lasts as long as the pipe.
 pub async fn send(listener: TcpListener, pipe: impl AsyncRead + AsyncWrite + Unpin) {
-    let (mut session, mut connections) = (Session::new_client(pipe, Config::default()), JoinSet::new());
-    let control = session.control();
-    loop {
-        tokio::select! {
-            Ok((client, _)) = listener.accept() => {
-                let mut control = control.clone();
-                connections.spawn(async move { carry(client, control.open_stream().await.ok()?).await });
+    let mut session = Connection::new(pipe.compat(), Config::default(), Mode::Client);
+    let (mut accepted, mut connections) = (None, JoinSet::new());
+    poll_fn(|context| {
+        loop {
+            if let Some(client) = accepted.take() {
+                match session.poll_new_outbound(context) {
+                    Poll::Ready(Ok(stream)) => drop(connections.spawn(carry(client, stream))),
+                    Poll::Ready(Err(_)) => return Poll::Ready(()),
+                    Poll::Pending => {
+                        accepted = Some(client);
+                        break;
+                    }
+                }
             }
-            Some(_) = connections.join_next() => {}
-            next = session.next() => if !matches!(next, Some(Ok(_))) { return },
+            let Poll::Ready(Ok((client, _))) = listener.poll_accept(context) else { break };
+            accepted = Some(client);
         }
-    }
+        while connections.try_join_next().is_some() {}
+        // This moves all the bytes. The other end opens no stream.
+        session.poll_next_inbound(context).map(drop)
+    })
+    .await;
 }
 
 /// The end in the gateway's network.
 pub(crate) async fn receive(pipe: impl AsyncRead + AsyncWrite + Unpin, port: u16) {
-    let (mut session, mut connections) = (Session::new_server(pipe, Config::default()), JoinSet::new());
-    while let Some(Ok(stream)) = session.next().await {
+    let (mut session, mut connections) =
+        (Connection::new(pipe.compat(), Config::default(), Mode::Server), JoinSet::new());
+    while let Some(Ok(stream)) = poll_fn(|context| session.poll_next_inbound(context)).await {
         connections.spawn(async move {
             carry(TcpStream::connect((Ipv4Addr::LOCALHOST, port)).await.ok()?, stream).await
         });
@@ -35,9 +48,9 @@ pub(crate) async fn receive(pipe: impl AsyncRead + AsyncWrite + Unpin, port: u16
     }
 }
 
-async fn carry(mut socket: TcpStream, mut stream: StreamHandle) -> Option<()> {
+async fn carry(mut socket: TcpStream, stream: Stream) -> Option<()> {
     socket.set_nodelay(true).ok()?;
-    copy_bidirectional(&mut socket, &mut stream).await.ok().map(drop)
+    copy_bidirectional(&mut socket, &mut stream.compat()).await.ok().map(drop)
 }
 
 #[cfg(test)]
@@ -68,7 +81,8 @@ mod tests {
             stream.shutdown().await?;
             stream.read_to_end(&mut answer).await.map(|_| answer == vec![byte; 1 << 20])
         };
-        assert_eq!(futures_util::future::try_join_all((0..4).map(ask)).await?, [true; 4]);
+        let all = futures_util::future::try_join_all((0..4).map(ask));
+        assert_eq!(tokio::time::timeout(std::time::Duration::from_secs(60), all).await??, [true; 4]);
         Ok(())
     }
 }

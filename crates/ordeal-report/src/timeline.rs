@@ -1,5 +1,7 @@
 //! A trace as a timeline.
 
+use std::collections::HashSet;
+
 use ordeal_core::{FaultRecord, Firing, Phase, Timestamp, excerpt};
 use ordeal_trace::{Entry, Event, Exchange, Lifecycle, Position, Purpose, Recovery, Trace};
 use serde_json::{Value as Json, json};
@@ -52,11 +54,23 @@ pub fn timeline_json(trace: &Trace, in_full: bool) -> Json {
 }
 
 fn timed_lines(trace: &Trace, in_full: bool) -> impl Iterator<Item = (Timestamp, Line<'_>)> {
+    let sent = trace.entries.iter().filter_map(|entry| match &entry.event {
+        Event::Exchanged(exchange) => Some(&exchange.position.operation),
+        _ => None,
+    });
+    let sent: HashSet<&String> = sent.collect();
     trace.entries.iter().enumerate().flat_map(move |(index, Entry { at, event })| {
         let lines = match event {
             Event::Sending { position, line } if !is_answered(&trace.entries[index + 1..], position) => {
                 let text = format!("{}: {line} -> the trace ends before its answer", step(position));
                 vec![Line::new("request", text)]
+            }
+            // A request that a test suite made.
+            Event::Performed(row) if !sent.contains(&row.operation) => {
+                let name = if row.operation.contains(' ') { "the tests" } else { &row.operation };
+                let reply =
+                    row.status.map(|status| status.to_string()).or(row.error.clone()).unwrap_or_default();
+                vec![Line::new("request", format!("{name}: {} -> {reply}", row.request))]
             }
             event => lines(event),
         };

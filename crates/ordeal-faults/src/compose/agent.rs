@@ -87,7 +87,7 @@ pub(super) async fn start(
         scope.docker.connect_network(&network, request).await?;
     }
     scope.start_container(&id).await?;
-    let settings = scope.docker.inspect_container(&id, None).await?.network_settings.unwrap_or_default();
+    let settings = super::engine::inspect(&scope.docker, &id).await?.network_settings.unwrap_or_default();
     Ok((id, settings))
 }
 

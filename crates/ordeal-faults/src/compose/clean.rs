@@ -66,7 +66,7 @@ fn run_in<'a>(name: &'a str, prefix: &str, separator: char) -> Option<&'a str> {
 async fn is_alive(run: &Scope) -> Result<bool, RuntimeError> {
     let deadline = Instant::now() + KEEPER_STARTS_WITHIN;
     loop {
-        let keeper = match run.docker.inspect_container(&run.name_of(KEEPER), None).await {
+        let keeper = match engine::inspect(&run.docker, &run.name_of(KEEPER)).await {
             Ok(keeper) => keeper,
             Err(error) if engine::status(&error) == Some(404) => return Ok(false),
             Err(error) => return Err(failed("look for live runs", &error)),

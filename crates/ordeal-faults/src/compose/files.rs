@@ -186,7 +186,7 @@ impl Reader {
     /// The engine answers alike for a file that is missing and for a container that is.
     async fn absent(&self) -> Result<Option<Vec<u8>>, ConnectError> {
         let state = self.instance.state();
-        match self.instance.scope.docker.inspect_container(&state.id, None).await {
+        match engine::inspect(&self.instance.scope.docker, &state.id).await {
             Ok(_) => Ok(None),
             Err(error) if engine::status(&error) == Some(404) => {
                 Err(ConnectError::Unreachable(format!("the container of {} is gone", self.instance.name)))

@@ -94,7 +94,7 @@ pub(super) fn has_given_up(instance: &Instance) -> bool {
 }
 
 async fn is_paused(instance: &Instance) -> Result<bool, RuntimeError> {
-    let found = async { Ok(instance.scope.docker.inspect_container(&instance.state().id, None).await) };
+    let found = async { Ok(super::engine::inspect(&instance.scope.docker, &instance.state().id).await) };
     let found = instance.scope.unless_lost::<_, RuntimeError>(found).await?;
     Ok(found.is_ok_and(|found| found.state.is_some_and(|state| state.paused == Some(true))))
 }

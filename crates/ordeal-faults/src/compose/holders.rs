@@ -139,7 +139,7 @@ pub(super) async fn introduce(
 
 /// Whether the holder of a container has died. That is no fault of a service which then cannot start.
 pub(super) async fn is_gone(scope: &Scope, container: &str) -> bool {
-    let found = scope.docker.inspect_container(container, None).await.ok();
+    let found = super::engine::inspect(&scope.docker, container).await.ok();
     let mode = found.and_then(|found| found.host_config?.network_mode).unwrap_or_default();
     let Some(holder) = mode.strip_prefix("container:") else { return false };
     tokio::time::timeout(DEATH_SHOWS_WITHIN, scope.docker.wait_container(holder, None).next()).await.is_ok()

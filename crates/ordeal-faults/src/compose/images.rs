@@ -356,7 +356,7 @@ async fn follow(mut child: Child) -> Ended {
 /// Compose 2 and later ignore `--force-rm`, so the classic builder keeps the container of a step that failed.
 async fn remove_failed_step(run: &Run, id: &str, build_began: SystemTime) {
     let docker = &run.scope.docker;
-    let created = docker.inspect_container(id, None).await.ok().and_then(|container| container.created);
+    let created = engine::inspect(docker, id).await.ok().and_then(|container| container.created);
     // The id comes from the build's output, which a step can print to as well.
     let is_of_this_build =
         created.and_then(|at| humantime::parse_rfc3339(&at).ok()).is_some_and(|at| at >= build_began);

@@ -177,7 +177,7 @@ impl Instance {
             return Ok(());
         }
         let _turn = self.turn.lock().await;
-        let found = async { Ok(self.scope.docker.inspect_container(&self.state().id, None).await) };
+        let found = async { Ok(engine::inspect(&self.scope.docker, &self.state().id).await) };
         let found = self.scope.unless_lost::<_, RuntimeError>(found).await?;
         let is_running = found.is_ok_and(|found| found.state.is_some_and(|it| it.running == Some(true)));
         // Starting a container that runs changes nothing.

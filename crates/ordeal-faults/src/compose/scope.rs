@@ -12,6 +12,7 @@ use bollard::query_parameters::{
     CreateContainerOptions, ListContainersOptions, ListNetworksOptions, ListVolumesOptions,
     RemoveContainerOptions, RemoveVolumeOptions,
 };
+use futures_util::FutureExt;
 use futures_util::future::join_all;
 use tokio::sync::{RwLock, SetOnce};
 use tokio::time::Instant;
@@ -296,11 +297,13 @@ impl Found {
     pub(super) async fn with_labels(docker: &Docker, labels: Vec<String>) -> Result<Self, Error> {
         let filters = || Some(HashMap::from([("label".to_owned(), labels.clone())]));
         let (containers, networks, volumes) = tokio::try_join!(
-            docker.list_containers(Some(ListContainersOptions {
-                all: true,
-                filters: filters(),
-                ..Default::default()
-            })),
+            docker
+                .list_containers(Some(ListContainersOptions {
+                    all: true,
+                    filters: filters(),
+                    ..Default::default()
+                }))
+                .map(engine::in_any_state),
             docker.list_networks(Some(ListNetworksOptions { filters: filters() })),
             docker.list_volumes(Some(ListVolumesOptions { filters: filters() })),
         )?;

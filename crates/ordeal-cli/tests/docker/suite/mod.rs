@@ -7,16 +7,16 @@ use crate::support::{Folder, assert_says};
 fn shop(variant: &'static str, port: u16, tests: &str) -> Folder {
     let service = |name| {
         format!(
-            "image: ordeal-fixture/python, environment: [VARIANT], volumes: ['.:/app:ro', '{name}:/data']"
+            "image: ordeal-fixture/python, pull_policy: never, environment: [VARIANT], volumes: ['.:/app:ro', '{name}:/data']"
         )
     };
     let compose = format!(
         "services:\n  web: {{{}, command: python3 /app/shop.py, ports: ['{port}:8000']}}\n  \
          ledger: {{{}, command: python3 /app/shop.py}}\n  tester: {{{}, command: sleep 9999, init: true}}\n\
-         volumes: {{a: {{}}, b: {{}}, c: {{}}}}",
-        service("a"),
-        service("b"),
-        service("c")
+         volumes: {{orders: {{}}, entries: {{}}, scratch: {{}}}}",
+        service("orders"),
+        service("entries"),
+        service("scratch")
     );
     let config = format!(
         "app = {{ recover_within = '2s' }}

@@ -246,7 +246,7 @@ fn with_captures(operation: &Operation, sent: Bindings, reply: &Reply) -> Bindin
 fn by_status(reply: &Reply) -> Outcome {
     match reply.answer().map(|answer| answer.status) {
         Some(..300) => Outcome::Ok,
-        Some(400..408 | 409..499) => Outcome::Fail,
+        Some(status @ 400..499) if status != 408 => Outcome::Fail,
         _ => Outcome::Unknown,
     }
 }

@@ -133,6 +133,7 @@ impl Forward {
     }
 }
 
+#[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds without CMake")]
 fn connector(folder: &Path) -> Outcome<TlsConnector> {
     let named = |file: &'static str| move |cause| format!("{}: {cause}", folder.join(file).display());
     let read = |file| {

@@ -6,8 +6,9 @@ mod forward;
 use std::time::Duration;
 
 use bollard::errors::Error;
-use bollard::models::{SystemInfo, SystemVersion};
+use bollard::models::{ContainerInspectResponse, SystemInfo, SystemVersion};
 use bollard::{API_DEFAULT_VERSION, Docker};
+use serde::de::DeserializeOwned;
 
 use self::address::Address;
 pub(super) use self::address::has_proxies;
@@ -156,6 +157,20 @@ pub(super) async fn silence(docker: &Docker) -> RuntimeError {
     RuntimeError::Unavailable("the Docker engine stopped answering".to_owned())
 }
 
+/// Reads an answer about containers again if it has a state that only Podman knows.
+pub(super) fn in_any_state<T: DeserializeOwned>(answer: Result<T, Error>) -> Result<T, Error> {
+    let Err(Error::JsonDataError { contents, .. }) = &answer else { return answer };
+    let states =
+        [("stopped", "exited"), ("configured", "created"), ("initialized", "created"), ("unknown", "dead")];
+    let rename =
+        |text: String, (podman, docker)| text.replace(&format!(":\"{podman}\""), &format!(":\"{docker}\""));
+    serde_json::from_str(&states.into_iter().fold(contents.clone(), rename)).or(answer)
+}
+
+pub(super) async fn inspect(docker: &Docker, container: &str) -> Result<ContainerInspectResponse, Error> {
+    in_any_state(docker.inspect_container(container, None).await)
+}
+
 /// The HTTP status with which the engine refused a request.
 pub(super) fn status(error: &Error) -> Option<u16> {
     match error {
@@ -189,5 +204,23 @@ pub(super) fn failed(action: impl Into<String>, error: &Error) -> RuntimeError {
             ))
         }
         _ => RuntimeError::failed(action, cause(error)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use bollard::models::{ContainerSummary, ContainerSummaryStateEnum};
+
+    use super::*;
+
+    #[test]
+    fn podman_s_answers_about_a_container_that_has_exited_are_read_as_docker_s() {
+        let contents = r#"[{"State":"stopped"}]"#.to_owned();
+        let refused = Error::JsonDataError { message: String::new(), contents, column: 1 };
+        let listed: Vec<ContainerSummary> = in_any_state(Err(refused)).unwrap();
+        assert_eq!(listed[0].state, Some(ContainerSummaryStateEnum::EXITED));
+        let message =
+            "can only create exec sessions on running containers: container state improper".to_owned();
+        assert_eq!(status(&Error::DockerResponseServerError { status_code: 500, message }), Some(409));
     }
 }
