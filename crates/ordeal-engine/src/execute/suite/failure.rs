@@ -1,7 +1,5 @@
 //! Which test failed, and on which assertion.
 
-use quick_junit::{Report, TestCaseStatus};
-
 /// How pytest, unittest, Go, TAP, Jest, RSpec, Playwright and k6 begin the line that names a failed test.
 const NAMES_A_TEST: [&str; 8] = ["FAILED ", "FAIL: ", "ERROR: ", "--- FAIL", "not ok", "● ", "1) ", "✗ "];
 
@@ -11,11 +9,15 @@ pub(super) fn describe(report: &[u8], printed: &str) -> String {
 }
 
 fn from_report(report: &[u8]) -> Option<String> {
-    let report = Report::deserialize(report).ok()?;
-    let mut failures = report.test_suites.iter().flat_map(|suite| &suite.test_cases).filter_map(|test| {
-        let TestCaseStatus::NonSuccess { message, description, .. } = &test.status else { return None };
-        let said = message.as_ref().or(description.as_ref()).map(|text| text.as_str()).unwrap_or_default();
-        Some(format!("{} failed: {}", test.name.as_str(), said.trim().lines().next().unwrap_or_default()))
+    let report = roxmltree::Document::parse(std::str::from_utf8(report).ok()?).ok()?;
+    let mut failures = report.descendants().filter(|node| node.has_tag_name("testcase")).filter_map(|test| {
+        let failure = test.children().find(|node| ["failure", "error"].contains(&node.tag_name().name()))?;
+        let said = failure.attribute("message").or(failure.text()).unwrap_or_default();
+        Some(format!(
+            "{} failed: {}",
+            test.attribute("name")?,
+            said.trim().lines().next().unwrap_or_default()
+        ))
     });
     let (first, more) = (failures.next()?, failures.count());
     Some(if more > 0 { format!("{first} (and {more} more)") } else { first })
