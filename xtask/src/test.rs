@@ -10,6 +10,7 @@ use crate::binaries::Binaries;
 use crate::cluster::Cluster;
 use crate::{images, shell};
 
+const SLOW: [&str; 5] = ["browser", "clients", "docker", "engine", "processes"];
 const CRDS: &str = "ORDEAL_CHAOS_MESH_CRDS";
 
 #[derive(clap::Args)]
@@ -20,6 +21,9 @@ pub(crate) struct Options {
     /// Instead, run the Chaos Mesh tests against a real installation, in throwaway namespaces of this context
     #[arg(long, value_name = "CONTEXT", conflicts_with = "kubernetes")]
     chaos_mesh: Option<String>,
+    /// Run only the tests that start no application, and need no Docker, browser or root
+    #[arg(long, conflicts_with_all = ["kubernetes", "chaos_mesh"])]
+    quick: bool,
     /// Fail instead of skipping the tests that need Docker or Chromium
     #[arg(long)]
     no_skips: bool,
@@ -50,12 +54,13 @@ pub(crate) fn run(options: &Options) -> Result<()> {
         return Ok(());
     }
 
-    let (has_docker, mut skipped) = (shell::has_docker(), Vec::new());
+    let (has_docker, mut skipped) = (!options.quick && shell::has_docker(), Vec::new());
     let mut selection = ["--lib", "--bins", "--examples"].map(str::to_owned).to_vec();
     let mut names = BTreeSet::new();
     for (package, name) in test_targets()? {
         match name.as_str() {
             "kubernetes" => {}
+            name if options.quick && SLOW.contains(&name) => {}
             "docker" | "clients" if !has_docker => {
                 skipped.push(format!("{package}/tests/{name}, which needs a Docker engine"))
             }
@@ -66,6 +71,10 @@ pub(crate) fn run(options: &Options) -> Result<()> {
         }
     }
     selection.extend(names);
+    if options.quick {
+        selection.retain(|it| it != "--examples");
+        return test(shell::cargo(), &selection);
+    }
     ensure!(skipped.is_empty() || !options.no_skips, "these cannot run here:\n  {}", skipped.join("\n  "));
     if has_docker {
         images::build(&[], &binaries)?;

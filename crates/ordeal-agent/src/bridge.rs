@@ -10,9 +10,16 @@ use tokio::task::JoinSet;
 use tokio_util::compat::{FuturesAsyncReadCompatExt, TokioAsyncReadCompatExt};
 use yamux::{Config, Connection, Mode, Stream};
 
+/// At its usual limit of 512 streams, yamux ends the whole session. The limit on open files comes before this one.
+fn config() -> Config {
+    let mut config = Config::default();
+    config.set_max_connection_receive_window(None).set_max_num_streams(1 << 20);
+    config
+}
+
 /// The runner's end. It lasts as long as the pipe.
 pub async fn send(listener: TcpListener, pipe: impl AsyncRead + AsyncWrite + Unpin) {
-    let mut session = Connection::new(pipe.compat(), Config::default(), Mode::Client);
+    let mut session = Connection::new(pipe.compat(), config(), Mode::Client);
     let (mut accepted, mut connections) = (None, JoinSet::new());
     poll_fn(|context| {
         loop {
@@ -39,7 +46,7 @@ pub async fn send(listener: TcpListener, pipe: impl AsyncRead + AsyncWrite + Unp
 /// The end in the gateway's network.
 pub(crate) async fn receive(pipe: impl AsyncRead + AsyncWrite + Unpin, port: u16) {
     let (mut session, mut connections) =
-        (Connection::new(pipe.compat(), Config::default(), Mode::Server), JoinSet::new());
+        (Connection::new(pipe.compat(), config(), Mode::Server), JoinSet::new());
     while let Some(Ok(stream)) = poll_fn(|context| session.poll_next_inbound(context)).await {
         connections.spawn(async move {
             carry(TcpStream::connect((Ipv4Addr::LOCALHOST, port)).await.ok()?, stream).await

@@ -84,6 +84,12 @@ pub(crate) enum Command {
     /// Guard the saved regressions
     #[command(after_help = "Examples:\n  ordeal verify --ci\n  ordeal verify --before HEAD~1")]
     Verify(Verify),
+    /// Remove a saved regression
+    #[command(after_help = "Example:\n  ordeal drop charged_once-5f2a91c3")]
+    Drop {
+        /// Its id, or a start of it that no other has
+        id: String,
+    },
     /// Test the test: make answers wrong on purpose, and show which go unnoticed
     #[command(after_help = "Example:\n  ordeal strength --html strength.html")]
     Strength {

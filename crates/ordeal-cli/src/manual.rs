@@ -34,7 +34,9 @@ fn commands(text: &str) -> Vec<Vec<String>> {
 #[test]
 fn every_command_in_the_manual_and_the_help_parses() {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
-    let pages = crate::runs::children(&root.join("docs"))
+    let (manual, design) = (root.join("docs"), root.join("docs/design"));
+    let pages = crate::runs::children(&manual)
+        .chain(crate::runs::children(&design))
         .filter(|page| page.extension().is_some_and(|it| it == "md"));
     let mut texts: Vec<String> =
         pages.chain([root.join("README.md")]).map(|page| std::fs::read_to_string(page).unwrap()).collect();

@@ -30,7 +30,13 @@ pub(crate) fn directory_of(config: &Path) -> &Path {
 
 impl Project {
     pub(crate) async fn read(arguments: &Arguments) -> Result<Self> {
-        let (path, text) = (&arguments.config, ordeal_engine::Project::read_text(&arguments.config)?);
+        let path = &arguments.config;
+        let text = ordeal_engine::Project::read_text(path).map_err(|error| match path.exists() {
+            true => error.into(),
+            false => Error::Usage(format!(
+                "{error}; `ordeal learn` or `ordeal init` writes one, and -c names another file"
+            )),
+        })?;
         let project = match Settings::parse(&text) {
             None => Self::new(Config::parse(&path.display().to_string(), &text)?, directory_of(path), path),
             Some(settings) => {

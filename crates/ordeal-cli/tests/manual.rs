@@ -29,7 +29,8 @@ const GIVEN: [(&str, &str, &str); 4] = [
 ];
 
 fn pages() -> Vec<PathBuf> {
-    let files = fs::read_dir(repository().join("docs")).unwrap().map(|entry| entry.unwrap().path());
+    let folders = ["docs", "docs/design"].map(|folder| fs::read_dir(repository().join(folder)).unwrap());
+    let files = folders.into_iter().flatten().map(|entry| entry.unwrap().path());
     let pages = files.filter(|file| file.extension().is_some_and(|it| it == "md"));
     pages.chain([repository().join("README.md")]).collect()
 }
@@ -81,7 +82,9 @@ fn every_configuration_passes_check() {
                     check(fragment);
                     checked += 1;
                 }
-                ("sh" | "text" | "yaml" | "json" | "sql" | "rust", _) => {}
+                ("sh" | "text" | "yaml" | "json" | "sql", _) => {}
+                // The engine's doctests compile these.
+                ("rust" | "rust,no_run", _) if page.ends_with("embedding.md") => {}
                 (other, _) => panic!("{}: a block marked `{other}` would go unchecked", page.display()),
             }
         }

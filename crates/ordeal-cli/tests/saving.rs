@@ -79,6 +79,19 @@ fn a_full_disk_leaves_the_regressions_as_they_were() {
 }
 
 #[test]
+fn a_regression_is_dropped_by_the_start_of_its_id_even_if_its_file_is_damaged() {
+    let folder = shop();
+    folder.text(&SAVE, 1);
+    let before = saved(&folder);
+    assert_says(&folder.text(&["drop", "other"], 2), &["there is no regression `other`", "charged_once-"]);
+    assert!(saved(&folder) == before);
+    fs::write(before.keys().find(|path| !path.ends_with(MANIFEST)).unwrap(), "<<<<<<< HEAD").unwrap();
+    folder.text(&["drop", "charged"], 0);
+    assert_eq!(saved(&folder).len(), 1);
+    assert_says(&folder.text(&["check", "--runner=process"], 0), &["regressions: 0"]);
+}
+
+#[test]
 fn a_signal_does_not_cut_a_save_short() {
     let folder = shop();
     fs::create_dir(folder.path.join("ordeal-regressions")).unwrap();

@@ -29,6 +29,12 @@ pub struct Plan {
 }
 
 impl Plan {
+    /// Has the promises watched for this long after the last trial, for damage that comes late.
+    #[must_use]
+    pub fn with_watch(self, time: std::time::Duration) -> Self {
+        Self { watch_ms: time.as_millis().try_into().unwrap_or(u32::MAX), ..self }
+    }
+
     /// The faults of every trial, each with its trial.
     #[doc(hidden)]
     pub fn faults(&self) -> impl Iterator<Item = (&Trial, &PlannedFault)> {
@@ -280,6 +286,48 @@ impl Trial {
             self.steps.iter().find(|step| step.operation == operation).map_or(StepId(0), |step| step.id);
         self.faults.push(PlannedFault::new(fault, step, placement));
         self
+    }
+
+    /// As [`Self::with_fault`], for a fault that stays in force after the reply. It is for work that goes on then.
+    #[must_use]
+    pub fn with_lasting_fault(self, placement: Placement, operation: &str, fault: Fault) -> Self {
+        let mut trial = self.with_fault(placement, operation, fault);
+        trial.faults.iter_mut().rev().take(1).for_each(|planned| planned.lingers = true);
+        trial
+    }
+
+    /// Adds a client that performs these operations at the same time as the others.
+    #[must_use]
+    pub fn with_client(mut self, config: &Config, operations: &[&str]) -> Self {
+        let client = self.clients().last().map_or(0, |last| last + 1);
+        let steps =
+            operations.iter().zip(self.next_id()..).map(|(name, id)| Step::new(config, StepId(id), name));
+        self.steps.extend(steps.map(|step| Step { client, ..step }));
+        self
+    }
+
+    /// Holds the first step that performs `operation` at one of its calls, while a second client performs `rival`.
+    /// The outcome must be that of the two in some order. The call is named as for [`Fault::on_call`].
+    #[must_use]
+    pub fn with_race(
+        mut self,
+        config: &Config,
+        operation: &str,
+        [caller, callee, call]: [&str; 3],
+        rival: &str,
+    ) -> Self {
+        if let Some(at) = self.steps.iter().position(|step| step.operation == operation) {
+            let of = Some(Rival { of: self.steps[at].id, same_values: false });
+            self.steps.insert(
+                at + 1,
+                Step { client: 1, rival: of, ..Step::new(config, StepId(self.next_id()), rival) },
+            );
+        }
+        self.with_fault(Placement::Before, operation, Fault::on_call(FaultKind::Race, caller, callee, call))
+    }
+
+    fn next_id(&self) -> u32 {
+        self.steps.iter().map(|step| step.id.0).max().unwrap_or_default() + 1
     }
 
     /// Fixes its generated values. Trials with one seed still get different values on one copy of the app.

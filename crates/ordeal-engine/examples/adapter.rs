@@ -7,7 +7,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use ordeal_core::{Config, Fault, FaultKind, Firing};
-use ordeal_engine::{Exploration, Project};
+use ordeal_engine::{Engine, Exploration, Project, ProjectError};
 use ordeal_faults::{ActiveFault, App, FaultAdapter, Injection, RuntimeError, Service, async_trait};
 
 const CONFIG: &str = r#"
@@ -40,7 +40,7 @@ impl FaultAdapter for DetachVolume {
         fault: &Fault,
         _: &Injection,
     ) -> Result<Box<dyn ActiveFault>, RuntimeError> {
-        let service = fault.target.to_string();
+        let service = fault.target.services().concat();
         let hidden = shell(
             &*app,
             &service,
@@ -93,9 +93,9 @@ fn project(folder: &Path) -> Result<Project, Box<dyn Error>> {
 #[tokio::main]
 #[expect(clippy::print_stdout, reason = "this is a program")]
 async fn main() -> Result<(), Box<dyn Error>> {
-    let engine = project(Path::new("."))?.engine().await?;
-    let result = engine.explore(&Exploration::default()).await?;
-    engine.runtime().shutdown().await?;
+    let explore =
+        async |engine: Engine| Ok::<_, ProjectError>(engine.explore(&Exploration::default()).await?);
+    let result = project(Path::new("."))?.run(explore).await?;
     result.findings.iter().for_each(|finding| println!("{}", finding.headline));
     Ok(())
 }

@@ -72,6 +72,11 @@ pub mod collect {
     pub use ordeal_oracle::collect::{Access, AccessError, Collector, Response, Stream};
 }
 
+/// The guide's code has to compile. It lies outside this package, so only the workspace's tests see it.
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/embedding.md")]
+struct Guide;
+
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -87,6 +87,10 @@ impl Runtime for Adapted {
         self.inner.stalled()
     }
 
+    fn free_memory(&self) -> Option<u64> {
+        self.inner.free_memory()
+    }
+
     fn fingerprint(&self) -> Option<String> {
         self.inner.fingerprint()
     }

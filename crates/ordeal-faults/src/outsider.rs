@@ -7,6 +7,7 @@ use rustix::process::Signal;
 use tokio::process::Child;
 
 use crate::group::{self, Group};
+use crate::secrets::Secrets;
 use crate::{App, CommandOutput, PauseGuard, RuntimeError};
 
 const OUTSIDER_ENDS_WITHIN: Duration = Duration::from_secs(10);
@@ -33,6 +34,16 @@ impl Outsider {
     /// The same for a command that only uses the app, at the addresses in these variables.
     pub async fn run_with(&self, variables: Vec<(String, String)>) -> Result<i64, RuntimeError> {
         self.run_guarded(variables, None).await
+    }
+
+    /// The secrets that a command in this folder is given: those of the environment, and of files such as `.env`.
+    pub fn secrets(directory: &Path) -> Vec<String> {
+        let mut secrets = Secrets::default();
+        secrets.look_under(&Path::new(".").join(directory));
+        for (name, value) in std::env::vars_os() {
+            secrets.add_variable(&name.to_string_lossy(), &value.to_string_lossy());
+        }
+        secrets.longest_first()
     }
 
     /// Runs a command in a folder, and keeps what it prints. All that it has started ends with it, or with the future.

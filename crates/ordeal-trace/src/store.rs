@@ -203,6 +203,21 @@ impl RegressionStore {
         Ok(path)
     }
 
+    /// Removes a regression's line, and then its file. Returns that file's path, or `None` if it was not listed.
+    pub fn remove(&mut self, id: &str) -> Result<Option<PathBuf>, StoreError> {
+        let mut locked = if self.lock.is_some() { self.clone() } else { Self::locked(self.folder.clone())? };
+        let Some(ManifestEntry { path: file, .. }) = locked.entry(id).cloned() else { return Ok(None) };
+        locked.manifest.regressions.retain(|entry| entry.id != id);
+        Staged::json(&self.folder.join(MANIFEST), &locked.manifest)?.commit()?;
+        self.manifest = locked.manifest;
+        let path = self.folder.join(&file);
+        // A careless merge may have given another line the same file.
+        if path.exists() && self.entries().iter().all(|other| self.folder.join(&other.path) != path) {
+            std::fs::remove_file(&path).map_err(StoreError::write(&path))?;
+        }
+        Ok(Some(path))
+    }
+
     /// Where a regression belongs, and the manifest that lists it.
     fn listing(
         &self,

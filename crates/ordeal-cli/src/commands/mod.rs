@@ -25,6 +25,7 @@ pub(crate) async fn run(arguments: &Arguments, console: Console) -> Result {
         Command::Explore(options) => explore::explore(&project().await?, console, options).await,
         Command::Replay(options) => explore::replay(arguments, console, options).await,
         Command::Verify(options) => verify::verify(arguments, console, options).await,
+        Command::Drop { id } => upkeep::drop_regression(&project().await?, console, id),
         Command::Strength { search, reports } => {
             explore::strength(&project().await?, console, search, reports).await
         }

@@ -13,6 +13,7 @@ use crate::console::Console;
 use crate::error::{Error, Exit, Result};
 use crate::imported;
 use crate::project::{Project, directory_of};
+use crate::runs::pick;
 
 pub(super) async fn check(project: &Project, console: Console) -> Result {
     let (engine, config) = (project.engine().await?, project.config());
@@ -40,6 +41,17 @@ pub(super) async fn check(project: &Project, console: Console) -> Result {
     let counted: serde_json::Map<_, _> =
         counts.iter().map(|(what, count)| ((*what).to_owned(), json!(count))).collect();
     Ok(console.answer(text, || json!({ "counts": counted, "notes": notes })))
+}
+
+pub(super) fn drop_regression(project: &Project, console: Console, name: &str) -> Result {
+    let mut store = project.inner.store()?;
+    let id =
+        pick(name, store.entries().iter().map(|it| (it.id.as_str(), it.id.clone())).collect(), "regression")?;
+    let removed: Vec<String> = store.remove(&id)?.iter().map(|path| path.display().to_string()).collect();
+    Ok(console.answer(
+        || format!("removed {id}; commit the change to ordeal-regressions/\n"),
+        || json!({ "removed": removed }),
+    ))
 }
 
 /// Needs no configuration, except to know which cluster to look in.

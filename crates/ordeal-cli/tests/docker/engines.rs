@@ -51,6 +51,7 @@ kinds = ["replace"]"#;
     let folder = Folder::with(&files);
     std::fs::create_dir(folder.path.join("site")).unwrap();
     folder.write("site/page", "folder\n");
+    std::fs::File::create(folder.path.join("site/holes")).unwrap().set_len(1 << 20).unwrap();
     let result = folder.json(&["explore"], 0);
     assert_says(&folder.text(&["replay", "--attempts=2", result["trace"].as_str().unwrap()], 0), &["PASS"]);
 }

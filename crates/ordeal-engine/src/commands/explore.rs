@@ -57,6 +57,48 @@ impl From<&Config> for Exploration {
 }
 
 impl Exploration {
+    /// Sets [`Self::seed`].
+    #[must_use]
+    pub fn with_seed(self, seed: u64) -> Self {
+        Self { seed, ..self }
+    }
+
+    /// Sets [`Self::max_time`].
+    #[must_use]
+    pub fn with_max_time(self, max_time: Duration) -> Self {
+        Self { max_time: Some(max_time), ..self }
+    }
+
+    /// Sets [`Self::sample`].
+    #[must_use]
+    pub fn with_sample(self, sample: bool) -> Self {
+        Self { sample, ..self }
+    }
+
+    /// Sets [`Self::fail_fast`].
+    #[must_use]
+    pub fn with_fail_fast(self, fail_fast: bool) -> Self {
+        Self { fail_fast, ..self }
+    }
+
+    /// Sets [`Self::jobs`].
+    #[must_use]
+    pub fn with_jobs(self, jobs: usize) -> Self {
+        Self { jobs, ..self }
+    }
+
+    /// Sets [`Self::shard`].
+    #[must_use]
+    pub fn with_shard(self, shard: Shard) -> Self {
+        Self { shard: Some(shard), ..self }
+    }
+
+    /// Sets [`Self::replay_attempts`].
+    #[must_use]
+    pub fn with_replay_attempts(self, replay_attempts: u32) -> Self {
+        Self { replay_attempts: Some(replay_attempts), ..self }
+    }
+
     fn budget(&self) -> Option<Duration> {
         self.max_time
             .or(self.sample.then_some(SAMPLE_TIME))

@@ -198,6 +198,7 @@ impl<'a> AppCopy<'a> {
         }
         self.take_last_blocked_calls().await;
         self.life = Life::new(Instant::now());
+        self.suites.iter().for_each(Suites::forget);
         self.record(Event::Lifecycle(Lifecycle::Resetting));
         self.app.reset().await?;
         self.receiver.drain();

@@ -164,6 +164,7 @@ impl<'a> Pool<'a> {
             let at_work = running.len().saturating_sub(context.copies_waiting(Wait::Long));
             let may_grow = ended.is_ok() && self.copies.is_empty() && self.next_id < 2 * self.wanted_at_work;
             if may_grow
+                && !crate::execute::needs_published_ports(context.workload)
                 && starting.is_empty()
                 && at_work < self.wanted_at_work.min(running.len())
                 && strategy.backlog() > WORTH_A_START * start_time * (at_work as u32 + 1)

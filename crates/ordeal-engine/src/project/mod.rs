@@ -5,14 +5,16 @@ mod regressions;
 
 use std::collections::BTreeMap;
 use std::io::ErrorKind;
+use std::panic::{AssertUnwindSafe, resume_unwind};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use ordeal_core::config::{ConfigError, Located, Problem, Runner, closest};
 use ordeal_core::limit::{MIB, read_file};
 use ordeal_core::{Config, decode_text};
-use ordeal_faults::{FaultAdapter, RuntimeError, runtime_for, with_adapter};
+use ordeal_faults::{FaultAdapter, Outsider, RuntimeError, runtime_for, with_adapter};
 
 use crate::{Engine, Workload};
 
@@ -63,13 +65,10 @@ impl Project {
         let name = path.display();
         let bytes = read_file(path, LARGEST_FILE).map_err(|error| match error.kind() {
             ErrorKind::NotFound => {
-                format!("there is no {name}; `ordeal init` drafts one, and -c names another file")
+                format!("there is no {name}")
             }
             ErrorKind::IsADirectory => {
-                format!(
-                    "{name} is a folder; -c takes the file, such as {}",
-                    path.join("ordeal.toml").display()
-                )
+                format!("{name} is a folder; name the file, such as {}", path.join("ordeal.toml").display())
             }
             _ => format!("could not read {name}: {error}"),
         });
@@ -161,6 +160,23 @@ impl Project {
         self.runner
     }
 
+    /// Gives some work an engine, and then removes all that was started, also after an error or a panic.
+    ///
+    /// # Errors
+    ///
+    /// That of the work, or else the failure to make the engine or to remove its app.
+    pub async fn run<T, E: From<ProjectError>>(
+        &self,
+        work: impl AsyncFnOnce(Engine) -> Result<T, E>,
+    ) -> Result<T, E> {
+        let engine = self.engine().await?;
+        let runtime = engine.runtime().clone();
+        let outcome = AssertUnwindSafe(work(engine)).catch_unwind().await;
+        let removed = runtime.shutdown().await;
+        let done = outcome.unwrap_or_else(|panic| resume_unwind(panic))?;
+        removed.map(|()| done).map_err(|error| ProjectError::from(error).into())
+    }
+
     /// Checks the configuration against the app, which starts nothing.
     pub async fn engine(&self) -> Result<Engine, ProjectError> {
         let Self { config, directory, app_directory, .. } = self;
@@ -195,6 +211,9 @@ impl Project {
         };
         let mut workload = Workload::new(config.clone(), runtime.services(), variable)?;
         workload.directory.clone_from(directory);
+        if config.operations.iter().any(|it| it.action.is_tests() && it.action.service().is_none()) {
+            Outsider::secrets(directory).iter().for_each(|secret| workload.keep_secret(secret));
+        }
         if let Some(file) = &config.app.tls_ca {
             let pem =
                 read_file(directory.join(&file.value), LARGEST_FILE).map_err(|error| match error.kind() {

@@ -9,6 +9,7 @@ use ordeal_core::Timestamp;
 
 pub use self::exchange::{Exchange, header};
 pub(crate) use self::pattern::recognise;
+pub(crate) use self::recorder::is_taken;
 pub use self::recorder::{Recorder, addresses};
 
 const MOST_KEPT: usize = 512 << 20;

@@ -37,7 +37,8 @@ pub(crate) fn recognise(
         &pairs(sent.target.split_once('?').unwrap_or_default().1.as_bytes()),
     )?;
     for (name, value) in headers {
-        found.text(&marked(value)?, header(&sent.headers, &name.to_ascii_lowercase()))?;
+        let (_, given) = sent.headers.iter().find(|(own, _)| own.eq_ignore_ascii_case(name))?;
+        found.text(&marked(value)?, given)?;
     }
     match body {
         None => {}
@@ -140,6 +141,7 @@ mod tests {
             (order, "/shops/a/b/orders?v=2", r#"{"kind": "buy", "items": [{"n": 3}]}"#, Json::Null),
             (form, "/", "a=1&ref=r-1-2-3", json!({ "x": "1", "y": "2-3" })),
             (form, "/", "ref=s-1-2", Json::Null),
+            ("request = 'POST http://a/', headers = { Key = '{key}' }", "/", "", Json::Null),
         ] {
             let text = format!(
                 "operation = [{{ name = 't', tests = 'x' }}, {{ name = 'o', sent_by = 't', {operation} }}]"

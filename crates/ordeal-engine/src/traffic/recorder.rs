@@ -21,7 +21,7 @@ pub struct Recorder {
     listeners: Vec<(TcpListener, Port)>,
     /// The address of each service that answers HTTP.
     pub variables: Vec<(String, String)>,
-    /// A sentence on each published port that is taken.
+    /// A sentence on each published port that it could not have.
     pub taken: Vec<String>,
     connections: AtomicU64,
     pub(crate) traffic: Mutex<Traffic>,
@@ -32,12 +32,18 @@ impl Recorder {
     pub async fn listen(published: Vec<(u16, Port)>, webs: Vec<Port>) -> io::Result<Self> {
         let (mut listeners, mut urls, mut taken) = (Vec::new(), Vec::new(), Vec::new());
         for (outer, port) in published {
-            // Some clients take `localhost` for the one, and some for the other.
-            let six = TcpListener::bind((Ipv6Addr::LOCALHOST, outer)).await;
-            let is_taken = six.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::AddrInUse);
-            match TcpListener::bind((Ipv4Addr::LOCALHOST, outer)).await.ok().filter(|_| !is_taken) {
-                Some(four) => listeners.extend([four].into_iter().chain(six).map(|it| (it, port.clone()))),
-                None => taken.push((outer, port.0)),
+            // BSD would let this listen beside another program that has the port on all addresses.
+            let four = match is_taken(outer).await {
+                true => Err(io::ErrorKind::AddrInUse.into()),
+                false => TcpListener::bind((Ipv4Addr::LOCALHOST, outer)).await,
+            };
+            match four {
+                Ok(four) => {
+                    // Some clients take `localhost` for the one, and some for the other.
+                    let six = TcpListener::bind((Ipv6Addr::LOCALHOST, outer)).await;
+                    listeners.extend([four].into_iter().chain(six).map(|it| (it, port.clone())));
+                }
+                Err(error) => taken.push((outer, port.0, error)),
             }
         }
         for port in webs {
@@ -48,13 +54,15 @@ impl Recorder {
             urls.push((port.0, format!("http://{}", listeners[at].0.local_addr()?)));
         }
         let variables = addresses(urls);
-        let describe = |(port, service): (u16, String)| {
+        let describe = |(port, service, error): (u16, String, io::Error)| {
             let other = variables.iter().find(|(name, _)| *name == variable(&service));
             let other =
                 other.map(|(name, _)| format!(" The copy's address is in ${name}.")).unwrap_or_default();
-            format!(
-                "port {port} of {service} is taken, perhaps by your own stack, so calls to it do not reach the copy.{other}"
-            )
+            let problem = match error.kind() {
+                io::ErrorKind::AddrInUse => "is taken, perhaps by your own stack".to_owned(),
+                _ => format!("cannot be opened ({error})"),
+            };
+            format!("port {port} of {service} {problem}, so calls to it do not reach the copy.{other}")
         };
         Ok(Self { taken: taken.into_iter().map(describe).collect(), listeners, variables, ..Self::default() })
     }
@@ -122,6 +130,12 @@ impl Recorder {
         }
         to.shutdown().await
     }
+}
+
+/// Whether something on this machine listens on a port.
+pub(crate) async fn is_taken(port: u16) -> bool {
+    let loopbacks = [(Ipv4Addr::LOCALHOST, port).into(), (Ipv6Addr::LOCALHOST, port).into()];
+    TcpStream::connect(&loopbacks as &[std::net::SocketAddr]).await.is_ok()
 }
 
 /// The variables for some services and their URLs. The first is the front one.

@@ -415,7 +415,7 @@ mod tests {
         }});
         let outside = Default::default();
         let consent = super::super::model::Consent::new(&outside, "/".as_ref());
-        let model = Model::read(Resolved { document, variables: HashMap::new() }, &consent, false).unwrap();
+        let model = Model::read(Resolved { document, variables: HashMap::new() }, &consent).unwrap();
         let tags = [("base".to_owned(), "private:1".to_owned())].into();
         let build = Build::of(&model.services[1], &model, &tags);
         assert_eq!(build.dockerfile.unwrap(), "FROM private:1 \nENV A=$B\n");

@@ -86,8 +86,7 @@ impl Project {
     /// A wrong Compose file is [`RuntimeError::Invalid`], as is one that would get round the seal without
     /// consent. A missing Compose is [`RuntimeError::Unavailable`].
     pub async fn resolve(options: ComposeOptions) -> Result<Self, RuntimeError> {
-        let project = Self::read(options).await?;
-        project.model.refusal.clone().map_or(Ok(project), |refusal| Err(RuntimeError::Invalid(refusal)))
+        Self::read(options).await?.unless_refused()
     }
 
     /// What the Compose files say of each service, secrets included, and why [`Self::resolve`] would refuse them.
@@ -106,15 +105,19 @@ impl Project {
         })?;
         let compose = Compose::find().await?;
         let resolved = compose.resolve(&options).await?;
-        let model =
-            Model::read(resolved.clone(), &Consent::new(&options.outside, &options.directory), false)?;
+        let model = Model::read(resolved.clone(), &Consent::new(&options.outside, &options.directory))?;
         Ok(Self { options, compose, model, resolved })
     }
 
     /// The same for an engine that does not see this machine's files, so that read-only mounts are copied too.
     pub(super) fn without_shared_files(self) -> Result<Self, RuntimeError> {
-        let consent = Consent::new(&self.options.outside, &self.options.directory);
-        Ok(Self { model: Model::read(self.resolved.clone(), &consent, true)?, ..self })
+        let mut consent = Consent::new(&self.options.outside, &self.options.directory);
+        consent.is_remote = true;
+        Self { model: Model::read(self.resolved.clone(), &consent)?, ..self }.unless_refused()
+    }
+
+    fn unless_refused(self) -> Result<Self, RuntimeError> {
+        self.model.refusal.clone().map_or(Ok(self), |refusal| Err(RuntimeError::Invalid(refusal)))
     }
 
     /// The services of the enabled profiles, by name.

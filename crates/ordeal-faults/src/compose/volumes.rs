@@ -192,6 +192,8 @@ impl Archive {
             let failed = |cause: io::Error| RuntimeError::failed(format!("copy {}", origin.display()), cause);
             let (mut archive, mut size) = (tar::Builder::new(tempfile::tempfile().map_err(failed)?), 0);
             archive.follow_symlinks(false);
+            // Engines refuse the entries that stand for files with holes.
+            archive.sparse(false);
             for entry in walkdir::WalkDir::new(&origin) {
                 let entry = entry.map_err(|cause| failed(cause.into()))?;
                 let (kind, inside) =

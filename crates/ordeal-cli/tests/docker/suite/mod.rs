@@ -65,8 +65,22 @@ fn tests_that_would_reach_another_stack_or_none_prove_nothing() {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let port = listener.local_addr().unwrap().port();
     let folder = shop("fixed", port, "tests = 'touch ran'");
-    assert_says(&folder.text(&["try"], 3), &[&format!("port {port} of web is taken"), "${ORDEAL_URL}"]);
+    for (from, to) in [("touch", "touch"), ("touch", "env A=${ORDEAL_URL} touch")] {
+        folder.edit("ordeal.toml", from, to);
+        assert_says(&folder.text(&["try"], 3), &[&format!("port {port} of web is taken")]);
+    }
     assert!(!folder.path.join("ran").exists());
-    folder.edit("ordeal.toml", "touch ran", "echo ${ORDEAL_URL}");
+
+    folder.edit("compose.yaml", &format!("'{port}:8000'"), "'8000'");
+    folder.edit("ordeal.toml", "touch ran", "true");
     assert_says(&folder.text(&["try"], 3), &["passed without calling the copy"]);
+}
+
+#[test]
+fn a_secret_that_failing_tests_print_is_masked() {
+    let folder = shop("fixed", 1, r#"tests = ['sh', '-c', 'echo "$SIGNING_SECRET $ORDEAL_URL"; exit 1']"#);
+    folder.edit("ordeal.toml", "recover_within", "start_within = '20s', recover_within");
+    let output = folder.command(&["try"]).env("SIGNING_SECRET", "planted-4711-sesame").output().unwrap();
+    let said = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    assert!(said.contains("REDACTED") && !said.contains("planted"), "{said}");
 }

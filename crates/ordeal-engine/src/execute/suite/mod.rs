@@ -2,12 +2,12 @@
 
 mod failure;
 
-use std::sync::Mutex;
+use std::sync::{Mutex, Once};
 use std::time::Duration;
 
 use ordeal_core::config::{Action, Operation};
 use ordeal_core::limit::{MIB, read_file};
-use ordeal_core::{Bindings, HistoryRow, Outcome, Template};
+use ordeal_core::{Bindings, HistoryRow, Outcome, Template, excerpt};
 use ordeal_faults::{Outsider, Segment};
 use ordeal_oracle::judge::outcome;
 use ordeal_oracle::values::Environment;
@@ -19,7 +19,7 @@ use super::client::Client;
 use super::clock::POLL;
 use crate::driver::{reply_of, run_command};
 use crate::error::{Fallible, Trouble};
-use crate::traffic::{Port, Recorded, Recorder, addresses, header, origin, recognise};
+use crate::traffic::{Port, Recorded, Recorder, addresses, header, is_taken, origin, recognise};
 use crate::{Workload, lock};
 
 const JUNIT: &str = "ORDEAL_JUNIT";
@@ -33,6 +33,7 @@ pub(super) struct Suites {
     turn: tokio::sync::Mutex<()>,
     /// The requests of runs that have ended, and are not yet in the history.
     requests: Mutex<Vec<Recorded>>,
+    warning: Once,
 }
 
 /// The commands of the suites that run on this machine.
@@ -67,16 +68,26 @@ impl Suites {
             return Ok(None);
         }
         let failed = |cause| Trouble::Workload(format!("could not prepare for the tests: {cause}"));
-        let ports = published(workload).filter(|_| needs_published_ports(workload)).collect();
+        let ports: Vec<_> = published(workload).filter(|_| local(workload).next().is_some()).collect();
+        // Even tests that are given the copy's address may empty a database at its usual port.
+        for (port, (service, _)) in &ports {
+            if is_taken(*port).await {
+                return Err(Trouble::Workload(format!(
+                    "the tests were not run: port {port} of {service} is taken, perhaps by your own stack, which they \
+                     might reach. Stop that, or run the tests in a `service`."
+                )));
+            }
+        }
+        let ports = if needs_published_ports(workload) { ports } else { Vec::new() };
         let webs = local(workload).next().map(|_| webs(workload)).unwrap_or_default();
         let recorder = Recorder::listen(ports, webs).await.map_err(failed)?;
-        if let Some(taken) = recorder.taken.first() {
+        if let Some(problem) = recorder.taken.first() {
             return Err(Trouble::Workload(format!(
-                "the tests were not run: {taken} Stop what has that port, or pass the tests ${{ORDEAL_URL}} in their command."
+                "the tests were not run: {problem} Pass them that address in their command."
             )));
         }
         let (reports, (turn, requests)) = (tempfile::tempdir().map_err(failed)?, Default::default());
-        Ok(Some(Self { recorder, reports, turn, requests }))
+        Ok(Some(Self { recorder, reports, turn, requests, warning: Once::new() }))
     }
 
     /// What `${ORDEAL_...}` stands for in one run of a suite, whose `name` no other run has.
@@ -90,6 +101,11 @@ impl Suites {
         };
         let report = folder.join(format!("ordeal-{name}.xml")).display().to_string();
         urls.into_iter().chain([(JUNIT.to_owned(), report)]).collect()
+    }
+
+    /// A run that was called off has left its requests, which a fresh app knows nothing of.
+    pub(super) fn forget(&self) {
+        lock(&self.requests).clear();
     }
 
     /// Takes the traffic of a service that runs tests.
@@ -122,8 +138,9 @@ pub(super) async fn run(
             "the tests' traffic is over the limit of 512 MiB; run fewer of them".to_owned(),
         ));
     }
+    let (is_silent, requests) = (traffic.is_empty(), traffic.into_requests());
     if let Reply::Answered(answer) = &mut reply {
-        if answer.status == 0 && traffic.is_empty() {
+        if answer.status == 0 && is_silent {
             return Err(Trouble::Workload(
                 "the tests passed without calling the copy; have them call a port that the Compose file publishes, or \
                  pass them ${ORDEAL_URL}"
@@ -132,10 +149,20 @@ pub(super) async fn run(
         } else if answer.status != 0 {
             let report = read_report(copy, service, &variables[JUNIT]).await.unwrap_or_default();
             let printed = format!("{}\n{}", answer.body, header(&answer.headers, "stderr"));
-            answer.headers.insert(0, ("failure".to_owned(), failure::describe(&report, &printed)));
+            let failure = failure::describe(&report, &printed);
+            let is_answered = |it: &Recorded| it.ended.is_some() && it.exchange.answer.status < 400;
+            if !requests.is_empty() && requests.iter().all(is_answered) && copy.journal().judge.is_disturbed()
+            {
+                suites.warning.call_once(|| copy.context.note(format!(
+                    "after a fault a test failed although none of its requests did ({}); if that is a promise, state \
+                     it as an [[invariant]]",
+                    excerpt(&copy.journal().redactor().mask(&failure), 200)
+                )));
+            }
+            answer.headers.insert(0, ("failure".to_owned(), failure));
         }
     }
-    lock(&suites.requests).extend(traffic.into_requests());
+    lock(&suites.requests).extend(requests);
     Ok(reply)
 }
 
@@ -165,8 +192,15 @@ async fn in_service(copy: &AppCopy<'_>, service: &str, words: &[String], limit: 
             () = sleep(POLL) => None,
         };
         copy.observe().await?;
-        if let Some(reply) = reply {
-            return Ok(reply);
+        match reply {
+            // An engine cannot end a command, and its requests would mix with those of the next run.
+            Some(Reply::Lost(reason)) => {
+                return Err(Trouble::Workload(format!(
+                    "the tests in {service} did not end: {reason}; if they need longer, raise `timeout`"
+                )));
+            }
+            Some(reply) => return Ok(reply),
+            None => {}
         }
     }
 }
@@ -192,9 +226,9 @@ pub(super) fn record_requests(copy: &AppCopy<'_>, position: &Position, suite: &H
     let described = config.operations.iter().filter(|it| it.sent_by.as_deref() == Some(&suite.operation));
     let described: Vec<_> = described.map(|it| (it, workload.destination_of(it))).collect();
     for Recorded { to, exchange, started, ended } in requests {
-        let to_it = described
-            .iter()
-            .filter(|(_, own)| own.as_ref().is_some_and(|it| it.service.as_ref() == Some(&to.0)));
+        let to_it = described.iter().filter(|(_, own)| {
+            own.as_ref().is_some_and(|it| it.service.as_ref() == Some(&to.0) && it.port == to.1)
+        });
         let known = to_it.map(|it| it.0).find_map(|it| Some((it, recognise(it, &exchange, environment)?)));
         let reply = match ended {
             Some(_) => Reply::Answered(exchange.answer.clone()),

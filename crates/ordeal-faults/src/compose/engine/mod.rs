@@ -93,6 +93,10 @@ impl Engine {
         // Another name shows a container that has the host's socket, or a virtual machine that shares little.
         let is_here =
             is(machine.nodename(), &info.name) || info.operating_system.as_deref() == Some("Docker Desktop");
+        // A container with the host's network has its name too, but not the engine's own files.
+        let exists = |path: &str| std::path::Path::new(path).exists();
+        let is_shut_in = ["/.dockerenv", "/run/.containerenv"].into_iter().any(exists)
+            && !info.docker_root_dir.as_deref().is_some_and(exists);
         let kind = if is_podman { "Podman" } else { "Docker" };
         Self {
             name: format!("{kind} {}", version.version.as_deref().unwrap_or_default()),
@@ -101,7 +105,7 @@ impl Engine {
             cores: info.ncpu.and_then(|cores| cores.try_into().ok()).unwrap_or(1),
             is_podman,
             is_rootless: info.security_options.iter().flatten().any(|it| it.contains("rootless")),
-            is_local: is_here && host.starts_with("unix://"),
+            is_local: is_here && !is_shut_in && host.starts_with("unix://"),
             shares_kernel: host.starts_with("unix://") && is(machine.release(), &version.kernel_version),
             docker,
             host,

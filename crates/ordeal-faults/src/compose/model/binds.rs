@@ -29,12 +29,7 @@ impl Seed {
     pub(in crate::compose) const FILE: &str = "file";
 }
 
-pub(super) fn plan(
-    services: &mut [ServiceSpec],
-    consent: &Consent,
-    copies_all: bool,
-    notes: &mut Vec<String>,
-) -> Vec<Seed> {
+pub(super) fn plan(services: &mut [ServiceSpec], consent: &Consent, notes: &mut Vec<String>) -> Vec<Seed> {
     let mut mounted = BTreeSet::new();
     let mut private = BTreeSet::new();
     for service in services.iter_mut() {
@@ -50,7 +45,7 @@ pub(super) fn plan(
                     notes.push(format!("Service {} may only read {}.", service.name, path.display()));
                 }
             } else {
-                if copies_all || !mount.read_only || *relabel || is_missing(&real) {
+                if consent.is_remote || !mount.read_only || *relabel || is_missing(&real) {
                     private.insert(real.clone());
                 }
                 mounted.insert(real.clone());

@@ -21,12 +21,14 @@ pub(in crate::compose) struct Consent<'a> {
     outside: &'a OutsideConfig,
     directory: &'a Path,
     paths: Vec<PathBuf>,
+    /// The engine does not see this machine's files.
+    pub(in crate::compose) is_remote: bool,
 }
 
 impl<'a> Consent<'a> {
     pub(in crate::compose) fn new(outside: &'a OutsideConfig, directory: &'a Path) -> Self {
         let paths = outside.mounts.iter().map(|path| resolved(&directory.join(path))).collect();
-        Self { outside, directory, paths }
+        Self { outside, directory, paths, is_remote: false }
     }
 
     pub(super) fn names(&self, path: &Path) -> bool {
@@ -90,6 +92,9 @@ impl<'a> Consent<'a> {
             return Some(
                 if real.is_dir() { "a folder of sockets" } else { "a socket, pipe or device" }.to_owned(),
             );
+        }
+        if self.is_remote {
+            return Some("which would be that of the engine's machine".to_owned());
         }
         if let Some(below) = writable_mount_below(&real) {
             return Some(format!("below which {} stays writable", below.display()));

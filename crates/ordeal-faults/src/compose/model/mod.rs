@@ -49,7 +49,6 @@ impl Model {
     pub(super) fn read(
         Resolved { document, variables }: Resolved,
         consent: &Consent,
-        copies_every_bind: bool,
     ) -> Result<Self, RuntimeError> {
         let mut notes = Vec::new();
         let secrets = secrets::find(&document, &variables);
@@ -76,7 +75,7 @@ impl Model {
         }
         let networks = networks::plan(&mut services, &mut top, &mut notes)?;
         check_needs(&mut services, &idle)?;
-        let seeds = binds::plan(&mut services, consent, copies_every_bind, &mut notes);
+        let seeds = binds::plan(&mut services, consent, &mut notes);
         let refusal = consent.refusal(&services);
         let mut seen = BTreeSet::new();
         notes.retain(|note| seen.insert(note.clone()));

@@ -13,7 +13,7 @@ fn read(document: Value) -> Result<Model, RuntimeError> {
 
 fn read_with(document: Value, outside: &OutsideConfig, directory: &Path) -> Result<Model, RuntimeError> {
     let variables = [("FROM_ENV".to_owned(), "variable".to_owned())].into();
-    Model::read(Resolved { document, variables }, &Consent::new(outside, directory), false)
+    Model::read(Resolved { document, variables }, &Consent::new(outside, directory))
 }
 
 fn one(mut service: Value) -> Model {
@@ -85,8 +85,7 @@ fn a_service_without_a_platform_has_the_default_one() {
         json!({ "services": { "a": { "image": "a" }, "b": { "image": "b", "platform": "linux/arm64" } } });
     let variables = [("DOCKER_DEFAULT_PLATFORM".to_owned(), "linux/amd64".to_owned())].into();
     let outside = OutsideConfig::default();
-    let model =
-        Model::read(Resolved { document, variables }, &Consent::new(&outside, Path::new("/project")), false);
+    let model = Model::read(Resolved { document, variables }, &Consent::new(&outside, Path::new("/project")));
     let platforms: Vec<_> =
         model.unwrap().services.into_iter().filter_map(|service| service.platform).collect();
     assert_eq!(platforms, ["linux/amd64", "linux/arm64"]);
@@ -222,4 +221,22 @@ fn no_mount_keeps_the_labels() {
         let model = one(json!({ "labels": { "route": "shop.example" }, "volumes": [mount] }));
         assert_eq!((&model.services[0].container.labels, &model.notes[..]), (&None, &[][..]));
     }
+}
+
+#[test]
+fn a_remote_engine_gets_copies_and_lends_none_of_its_own_files_unasked() {
+    let (folder, outside) = (tempfile::tempdir().unwrap(), Default::default());
+    let volumes =
+        [format!("{}:/code:ro", folder.path().display()), "/var/lib/docker/absent:/theirs:ro".to_owned()];
+    let document = serde_json::json!({ "services": { "web": { "image": "web", "volumes": volumes } } });
+    let mut consent = Consent::new(&outside, folder.path());
+    consent.is_remote = true;
+    let model = Model::read(Resolved { document, variables: Default::default() }, &consent).unwrap();
+    assert_eq!(model.seeds.len(), 1);
+    assert!(
+        model
+            .refusal
+            .unwrap()
+            .contains("/var/lib/docker/absent, which would be that of the engine's machine")
+    );
 }
