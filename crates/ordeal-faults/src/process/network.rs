@@ -1,4 +1,5 @@
 //! The network and the files of one copy: sealed namespaces, or with `allow = ["*"]` this machine's.
+#![cfg_attr(not(target_os = "linux"), allow(unused_variables, reason = "only Linux has a sealed network"))]
 
 use std::fs::File;
 use std::io;
