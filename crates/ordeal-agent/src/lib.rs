@@ -1,7 +1,7 @@
 //! The proxy and packet rules that Ordeal runs beside each service.
 //!
 //! A runner starts the agent in containers as a [`Launch`] describes and controls them all through a
-//! [`Gateway`]. A runtime without containers uses a [`Relay`] in its own process. `docs/agent.md`
+//! [`Gateway`]. A runtime without containers uses a [`Relay`] in its own process. `docs/design/agent.md`
 //! says how both work.
 //!
 //! This crate is a part of Ordeal itself. Nothing in it is kept from one release to the next.

@@ -1,4 +1,4 @@
-//! Keeps files and JSON within stated sizes. docs/limits.md lists the limits.
+//! Keeps files and JSON within stated sizes. docs/design/limits.md lists the limits.
 
 use std::fs::File;
 use std::io::{self, Read};

@@ -1,6 +1,6 @@
 //! Ordeal's stored formats: the event log of a run, regressions, and their manifest.
 //!
-//! `docs/formats.md` describes each. Every one carries a version.
+//! `docs/design/formats.md` describes each. Every one carries a version.
 //!
 //! What this documentation shows is kept in every later release, and `ordeal-engine` offers it too. Items that it
 //! hides serve Ordeal's other crates, and change without notice.

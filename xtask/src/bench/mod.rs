@@ -1,4 +1,4 @@
-//! Measures Ordeal beside other ways of doing the same work. `docs/performance.md` gives the methods.
+//! Measures Ordeal beside other ways of doing the same work. `docs/design/performance.md` gives the methods.
 
 mod compose;
 mod corpus;

@@ -2,7 +2,7 @@
 //!
 //! Give a [`Conversation`] what each side sends, and write out the [`Event::Bytes`] it returns, in
 //! order. Unless [`Conversation::tamper`] is used, those are exactly the bytes that went in.
-//! `docs/protocols.md` says how each protocol's calls are named.
+//! `docs/design/protocols.md` says how each protocol's calls are named.
 //!
 //! ```
 //! use ordeal_agent::protocol::{Conversation, Event, Samples, Side};

@@ -1,5 +1,5 @@
 //! Notices data that services pass to each other where no fault can be placed: through files, Unix sockets
-//! and loopback. `docs/outside.md` states the rules.
+//! and loopback. `docs/design/seal.md` states the rules.
 
 #[cfg(target_os = "linux")]
 mod handovers;

@@ -1,5 +1,5 @@
 //! The framers, on conversations that were written as examples or recorded from real clients.
-//! `docs/protocols.md` says how to add one and how to fuzz for longer.
+//! `docs/design/protocols.md` says how to add one and how to fuzz for longer.
 
 #![cfg(test)]
 
