@@ -20,7 +20,7 @@ mod agent {
 
     type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
-    /// A folder of static programs that were built already, each named by its architecture.
+    /// A folder of static programs that were built already, named like `x86_64.gz`.
     const PREBUILT: &str = "ORDEAL_AGENTS";
     /// Ordeal's own workspace sets it, so that all its builds share one agent, and a debug build has a debug one.
     const SHARED_TARGET: &str = "ORDEAL_AGENT_TARGET_DIR";
@@ -45,7 +45,7 @@ mod agent {
         };
         keep("sources.tar", sources(package.as_ref())?)?;
         for architecture in ["x86_64", "aarch64"] {
-            let program = match prebuilt.as_ref().map(|folder| folder.join(architecture)) {
+            let program = match prebuilt.as_ref().map(|folder| folder.join(format!("{architecture}.gz"))) {
                 Some(path) if path.exists() => read(&path)?,
                 _ if is_linux && env::var("CARGO_CFG_TARGET_ARCH")? == architecture => {
                     build(package.as_ref(), &out)?
@@ -55,10 +55,6 @@ mod agent {
             keep(architecture, program)?;
         }
         println!("cargo::rustc-env=ORDEAL_AGENT_DIGEST={:016x}", digest.finish());
-        println!(
-            "cargo::rustc-env=ORDEAL_AGENT_LINKAGE={}",
-            if prebuilt.is_some() { "static" } else { "alike" }
-        );
         Ok(())
     }
 

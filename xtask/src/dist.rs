@@ -8,6 +8,8 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use flate2::Compression;
+use flate2::write::GzEncoder;
 use sha2::{Digest, Sha256};
 
 use crate::{shell, workspace};
@@ -37,25 +39,28 @@ fn linux(architecture: &str) -> String {
 pub(crate) fn run(options: &Options) -> Result<()> {
     let agents = std::path::absolute(options.agents.clone().unwrap_or_else(|| folder().join("agents")))?;
     fs::create_dir_all(folder().join("agents"))?;
-    for architecture in ARCHITECTURES {
-        let path = agents.join(architecture);
-        if options.agents.is_none() {
-            let built =
-                fs::read(build(&linux(architecture), ("ordeal-agent", "ordeal-agent"), "release", &agents)?)?;
+    let all = ARCHITECTURES.map(linux);
+    if options.agents.is_none() {
+        for (program, architecture) in
+            build(&all, "ordeal-agent", "release", &agents)?.iter().zip(ARCHITECTURES)
+        {
+            let mut zipped = GzEncoder::new(Vec::new(), Compression::best());
+            zipped.write_all(&fs::read(program)?)?;
+            let (zipped, path) = (zipped.finish()?, agents.join(format!("{architecture}.gz")));
             // A new time on the file would have all that embeds it built again.
-            if fs::read(&path).ok().as_ref() != Some(&built) {
-                fs::write(&path, built)?;
+            if fs::read(&path).ok().as_ref() != Some(&zipped) {
+                fs::write(&path, zipped)?;
             }
         }
+    }
+    for path in ARCHITECTURES.map(|architecture| agents.join(format!("{architecture}.gz"))) {
         ensure!(path.is_file(), "there is no agent {}", path.display());
     }
-    let targets =
-        if options.targets.is_empty() { ARCHITECTURES.map(linux).into() } else { options.targets.clone() };
-    for target in targets {
-        let program = build(&target, ("ordeal-cli", "ordeal"), "dist", &agents)?;
+    let targets = if options.targets.is_empty() { &all[..] } else { &options.targets };
+    for (target, program) in targets.iter().zip(build(targets, "ordeal", "dist", &agents)?) {
         let size = program.metadata()?.len();
         ensure!(size < LARGEST, "{} has {size} bytes", program.display());
-        for name in [archive(&target, &program)?, wheel(&target, &program)?] {
+        for name in [archive(target, &program)?, wheel(target, &program)?] {
             let digest = hex::encode(Sha256::digest(fs::read(folder().join(&name))?));
             fs::write(folder().join(format!("{name}.sha256")), format!("{digest}  {name}\n"))?;
             println!("target/dist/{name}");
@@ -64,26 +69,28 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     Ok(())
 }
 
-fn build(target: &str, (package, program): (&str, &str), profile: &str, agents: &Path) -> Result<PathBuf> {
+/// All targets at once, since each link keeps only one core busy.
+fn build(targets: &[String], program: &str, profile: &str, agents: &Path) -> Result<Vec<PathBuf>> {
     let (mut cargo, directory) = (shell::cargo(), workspace().join("target/dist-build"));
-    cargo.args(["build", "--locked", "--package", package, "--profile", profile, "--target", target]);
+    let (package, flags) = match program {
+        "ordeal" => ("ordeal-cli", " -C force-unwind-tables=no"),
+        agent => (agent, ""),
+    };
     cargo
-        .arg("--target-dir")
-        .arg(&directory)
-        .env("ORDEAL_AGENTS", agents)
-        .env("CARGO_PROFILE_RELEASE_STRIP", "true");
-    if let Some(architecture) = target.strip_suffix("-unknown-linux-gnu") {
+        .args(["build", "--locked", "--package", package, "--profile", profile, "--target-dir"])
+        .arg(&directory);
+    cargo.env("ORDEAL_AGENTS", agents).env("CARGO_PROFILE_RELEASE_STRIP", "true").env_remove("RUSTFLAGS");
+    for target in targets {
+        cargo.args(["--target", target]);
+        let Some(architecture) = target.strip_suffix("-unknown-linux-gnu") else { continue };
         let setting = |name| format!("CARGO_TARGET_{}_{name}", target.replace('-', "_").to_uppercase());
-        cargo.env(setting("RUSTFLAGS"), "-C target-feature=+crt-static").env_remove("RUSTFLAGS");
+        cargo.env(setting("RUSTFLAGS"), format!("-C target-feature=+crt-static{flags}"));
         if architecture != std::env::consts::ARCH {
             cargo.env(setting("LINKER"), format!("{architecture}-linux-gnu-gcc"));
         }
     }
-    ensure!(
-        cargo.status()?.success(),
-        "{program} cannot be built for {target}; docs/install.md lists what that needs"
-    );
-    Ok(directory.join(target).join(profile).join(program))
+    ensure!(cargo.status()?.success(), "{program} cannot be built; docs/install.md lists what that needs");
+    Ok(targets.iter().map(|target| directory.join(target).join(profile).join(program)).collect())
 }
 
 fn archive(target: &str, program: &Path) -> Result<String> {

@@ -1,7 +1,8 @@
 //! The files of the image that runs the agent, packed on the spot so that no registry is needed.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
-use std::io;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use serde_json::json;
@@ -36,6 +37,19 @@ const LIBRARIES: [&str; 10] = [
     "libnss_dns",
     "libnss_files",
 ];
+
+/// Only the static programs of a release are compressed.
+fn is_static(agent: &[u8]) -> bool {
+    agent.starts_with(b"\x1f\x8b")
+}
+
+fn unzipped(agent: &[u8]) -> io::Result<Cow<'_, [u8]>> {
+    if !is_static(agent) {
+        return Ok(agent.into());
+    }
+    let mut program = Vec::new();
+    flate2::read::GzDecoder::new(agent).read_to_end(&mut program).map(|_| program.into())
+}
 
 /// The agent's image under this name, as `docker load`, `kind load image-archive` and `ctr images import`
 /// read it. The architecture is `amd64` or `arm64`, and by default this machine's.
@@ -83,7 +97,7 @@ pub(crate) fn program() -> io::Result<PathBuf> {
             // In memory, since a temporary folder may be mounted `noexec`.
             let mut program =
                 File::from(rustix::fs::memfd_create("ordeal-agent", rustix::fs::MemfdFlags::CLOEXEC)?);
-            program.write_all(agent)?;
+            program.write_all(&unzipped(agent)?)?;
             none.insert(program).as_raw_fd()
         }
     };
@@ -105,10 +119,9 @@ fn pack_files(agent: &[u8]) -> io::Result<(Vec<u8>, Vec<String>)> {
     let mut archive = tar::Builder::new(Vec::new());
     let mut add =
         |path: &str, content: &[u8]| archive.append_data(&mut header(content.len(), 0o755), path, content);
-    add("ordeal-agent", agent)?;
+    add("ordeal-agent", &unzipped(agent)?)?;
     let mut entrypoint = Vec::new();
-    let is_static = env!("ORDEAL_AGENT_LINKAGE") == "static";
-    for (name, path) in if is_static { BTreeMap::new() } else { shared_objects()? } {
+    for (name, path) in if is_static(agent) { BTreeMap::new() } else { shared_objects()? } {
         add(&format!("lib/{name}"), &std::fs::read(path)?)?;
         if is_loader(&name) {
             entrypoint = vec![format!("/lib/{name}"), "--library-path".to_owned(), "/lib".to_owned()];
