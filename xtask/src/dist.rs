@@ -40,24 +40,21 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     let agents = std::path::absolute(options.agents.clone().unwrap_or_else(|| folder().join("agents")))?;
     fs::create_dir_all(folder().join("agents"))?;
     let all = ARCHITECTURES.map(linux);
-    if options.agents.is_none() {
-        for (program, architecture) in
-            build(&all, "ordeal-agent", "release", &agents)?.iter().zip(ARCHITECTURES)
-        {
-            let mut zipped = GzEncoder::new(Vec::new(), Compression::best());
-            zipped.write_all(&fs::read(program)?)?;
-            let (zipped, path) = (zipped.finish()?, agents.join(format!("{architecture}.gz")));
-            // A new time on the file would have all that embeds it built again.
-            if fs::read(&path).ok().as_ref() != Some(&zipped) {
-                fs::write(&path, zipped)?;
-            }
+    for architecture in ARCHITECTURES.iter().filter(|_| options.agents.is_none()) {
+        let mut zipped = GzEncoder::new(Vec::new(), Compression::best());
+        zipped.write_all(&fs::read(build(&linux(architecture), "ordeal-agent", "release", &agents)?)?)?;
+        let (zipped, path) = (zipped.finish()?, agents.join(format!("{architecture}.gz")));
+        // A new time on the file would have all that embeds it built again.
+        if fs::read(&path).ok().as_ref() != Some(&zipped) {
+            fs::write(&path, zipped)?;
         }
     }
     for path in ARCHITECTURES.map(|architecture| agents.join(format!("{architecture}.gz"))) {
         ensure!(path.is_file(), "there is no agent {}", path.display());
     }
     let targets = if options.targets.is_empty() { &all[..] } else { &options.targets };
-    for (target, program) in targets.iter().zip(build(targets, "ordeal", "dist", &agents)?) {
+    for target in targets {
+        let program = build(target, "ordeal", "dist", &agents)?;
         let size = program.metadata()?.len();
         ensure!(size < LARGEST, "{} has {size} bytes", program.display());
         for name in [archive(target, &program)?, wheel(target, &program)?] {
@@ -69,28 +66,31 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     Ok(())
 }
 
-/// All targets at once, since each link keeps only one core busy.
-fn build(targets: &[String], program: &str, profile: &str, agents: &Path) -> Result<Vec<PathBuf>> {
+fn build(target: &str, program: &str, profile: &str, agents: &Path) -> Result<PathBuf> {
     let (mut cargo, directory) = (shell::cargo(), workspace().join("target/dist-build"));
     let (package, flags) = match program {
         "ordeal" => ("ordeal-cli", " -C force-unwind-tables=no"),
         agent => (agent, ""),
     };
-    cargo
-        .args(["build", "--locked", "--package", package, "--profile", profile, "--target-dir"])
-        .arg(&directory);
+    cargo.args(["rustc", "--locked", "--package", package, "--bin", program, "--profile", profile]);
+    cargo.args(["--target", target, "--target-dir"]).arg(&directory);
     cargo.env("ORDEAL_AGENTS", agents).env("CARGO_PROFILE_RELEASE_STRIP", "true").env_remove("RUSTFLAGS");
-    for target in targets {
-        cargo.args(["--target", target]);
-        let Some(architecture) = target.strip_suffix("-unknown-linux-gnu") else { continue };
+    if let Some(architecture) = target.strip_suffix("-unknown-linux-gnu") {
         let setting = |name| format!("CARGO_TARGET_{}_{name}", target.replace('-', "_").to_uppercase());
         cargo.env(setting("RUSTFLAGS"), format!("-C target-feature=+crt-static{flags}"));
         if architecture != std::env::consts::ARCH {
             cargo.env(setting("LINKER"), format!("{architecture}-linux-gnu-gcc"));
         }
+        // Its code is the larger, and these save 4 MB. They need GNU ld 2.38 and glibc 2.36.
+        if (program, architecture) == ("ordeal", "x86_64") {
+            let script = workspace().join("xtask/no-unwinding.ld");
+            let options =
+                format!("-Clink-arg=-Wl,-T,{},--no-eh-frame-hdr,-z,pack-relative-relocs", script.display());
+            cargo.args(["--", "-Clink-arg=-fuse-ld=bfd", &options]);
+        }
     }
     ensure!(cargo.status()?.success(), "{program} cannot be built; docs/install.md lists what that needs");
-    Ok(targets.iter().map(|target| directory.join(target).join(profile).join(program)).collect())
+    Ok(directory.join(target).join(profile).join(program))
 }
 
 fn archive(target: &str, program: &Path) -> Result<String> {
