@@ -8,7 +8,7 @@ SHOP = sys.argv.pop()
 
 
 class Orders(unittest.TestCase):
-    def test_an_order_is_placed(self):
+    def test_an_order_is_placed(self) -> None:
         body = json.dumps({"ref": str(uuid.uuid4())}).encode()
         headers = {"Content-Type": "application/json"}
         with urlopen(Request(f"{SHOP}/orders?api_key=planted-sesame", body, headers)) as answer:

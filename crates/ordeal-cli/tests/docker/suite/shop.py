@@ -1,4 +1,4 @@
-"""A shop that confirms an order although the ledger may not have it. With STUCK, one such error stops it for good."""
+"""A shop that confirms an order although the ledger may lack it. The variant `stuck` never recovers."""
 
 import os
 import sqlite3
