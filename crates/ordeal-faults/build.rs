@@ -24,6 +24,8 @@ mod agent {
     const PREBUILT: &str = "ORDEAL_AGENTS";
     /// Ordeal's own workspace sets it, so that all its builds share one agent, and a debug build has a debug one.
     const SHARED_TARGET: &str = "ORDEAL_AGENT_TARGET_DIR";
+    /// The agent and what it uses of this repository.
+    const OWN_CRATES: [&str; 3] = ["crates/ordeal-agent", "crates/ordeal-call", "crates/ordeal-secrets"];
 
     fn variable(name: &str) -> Option<PathBuf> {
         println!("cargo::rerun-if-env-changed={name}");
@@ -97,20 +99,21 @@ mod agent {
             archive.append_data(&mut header, name, content)
         };
         let is_alone = package.join("Cargo.lock").exists();
-        let (root, inside) =
-            if is_alone { (package.to_owned(), "") } else { (package.join("../.."), "agent") };
+        let root = if is_alone { package.to_owned() } else { package.join("../..") };
         add("Cargo.lock".as_ref(), &read(&root.join("Cargo.lock"))?)?;
         if !is_alone {
             let manifest = String::from_utf8(read(&root.join("Cargo.toml"))?)?;
             let line =
-                |line| if str::starts_with(line, "members =") { "members = [\"agent\"]" } else { line };
+                |line| if str::starts_with(line, "members =") { "members = [\"crates/*\"]" } else { line };
             add("Cargo.toml".as_ref(), manifest.lines().map(line).collect::<Vec<_>>().join("\n").as_bytes())?;
         }
-        for top in ["Cargo.toml", "build.rs", "src"] {
-            for entry in walkdir::WalkDir::new(package.join(top)).sort_by_file_name() {
+        for folder in if is_alone { &[""][..] } else { &OWN_CRATES } {
+            let tops = ["Cargo.toml", "build.rs", "src"].map(|top| root.join(folder).join(top));
+            let walks = tops.iter().filter(|top| top.exists()).map(walkdir::WalkDir::new);
+            for entry in walks.flat_map(walkdir::WalkDir::sort_by_file_name) {
                 let path = entry?.into_path();
                 if path.is_file() {
-                    add(&Path::new(inside).join(path.strip_prefix(package)?), &read(&path)?)?;
+                    add(path.strip_prefix(&root)?, &read(&path)?)?;
                 }
             }
         }

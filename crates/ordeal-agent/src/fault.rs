@@ -3,6 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
+use ordeal_call::Direction;
 use serde::{Deserialize, Serialize};
 
 use crate::Error;
@@ -34,17 +35,6 @@ pub enum Action {
     Reset,
     /// Hits one call.
     Call(Aim, CallAction),
-}
-
-/// Which packets a partition drops.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Direction {
-    /// All.
-    Both,
-    /// Those from caller to callee.
-    Requests,
-    /// Those from callee to caller.
-    Replies,
 }
 
 /// Picks one call out of those made after a fault is armed, counted over all the caller's instances.
@@ -137,17 +127,6 @@ pub struct Hit {
     pub caller: String,
     /// The instance that accepted it. For a partition, the service.
     pub callee: String,
-}
-
-/// Whether a fault took effect.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Outcome {
-    /// It did. Holds the proof.
-    Fired(String),
-    /// It disturbed the application, but less than its name promises. Says how.
-    Partly(String),
-    /// It did not. Holds the reason.
-    Missed(String),
 }
 
 impl Fault {

@@ -5,7 +5,6 @@
 //! says how both work.
 //!
 //! This crate is a part of Ordeal itself. Nothing in it is kept from one release to the next.
-#![doc(hidden)]
 // Elsewhere, only the client and the relay are built.
 #![cfg_attr(not(target_os = "linux"), allow(dead_code))]
 
@@ -40,13 +39,13 @@ mod side;
 mod socket;
 pub mod witness;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+pub use ordeal_call::{Call, Direction, Effect, Firing, Timestamp};
 
 pub use control::{Gateway, Instance, Member, Seal, SocketFolder, Tunnel, inquiry};
 pub use error::Error;
-pub use fault::{Action, Aim, CallAction, Direction, Fault, FaultId, Hit, Outcome, Release, Signal};
+pub use fault::{Action, Aim, CallAction, Fault, FaultId, Hit, Release, Signal};
 pub use launch::{Launch, Token};
-pub use observed::{Blocked, Call, Effect, Observed, OpenCall, Segment};
+pub use observed::{Blocked, Observed, OpenCall, Segment};
 pub use power::{Loss, Mounts};
 pub use relay::{Edge, Relay};
 #[cfg(target_os = "linux")]
@@ -60,8 +59,4 @@ pub fn run(args: impl IntoIterator<Item = String>) -> Result<(), Error> {
     return role::run(&args.iter().map(String::as_str).collect::<Vec<_>>());
     #[cfg(not(target_os = "linux"))]
     Err(Error::Invalid(format!("`ordeal-agent {}` runs only on Linux", args.join(" "))))
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

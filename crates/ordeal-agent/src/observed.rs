@@ -1,21 +1,9 @@
 //! What the relay saw.
 
+use ordeal_call::{Call, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use crate::inquiry::Link;
-
-/// What a call can change.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Effect {
-    /// It can make a lasting change, or nothing is known about it.
-    Write,
-    /// It only reads.
-    Read,
-    /// A statement whose change lasts only if a later commit does.
-    InTransaction,
-    /// Connection set-up, authentication, keep-alives and the like.
-    Handshake,
-}
 
 /// What happened since the last look.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -50,8 +38,8 @@ pub struct Segment {
     pub is_request: bool,
     /// The bytes.
     pub bytes: Vec<u8>,
-    /// When, in microseconds since the Unix epoch.
-    pub at: i64,
+    /// When.
+    pub at: Timestamp,
 }
 
 /// A call that has begun and not ended, or the request that opened a WebSocket.
@@ -89,46 +77,4 @@ impl Observed {
         self.segments.extend(other.segments);
         self.lacks_segments |= other.lacks_segments;
     }
-}
-
-/// One request and its reply.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Call {
-    /// The service that opened the connection.
-    pub caller: String,
-    /// The service that accepted it.
-    pub callee: String,
-    /// The protocol's name, or `opaque`.
-    pub protocol: String,
-    /// The shape without ids or values.
-    pub name: String,
-    /// What tells calls of one name apart.
-    pub variant: Option<String>,
-    /// Why its connection is not understood, if it is not.
-    pub opaque_reason: Option<String>,
-    /// [`CallAction::Duplicate`](crate::CallAction::Duplicate) fits it.
-    pub can_duplicate: bool,
-    /// A short excerpt with the values left in.
-    pub detail: String,
-    /// What it can change.
-    pub effect: Effect,
-    /// The caller sent something. False for a message that a broker pushed.
-    pub has_request: bool,
-    /// The protocol answers this call.
-    pub has_reply: bool,
-    /// The request waits for work to arrive.
-    pub blocking: bool,
-    /// The reply said that there was nothing.
-    pub empty: bool,
-    /// The reply in a word, or `None` if none came.
-    pub status: Option<String>,
-    /// The label of the fault that hit it.
-    pub fault: Option<String>,
-    /// The W3C trace id it carried, in lower-case hex.
-    pub trace_id: Option<String>,
-    /// When the request was seen, in microseconds since the Unix epoch.
-    pub started: i64,
-    /// When the reply was seen or the connection ended, likewise.
-    pub ended: i64,
 }

@@ -2,14 +2,14 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Action, Aim, Fault, Outcome};
+use crate::{Action, Aim, Fault, Firing};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Proof {
     /// Packets dropped, messages slowed, connections cut, or calls seen with the name aimed at.
     pub(crate) count: u64,
     /// Set by the relay that has more to say than a count.
-    pub(crate) outcome: Option<Outcome>,
+    pub(crate) outcome: Option<Firing>,
 }
 
 impl Proof {
@@ -18,7 +18,7 @@ impl Proof {
         self.outcome = self.outcome.take().or(other.outcome);
     }
 
-    pub(crate) fn outcome(&self, fault: &Fault) -> Outcome {
+    pub(crate) fn outcome(&self, fault: &Fault) -> Firing {
         if let Some(outcome) = &self.outcome {
             return outcome.clone();
         }
@@ -26,20 +26,20 @@ impl Proof {
         let counted = |noun| plural(self.count, noun);
         match (action, self.count) {
             (Action::Call(call @ Aim { with_data: true, .. }, _), 0) => {
-                Outcome::Missed(format!("{caller} got no data from {callee} by {call}"))
+                Firing::Missed(format!("{caller} got no data from {callee} by {call}"))
             }
             (Action::Call(call, _), 0) => {
-                Outcome::Missed(format!("{caller} did not call {callee} with {call}"))
+                Firing::Missed(format!("{caller} did not call {callee} with {call}"))
             }
-            (Action::Call(call @ Aim { nth, .. }, _), _) => Outcome::Missed(format!(
+            (Action::Call(call @ Aim { nth, .. }, _), _) => Firing::Missed(format!(
                 "{call} was seen {}, and the fault was aimed at #{nth}",
                 counted("time")
             )),
-            (Action::Reset, 0) => Outcome::Missed(format!("{caller} had no connection open to {callee}")),
-            (_, 0) => Outcome::Missed(format!("there was no such traffic between {caller} and {callee}")),
-            (Action::Partition(_), _) => Outcome::Fired(format!("{} dropped", counted("packet"))),
-            (Action::Latency(by), _) => Outcome::Fired(format!("{} slowed by {by:?}", counted("message"))),
-            (Action::Reset, _) => Outcome::Fired(format!("{} cut", counted("connection"))),
+            (Action::Reset, 0) => Firing::Missed(format!("{caller} had no connection open to {callee}")),
+            (_, 0) => Firing::Missed(format!("there was no such traffic between {caller} and {callee}")),
+            (Action::Partition(_), _) => Firing::Fired(format!("{} dropped", counted("packet"))),
+            (Action::Latency(by), _) => Firing::Fired(format!("{} slowed by {by:?}", counted("message"))),
+            (Action::Reset, _) => Firing::Fired(format!("{} cut", counted("connection"))),
         }
     }
 }

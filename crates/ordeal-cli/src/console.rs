@@ -1,9 +1,12 @@
 //! Results go to standard output, and all else to standard error. A closed pipe is no error.
 
-use std::io::{ErrorKind, IsTerminal, Write, stderr, stdout};
+use std::io::{ErrorKind, Write, stderr, stdout};
+use std::sync::LazyLock;
 use std::time::Duration;
 
-use ordeal_core::{RunResult, Verdict, excerpt, inert, inert_json};
+use indicatif::{ProgressBar, ProgressStyle};
+use ordeal_core::text::{excerpt, inert, inert_json};
+use ordeal_core::{RunResult, Verdict};
 use ordeal_engine::Progress;
 use ordeal_trace::{Redactor, Trace};
 use serde_json::{Value as Json, json};
@@ -13,8 +16,16 @@ use tracing_subscriber::prelude::*;
 use crate::arguments::Arguments;
 use crate::error::{Error, Exit};
 
-const CLEAR_LINE: &str = "\r\x1b[K";
-const USUAL_WIDTH: usize = 80;
+const LONGEST_LINE: usize = 400;
+/// The libraries name these as an embedder sets them. Here, each is an option.
+const SETTINGS: [&str; 7] = ["max_time", "shard", "sample", "jobs", "attempts", "trust_command", "before"];
+
+/// The line of progress that a terminal overwrites.
+static LIVE_LINE: LazyLock<ProgressBar> = LazyLock::new(|| {
+    let style =
+        ProgressStyle::with_template("{wide_msg}").unwrap_or_else(|_| ProgressStyle::default_spinner());
+    ProgressBar::no_length().with_style(style)
+});
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Console {
@@ -36,8 +47,7 @@ impl Console {
                 .with(tracing_subscriber::fmt::layer().with_writer(|| Log))
                 .init();
         }
-        let is_capable = std::env::var_os("TERM").is_some_and(|term| term != "dumb");
-        Self { json, coverage, quiet, live: stderr().is_terminal() && is_capable && !verbose && !quiet }
+        Self { json, coverage, quiet, live: !verbose && !quiet && !LIVE_LINE.is_hidden() }
     }
 
     /// Prints only JSON.
@@ -46,37 +56,36 @@ impl Console {
     }
 
     pub(crate) fn progress(self, progress: &Progress) {
-        let _ = match progress {
-            _ if self.quiet => Ok(()),
+        match progress {
+            _ if self.quiet => {}
             Progress::Seen(_) | Progress::Found(_) => {
-                writeln!(stderr(), "{}{}", self.clear(), line(progress))
+                self.warn(&excerpt(&progress.to_string(), LONGEST_LINE))
             }
-            Progress::Failed(text) => writeln!(stderr(), "{}{}", self.clear(), inert(text)),
+            Progress::Failed(text) => self.warn(text),
             _ if self.live => {
-                // A line that wrapped could not be overwritten.
-                let width = terminal_size::terminal_size_of(stderr())
-                    .map_or(USUAL_WIDTH, |(width, _)| width.0.into());
-                write!(
-                    stderr(),
-                    "{CLEAR_LINE}{}",
-                    excerpt(&inert(&status(progress)), width.saturating_sub(4))
-                )
+                LIVE_LINE.set_message(inert(&excerpt(&status(progress), LONGEST_LINE)));
+                LIVE_LINE.reset();
+                LIVE_LINE.force_draw();
             }
-            _ => writeln!(stderr(), "{}", line(progress)),
-        };
+            _ => self.warn(&excerpt(&progress.to_string(), LONGEST_LINE)),
+        }
     }
 
     pub(crate) fn warn(self, text: &str) {
-        let _ = writeln!(stderr(), "{}{}", self.clear(), inert(text));
+        self.clear();
+        let _ = writeln!(stderr(), "{}", inert(text));
     }
 
-    fn clear(self) -> &'static str {
-        if self.live { CLEAR_LINE } else { "" }
+    /// Removes the live line. The next progress draws it again.
+    fn clear(self) {
+        if self.live {
+            LIVE_LINE.finish_and_clear();
+        }
     }
 
     /// Prints a command's one result, as text or as JSON. One that was lost on the way is no success.
     fn print(self, exit: Exit, text: impl FnOnce() -> String, json: impl FnOnce() -> String) -> Exit {
-        let _ = write!(stderr(), "{}", self.clear());
+        self.clear();
         let written = match self.json {
             true => writeln!(stdout(), "{}", inert_json(&json())),
             // This stream drops colour off a terminal, and under NO_COLOR.
@@ -113,7 +122,12 @@ impl Console {
         let next: String = next.iter().map(|command| format!("  {command}\n")).collect();
         let report = result.report.as_ref().map(|path| format!("Report: {path}\n")).unwrap_or_default();
         let summary = ordeal_report::highlighted(&(cells + &ordeal_report::summary(result)));
-        summary + &inert(&format!("{report}{}{next}", if next.is_empty() { "" } else { "\nNext\n" }))
+        summary
+            + &inert(&format!(
+                "{}{report}{}{next}",
+                options_line(result),
+                if next.is_empty() { "" } else { "\nNext\n" }
+            ))
     }
 
     /// The answer of a command that judges nothing. Its JSON has the keys of every result, and `more`.
@@ -154,8 +168,17 @@ impl Write for Log {
     }
 }
 
-fn line(progress: &Progress) -> String {
-    inert(&excerpt(&progress.to_string(), 400))
+/// The options for the settings that a result's reasons name.
+fn options_line(result: &RunResult) -> String {
+    let texts: Vec<&String> =
+        result.reasons.iter().chain(result.regressions.iter().map(|it| &it.detail)).collect();
+    let named = SETTINGS.iter().filter(|name| texts.iter().any(|text| text.contains(&format!("`{name}`"))));
+    let options: Vec<String> = named.map(|name| format!("--{}", name.replace('_', "-"))).collect();
+    if options.is_empty() {
+        String::new()
+    } else {
+        format!("  On the command line: {}\n", options.join(", "))
+    }
 }
 
 fn envelope(verdict: Verdict, more: Json) -> String {

@@ -2,13 +2,15 @@
 
 use std::path::Path;
 
-use ordeal_faults::compose::{self, ComposeOptions};
-use ordeal_python::Settings;
-use ordeal_python::files::{self, Imported, named, overreach};
+use ordeal_faults::compose;
+use ordeal_faults::compose::ComposeOptions;
+use ordeal_python::files::{Imported, named, overreach};
+use ordeal_python::{Settings, files};
 
 use crate::arguments::{Arguments, Imports};
 use crate::error::{Error, Result};
-use crate::project::{Project, directory_of};
+use crate::project::Project;
+use crate::runs::directory_of;
 
 pub(crate) fn regressions(config: &Path, imports: &Imports) -> Result<Vec<Imported>> {
     Ok(files::regressions(directory_of(config), imports.manifest.as_deref())?)

@@ -11,7 +11,7 @@ use crate::arguments::Arguments;
 use crate::console::Console;
 use crate::error::{Error, Result};
 use crate::imported;
-use crate::runs::Runs;
+use crate::runs::{Runs, directory_of};
 
 /// A configuration that has been read.
 #[derive(Clone, Debug)]
@@ -21,11 +21,6 @@ pub(crate) struct Project {
     /// The runner, if the command line chose it.
     runner: Option<Runner>,
     pub(crate) notes: Vec<String>,
-}
-
-/// The folder that a configuration is in. It is empty for the working directory, to keep paths short.
-pub(crate) fn directory_of(config: &Path) -> &Path {
-    config.parent().unwrap_or(Path::new(""))
 }
 
 impl Project {

@@ -62,35 +62,29 @@ pub enum OwedState {
 
 impl Owed {
     /// The reason of a trial that the time did not suffice for.
-    #[doc(hidden)]
     pub const OUT_OF_TIME: &str = "time ran out";
     /// The reason of a trial that the run did not come to for another cause.
-    #[doc(hidden)]
     pub const ENDED_FIRST: &str = "the run ended first";
 
     /// Work that has not been tried yet.
-    #[doc(hidden)]
     pub fn new(kind: OwedKind, point: impl Into<String>) -> Self {
         let (point, reason) = (point.into(), Some(Self::ENDED_FIRST.to_owned()));
         Self { kind, point, operation: None, placement: None, state: OwedState::Untried, reason }
     }
 
     /// The same work in another state.
-    #[doc(hidden)]
     #[must_use]
     pub fn with(self, state: OwedState, reason: impl Into<String>) -> Self {
         Self { state, reason: Some(reason.into()), ..self }
     }
 
     /// The same work, done unless there is a reason why not.
-    #[doc(hidden)]
     #[must_use]
     pub fn done_unless(self, reason: Option<String>) -> Self {
         Self { state: if reason.is_some() { OwedState::Undone } else { OwedState::Done }, reason, ..self }
     }
 
     /// What is the same in every run that owes it.
-    #[doc(hidden)]
     pub fn key(&self) -> OwedKey {
         (self.kind, self.point.clone(), self.operation.clone(), self.placement)
     }
@@ -99,7 +93,6 @@ impl Owed {
 impl RunResult {
     /// Sets the verdict. Nothing else gives a pass: it takes some work that was done, none that was left
     /// undone, no finding, no reason, and every regression green.
-    #[doc(hidden)]
     pub fn conclude(&mut self) {
         let has_finding = self.findings.iter().any(|finding| finding.accepted.is_none());
         let gaps = self.gaps();
@@ -123,7 +116,6 @@ impl RunResult {
     }
 
     /// The trials that are in a state.
-    #[doc(hidden)]
     pub fn trials_that_are(&self, state: OwedState) -> impl Iterator<Item = &Owed> {
         self.owed.iter().filter(move |owed| owed.kind == OwedKind::Trial && owed.state == state)
     }
@@ -154,8 +146,8 @@ impl RunResult {
         match untried().filter(|owed| owed.reason.as_deref() == Some(Owed::OUT_OF_TIME)).count() {
             0 => {}
             count => gaps.push(format!(
-                "time ran out with {count} of the owed trials untried; raise --max-time, split the run with \
-                 --shard, or ask for a partial sweep with --sample"
+                "time ran out with {count} of the owed trials untried; raise `max_time`, split the run with \
+                 `shard`, or ask for a partial sweep with `sample`"
             )),
         }
         // Trouble that ended the run explains the rest.
@@ -193,7 +185,6 @@ fn undone(reason: &str, all: &[&Owed]) -> String {
 }
 
 /// The line under `[faults]` with which a run no longer owes what it left undone, if `exclude` can name that.
-#[doc(hidden)]
 pub fn exclusion_line(result: &RunResult) -> Option<String> {
     let is_nameable = |owed: &&Owed| owed.kind != OwedKind::Trial || owed.placement.is_some();
     let undone = result.owed.iter().filter(|owed| owed.state == OwedState::Undone).filter(is_nameable);

@@ -4,6 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::Direction;
 use crate::fault_name::StoredFault;
 
 /// A kind of damage. `docs/faults.md` gives the exact meaning of each.
@@ -54,7 +55,6 @@ pub enum FaultKind {
     CorruptResponse,
     /// The caller is told that a write succeeded, and the callee never applies it.
     /// No application can survive this, so only strength measurement uses it.
-    #[doc(hidden)]
     Swallow,
     /// A kind that a custom adapter provides.
     Custom(String),
@@ -242,18 +242,6 @@ impl Link {
     }
 }
 
-/// Which way along a [`Link`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Direction {
-    /// Both ways.
-    Both,
-    /// From caller to callee.
-    Requests,
-    /// From callee to caller.
-    Replies,
-}
-
 /// Picks one call out of those made after a fault is armed.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -373,42 +361,5 @@ impl fmt::Display for Fault {
             (kind, Target::Nothing) => write!(f, "{kind} was injected"),
             (kind, _) => write!(f, "{kind} was injected into {target}"),
         }
-    }
-}
-
-/// Whether an injected fault was seen to take effect.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(tag = "status", content = "detail", rename_all = "snake_case")]
-pub enum Firing {
-    /// It did. Holds the proof: "exit code 137", "14 packets dropped".
-    Fired(String),
-    /// It disturbed the application, but less than its name promises: a delayed request whose
-    /// caller never gave up. It can expose a defect and cannot earn a PASS.
-    Partly(String),
-    /// It did not. Holds the reason.
-    Missed(String),
-}
-
-impl Firing {
-    /// The proof or the reason.
-    pub fn detail(&self) -> &str {
-        match self {
-            Self::Fired(detail) | Self::Partly(detail) | Self::Missed(detail) => detail,
-        }
-    }
-
-    /// How the proof starts of a call whose caller never gave up.
-    #[doc(hidden)]
-    pub const AT_MAX_HOLD: &str = "held for all of max_hold";
-
-    /// Whether a call was held to the limit, and its caller still waited.
-    #[doc(hidden)]
-    pub fn has_reached_max_hold(&self) -> bool {
-        self.detail().starts_with(Self::AT_MAX_HOLD)
-    }
-
-    /// Whether the application felt the fault at all.
-    pub fn took_effect(&self) -> bool {
-        !matches!(self, Self::Missed(_))
     }
 }

@@ -78,7 +78,6 @@ pub enum Victim {
 
 impl FaultKind {
     /// How it is planned and executed.
-    #[doc(hidden)]
     pub fn spec(&self) -> FaultSpec {
         use Placement::{After, Before, InFlight};
         const BEFORE: &[Placement] = &[Before];
@@ -115,7 +114,6 @@ impl FaultKind {
 
 impl Fault {
     /// The services that it is known to stop and start again.
-    #[doc(hidden)]
     pub fn victims(&self) -> Vec<&str> {
         match (self.kind.spec().victim, &self.target) {
             (Victim::Caller, Target::Call(call)) => call.ends().map(|(caller, _)| caller).collect(),
@@ -128,7 +126,6 @@ impl Fault {
     }
 
     /// Its name in a report and for `exclude`: `kill worker`.
-    #[doc(hidden)]
     pub fn point(&self) -> String {
         format!("{} {}", self.kind, self.target).trim_end().to_owned()
     }

@@ -1,10 +1,11 @@
 //! What to do to an application, as data.
 
 use std::collections::BTreeSet;
-use std::fmt;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::step::{Moment, Placement, PlannedFault, Step, StepId};
 use crate::{Config, Fault, FaultKind, Rival, Target};
 
 const MOST_ACTIONS: usize = 20_000;
@@ -15,47 +16,82 @@ const MOST_CLIENTS: usize = 64;
 #[serde(deny_unknown_fields)]
 pub struct Plan {
     /// The trials, in order.
-    #[doc(hidden)]
-    pub trials: Vec<Trial>,
+    trials: Vec<Trial>,
     /// How long the invariants are watched after the last trial, for damage that comes late.
-    #[doc(hidden)]
-    pub watch_ms: u32,
+    watch_ms: u32,
     /// The least that `hold` under `[faults]` counts as, so that lowering it cannot pass for a fix.
-    #[doc(hidden)]
-    pub hold_ms: u32,
+    hold_ms: u32,
     /// The same for `latency`.
-    #[doc(hidden)]
-    pub latency_ms: u32,
+    latency_ms: u32,
 }
 
 impl Plan {
+    /// Its trials, in order.
+    pub fn trials(&self) -> &[Trial] {
+        &self.trials
+    }
+
+    /// The same, to be changed.
+    pub fn trials_mut(&mut self) -> &mut [Trial] {
+        &mut self.trials
+    }
+
+    /// How long the promises are watched after the last trial.
+    pub fn watch(&self) -> Duration {
+        Duration::from_millis(self.watch_ms.into())
+    }
+
+    /// The least that `hold` under `[faults]` counts as.
+    pub fn hold(&self) -> Duration {
+        Duration::from_millis(self.hold_ms.into())
+    }
+
+    /// The least that `latency` under `[faults]` counts as.
+    pub fn latency(&self) -> Duration {
+        Duration::from_millis(self.latency_ms.into())
+    }
+
+    /// Other trials with the same waits.
+    #[must_use]
+    pub fn with_trials(&self, trials: impl IntoIterator<Item = Trial>) -> Self {
+        Self { trials: trials.into_iter().collect(), ..*self }
+    }
+
     /// Has the promises watched for this long after the last trial, for damage that comes late.
     #[must_use]
-    pub fn with_watch(self, time: std::time::Duration) -> Self {
-        Self { watch_ms: time.as_millis().try_into().unwrap_or(u32::MAX), ..self }
+    pub fn with_watch(self, time: Duration) -> Self {
+        Self { watch_ms: milliseconds(time), ..self }
+    }
+
+    /// Has a pause or a partition last for at least this long, whatever the configuration says.
+    #[must_use]
+    pub fn with_hold(self, time: Duration) -> Self {
+        Self { hold_ms: milliseconds(time), ..self }
+    }
+
+    /// Has `latency` add at least this much, whatever the configuration says.
+    #[must_use]
+    pub fn with_latency(self, time: Duration) -> Self {
+        Self { latency_ms: milliseconds(time), ..self }
     }
 
     /// The faults of every trial, each with its trial.
-    #[doc(hidden)]
     pub fn faults(&self) -> impl Iterator<Item = (&Trial, &PlannedFault)> {
         self.trials.iter().flat_map(|trial| trial.faults.iter().map(move |fault| (trial, fault)))
     }
 
     /// The name of every operation that it uses.
-    #[doc(hidden)]
     pub fn operations(&self) -> BTreeSet<&str> {
         let steps = self.trials.iter().flat_map(|trial| &trial.steps).map(|step| &step.operation);
         steps.chain(self.trials.iter().flat_map(|trial| &trial.recovery)).map(String::as_str).collect()
     }
 
     /// How many steps and faults it has, with the steps of its recovery passes.
-    #[doc(hidden)]
     pub fn actions(&self) -> usize {
         self.trials.iter().map(|trial| trial.steps.len() + trial.faults.len() + trial.recovery.len()).sum()
     }
 
     /// What makes it unfit to be run, if anything does. A plan that was read from a file may hold anything.
-    #[doc(hidden)]
     pub fn flaw(&self) -> Option<&'static str> {
         let is_crowded = |trial: &Trial| trial.clients().len() > MOST_CLIENTS;
         let is_insistent = |trial: &Trial| trial.steps.iter().any(|step| step.retry > Step::MOST_RETRIES);
@@ -80,6 +116,10 @@ impl Plan {
     }
 }
 
+fn milliseconds(time: Duration) -> u32 {
+    time.as_millis().try_into().unwrap_or(u32::MAX)
+}
+
 impl FromIterator<Trial> for Plan {
     /// The trials run one after another on the same copy of the app.
     fn from_iter<I: IntoIterator<Item = Trial>>(trials: I) -> Self {
@@ -98,74 +138,18 @@ impl From<Trial> for Plan {
 #[serde(deny_unknown_fields)]
 pub struct Trial {
     /// The scenario that it was made from.
-    #[doc(hidden)]
-    pub scenario: String,
+    scenario: String,
     /// Decides every generated value.
-    #[doc(hidden)]
-    pub seed: u64,
+    seed: u64,
     /// The steps. Those of one client run in order; clients run side by side.
-    #[doc(hidden)]
-    pub steps: Vec<Step>,
+    pub(crate) steps: Vec<Step>,
     /// The faults.
-    #[doc(hidden)]
-    pub faults: Vec<PlannedFault>,
+    pub(crate) faults: Vec<PlannedFault>,
     /// The operations of the recovery pass, which runs only after a fault.
-    #[doc(hidden)]
-    pub recovery: Vec<String>,
-}
-
-/// Identifies a step within its trial, and stays the same when other steps are removed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(transparent)]
-pub struct StepId(pub u32);
-
-/// One use of an operation. It refers to earlier results by name, so a replay uses the ids that
-/// the server gives out that time.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Step {
-    /// Its id.
-    pub id: StepId,
-    /// The client that performs it, from 0.
-    pub client: u32,
-    /// The operation's name. What it sends always comes from the configuration.
-    pub operation: String,
-    /// How many times it is sent again after an unknown outcome.
-    pub retry: u32,
-    /// What it waits for, beside the earlier steps of its client. If that never comes, it is skipped.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub after: Option<Moment>,
-    /// It is the second client's step in a race.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub rival: Option<Rival>,
-}
-
-/// An event within a trial, at which a step or a fault starts or ends. A fault is named by its position in the trial.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Moment {
-    /// A step is about to be sent.
-    StepDue(StepId),
-    /// Its request has gone out.
-    StepSent(StepId),
-    /// Its first attempt has ended.
-    StepAttempted(StepId),
-    /// All its attempts have ended.
-    StepEnded(StepId),
-    /// A fault is in force, or armed for its call.
-    FaultInjected(usize),
-    /// It has taken effect.
-    FaultFired(usize),
-    /// It is healed, and what it took down is ready again or has had its time.
-    FaultOver(usize),
-    /// Every client has ended its pass.
-    PassEnded,
+    recovery: Vec<String>,
 }
 
 impl Step {
-    /// The limit on [`Step::retry`].
-    pub const MOST_RETRIES: u32 = 100;
-
     /// A step of the first client, with the retries that the configuration gives its operation.
     pub fn new(config: &Config, id: StepId, operation: &str) -> Self {
         let retry = config.operation(operation).map_or(0, |operation| operation.retry);
@@ -173,88 +157,8 @@ impl Step {
     }
 }
 
-/// A fault and its place in a trial.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct PlannedFault {
-    /// What is done.
-    pub fault: Fault,
-    /// The step it is anchored to.
-    pub step: StepId,
-    /// When, relative to that step. A fault on a call is armed then, and fires at its call.
-    pub placement: Placement,
-    /// It stays in force for its whole time even if the step succeeds sooner, because the work
-    /// that it is aimed at may go on after the reply.
-    pub lingers: bool,
-    /// What ends it, in place of the usual time of its kind.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub until: Option<Moment>,
-    /// How long its call may take to come after the pass, if that is longer than `hold`.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub wait_ms: Option<u32>,
-}
-
-/// When a fault is injected, relative to its step.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum Placement {
-    /// Before the step is sent.
-    Before,
-    /// After it is sent, and before the client has the reply.
-    InFlight,
-    /// After it was answered.
-    After,
-    /// When the trial's previous fault has fired, so that it strikes the recovery from that one.
-    InRecovery,
-}
-
-impl fmt::Display for Placement {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Before => "before",
-            Self::InFlight => "during",
-            Self::After => "after",
-            Self::InRecovery => "in the recovery of",
-        })
-    }
-}
-
-impl PlannedFault {
-    /// A fault that stays for the usual time of its kind.
-    pub fn new(fault: Fault, step: StepId, placement: Placement) -> Self {
-        Self { fault, step, placement, lingers: false, until: None, wait_ms: None }
-    }
-
-    /// The event at which it is injected, if it is the fault at this position of its trial.
-    pub fn start(&self, position: usize) -> Moment {
-        match (self.placement, &self.fault.target, position.checked_sub(1)) {
-            // A call of the recovery can come at any moment, so its fault is armed early.
-            (Placement::Before, ..) | (Placement::InRecovery, Target::Call(_), _) => {
-                Moment::StepDue(self.step)
-            }
-            (Placement::InFlight, ..) => Moment::StepSent(self.step),
-            (Placement::After, ..) => Moment::StepEnded(self.step),
-            (Placement::InRecovery, _, previous) => Moment::FaultOver(previous.unwrap_or(usize::MAX)),
-        }
-    }
-
-    /// The fault as a clause, with its placement where the target does not already say when.
-    pub fn describe(&self) -> String {
-        let when = match (self.placement, &self.fault.target) {
-            (Placement::InRecovery, _) => " during the recovery",
-            (_, Target::Call(_) | Target::Client) => "",
-            (Placement::Before, _) => " before the request",
-            (Placement::InFlight, _) => " while the request was in flight",
-            (Placement::After, _) => " after the reply",
-        };
-        format!("{}{when}", self.fault)
-    }
-}
-
 impl Trial {
     /// One pass of these operations by one client, without faults.
-    #[doc(hidden)]
     pub fn of(config: &Config, scenario: &crate::config::Scenario, seed: u64) -> Self {
         let recovery: Vec<String> = scenario.steps.iter().map(|step| step.value.clone()).collect();
         Self {
@@ -276,6 +180,54 @@ impl Trial {
             faults: Vec::new(),
             recovery,
         }
+    }
+
+    /// The scenario that it was made from.
+    pub fn scenario(&self) -> &str {
+        &self.scenario
+    }
+
+    /// What decides its generated values.
+    pub fn seed(&self) -> u64 {
+        self.seed
+    }
+
+    /// Its steps. Those of one client run in order; clients run side by side.
+    pub fn steps(&self) -> &[Step] {
+        &self.steps
+    }
+
+    /// Its faults.
+    pub fn faults(&self) -> &[PlannedFault] {
+        &self.faults
+    }
+
+    /// The operations of the recovery pass, which runs only after a fault.
+    pub fn recovery(&self) -> &[String] {
+        &self.recovery
+    }
+
+    /// Its faults, to be changed.
+    pub fn faults_mut(&mut self) -> &mut [PlannedFault] {
+        &mut self.faults
+    }
+
+    /// Replaces its steps. With [`Self::with_faults`], this can say any order of steps and faults.
+    #[must_use]
+    pub fn with_steps(self, steps: impl IntoIterator<Item = Step>) -> Self {
+        Self { steps: steps.into_iter().collect(), ..self }
+    }
+
+    /// Replaces its faults.
+    #[must_use]
+    pub fn with_faults(self, faults: impl IntoIterator<Item = PlannedFault>) -> Self {
+        Self { faults: faults.into_iter().collect(), ..self }
+    }
+
+    /// Replaces the operations of its recovery pass.
+    #[must_use]
+    pub fn with_recovery(self, operations: &[&str]) -> Self {
+        Self { recovery: operations.iter().map(|name| (*name).to_owned()).collect(), ..self }
     }
 
     /// Adds a fault at the first step that performs `operation`. If there is no such step the fault
@@ -337,7 +289,6 @@ impl Trial {
     }
 
     /// The same without faults.
-    #[doc(hidden)]
     #[must_use]
     pub fn without_faults(&self) -> Self {
         let mut trial = self.clone();
@@ -346,7 +297,6 @@ impl Trial {
     }
 
     /// Keeps some steps, and some of their faults by position. Nothing goes on waiting for what is gone.
-    #[doc(hidden)]
     pub fn retain(&mut self, keeps_step: impl Fn(StepId) -> bool, keeps_fault: impl Fn(usize) -> bool) {
         let ends_a_race = self.race().is_some_and(|steps| steps.iter().any(|it| !keeps_step(it.id)));
         let others: Vec<StepId> =
@@ -378,26 +328,22 @@ impl Trial {
     }
 
     /// Its recovery pass, as a trial of its own.
-    #[doc(hidden)]
     #[must_use]
     pub fn plain_pass(&self, config: &Config) -> Self {
         Self { steps: steps_of(config, &self.recovery), faults: Vec::new(), ..self.clone() }
     }
 
     /// The step with this id.
-    #[doc(hidden)]
     pub fn step(&self, id: StepId) -> Option<&Step> {
         self.steps.iter().find(|step| step.id == id)
     }
 
     /// The name of the operation that a fault is anchored to.
-    #[doc(hidden)]
     pub fn anchor(&self, fault: &PlannedFault) -> &str {
         self.step(fault.step).map_or("", |step| &step.operation)
     }
 
     /// The clients that have steps.
-    #[doc(hidden)]
     pub fn clients(&self) -> BTreeSet<u32> {
         self.steps.iter().map(|step| step.client).collect()
     }

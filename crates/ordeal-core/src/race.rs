@@ -3,35 +3,20 @@
 //! The second client starts as a copy of the first. With a `race` fault their two steps overlap. All other steps,
 //! and those two without the fault, run one after another as they are listed.
 
-use serde::{Deserialize, Serialize};
-
-use crate::{FaultKind, PlannedFault, Step, StepId, Trial};
-
-/// What a step races with.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Rival {
-    /// The first client's step.
-    pub of: StepId,
-    /// It sends the very request of that step, as a double click does.
-    pub same_values: bool,
-}
+use crate::{FaultKind, PlannedFault, Step, Trial};
 
 impl Trial {
     /// The step of the first client and that of the second, if it has a race.
-    #[doc(hidden)]
     pub fn race(&self) -> Option<[&Step; 2]> {
         self.steps.iter().find_map(|second| Some([self.step(second.rival?.of)?, second]))
     }
 
     /// The position of the fault that makes the two steps overlap.
-    #[doc(hidden)]
     pub fn overlap(&self) -> Option<usize> {
         self.faults.iter().position(|it| it.fault.kind == FaultKind::Race).filter(|_| self.race().is_some())
     }
 
     /// Its race without the overlap, in both orders.
-    #[doc(hidden)]
     pub fn serial_orders(&self) -> Option<[Self; 2]> {
         let place = |step: &Step| self.steps.iter().position(|it| it.id == step.id);
         let [first, second] = self.race()?.map(place);
@@ -41,7 +26,6 @@ impl Trial {
     }
 
     /// Its steps in a form that a race and its serial orders have in common.
-    #[doc(hidden)]
     pub fn unordered_steps(&self) -> Vec<Step> {
         let mut steps = self.steps.clone();
         steps.sort_by_key(|step| step.id);
@@ -49,7 +33,6 @@ impl Trial {
     }
 
     /// One of its faults as a clause.
-    #[doc(hidden)]
     pub fn describe(&self, planned: &PlannedFault) -> String {
         let Some([_, second]) = self.race().filter(|_| planned.fault.kind == FaultKind::Race) else {
             return planned.describe();

@@ -2,9 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{
-    Failure, Fault, Firing, Owed, Placement, Plan, Replay, Shard, Signature, Story, Strength, Verdict,
-};
+use crate::evidence::Story;
+use crate::{Failure, Fault, Firing, Owed, Placement, Plan, Replay, Shard, Signature, Strength, Verdict};
 
 /// The result of one command.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -33,10 +32,8 @@ pub struct RunResult {
     pub coverage: Vec<Cell>,
     /// The trials that cells refer to.
     #[serde(default)]
-    #[doc(hidden)]
     pub trials: Vec<TrialSummary>,
     /// Which services were seen to call which.
-    #[doc(hidden)]
     pub graph: Vec<Edge>,
     /// What became of each regression that was verified.
     pub regressions: Vec<Verification>,
@@ -89,7 +86,6 @@ impl RunResult {
     pub const SCHEMA: u32 = 1;
 
     /// Adds the result of verifying other regressions.
-    #[doc(hidden)]
     pub fn absorb(&mut self, part: Self) {
         self.regressions.extend(part.regressions);
         self.findings.extend(part.findings);
@@ -200,23 +196,18 @@ pub struct Finding {
     /// The smallest plan found to cause it.
     pub plan: Plan,
     /// The size of the plan that it was first seen with, if shrinking ran to its end.
-    #[doc(hidden)]
     pub shrunk_from: Option<PlanSize>,
     /// What happened in the trial that broke, line by line.
     pub sequence: Vec<String>,
     /// For a race: what its two clients did, side by side.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    #[doc(hidden)]
     pub clients: Vec<[String; 2]>,
     /// The requests, calls and faults of that trial, for a diagram.
     #[serde(default)]
-    #[doc(hidden)]
     pub messages: Vec<Message>,
     /// What the services did about its subject.
-    #[doc(hidden)]
     pub story: Story,
     /// Other points where the same promises broke. These were not replayed.
-    #[doc(hidden)]
     pub other_points: Vec<Point>,
     /// The reason that the configuration gives for tolerating it.
     pub accepted: Option<String>,
@@ -228,7 +219,6 @@ pub struct Finding {
 
 impl Finding {
     /// A finding that has its id, and as yet nothing that explains it.
-    #[doc(hidden)]
     pub fn new(failure: Failure, operation: String, fault: Fault, plan: Plan, replay: Replay) -> Self {
         Self {
             id: Signature::new(&failure, &operation, &fault).id(),
@@ -253,9 +243,8 @@ impl Finding {
     }
 
     /// What no finding claims.
-    #[doc(hidden)]
-    pub const DISCLAIMER: &str = "This shows that the promise broke after these actions. It names no root cause, \
-        and does not claim that it happens every time.";
+    pub const DISCLAIMER: &str =
+        "This shows that the promise broke. It names no root cause, nor claims that it breaks every time.";
 
     /// Its signature.
     pub fn signature(&self) -> Signature {
@@ -275,8 +264,8 @@ pub struct PlanSize {
 impl From<&Plan> for PlanSize {
     fn from(plan: &Plan) -> Self {
         Self {
-            operations: plan.trials.iter().map(|trial| trial.steps.len()).sum(),
-            faults: plan.trials.iter().map(|trial| trial.faults.len()).sum(),
+            operations: plan.trials().iter().map(|trial| trial.steps.len()).sum(),
+            faults: plan.trials().iter().map(|trial| trial.faults.len()).sum(),
         }
     }
 }
@@ -318,7 +307,6 @@ impl Cell {
     pub const EVERY_PROPERTY: &str = "*";
 
     /// A cell that no trial has reached.
-    #[doc(hidden)]
     pub fn new(operation: String, fault: Fault, property: String) -> Self {
         let status = Status::NotExercised;
         Self { operation, fault, property, status, reason: None, placements: Vec::new(), trials: Vec::new() }
@@ -405,7 +393,6 @@ pub struct Verification {
 
 impl Verification {
     /// The outcome on the present version alone.
-    #[doc(hidden)]
     pub fn new(id: String, verdict: Verdict, detail: String, replay: Replay) -> Self {
         Self { id, verdict, detail, replay, before: None }
     }

@@ -24,11 +24,9 @@ pub struct Shard {
     pub count: u32,
     /// A digest of the configuration, so that only like runs are joined.
     #[serde(default)]
-    #[doc(hidden)]
     pub config: String,
     /// The configuration's invariants, each of which some shard has to exercise.
     #[serde(default)]
-    #[doc(hidden)]
     pub invariants: Vec<String>,
 }
 
@@ -38,7 +36,6 @@ impl Shard {
 
     /// The index of the shard that tries a fault at an operation. Only names decide it, so shards that
     /// record the app separately still agree.
-    #[doc(hidden)]
     pub fn owner(&self, operation: &str, fault: &Fault) -> u32 {
         let digest = Sha256::digest(format!("{operation}\n{}\n{}", fault.kind, fault.target.spelling()));
         u32::from_le_bytes([digest[0], digest[1], digest[2], digest[3]]) % self.count.max(1) + 1
@@ -86,7 +83,7 @@ pub fn merge(results: Vec<RunResult>) -> Result<RunResult, MergeError> {
     for result in results {
         let Some(shard) = result.effort.shard.clone() else {
             return refuse(
-                "one of these results is no shard; each must come from `explore --shard I/N`".into(),
+                "one of these results is no shard; each must come from a sweep with a `shard`".into(),
             );
         };
         let (like, seed) = first.get_or_insert((shard.clone(), result.effort.seed));

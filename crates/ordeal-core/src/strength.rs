@@ -24,7 +24,6 @@ pub struct Strength {
 
 impl Strength {
     /// Counts the mutants. `reasons` say why the verdict is not the best one.
-    #[doc(hidden)]
     pub fn new(verdict: StrengthVerdict, reasons: Vec<String>, mutants: Vec<Mutant>) -> Self {
         let with = |status| mutants.iter().filter(move |mutant| mutant.status == status);
         let counts = MutantCounts {
@@ -97,7 +96,6 @@ pub struct Mutant {
     pub suggestion: Option<String>,
 }
 
-#[doc(hidden)]
 impl Mutant {
     /// One that nothing has been seen to notice yet.
     pub fn survivor(id: String, description: String) -> Self {

@@ -5,7 +5,8 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use crate::{Fault, Phase, StepId, Target};
+use crate::evidence::Phase;
+use crate::{Fault, StepId, Target};
 
 /// The built-in property: after the heal, a whole pass succeeds within `recover_within`.
 pub const RECOVERS: &str = "recovers";
@@ -43,7 +44,6 @@ pub struct Failure {
     /// What was seen.
     pub actual: String,
     /// The request that got the wrong answer. An invariant has none.
-    #[doc(hidden)]
     pub request: Option<FailedRequest>,
     /// The first few rows that break an invariant.
     pub rows: Vec<serde_json::Map<String, serde_json::Value>>,
@@ -53,13 +53,11 @@ pub struct Failure {
 
 impl Failure {
     /// A failure with no details yet.
-    #[doc(hidden)]
     pub fn new(property: impl Into<String>, mismatch: impl Into<String>) -> Self {
         Self { property: property.into(), mismatch: mismatch.into(), ..Self::default() }
     }
 
     /// Whether both break the same promise in the same way.
-    #[doc(hidden)]
     pub fn is_like(&self, other: &Self) -> bool {
         self.property == other.property && self.mismatch == other.mismatch
     }
@@ -95,11 +93,9 @@ pub struct Signature {
 
 impl Signature {
     /// In place of a kind of mismatch, matches every kind.
-    #[doc(hidden)]
     pub const ANY_MISMATCH: &str = "any";
 
     /// The signature of a failure that followed a fault at an operation.
-    #[doc(hidden)]
     pub fn new(failure: &Failure, operation: &str, fault: &Fault) -> Self {
         let mut fault = fault.clone();
         match &mut fault.target {
@@ -150,13 +146,11 @@ pub struct Replay {
 
 impl Replay {
     /// The attempts that a finding is given.
-    #[doc(hidden)]
     pub const USUAL_ATTEMPTS: u32 = 3;
     const MOST_ATTEMPTS: u32 = 500;
 
     /// How many clean attempts leave under 1% chance that the defect is still there. A few replays say little of
     /// how frequent it is, so this weighs every frequency that could have given them (Laplace's rule).
-    #[doc(hidden)]
     pub fn attempts_to_clear(self) -> u32 {
         let (all, clean) =
             (f64::from(self.attempted), f64::from(self.attempted.saturating_sub(self.reproduced)));

@@ -3,8 +3,10 @@
 
 use std::time::Duration;
 
+use ordeal_core::Config;
 use ordeal_core::config::{Check, ColumnType, json_schema, matches_pattern, parse_duration};
-use ordeal_core::{Config, Generator, Random, Scope, Template};
+use ordeal_core::generator::{Generator, Random};
+use ordeal_core::template::{Scope, Template};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use serde_json::{Value as Json, json};
@@ -92,13 +94,13 @@ fn read(more: &str) -> Config {
 #[test]
 fn the_waits_have_defaults_and_max_hold_is_at_least_hold() {
     let seconds = |more| {
-        let faults = read(more).faults;
+        let faults = read(more).faults().clone();
         [faults.hold, faults.max_hold, faults.watch].map(|it| it.as_secs())
     };
     assert_eq!(seconds(""), [3, 35, 35]);
     assert_eq!(seconds("[faults]\nmax_hold = 5\nwatch = 0"), [3, 5, 0]);
     assert_eq!(seconds("[faults]\nhold = '1m'\nwatch = '0s'"), [60, 60, 0]);
-    assert!(!read("").explore.sample && read("[explore]\nsample = true").explore.sample);
+    assert!(!read("").explore().sample && read("[explore]\nsample = true").explore().sample);
 }
 
 #[test]
@@ -116,14 +118,14 @@ fn a_pattern_matches_the_whole_text() {
     ] {
         assert_eq!(matches_pattern(pattern, text), is_match, "{pattern} and {text}");
     }
-    let faults = read("[faults]\nexclude = ['a -> b POST /c', 'a -> *']").faults;
+    let faults = read("[faults]\nexclude = ['a -> b POST /c', 'a -> *']").faults().clone();
     let found = ["a -> b POST /c", "a -> b POST /cd", "delay a -> b"].map(|name| faults.excludes(name));
     assert_eq!(found, [Some("a -> b POST /c"), Some("a -> *"), None]);
 }
 
 #[test]
 fn the_status_of_success_is_the_default_of_the_check() {
-    let check = |more: &str| read(more).operations.pop().unwrap().checks.remove(0);
+    let check = |more: &str| read(more).operations().last().unwrap().checks[0].clone();
     assert_eq!(check("success.status = [200, 302]"), Check::Status(vec![200, 302]));
     assert_eq!(check("success.status = 302\nexpect.status = 303"), Check::Status(vec![303]));
     assert_eq!(check("success.has = '$.id'"), Check::Status(Vec::new()));
@@ -135,14 +137,14 @@ fn the_status_of_success_is_the_default_of_the_check() {
 fn the_values_that_success_uses_are_inputs() {
     let success = "success = { location = '{a}', json = { '$.b' = '{b}' }, contains = '{c}' }";
     let config = read(&format!("{success}\n[values]\na = 1\nb = 2\nc = 3"));
-    assert_eq!(Vec::from_iter(config.operations[0].inputs()), ["a", "b", "c"]);
-    assert_eq!(config.operations[0].templates().len(), 4);
+    assert_eq!(Vec::from_iter(config.operations()[0].inputs()), ["a", "b", "c"]);
+    assert_eq!(config.operations()[0].templates().len(), 4);
 }
 
 #[test]
 fn read_only_is_a_guess_until_it_is_written() {
-    assert!(read("").operations[0].read_only_is_guessed);
-    assert!(!read("read_only = true").operations[0].read_only_is_guessed);
+    assert!(read("").operations()[0].read_only_is_guessed);
+    assert!(!read("read_only = true").operations()[0].read_only_is_guessed);
 }
 
 #[test]
@@ -151,15 +153,14 @@ fn an_operation_in_no_scenario_is_unused() {
                 [[operation]]\nname = 'b'\nrequest = 'GET http://api/'\n";
     assert!(read(more).unused_operations().is_empty());
     let config = read(&format!("{more}[[scenario]]\nname = 's'\nsteps = 'read'"));
-    assert_eq!(config.unused_operations(), [&config.operations[2]]);
+    assert_eq!(config.unused_operations(), [&config.operations()[2]]);
 }
 
 #[test]
 fn the_keys_for_csv_are_stored_only_when_they_are_used() {
     let table = |more| {
-        read(&format!("[[table]]\nname = 't'\nservice = 's'\nrun = 'c'\nformat = 'csv'\n{more}"))
-            .tables
-            .remove(0)
+        read(&format!("[[table]]\nname = 't'\nservice = 's'\nrun = 'c'\nformat = 'csv'\n{more}")).tables()[0]
+            .clone()
     };
     let typed = table("delimiter = \"\\t\"\ntypes.qty = 'number'");
     assert_eq!((typed.delimiter, typed.types["qty"]), (Some('\t'), ColumnType::Number));
@@ -174,8 +175,8 @@ fn the_keys_for_csv_are_stored_only_when_they_are_used() {
 #[test]
 fn a_number_that_stands_for_text_is_kept_as_it_was_written() {
     let config = read("expect.text = 1.10\n[[invariant]]\nname = 'i'\nconserved = 'a.b'\ntotal = 99.50");
-    assert_eq!(json!(config.operations[0].checks[1]), json!({ "equals": ["text", "1.10"] }));
-    assert_eq!(json!(config.invariants[0].rule)["conserved"]["total"], "99.50");
+    assert_eq!(json!(config.operations()[0].checks[1]), json!({ "equals": ["text", "1.10"] }));
+    assert_eq!(json!(config.invariants()[0].rule)["conserved"]["total"], "99.50");
 }
 
 #[test]
@@ -201,14 +202,14 @@ fn a_byte_order_mark_and_crlf_change_nothing() {
 #[test]
 fn crlf_changes_no_text_of_several_lines() {
     let unix = format!("{OPERATION}text = \"\"\"\none\ntwo\"\"\"\nexpect.text = '''\na\nb'''\n");
-    let operations = |text: &str| Config::parse("t", text).unwrap().operations.remove(0);
+    let operations = |text: &str| Config::parse("t", text).unwrap().operations()[0].clone();
     assert_eq!(operations(&unix.replace('\n', "\r\n")).templates(), operations(&unix).templates());
 }
 
 #[test]
 fn an_encoding_that_is_not_read_is_named() {
     let wide: Vec<u8> = "\u{feff}a = 1".chars().flat_map(|c| u32::from(c).to_le_bytes()).collect();
-    assert!(ordeal_core::decode_text(&wide).unwrap_err().contains("UTF-32"));
+    assert!(ordeal_core::text::decode_text(&wide).unwrap_err().contains("UTF-32"));
 }
 
 #[test]
@@ -269,7 +270,7 @@ fn a_value_cannot_grow_without_end() {
         Config::parse("t", &format!("{OPERATION}let = {{ v = 1, a = '{{v}}{{v}}', b = ['{{v}}'] }}"))
             .unwrap();
     for name in ["a", "b"] {
-        let template = &config.operations[0].lets[name];
+        let template = &config.operations()[0].lets[name];
         let grown = (0..300).try_fold(json!("a"), |value, _| template.render(&mut One(value)));
         assert!(grown.map(drop).unwrap_err().to_string().contains("over the limit"), "{name}");
     }
@@ -284,9 +285,9 @@ fn the_default_query_quotes_the_name_and_keeps_its_stored_form() {
         ("sqlite = 'db:/a'\nquery = 'select * from User-x'", "select * from User-x"),
     ] {
         let config = Config::parse("t", &format!("{OPERATION}[[table]]\nname = 'User-x'\n{source}")).unwrap();
-        assert_eq!(config.tables[0].sql().unwrap(), sql);
+        assert_eq!(config.tables()[0].sql().unwrap(), sql);
         // A saved regression has a digest of this.
-        assert!(json!(config.tables).to_string().contains(r#""query":"select * from User-x""#));
+        assert!(json!(config.tables()).to_string().contains(r#""query":"select * from User-x""#));
     }
 }
 

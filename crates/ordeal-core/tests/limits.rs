@@ -1,8 +1,9 @@
 //! A configuration past a limit is refused with its place, and one below it is read.
 #![allow(clippy::unwrap_used, reason = "a test may panic")]
 
+use ordeal_core::Config;
 use ordeal_core::config::JsonPath;
-use ordeal_core::{Config, Template};
+use ordeal_core::template::Template;
 
 const OPERATION: &str = "[[operation]]\nname = \"read\"\nrequest = \"GET http://api/\"\n";
 
@@ -50,7 +51,7 @@ fn many_sections_are_read_up_to_the_limit_and_many_mistakes_are_counted() {
     let sections = |count, rest: &str| -> String {
         (0..count).map(|it| format!("[[operation]]\nname = 'a{it}'\n{rest} = 'GET http://api/'\n")).collect()
     };
-    assert_eq!(Config::parse("t", &sections(10_000, "request")).unwrap().operations.len(), 10_000);
+    assert_eq!(Config::parse("t", &sections(10_000, "request")).unwrap().operations().len(), 10_000);
     assert!(refusal(&sections(10_000, "request")).contains("limit of 10000 [[operation]]"));
     let lets: String = (0..2001).map(|it| format!("let.a{it} = 1\n")).collect();
     assert!(refusal(&lets).contains("limit of 2000 values"));

@@ -1,7 +1,9 @@
 //! What holds of every template and every signature.
 #![allow(clippy::unwrap_used, reason = "a test may panic")]
 
-use ordeal_core::{Failure, Fault, FaultKind, Generator, Random, Scope, Signature, Target, Template};
+use ordeal_core::generator::{Generator, Random};
+use ordeal_core::template::{Scope, Template};
+use ordeal_core::{Failure, Fault, FaultKind, Signature, Target};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use serde_json::Value as Json;

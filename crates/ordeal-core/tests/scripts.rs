@@ -4,8 +4,10 @@
 
 use std::process::Command;
 
+use ordeal_core::Config;
 use ordeal_core::config::Action;
-use ordeal_core::{Config, Generator, Scope, TemplateError};
+use ordeal_core::generator::Generator;
+use ordeal_core::template::{Scope, TemplateError};
 use serde_json::{Value as Json, json};
 
 const VALUES: [&str; 7] = [
@@ -36,7 +38,8 @@ impl Scope for One<'_> {
 
 fn words(command: &[&str], value: &str) -> Result<Vec<String>, TemplateError> {
     let text = format!("[[operation]]\nname = 'a'\nservice = 'a'\nlet.v = 1\nrun = {}", json!(command));
-    let Action::Command { run, .. } = Config::parse("t", &text).unwrap().operations.remove(0).action else {
+    let Action::Command { run, .. } = Config::parse("t", &text).unwrap().operations()[0].clone().action
+    else {
         panic!("it is a command")
     };
     run.iter().map(|word| word.render(&mut One(value))).collect()

@@ -1,37 +1,23 @@
 //! A fault of one's own: a service's files are gone for a while, as when its volume is detached.
 //!
-//! It runs the notes fixture as a plain process, so `fixture-compose-e2e` has to be on `PATH`.
+//! It needs only `python3` and the folder `app` beside it.
 
 use std::error::Error;
 use std::path::Path;
 use std::sync::Arc;
 
 use ordeal_core::{Config, Fault, FaultKind, Firing};
-use ordeal_engine::{Engine, Exploration, Project, ProjectError};
+use ordeal_engine::{Exploration, Project, ProjectError};
 use ordeal_faults::{ActiveFault, App, FaultAdapter, Injection, RuntimeError, Service, async_trait};
 
-const CONFIG: &str = r#"
-process = [{ name = "notes", run = "fixture-compose-e2e notes", env = { VARIANT = "fixed" } }]
-faults = { kinds = ["detach_volume"], watch = "1s" }
-
-[[operation]]
-name = "create_note"
-request = "POST http://notes/notes"
-json = { text = "{string 12}" }
-capture = { id = "$.id" }
-
-[[operation]]
-name = "read_note"
-request = "GET http://notes/notes/{id}"
-"#;
+const APP: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/app");
 
 struct DetachVolume;
 
 #[async_trait]
 impl FaultAdapter for DetachVolume {
-    fn faults(&self, services: &[Service]) -> Vec<Fault> {
-        let kind = FaultKind::Custom("detach_volume".to_owned());
-        services.iter().map(|service| Fault::on_service(kind.clone(), &service.name)).collect()
+    fn faults(&self, _: &[Service]) -> Vec<Fault> {
+        vec![Fault::on_service(FaultKind::Custom("detach_volume".to_owned()), "payments")]
     }
 
     async fn inject(
@@ -86,16 +72,19 @@ async fn shell(app: &dyn App, service: &str, script: &str) -> Result<String, Run
     }
 }
 
+/// The shop, with only this fault. Regressions are saved in `folder`.
 fn project(folder: &Path) -> Result<Project, Box<dyn Error>> {
-    Ok(Project::new(Config::parse("ordeal.toml", CONFIG)?, folder).with_adapter(DetachVolume))
+    let text = include_str!("app/ordeal.toml").replace("[faults]", "[faults]\nkinds = ['detach_volume']");
+    let project = Project::new(Config::parse("ordeal.toml", &text)?, folder);
+    Ok(project.with_app_in(APP).with_adapter(DetachVolume))
 }
 
 #[tokio::main]
 #[expect(clippy::print_stdout, reason = "this is a program")]
 async fn main() -> Result<(), Box<dyn Error>> {
-    let explore =
-        async |engine: Engine| Ok::<_, ProjectError>(engine.explore(&Exploration::default()).await?);
-    let result = project(Path::new("."))?.run(explore).await?;
+    let project = project(Path::new("."))?;
+    let options = Exploration::from(project.config());
+    let result = project.run(async |engine| Ok::<_, ProjectError>(engine.explore(&options).await?)).await?;
     result.findings.iter().for_each(|finding| println!("{}", finding.headline));
     Ok(())
 }
@@ -120,10 +109,10 @@ mod tests {
                 .find(|cell| cell.operation == operation && cell.property == property)
                 .map(|cell| cell.status)
         };
-        assert_eq!(status("create_note", "recovers"), Some(Status::Pass));
-        assert_eq!(status("read_note", "read_note.status"), Some(Status::Fail));
+        assert_eq!(status("place_order", "recovers"), Some(Status::Pass));
+        assert_eq!(status("read_charge", "read_charge.status"), Some(Status::Fail));
 
-        // The service says that an acknowledged note does not exist, where an error would have been true.
+        // The service says that an acknowledged charge does not exist, where an error would have been true.
         let finding = &result.findings[0];
         assert_eq!((finding.replay.reproduced, finding.fault.kind.name()), (3, "detach_volume"));
         let trace = Trace::read(finding.trace.as_deref().ok_or("no trace")?.as_ref())?;
@@ -137,15 +126,14 @@ mod tests {
     #[tokio::test]
     async fn it_conforms() -> Result<(), Box<dyn Error>> {
         // The fault needs a file to hide.
-        let config = CONFIG.replace(
-            r#""fixture-compose-e2e notes""#,
-            r#"["sh", "-c", "touch $DATA_DIR/a; exec fixture-compose-e2e notes"]"#,
-        );
-        let engine = Project::new(Config::parse("ordeal.toml", &config)?, ".")
+        let run = "['sh', '-c', 'touch $DATA_DIR/a; exec python3 shop.py payments']";
+        let text = include_str!("app/ordeal.toml").replace("\"python3 shop.py payments\"", run);
+        let engine = Project::new(Config::parse("ordeal.toml", &text)?, APP)
             .with_adapter(DetachVolume)
             .engine()
             .await?;
-        let suite = Suite::get("notes", 80, "/health").only([FaultKind::Custom("detach_volume".to_owned())]);
+        let suite =
+            Suite::get("payments", 80, "/charges/a").only([FaultKind::Custom("detach_volume".to_owned())]);
         let report = suite.run(&**engine.runtime()).await;
         assert!(report.failures.is_empty() && report.fired.len() == 1, "{report}");
         Ok(())

@@ -40,7 +40,7 @@ impl Timeline {
     }
 
     pub(crate) fn begin_trial(&mut self, trial: &Trial, services: &[Service]) {
-        for fault in trial.faults.iter().map(|planned| &planned.fault) {
+        for fault in trial.faults().iter().map(|planned| &planned.fault) {
             let victims = match fault.kind.spec().victim {
                 Victim::Unknown => services.iter().map(|service| service.name.as_str()).collect(),
                 _ => fault.victims(),

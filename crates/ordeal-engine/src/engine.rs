@@ -82,7 +82,7 @@ impl Engine {
     pub(crate) fn check_kinds(&self) -> Result<(), ConfigError> {
         let config = self.workload.config();
         let problems = config.unknown_kinds(&self.runtime.offers());
-        if problems.is_empty() { Ok(()) } else { Err(config.source.error(problems)) }
+        if problems.is_empty() { Ok(()) } else { Err(config.source().error(problems)) }
     }
 }
 

@@ -5,8 +5,7 @@
 //! [`Engine`] runs it on any [`Runtime`](ordeal_faults::Runtime). [`Stored`] judges a trace again
 //! without the application, and [`fake`] is a runtime in memory.
 //!
-//! What this documentation shows is kept in every later release. Items that it hides serve the `ordeal` binary,
-//! and change without notice.
+//! `docs/embedding.md` says which names later releases keep.
 //!
 //! ```
 //! use std::sync::Arc;
@@ -44,28 +43,22 @@ mod project;
 mod search;
 mod secrets;
 mod stored;
-#[doc(hidden)]
 pub mod traffic;
 mod workload;
-
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 /// Goes on each `impl` of a [`Collector`](collect::Collector).
 pub use async_trait::async_trait;
 pub use commands::explore::Exploration;
+pub use commands::inspect::fetch;
 pub use commands::observe::Observation;
+pub use commands::verify::before::Before;
 pub use engine::Engine;
+pub use execute::{Inspection, Performed};
 pub use ordeal_trace::{Regression, StoreError, Trace};
 pub use progress::Progress;
-pub use project::{Project, ProjectError};
+pub use project::{Project, ProjectError, SECRETS_FILE};
 pub use stored::Stored;
 pub use workload::Workload;
-#[doc(hidden)]
-pub use {
-    commands::{inspect::fetch, verify::before::Before},
-    execute::{Inspection, Performed},
-    project::SECRETS_FILE,
-};
 
 /// Tables from a store of your own. See [`Workload::register_collector`].
 pub mod collect {
@@ -76,10 +69,6 @@ pub mod collect {
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/embedding.md")]
 struct Guide;
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 /// A time as a plan stores it.
 fn milliseconds(time: std::time::Duration) -> u32 {

@@ -1,8 +1,8 @@
 //! Translates what the agent says.
 
 use ordeal_agent::{Blocked, Gateway, Observed, Seal};
+use ordeal_core::Unreadable;
 use ordeal_core::config::{Destination, OutsideConfig};
-use ordeal_core::{Call, Effect, Timestamp, Unreadable};
 
 use crate::links::Links;
 use crate::{BlockedCalls, ConnectError, Observations, OpenCall, RuntimeError, Segment, Stream};
@@ -23,7 +23,7 @@ pub(crate) async fn connect(
 }
 
 pub(crate) fn add_observed(observations: &mut Observations, seen: Observed) {
-    observations.calls.extend(seen.calls.into_iter().map(call));
+    observations.calls.extend(seen.calls);
     (observations.held, observations.in_flight) = (seen.held, seen.in_flight);
     observations.open = seen.open.into_iter().map(open_call).collect();
     observations.blocked.extend(blocked(seen.blocked));
@@ -32,7 +32,7 @@ pub(crate) fn add_observed(observations: &mut Observations, seen: Observed) {
         to: (it.link.callee, it.link.port),
         is_request: it.is_request,
         bytes: it.bytes,
-        at: Timestamp(it.at),
+        at: it.at,
     }));
     if seen.lacks_segments {
         observations
@@ -84,23 +84,5 @@ pub(crate) fn trouble(error: ordeal_agent::Error) -> RuntimeError {
 }
 
 fn open_call(seen: ordeal_agent::OpenCall) -> OpenCall {
-    OpenCall { call: call(seen.call), in_flight: seen.in_flight, messages: seen.messages }
-}
-
-fn call(seen: ordeal_agent::Call) -> Call {
-    let effect = match seen.effect {
-        ordeal_agent::Effect::Write => Effect::Write,
-        ordeal_agent::Effect::Read => Effect::Read,
-        ordeal_agent::Effect::InTransaction => Effect::InTransaction,
-        ordeal_agent::Effect::Handshake => Effect::Handshake,
-    };
-    let mut call =
-        Call::new(seen.caller, seen.callee, seen.protocol, seen.name, effect, Timestamp(seen.started));
-    (call.variant, call.opaque_reason) = (seen.variant, seen.opaque_reason);
-    call.can_duplicate = seen.can_duplicate;
-    (call.has_request, call.has_reply) = (seen.has_request, seen.has_reply);
-    (call.blocking, call.empty) = (seen.blocking, seen.empty);
-    (call.detail, call.status, call.fault) = (seen.detail, seen.status, seen.fault);
-    (call.trace_id, call.ended) = (seen.trace_id, Timestamp(seen.ended));
-    call
+    OpenCall { call: seen.call, in_flight: seen.in_flight, messages: seen.messages }
 }

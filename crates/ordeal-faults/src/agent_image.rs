@@ -88,10 +88,10 @@ pub(crate) fn program() -> io::Result<PathBuf> {
     use std::io::Write;
     use std::os::fd::AsRawFd;
 
-    static PROGRAM: std::sync::Mutex<Option<File>> = std::sync::Mutex::new(None);
+    static PROGRAM: parking_lot::Mutex<Option<File>> = parking_lot::Mutex::new(None);
     let agent =
         agent_for(OWN_ARCHITECTURE).ok_or_else(|| io::Error::other("this Ordeal carries no agent"))?;
-    let descriptor = match &mut *crate::lock(&PROGRAM) {
+    let descriptor = match &mut *PROGRAM.lock() {
         Some(program) => program.as_raw_fd(),
         none => {
             // In memory, since a temporary folder may be mounted `noexec`.

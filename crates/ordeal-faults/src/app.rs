@@ -42,20 +42,17 @@ pub trait Runtime: Send + Sync {
     }
 
     /// How many copies of a light app can run side by side without the user having asked for them.
-    #[doc(hidden)]
     fn room_for_copies(&self) -> usize {
         1
     }
 
     /// A clock that runs while some program on the copies' machine waits for a processor, the disk or
     /// memory. Without it, every failure is confirmed by a copy that runs alone.
-    #[doc(hidden)]
     fn stalled(&self) -> Option<Duration> {
         None
     }
 
     /// How many bytes of memory the copies' machine has free. Without it, no copy is started beyond the usual number.
-    #[doc(hidden)]
     fn free_memory(&self) -> Option<u64> {
         None
     }
@@ -71,13 +68,11 @@ pub trait Runtime: Send + Sync {
 
     /// What it has learnt to do differently in later copies, in sentences. A run during which this grew met failures
     /// that Ordeal caused, so it is done again.
-    #[doc(hidden)]
     fn adjustments(&self) -> Vec<String> {
         Vec::new()
     }
 
     /// Does what all copies share, such as building images, so that the time of a start is that of the app.
-    #[doc(hidden)]
     async fn prepare(&self) -> Result<(), RuntimeError> {
         Ok(())
     }
@@ -129,7 +124,6 @@ pub trait App: Send + Sync {
     fn cannot_inject(&self, fault: &Fault) -> Option<String>;
 
     /// Whether a reset would take less time than this fault would on the copy as it is now.
-    #[doc(hidden)]
     fn prefers_reset(&self, _fault: &Fault) -> bool {
         false
     }
@@ -140,7 +134,6 @@ pub trait App: Send + Sync {
     }
 
     /// Prepares for a command of the user's on this machine, which may pause a service.
-    #[doc(hidden)]
     fn guard_pauses(&self) -> Result<crate::PauseGuard, RuntimeError> {
         Ok(crate::PauseGuard::default())
     }
@@ -179,7 +172,6 @@ pub trait App: Send + Sync {
 
     /// The rows that stubs have put into a table since it was fresh, or without a table the mail that it has sent to
     /// the outside. `None` if nothing stands in for the outside here.
-    #[doc(hidden)]
     fn received(&self, _table: Option<&str>) -> Option<Vec<serde_json::Value>> {
         None
     }

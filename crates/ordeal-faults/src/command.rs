@@ -2,13 +2,16 @@
 
 use std::path::PathBuf;
 use std::process::Stdio;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use ordeal_core::config::CommandFault;
 use ordeal_core::limit::size_text;
-use ordeal_core::{Fault, Firing, Template, excerpt};
+use ordeal_core::template::Template;
+use ordeal_core::text::excerpt;
+use ordeal_core::{Fault, Firing};
+use parking_lot::Mutex;
 use tokio::io::AsyncReadExt;
 use tokio::process::{Child, ChildStdout, Command};
 use tokio::time::Instant;
@@ -17,7 +20,7 @@ use crate::group::{self, Group};
 use crate::output::MAX_OUTPUT_BYTES;
 use crate::{
     ActiveFault, App, ConnectError, FaultAdapter, Injection, PauseGuard, Runtime, RuntimeError, Service,
-    damage, environment, lock,
+    damage, environment,
 };
 
 const COMMAND_WITHIN: Duration = Duration::from_secs(120);
@@ -190,12 +193,12 @@ impl Place {
         relay.args(["-c", "cat; exec cat >/dev/null"]).process_group(0);
         let output = relay.stdin(reader).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?.stdout.take();
         let mut command = self.here(group::command(words));
-        command.envs(lock(&self.guard).variables()).stdout(writer.try_clone()?).stderr(writer);
+        command.envs(self.guard.lock().variables()).stdout(writer.try_clone()?).stderr(writer);
         let mut child = match stays {
             Stays::ForGood => command.process_group(0).stdin(Stdio::null()).kill_on_drop(true).spawn()?,
             Stays::UntilHealed => {
                 let (group, child) = Group::start(&mut command)?;
-                lock(&self.leftovers).push(group);
+                self.leftovers.lock().push(group);
                 child
             }
         };
@@ -269,8 +272,8 @@ impl ActiveFault for Active {
     async fn heal(&self) -> Result<Firing, RuntimeError> {
         // A failed inject may have done half its work, so the heal runs in any case.
         let healed = self.place.run(&self.heal, Stays::ForGood).await;
-        lock(&self.place.leftovers).clear();
-        let net = lock(&self.net).take();
+        self.place.leftovers.lock().clear();
+        let net = self.net.lock().take();
         if let Some(mut net) = net {
             let _ = net.kill().await;
         }
@@ -278,8 +281,8 @@ impl ActiveFault for Active {
             (Ok(Ok(())), Firing::Fired(_), Some(proof)) => self.place.confirm(proof, &self.firing).await,
             _ => Ok(self.firing.clone()),
         };
-        lock(&self.place.leftovers).clear();
-        *lock(&self.place.guard) = PauseGuard::default();
+        self.place.leftovers.lock().clear();
+        *self.place.guard.lock() = PauseGuard::default();
         match healed? {
             Err(problem) if self.was_injected => Err(RuntimeError::failed(
                 format!("heal {}", *self.place.config.name),

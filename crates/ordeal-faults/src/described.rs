@@ -29,12 +29,12 @@ pub async fn runtime_for(
         }
         _ => Err(left_out(runner)),
     };
-    if config.command_faults.is_empty() {
+    if config.command_faults().is_empty() {
         return runtime;
     }
     #[cfg(unix)]
     {
-        let (runtime, faults) = (runtime?, config.command_faults.clone());
+        let (runtime, faults) = (runtime?, config.command_faults().to_vec());
         let commands = crate::command::CommandFaults { faults, directory, runtime: runtime.clone() };
         Ok(crate::with_adapter(runtime, Arc::new(commands)))
     }
@@ -48,7 +48,7 @@ pub async fn clean(runner: Runner, config: Option<&Config>) -> Result<Vec<String
         #[cfg(feature = "compose")]
         Runner::Compose => crate::compose::clean().await,
         #[cfg(feature = "kubernetes")]
-        Runner::Kubernetes => match config.and_then(|config| config.kubernetes.as_ref()) {
+        Runner::Kubernetes => match config.and_then(|config| config.kubernetes()) {
             Some(cluster) => crate::kubernetes::clean(cluster).await,
             None => Err(RuntimeError::Invalid("the configuration has no [kubernetes]".to_owned())),
         },

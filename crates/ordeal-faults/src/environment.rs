@@ -1,6 +1,7 @@
 //! Ordeal's own environment variables, and those that it gives to other programs.
 
-use ordeal_core::{Generator, Random, Scope, Template, TemplateError};
+use ordeal_core::generator::{Generator, Random};
+use ordeal_core::template::{Scope, Template, TemplateError};
 use serde_json::Value as Json;
 
 use crate::RuntimeError;

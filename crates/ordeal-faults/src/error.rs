@@ -22,7 +22,6 @@ pub enum RuntimeError {
     },
     /// A copy did not start, and had calls blocked on the way, which may be why.
     #[error("{error}")]
-    #[doc(hidden)]
     Sealed {
         /// How the start failed.
         error: Box<RuntimeError>,

@@ -6,8 +6,7 @@
 //! A [`FaultAdapter`] adds faults to any runtime, and [`conformance`] checks adapters and runtimes against what
 //! the engine relies on. The built-in runtimes come from `ordeal_engine::Project`.
 //!
-//! What this documentation shows is kept in every later release, and a trait only gains methods that have a
-//! default. Items that it hides serve Ordeal's other crates, and change without notice.
+//! `docs/embedding.md` says which names later releases keep.
 
 // Each runtime uses its own share of the common parts.
 #![cfg_attr(
@@ -24,19 +23,17 @@ mod app;
 #[cfg(unix)]
 mod command;
 #[cfg(feature = "compose")]
-#[doc(hidden)]
 pub mod compose;
 pub mod conformance;
 mod damage;
 mod described;
-#[doc(hidden)]
+mod diagnosis;
 pub mod doctor;
 mod environment;
 mod error;
 #[cfg(unix)]
 mod group;
 #[cfg(feature = "kubernetes")]
-#[doc(hidden)]
 pub mod kubernetes;
 #[cfg(feature = "agent")]
 mod links;
@@ -55,31 +52,23 @@ mod secrets;
 mod side_channels;
 mod telemetry;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
 pub use adapter::{FaultAdapter, with_adapter};
+pub use ordeal_core::CommandOutput;
+
 #[cfg(feature = "agent-image")]
-#[doc(hidden)]
 pub use agent_image::agent_image_archive;
 pub use app::{
     ActiveFault, App, BlockedCalls, Injection, Observations, OpenCall, Preparation, Runtime, Segment,
     Service, SideChannel, Stream, Unready,
 };
-/// Goes on each `impl` of the traits here.
-pub use async_trait::async_trait;
-#[doc(hidden)]
 pub use described::{clean, runtime_for};
 pub use error::{ConnectError, RuntimeError};
-pub use ordeal_core::CommandOutput;
 #[cfg(unix)]
-#[doc(hidden)]
 pub use outsider::Outsider;
-#[doc(hidden)]
 pub use pause_guard::PauseGuard;
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
+/// Goes on each `impl` of the traits here.
+pub use async_trait::async_trait;
 
 /// Runs work that must not stop half way, even if the caller's future is dropped.
 async fn to_the_end<T, E>(work: impl Future<Output = Result<T, E>> + Send + 'static) -> Result<T, E>

@@ -1,13 +1,11 @@
 //! What services print, kept within bounds.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
-use std::sync::Mutex;
 use std::time::SystemTime;
 
 use futures_util::{Stream, StreamExt};
 use ordeal_core::{LogLine, Unreadable};
-
-use crate::lock;
+use parking_lot::Mutex;
 
 const MAX_LINE_BYTES: usize = 1 << 20;
 /// The most that is kept of one service, in lines and in bytes. What has been taken still counts, since
@@ -53,7 +51,7 @@ impl Logs {
         let mut output = std::pin::pin!(output);
         let mut streams = [("stdout", LineSplitter::default()), ("stderr", LineSplitter::default())];
         while let Some(chunk) = output.next().await {
-            let mut kept = lock(&self.0);
+            let mut kept = self.0.lock();
             let Ok((channel, chunk)) = chunk else {
                 kept.missed.insert(service.to_owned());
                 break;
@@ -62,13 +60,13 @@ impl Logs {
             lines.feed(chunk.as_ref(), |line| kept.push(service, stream, line));
         }
         for (stream, lines) in streams {
-            lines.finish(|line| lock(&self.0).push(service, stream, line));
+            lines.finish(|line| self.0.lock().push(service, stream, line));
         }
     }
 
     /// Takes the lines that came since the last time, and says which were lost.
     pub(crate) fn take(&self) -> (Vec<LogLine>, Vec<Unreadable>) {
-        let mut kept = lock(&self.0);
+        let mut kept = self.0.lock();
         let lost = std::mem::take(&mut kept.lost).into_iter().map(|(service, count)| {
             format!(
                 "{count} lines of {service} were dropped or cut; Ordeal keeps lines of up to {} MiB, \
@@ -86,11 +84,11 @@ impl Logs {
 
     /// Says that some of a service's output could not be read.
     pub(crate) fn miss(&self, service: &str) {
-        lock(&self.0).missed.insert(service.to_owned());
+        self.0.lock().missed.insert(service.to_owned());
     }
 
     pub(crate) fn last(&self, service: &str) -> Vec<String> {
-        lock(&self.0).printed.get(service).map(|it| it.tail.lines()).unwrap_or_default()
+        self.0.lock().printed.get(service).map(|it| it.tail.lines()).unwrap_or_default()
     }
 }
 

@@ -3,11 +3,12 @@
 use std::path::Path;
 use std::time::Duration;
 
+use ordeal_secrets::Secrets;
 use rustix::process::Signal;
 use tokio::process::Child;
 
 use crate::group::{self, Group};
-use crate::secrets::Secrets;
+use crate::secrets::look_under;
 use crate::{App, CommandOutput, PauseGuard, RuntimeError};
 
 const OUTSIDER_ENDS_WITHIN: Duration = Duration::from_secs(10);
@@ -39,7 +40,7 @@ impl Outsider {
     /// The secrets that a command in this folder is given: those of the environment, and of files such as `.env`.
     pub fn secrets(directory: &Path) -> Vec<String> {
         let mut secrets = Secrets::default();
-        secrets.look_under(&Path::new(".").join(directory));
+        look_under(&mut secrets, &Path::new(".").join(directory));
         for (name, value) in std::env::vars_os() {
             secrets.add_variable(&name.to_string_lossy(), &value.to_string_lossy());
         }
@@ -82,7 +83,8 @@ impl Outsider {
         drop(running);
         self.end().await;
         let within = humantime::format_duration(self.within);
-        let cause = format!("it did not end within {within}, and was stopped; --max-time gives it longer");
+        let cause =
+            format!("it did not end within {within}, and was stopped; a higher `max_time` gives it longer");
         Err(RuntimeError::failed(action, cause))
     }
 

@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex};
 
 use ordeal_agent::{Medium, Sighting};
+use parking_lot::Mutex;
 use tokio_util::io::InspectWriter;
 
-use crate::{SideChannel, Stream, lock};
+use crate::{SideChannel, Stream};
 
 /// From here up, a port may be one that the kernel picked.
 const FIRST_EPHEMERAL_PORT: u16 = 32_768;
@@ -42,7 +43,7 @@ impl Tally {
         if is_private || services.len() < 2 || (sighting.uses == 0 && !sighting.is_uncounted) {
             return;
         }
-        let mut channels = lock(&self.channels);
+        let mut channels = self.channels.lock();
         let new = (SideChannel::new(name.clone(), Vec::new(), 0), false);
         let (channel, is_uncounted) = channels.entry(name).or_insert(new);
         channel.services.extend(services);
@@ -59,7 +60,7 @@ impl Tally {
             channel.uses += if std::mem::take(is_uncounted) { requests } else { 0 };
             channel.clone()
         };
-        lock(&self.channels).values_mut().map(settle).collect()
+        self.channels.lock().values_mut().map(settle).collect()
     }
 }
 

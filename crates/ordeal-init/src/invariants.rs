@@ -1,5 +1,7 @@
 //! Promises that the names of tables and columns suggest. Only the user knows which are true.
 
+use ordeal_core::config::DraftSection;
+
 use crate::names::identifier;
 use crate::openapi::Operation;
 use crate::probe::Found;
@@ -21,7 +23,7 @@ pub(crate) fn propose(tables: &[Found], operations: &[&Operation]) -> Vec<String
                 || ["_id", "_key", "_ref"].iter().any(|it| column.ends_with(it))
         })
     };
-    let invariant = |name: String, rule: String| format!("[[invariant]]\nname = \"{name}\"\n{rule}");
+    let invariant = |name: String| DraftSection::repeated("invariant").with("name", name);
 
     let acknowledged = operations.iter().flat_map(|operation| {
         let stored = columns().filter(|(table, column)| {
@@ -30,15 +32,15 @@ pub(crate) fn propose(tables: &[Found], operations: &[&Operation]) -> Vec<String
         });
         stored.filter_map(|(table, column)| {
             let (_, value) = operation.unique_fields.iter().find(|(field, _)| field == column)?;
-            Some(invariant(
-                format!("{table}_are_kept"),
-                format!("acknowledged = [\"{}.{value}\", \"{table}.{column}\"]", operation.name),
-            ))
+            let pair = [format!("{}.{value}", operation.name), format!("{table}.{column}")];
+            Some(invariant(format!("{table}_are_kept")).with("acknowledged", pair).to_string())
         })
     });
     // The database itself keeps these unique, and a retry with a new one is the usual defect.
     let unique = keys().filter(|(_, column)| !column.contains("idempotency")).map(|(table, column)| {
-        invariant(format!("{table}_once_per_{column}"), format!("unique = \"{table}.{column}\""))
+        invariant(format!("{table}_once_per_{column}"))
+            .with("unique", format!("{table}.{column}"))
+            .to_string()
     });
     let included = keys().flat_map(|(table, column)| {
         let is_parent = move |other: &str| {
@@ -48,24 +50,20 @@ pub(crate) fn propose(tables: &[Found], operations: &[&Operation]) -> Vec<String
             *other != table && (*key == column || *key == "id" && is_parent(other))
         });
         partners.map(move |(other, key)| {
-            invariant(
-                format!("{table}_have_{other}"),
-                format!("included = [\"{table}.{column}\", \"{other}.{key}\"]\nwithin = \"5s\""),
-            )
+            let pair = [format!("{table}.{column}"), format!("{other}.{key}")];
+            invariant(format!("{table}_have_{other}")).with("included", pair).with("within", "5s").to_string()
         })
     });
     let conserved = columns().filter(|(_, column)| AMOUNTS.contains(column));
     let conserved = conserved.map(|(table, column)| {
-        invariant(format!("{table}_{column}_is_conserved"), format!("conserved = \"{table}.{column}\""))
+        invariant(format!("{table}_{column}_is_conserved"))
+            .with("conserved", format!("{table}.{column}"))
+            .to_string()
     });
     let finished =
         columns().filter(|(_, column)| ["status", "state"].contains(column)).map(|(table, column)| {
-            invariant(
-                format!("{table}_finish"),
-                format!(
-                    "each = \"select * from {table}\"\nmust = \"{column} <> 'pending'\"\nwithin = \"10s\""
-                ),
-            )
+            let each = invariant(format!("{table}_finish")).with("each", format!("select * from {table}"));
+            each.with("must", format!("{column} <> 'pending'")).with("within", "10s").to_string()
         });
     let mut proposals: Vec<String> = Vec::new();
     let kinds: [Vec<String>; 5] = [

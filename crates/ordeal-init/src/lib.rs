@@ -2,7 +2,6 @@
 //! running app, or the requests of its tests.
 //!
 //! This crate is a part of Ordeal itself. Nothing in it is kept from one release to the next.
-#![doc(hidden)]
 
 mod invariants;
 mod learn;
@@ -16,9 +15,9 @@ use std::time::Duration;
 
 use ordeal_faults::compose::ServiceDetails;
 
-pub use self::learn::{LearnError, Learner};
 use self::openapi::Api;
 use self::services::{Store, Web};
+pub use learn::{LearnError, Learner};
 
 /// What is known of an app so far. It displays as the text of its configuration.
 #[derive(Clone)]

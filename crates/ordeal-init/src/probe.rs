@@ -78,8 +78,10 @@ fn catalogue(store: &Store, number: usize) -> Option<String> {
             "select table_name, concat('`', replace(table_name, '`', '``'), '`') as spelling, column_name from information_schema.columns \
              where table_schema = database() order by 1, ordinal_position"
         }
+        // A virtual table has no root page, and its module may be missing here.
         "sqlite" => {
-            "select name, name as spelling, sql from sqlite_master where type = 'table' and name not like 'sqlite_%'"
+            "select t.name, t.name as spelling, c.name as column_name from sqlite_master t, pragma_table_info(t.name) c \
+             where t.type = 'table' and t.name not like 'sqlite_%' and t.rootpage > 0 order by t.rowid, c.cid"
         }
         _ => return None,
     };
@@ -93,7 +95,7 @@ fn catalogue(store: &Store, number: usize) -> Option<String> {
 
 impl Draft {
     /// A configuration that starts the app and waits for nothing that is only a guess.
-    pub fn probing_config(&self) -> String {
+    pub(crate) fn probing_config(&self) -> String {
         let service = Toml::from(self.webs.first().map_or("", |web| &web.name));
         format!(
             "{}\n[[operation]]\nname = 'never_sent'\nservice = {service}\nrun = 'true'\n",
@@ -173,12 +175,13 @@ impl Draft {
         for row in &catalogue.rows {
             let [name, spelling, column] =
                 [0, 1, 2].map(|at| row.get(at).map(ToString::to_string).unwrap_or_default());
-            let columns = if store.kind == "sqlite" { declared_columns(&column) } else { vec![column] };
             let is_it = |found: &&mut Found| found.store == *store && found.spelling == spelling;
             match self.tables.iter_mut().find(is_it) {
                 _ if BOOKKEEPING.iter().any(|word| name.to_lowercase().contains(word)) => {}
-                Some(found) => found.columns.extend(columns),
-                None => self.tables.push(Found { store: store.clone(), name, spelling, columns }),
+                Some(found) => found.columns.push(column),
+                None => {
+                    self.tables.push(Found { store: store.clone(), name, spelling, columns: vec![column] })
+                }
             }
         }
     }
@@ -248,23 +251,4 @@ async fn sqlite_files(web: &Web, access: &dyn Access) -> Vec<Store> {
     let store =
         |path| Store { service: web.name.clone(), kind: "sqlite", address: format!("{}:{path}", web.name) };
     listing.lines().filter(|path| path.starts_with('/')).take(8).map(store).collect()
-}
-
-/// The columns of a `create table` statement.
-fn declared_columns(statement: &str) -> Vec<String> {
-    let mut depth = 0;
-    let parts = statement.split_once('(').map_or("", |(_, rest)| rest).split(|c| {
-        depth += i32::from(c == '(') - i32::from(c == ')');
-        c == ',' && depth == 0
-    });
-    let names = parts.filter_map(|part| {
-        part.split(|c: char| c.is_whitespace() || c == '(' || c == ')').find(|word| !word.is_empty())
-    });
-    let is_constraint = |word: &str| {
-        ["primary", "unique", "foreign", "check", "constraint"].contains(&word.to_lowercase().as_str())
-    };
-    names
-        .filter(|word| !is_constraint(word))
-        .map(|name| name.trim_matches(['"', '`', '[', ']']).to_owned())
-        .collect()
 }

@@ -1,15 +1,16 @@
 //! The draft as TOML.
 
-use std::fmt::{self, Write};
+use std::fmt;
+use std::fmt::Write;
 use std::time::Duration;
 
-use ordeal_core::Template;
-use ordeal_core::config::BUILT_IN_TABLES;
+use ordeal_core::config::{BUILT_IN_TABLES, DraftSection};
+use ordeal_core::template::Template;
 use ordeal_oracle::sql_name;
 use toml::{Table, Value as Toml};
 
 use crate::names::identifier;
-use crate::openapi::Operation;
+use crate::openapi::{Api, Operation};
 use crate::probe::Found;
 use crate::services::Web;
 use crate::{Draft, invariants};
@@ -44,11 +45,8 @@ impl fmt::Display for Draft {
         self.start_within().iter().try_for_each(|wait| writeln!(f, "start_within = {wait}"))?;
         f.write_str("recover_within = \"15s\"    # after a fault, the time for the app to work again\n")?;
         if !self.spare.is_empty() {
-            writeln!(
-                f,
-                "\n[faults]\nspare = {}    # tools that no fault needs to touch",
-                Toml::from(self.spare.clone())
-            )?;
+            let faults = DraftSection::single("faults").with("spare", &self.spare);
+            write!(f, "\n{}", faults.remark("tools that no fault needs to touch"))?;
         }
         match (&self.api, self.webs.first()) {
             (Some(api), _) => api.write(f, &self.webs)?,
@@ -67,14 +65,13 @@ fn first_operations(f: &mut impl Write, web: &Web) -> fmt::Result {
     if web.port_is_guessed {
         writeln!(f, "# The port of {} is a guess. `ordeal init --probe` finds it out.", web.name)?;
     }
-    let request =
-        Toml::from(format!("GET {origin}{}", Template::escape(web.health.as_deref().unwrap_or("/"))));
-    writeln!(f, "[[operation]]\nname = \"ping\"\nrequest = {request}")?;
+    let request = format!("GET {origin}{}", Template::escape(web.health.as_deref().unwrap_or("/")));
+    let mut ping = DraftSection::repeated("operation").with("name", "ping").with("request", request);
     if web.health.is_none() {
-        f.write_str(
-            "expect = { status = [200, 204, 301, 302, 401, 403, 404, 405] }    # any sign of life\n",
-        )?;
+        let any = toml::toml! { status = [200, 204, 301, 302, 401, 403, 404, 405] };
+        ping = ping.with("expect", any).remark("any sign of life");
     }
+    write!(f, "{ping}")?;
     f.write_str("\n# Defects hide in writes. Put one of yours in place of `ping`, with a key that is new in each pass:\n")?;
     f.write_str(&comment(&format!(
         "[[operation]]\nname = \"place_order\"\nrequest = \"POST {origin}/orders\"\nlet = {{ ref = \"{{uuid}}\" }}\n\
@@ -90,34 +87,32 @@ impl Draft {
         let rest: Vec<String> =
             tables.split_off(MOST_TABLES.min(tables.len())).into_iter().map(|it| it.name).collect();
         for table in &tables {
-            write!(f, "\n[[table]]    {}", comment(&ordeal_core::excerpt(&table.columns.join(", "), 90)))?;
-            table.keys().iter().try_for_each(|(key, value)| writeln!(f, "{key} = {value}"))?;
+            let columns = ordeal_core::text::excerpt(&table.columns.join(", "), 90);
+            write!(f, "\n{}", DraftSection::repeated("table").remark(&columns).with_all(table.keys()))?;
         }
         if !rest.is_empty() {
             write!(
                 f,
                 "\n{}",
-                comment(&format!("The app also has: {}", ordeal_core::excerpt(&rest.join(", "), 400)))
+                comment(&format!("The app also has: {}", ordeal_core::text::excerpt(&rest.join(", "), 400)))
             )?;
         }
         let mut examples = ["orders"].into_iter().filter(|name| tables.iter().all(|it| it.name != *name));
         for store in self.stores.iter().filter(|store| tables.iter().all(|table| table.store != **store)) {
-            let (name, more) = match store.kind {
-                "redis" => (identifier(&store.service) + "_keys", "\nkeys = \"*\""),
-                _ => {
-                    (examples.next().map_or_else(|| identifier(&store.service) + "_rows", str::to_owned), "")
-                }
+            let (name, keys) = match store.kind {
+                "redis" => (identifier(&store.service) + "_keys", Some("*")),
+                _ => (
+                    examples.next().map_or_else(|| identifier(&store.service) + "_rows", str::to_owned),
+                    None,
+                ),
             };
             let hint = if self.was_probed || store.kind == "redis" {
                 ""
             } else {
                 " `ordeal init --probe` lists them."
             };
-            let table = format!(
-                "[[table]]\nname = \"{name}\"\n{} = {}{more}",
-                store.kind,
-                Toml::from(&*store.address)
-            );
+            let table = DraftSection::repeated("table").with("name", name);
+            let table = table.with(store.kind, &store.address).with("keys", keys);
             write!(
                 f,
                 "\n{}",
@@ -138,7 +133,7 @@ impl Draft {
             "\n{}",
             comment(&format!(
                 "The names suggest these promises. Uncomment those that are true.\n{}",
-                proposals.join("\n\n")
+                proposals.join("\n")
             ))
         )
     }
@@ -201,7 +196,7 @@ impl Draft {
     }
 }
 
-impl crate::openapi::Api {
+impl Api {
     fn write(&self, f: &mut impl Write, webs: &[Web]) -> fmt::Result {
         let web = webs.iter().find(|web| Some(&web.name) == self.service.as_ref()).or(webs.first());
         let origin = web
@@ -211,14 +206,10 @@ impl crate::openapi::Api {
             writeln!(f, "\n# The port of {} is a guess. `ordeal init --probe` finds it out.", web.name)?;
         }
         for operation in &self.operations {
-            let request = Toml::from(format!(
-                "{} {origin}{}{}",
-                operation.method,
-                Template::escape(&self.prefix),
-                operation.path
-            ));
-            writeln!(f, "\n[[operation]]\nname = \"{}\"\nrequest = {request}", operation.name)?;
-            operation.keys.iter().try_for_each(|(key, value)| writeln!(f, "{key} = {value}"))?;
+            let request =
+                format!("{} {origin}{}{}", operation.method, Template::escape(&self.prefix), operation.path);
+            let section = DraftSection::repeated("operation").with("name", &operation.name);
+            write!(f, "\n{}", section.with("request", request).with_all(&operation.keys))?;
             f.write_str(&comment(&operation.advice.join("\n")))?;
         }
         for steps in self.scenarios.iter().filter(|_| self.scenarios.len() > 1) {
@@ -226,13 +217,16 @@ impl crate::openapi::Api {
                 .iter()
                 .rfind(|step| self.operations.iter().any(|it| it.name == **step && it.method != "GET"));
             let name = name.or(steps.first()).map_or("", String::as_str);
-            writeln!(f, "\n[[scenario]]\nname = \"{name}\"\nsteps = {}", Toml::from(steps.clone()))?;
+            write!(f, "\n{}", DraftSection::repeated("scenario").with("name", name).with("steps", steps))?;
         }
         if !self.left_out.is_empty() {
             write!(
                 f,
                 "\n{}",
-                comment(&format!("Not drafted: {}", ordeal_core::excerpt(&self.left_out.join(", "), 400)))
+                comment(&format!(
+                    "Not drafted: {}",
+                    ordeal_core::text::excerpt(&self.left_out.join(", "), 400)
+                ))
             )?;
         }
         Ok(())

@@ -4,7 +4,8 @@
 use std::error::Error;
 use std::time::Instant;
 
-use ordeal_core::{Config, Evidence, HistoryRow, Outcome, Phase, Table, Timestamp, Value};
+use ordeal_core::evidence::{Evidence, HistoryRow, Outcome, Phase};
+use ordeal_core::{Config, Table, Timestamp, Value};
 use ordeal_oracle::{Edit, Judgement, Oracle, story};
 
 const CONFIG: &str = r#"

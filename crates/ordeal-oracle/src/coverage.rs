@@ -16,6 +16,7 @@ const MOST_TRIALS_OF_A_CELL: usize = 4;
 /// Beyond this many, cells that would all say the same are left out.
 const MOST_ALIKE_CELLS: usize = 5000;
 
+/// Which promise was exercised under which fault, over the trials so far.
 #[derive(Debug, Default)]
 pub struct Coverage {
     cells: IndexMap<(String, Fault, String), Cell>,
@@ -24,7 +25,7 @@ pub struct Coverage {
 
 /// The work that a trial with one fault stands for.
 pub fn owed_trial(trial: &Trial) -> Owed {
-    owed_at(trial, trial.faults.first())
+    owed_at(trial, trial.faults().first())
 }
 
 /// The same for a fault that is not yet part of its trial.
@@ -37,7 +38,7 @@ pub fn owed_at(trial: &Trial, first: Option<&PlannedFault>) -> Owed {
 
 /// Work that `exclude` may name.
 pub fn unless_excluded(config: &Config, owed: Owed) -> Owed {
-    match config.faults.excludes(&owed.point).filter(|_| owed.state != OwedState::Done) {
+    match config.faults().excludes(&owed.point).filter(|_| owed.state != OwedState::Done) {
         Some(pattern) => {
             owed.with(OwedState::Excluded, format!("`exclude` under [faults] has \"{pattern}\""))
         }
@@ -60,7 +61,7 @@ impl Coverage {
 
     /// Whether a plan of so many trials is small enough for each to have all its cells before it runs.
     pub fn can_expect(config: &Config, trials: usize) -> bool {
-        let all = config.properties(config.operations.iter().map(|it| it.name.as_str()));
+        let all = config.properties(config.operations().iter().map(|it| it.name.as_str()));
         trials.saturating_mul(all.len()) <= MOST_ALIKE_CELLS
     }
 
@@ -70,7 +71,7 @@ impl Coverage {
             self.cells.keys().map(|(operation, fault, _)| (operation.clone(), fault.clone())).collect();
         for (trial, reason) in trials {
             let point =
-                trial.faults.first().map(|it| (trial.anchor(it).to_owned(), in_general(it.fault.clone())));
+                trial.faults().first().map(|it| (trial.anchor(it).to_owned(), in_general(it.fault.clone())));
             if let Some((operation, fault)) = point.filter(|point| !tried.contains(point)) {
                 self.entry(operation, fault, Cell::EVERY_PROPERTY.to_owned()).reason =
                     Some(reason.to_owned());
@@ -132,6 +133,7 @@ impl Coverage {
         )
     }
 
+    /// One for each operation, fault and promise.
     pub fn cells(&self) -> impl Iterator<Item = &Cell> {
         self.cells.values()
     }
@@ -155,9 +157,10 @@ impl Coverage {
                 },
             )
         };
-        config.invariants.iter().map(|invariant| of_invariant(&invariant.name)).collect()
+        config.invariants().iter().map(|invariant| of_invariant(&invariant.name)).collect()
     }
 
+    /// Writes the cells and the trials into a result.
     pub fn report(mut self, result: &mut RunResult) {
         self.trials.sort_by_key(|trial| trial.number);
         (result.coverage, result.trials) = (self.cells.into_values().collect(), self.trials);
@@ -185,15 +188,15 @@ fn learn(cell: &mut Cell, status: Status, reason: Option<&str>, placement: Optio
 }
 
 fn cells_of(config: &Config, trial: &Trial) -> Vec<(String, Fault, Option<Placement>, String)> {
-    let operations = trial.steps.iter().map(|step| step.operation.as_str());
+    let operations = trial.steps().iter().map(|step| step.operation.as_str());
     let cells = |operation: &str, fault: &Fault, placement, properties: Vec<String>| -> Vec<_> {
         properties.into_iter().map(|it| (operation.to_owned(), fault.clone(), placement, it)).collect()
     };
-    match &trial.faults[..] {
+    match trial.faults() {
         _ if trial.clients().len() > 1 && trial.overlap().is_none() => Vec::new(),
         [] => {
             // Invariants are judged after the whole pass, so one operation can stand for all.
-            let is_large = trial.steps.len().saturating_mul(config.invariants.len()) > MOST_ALIKE_CELLS;
+            let is_large = trial.steps().len().saturating_mul(config.invariants().len()) > MOST_ALIKE_CELLS;
             let own =
                 |index: usize, name: &str| match config.operation(name).filter(|_| is_large && index > 0) {
                     Some(operation) => operation.all_properties().into_iter().collect(),
@@ -205,7 +208,7 @@ fn cells_of(config: &Config, trial: &Trial) -> Vec<(String, Fault, Option<Placem
                 .collect()
         }
         [only] => {
-            let all = operations.chain(trial.recovery.iter().map(String::as_str));
+            let all = operations.chain(trial.recovery().iter().map(String::as_str));
             cells(trial.anchor(only), &only.fault, Some(only.placement), config.properties(all))
         }
         _ => Vec::new(),

@@ -1,20 +1,14 @@
 //! Collects evidence, and judges a trace: checks, invariants, coverage, findings and the strength of the checks.
 //!
-//! What this documentation shows is kept in every later release, and `ordeal-engine` offers it too. Items that it
-//! hides serve Ordeal's other crates, and change without notice.
+//! `docs/embedding.md` says which names later releases keep.
 
 pub mod collect;
-#[doc(hidden)]
 pub mod coverage;
-#[doc(hidden)]
 pub mod findings;
-#[doc(hidden)]
 pub mod judge;
-#[doc(hidden)]
 pub mod otlp;
-#[doc(hidden)]
 pub mod strength;
-#[doc(hidden)]
+pub mod tls;
 pub mod values;
 
 mod invariant;
@@ -25,10 +19,7 @@ mod sql;
 mod story;
 mod words;
 
-#[doc(hidden)]
-pub use {
-    invariant::{Breach, Cache, Checked, Edit, EditError, Judgement, Loaded, Mismatch, Oracle},
-    query::{QueryError, query},
-    sql::sql_name,
-    story::story,
-};
+pub use invariant::{Breach, Cache, Checked, Edit, EditError, Judgement, Loaded, Mismatch, Oracle};
+pub use query::{QueryError, query};
+pub use sql::sql_name;
+pub use story::story;

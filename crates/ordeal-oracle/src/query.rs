@@ -1,6 +1,7 @@
 //! SQL on evidence, for a person who is looking into a run.
 
-use ordeal_core::{Config, Evidence, Table, Value};
+use ordeal_core::evidence::Evidence;
+use ordeal_core::{Config, Table, Value};
 
 use crate::sql::{Catalog, Cause, Database, Plan, SqlError, Statement, TIME_LIMIT, from_sqlite};
 

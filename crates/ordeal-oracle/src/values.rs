@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 
 use ordeal_core::config::Operation;
+use ordeal_core::generator::{Generator, Random};
 use ordeal_core::limit::{MIB, size_text, weight};
-use ordeal_core::{Bindings, Generator, Random, Scope, TemplateError};
+use ordeal_core::template::{Bindings, Scope, TemplateError};
 use ordeal_trace::Position;
 use serde_json::Value as Json;
 
@@ -17,6 +18,7 @@ const MOST_CHOICES: u64 = 1000;
 /// The environment variables that a configuration reads.
 pub type Environment = BTreeMap<String, String>;
 
+/// What a template is filled in from.
 pub struct Values<'a> {
     bindings: &'a Bindings,
     environment: &'a Environment,
@@ -26,6 +28,7 @@ pub struct Values<'a> {
 }
 
 impl<'a> Values<'a> {
+    /// Generated values are drawn from `random`.
     pub fn new(bindings: &'a Bindings, environment: &'a Environment, random: Random) -> Self {
         Self { bindings, environment, random, choices: None }
     }
@@ -63,7 +66,9 @@ pub fn stream(seed: u64, position: &Position, purpose: &str) -> Random {
 /// What decides the values that a step makes up.
 #[derive(Clone, Debug)]
 pub struct Draw {
+    /// The trial's seed.
     pub seed: u64,
+    /// The step that draws.
     pub position: Position,
     /// Choices and small numbers depend on their name alone. So both clients of a race pick the same subject, and
     /// its serial orders have its amounts.
@@ -71,6 +76,7 @@ pub struct Draw {
 }
 
 impl Draw {
+    /// What the value with this name is filled in from.
     pub fn values<'a>(&self, bindings: &'a Bindings, environment: &'a Environment, name: &str) -> Values<'a> {
         let (random, choices) = (stream(self.seed, &self.position, name), Random::new(0, name));
         Values { bindings, environment, random, choices: self.fixes_choices.then_some(choices) }

@@ -4,7 +4,8 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use ordeal_core::{Config, decode_text};
+use ordeal_core::Config;
+use ordeal_core::text::decode_text;
 
 use crate::{ImportError, Result, SavedTrace, records};
 
@@ -107,12 +108,12 @@ fn inside(workspace: &Path, name: &str, source: &Path) -> Result<PathBuf> {
 
 /// What the settings inside a trace would do that takes trust.
 pub fn overreach(config: &Config) -> Option<String> {
-    let mut templates = config.operations.iter().flat_map(|operation| operation.templates());
+    let mut templates = config.operations().iter().flat_map(|operation| operation.templates());
     if let Some(variable) = templates.find_map(|template| template.environment().next()) {
         return Some(format!("read the variable {variable}"));
     }
     let mut waits =
-        config.operations.iter().map(|operation| operation.timeout).chain([config.app.recover_within]);
-    (waits.any(|wait| wait > LONGEST_WAIT) || config.explore.replay_attempts > MOST_ATTEMPTS)
+        config.operations().iter().map(|operation| operation.timeout).chain([config.app().recover_within]);
+    (waits.any(|wait| wait > LONGEST_WAIT) || config.explore().replay_attempts > MOST_ATTEMPTS)
         .then(|| format!("wait or repeat past the limit of {LONGEST_WAIT:?} or {MOST_ATTEMPTS} attempts"))
 }

@@ -5,7 +5,6 @@
 //! Only [`files`] reads a file.
 //!
 //! This crate is a part of Ordeal itself. Nothing in it is kept from one release to the next.
-#![doc(hidden)]
 
 mod digest;
 pub mod files;

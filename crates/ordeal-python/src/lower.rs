@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use indexmap::{IndexMap, IndexSet};
-use ordeal_core::Template;
+use ordeal_core::config::DraftSection;
+use ordeal_core::template::Template;
 use toml::{Table, Value as Toml};
 use url::{Position, Url};
 
@@ -85,40 +86,27 @@ impl Settings {
         }
         let (kinds, health): (IndexSet<&str>, _) =
             (self.faults.iter().map(|kind| kind.name()).collect(), Template::escape(&self.health_path));
-        let mut sections = vec![
-            section(
-                "[app]",
-                [
-                    ("compose", self.file.as_str().into()),
-                    ("ready", self.url(&health, behind)?.0.into()),
-                    ("ready_below", 500.into()),
-                    ("ready_means_working", true.into()),
-                    ("start_within", seconds(self.startup_timeout + self.startup_timeout.max(30.0))),
-                    ("recover_within", seconds(self.startup_timeout)),
-                ],
-            ),
-            section(
-                "[faults]",
-                [
-                    ("kinds", Vec::from_iter(kinds).into()),
-                    ("placements", vec!["before"].into()),
-                    ("spare", spared.into()),
-                ],
-            ),
-            section(
-                "[explore]",
-                [
-                    ("seed", self.seed.saturating_abs().into()),
-                    ("max_time", seconds(self.max_time)),
-                    // The Python tool tries what its time allows.
-                    ("sample", true.into()),
-                    ("fail_fast", true.into()),
-                    ("replay_attempts", self.replay_attempts.into()),
-                    ("steps", self.steps.into()),
-                    ("fault_probability", self.fault_probability.into()),
-                ],
-            ),
-        ];
+        let app = DraftSection::single("app")
+            .with("compose", &self.file)
+            .with("ready", self.url(&health, behind)?.0)
+            .with("ready_below", 500)
+            .with("ready_means_working", true)
+            .with("start_within", seconds(self.startup_timeout + self.startup_timeout.max(30.0)))
+            .with("recover_within", seconds(self.startup_timeout));
+        let faults = DraftSection::single("faults")
+            .with("kinds", Vec::from_iter(kinds))
+            .with("placements", ["before"])
+            .with("spare", spared);
+        let explore = DraftSection::single("explore")
+            .with("seed", self.seed.saturating_abs())
+            .with("max_time", seconds(self.max_time))
+            // The Python tool tries what its time allows.
+            .with("sample", true)
+            .with("fail_fast", true)
+            .with("replay_attempts", self.replay_attempts)
+            .with("steps", self.steps)
+            .with("fault_probability", self.fault_probability);
+        let mut sections = [app, faults, explore].map(|section| section.to_string()).to_vec();
         let outside =
             self.outside.clone().map(|keys| Table::from_iter([("outside".to_owned(), keys.into())]));
         sections.extend(outside.map(|table| table.to_string()));
@@ -146,10 +134,7 @@ impl Settings {
                 [(value_name(name), json_path(path))].into_iter().chain(own)
             });
             put(&mut keys, "capture", paths.map(|(name, path)| (name, path.into())).collect());
-            sections.push(section(
-                "[[operation]]",
-                keys.iter().map(|(key, value)| (key.as_str(), value.clone())),
-            ));
+            sections.push(DraftSection::repeated("operation").with_all(keys).to_string());
         }
         if waiting.len() == self.requests.len() {
             return refuse("no request can be the first, since each needs a value that initial_state lacks");
@@ -170,12 +155,9 @@ impl Settings {
         let parts = parts.iter().filter_map(|(part, (whole, keys))| {
             Some((part.clone(), part_of(self.initial_state.get(whole)?, keys)?))
         });
-        let literal = |(name, value)| {
-            Ok((Toml::from(name).to_string(), to_toml(value, &mut |text| Ok(Template::escape(text)))?))
-        };
+        let literal = |(name, value)| Ok((name, to_toml(value, &mut |text| Ok(Template::escape(text)))?));
         let values = wholes.chain(parts).map(literal).collect::<Result<Vec<(String, Toml)>>>()?;
-        Ok((!values.is_empty())
-            .then(|| section("[values]", values.iter().map(|(name, value)| (name.as_str(), value.clone())))))
+        Ok((!values.is_empty()).then(|| DraftSection::single("values").with_all(values).to_string()))
     }
 
     fn request(
@@ -267,8 +249,4 @@ fn put(keys: &mut Table, key: &str, table: Table) {
 
 fn seconds(seconds: f64) -> Toml {
     format!("{seconds}s").into()
-}
-
-fn section<'a>(title: &str, keys: impl IntoIterator<Item = (&'a str, Toml)>) -> String {
-    keys.into_iter().fold(format!("{title}\n"), |text, (key, value)| format!("{text}{key} = {value}\n"))
 }

@@ -115,28 +115,21 @@ impl SavedTrace {
         let name = action["name"].as_str().unwrap_or_default();
         let operation = self.settings.operation(name).and_then(|name| config.operation(name));
         operation.ok_or_else(|| {
-            ImportError(format!("it sends the request `{name}`, which {} lacks", config.source.name))
+            ImportError(format!("it sends the request `{name}`, which {} lacks", config.source().name))
         })
     }
 
     /// Its actions as a plan, in which every value is captured anew, and the failure that it ended in.
     pub fn plan(&self, config: &Config) -> Result<(Plan, Option<Signature>)> {
-        let Some(scenario) = config.scenarios.first() else {
+        let Some(scenario) = config.scenarios().first() else {
             return refuse("the configuration has no scenario");
         };
-        let mut trial = Trial { steps: Vec::new(), ..Trial::of(config, scenario, 0) };
+        let (mut steps, mut faults) = (Vec::new(), Vec::new());
         let mut pending: Option<Fault> = None;
         let mut add = |operation: &ordeal_core::config::Operation, fault: Option<Fault>| {
-            let id = StepId(trial.steps.len() as u32 + 1);
-            trial.steps.push(Step {
-                id,
-                client: 0,
-                operation: operation.name.value.clone(),
-                retry: operation.retry,
-                after: None,
-                rival: None,
-            });
-            trial.faults.extend(fault.map(|fault| PlannedFault::new(fault, id, Placement::Before)));
+            let id = StepId(steps.len() as u32 + 1);
+            steps.push(Step::new(config, id, &operation.name));
+            faults.extend(fault.map(|fault| PlannedFault::new(fault, id, Placement::Before)));
         };
         for action in self.actions() {
             match (
@@ -173,6 +166,7 @@ impl SavedTrace {
         if let Some(operation) = first.filter(|_| pending.is_some() || self.requests().next().is_none()) {
             add(operation, pending);
         }
+        let trial = Trial::of(config, scenario, 0).with_steps(steps).with_faults(faults);
         let signature = self.trace["failure"].as_object().map(|_| self.signature(&trial, config));
         let plan = Plan::from(trial);
         plan.flaw().map_or(Ok((plan, signature)), refuse)
@@ -195,13 +189,15 @@ impl SavedTrace {
                 }
                 "unexpected_status" if !is_error => checks.into_iter().next(),
                 "invalid_json" if checks.len() > 1 => checks.into_iter().nth(1),
-                _ if trial.faults.is_empty() => checks.into_iter().next(),
+                _ if trial.faults().is_empty() => checks.into_iter().next(),
                 _ => None,
             }
         });
-        let (operation, fault) = match trial.faults.first() {
+        let (operation, fault) = match trial.faults().first() {
             Some(first) => (trial.anchor(first).to_owned(), first.fault.clone()),
-            None => (trial.steps.last().map(|step| step.operation.clone()).unwrap_or_default(), Fault::NONE),
+            None => {
+                (trial.steps().last().map(|step| step.operation.clone()).unwrap_or_default(), Fault::NONE)
+            }
         };
         let failure = Failure::new(own.unwrap_or_else(|| RECOVERS.to_owned()), Signature::ANY_MISMATCH);
         Signature::new(&failure, &operation, &fault)
@@ -229,7 +225,7 @@ impl SavedTrace {
                     now.contains(check) || check.templates().iter().any(|it| it.source() == REDACTED)
                 })
         };
-        let is_unchanged = then.ok().is_none_or(|then| then.operations.iter().all(is_kept));
+        let is_unchanged = then.ok().is_none_or(|then| then.operations().iter().all(is_kept));
         let definition = definition(&signature.property).filter(|_| is_unchanged).unwrap_or_default();
         let regression = Regression::new(id.to_owned(), signature, definition, plan);
         regression.flaw().map_or(Ok(regression), refuse)

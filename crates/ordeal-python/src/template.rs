@@ -1,7 +1,7 @@
 //! From Python's format strings and dotted paths to Ordeal's templates and JSONPaths.
 
 use indexmap::{IndexMap, IndexSet};
-use ordeal_core::Template;
+use ordeal_core::template::Template;
 use serde_json::Value as Json;
 use toml::Value as Toml;
 
@@ -122,7 +122,7 @@ pub(crate) fn python_text(value: &Json) -> String {
         Json::Null => "None".to_owned(),
         Json::Bool(true) => "True".to_owned(),
         Json::Bool(false) => "False".to_owned(),
-        other => ordeal_core::text_of(other),
+        other => ordeal_core::template::text_of(other),
     }
 }
 

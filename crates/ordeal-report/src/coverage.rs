@@ -1,6 +1,7 @@
 //! Coverage, in short and in full.
 
-use ordeal_core::{Cell, Edge, RunResult, excerpt};
+use ordeal_core::text::excerpt;
+use ordeal_core::{Cell, Edge, RunResult};
 
 use crate::matrix::{self, Matrix};
 use crate::page::{Page, counted};
@@ -30,7 +31,7 @@ pub(crate) fn matrix(page: &mut Page, result: &RunResult) {
     if result.coverage.is_empty() {
         return;
     }
-    page.heading("Coverage, in faults that were tried or owed (--coverage lists each promise under each)");
+    page.heading("Coverage, in faults that were tried or owed");
     let matrix = Matrix::new(result);
     page.columns(2, &matrix.rows(MOST_COLUMNS));
     let reasons = matrix::reasons(&matrix);

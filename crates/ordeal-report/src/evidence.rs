@@ -1,6 +1,7 @@
 //! The few events of a finding's story that tell the most.
 
-use ordeal_core::{Finding, LinkedBy, StoryEntry, StoryKind};
+use ordeal_core::Finding;
+use ordeal_core::evidence::{LinkedBy, StoryEntry, StoryKind};
 
 /// How many of each kind. Two calls and two rows can show that something happened twice.
 const SHARES: [(StoryKind, usize); 4] =

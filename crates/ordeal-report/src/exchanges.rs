@@ -1,6 +1,6 @@
 //! Each request of a trace with its answer, in full.
 
-use ordeal_core::excerpt;
+use ordeal_core::text::excerpt;
 use ordeal_trace::{Event, Exchange, Trace};
 use serde_json::{Value as Json, json};
 

@@ -1,19 +1,23 @@
 //! One finding.
 
-use ordeal_core::{Finding, LinkedBy, PlanSize, StoryEntry, StoryKind, excerpt, text_of};
+use ordeal_core::evidence::{LinkedBy, StoryEntry, StoryKind};
+use ordeal_core::template::text_of;
+use ordeal_core::text::excerpt;
+use ordeal_core::{Finding, PlanSize};
 
 use crate::evidence;
-use crate::page::{Page, aligned, counted};
+use crate::page::{FIELD_WIDTH, Page, aligned, counted};
 
 // These keep a finding on one screen. The HTML report has the rest.
 const MOST_POINTS: usize = 2;
 const MOST_ROWS: usize = 2;
 const MOST_STEPS: usize = 7;
+const SHORTEST_EVENT: usize = 30;
 
 pub(crate) fn finding(page: &mut Page, label: &str, finding: &Finding) {
     let Finding { failure, story, other_points, .. } = finding;
     page.heading(format!("{label} {}", finding.id));
-    page.line(2, &finding.headline);
+    page.sentence(&finding.headline);
     page.field("accepted", &finding.accepted);
     page.field("promise", &failure.promise);
     page.field(
@@ -42,10 +46,10 @@ pub(crate) fn finding(page: &mut Page, label: &str, finding: &Finding) {
         true => page.field("sequence", sequence(&finding.sequence)),
         false => page.field("clients", side_by_side(&finding.clients)),
     }
-    let events: Vec<_> = evidence::telling(finding).into_iter().map(|entry| event(entry, 80)).collect();
-    let more = story.omitted + evidence::all(finding).count() - events.len();
-    let more = (more > 0 && !events.is_empty()).then(|| format!("and {more} more in the report"));
-    page.field("evidence", aligned(&events).into_iter().chain(more));
+    let events = events(&evidence::telling(finding));
+    let all = story.omitted + evidence::all(finding).count();
+    page.field("evidence", events.first());
+    page.field(&format!("{} of {all}", events.len()), events.iter().skip(1));
     let points =
         other_points.iter().take(MOST_POINTS).map(|it| format!("{}: {}", it.operation, it.description));
     let more = other_points.len().checked_sub(MOST_POINTS).filter(|more| *more > 0);
@@ -53,11 +57,18 @@ pub(crate) fn finding(page: &mut Page, label: &str, finding: &Finding) {
     page.field("replay", [replay(finding)]);
     page.field("trace", &finding.trace);
     page.field("saved", &finding.regression);
-    page.line(2, Finding::DISCLAIMER);
+    page.sentence(Finding::DISCLAIMER);
+}
+
+/// One line each. The texts get the room that the other columns leave.
+fn events(entries: &[&StoryEntry]) -> Vec<String> {
+    let lines = |width| aligned(&entries.iter().map(|entry| event(entry, width)).collect::<Vec<_>>());
+    let taken = lines(0).iter().map(|line| line.chars().count()).max().unwrap_or_default();
+    lines(FIELD_WIDTH.saturating_sub(taken).max(SHORTEST_EVENT))
 }
 
 fn side_by_side(rows: &[[String; 2]]) -> Vec<String> {
-    let row = |[first, second]: &[String; 2]| vec![ends(first, 40), "|".to_owned(), ends(second, 38)];
+    let row = |[first, second]: &[String; 2]| vec![ends(first, 39, 13), "|".to_owned(), ends(second, 37, 12)];
     aligned(&rows.iter().map(row).collect::<Vec<_>>())
 }
 
@@ -82,7 +93,13 @@ pub(crate) fn replay(finding: &Finding) -> String {
     match finding.shrunk_from {
         _ if finding.replay.attempted == 0 => "none; it was seen once, and not run again".to_owned(),
         Some(first) if first != now => {
-            format!("{}, shrunk to {} from {}", finding.replay, size(now), size(first))
+            format!(
+                "{}, shrunk to {} from {} and {}",
+                finding.replay,
+                size(now),
+                first.operations,
+                first.faults
+            )
         }
         Some(_) => format!("{}, with {}; nothing smaller fails", finding.replay, size(now)),
         None => format!("{}, with {}", finding.replay, size(now)),
@@ -109,15 +126,17 @@ pub(crate) fn event(entry: &StoryEntry, width: usize) -> Vec<String> {
         Some(peer) if entry.kind == StoryKind::Call => format!("{} -> {peer}", entry.source),
         _ => entry.source.clone(),
     };
-    vec![time, link.to_owned(), kind.to_owned(), place, ends(&entry.text, width)]
+    // A call's answer and its fault come last.
+    let text = ends(&entry.text, width, if entry.kind == StoryKind::Call { width / 2 } else { width / 4 });
+    vec![time, link.to_owned(), kind.to_owned(), place, text]
 }
 
-/// A call's answer and its fault come last, so a long text loses its middle.
-fn ends(text: &str, width: usize) -> String {
+/// A long text loses its middle, and keeps `last` characters of its end.
+fn ends(text: &str, width: usize, last: usize) -> String {
     let whole: Vec<char> = excerpt(text, text.len()).chars().collect();
-    if whole.len() <= width {
+    if whole.len() <= width + "...".len() {
         return whole.into_iter().collect();
     }
-    let (start, end) = (&whole[..width * 2 / 3], &whole[whole.len() - width / 3..]);
+    let (start, end) = (&whole[..width - last], &whole[whole.len() - last..]);
     format!("{}...{}", String::from_iter(start), String::from_iter(end))
 }

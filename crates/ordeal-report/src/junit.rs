@@ -94,5 +94,5 @@ fn skipped(reason: &str) -> TestCaseStatus {
 
 /// XML has no way to spell control characters, or these two.
 fn writable(text: &str) -> String {
-    ordeal_core::inert(text).replace(['\u{fffe}', '\u{ffff}'], " ")
+    ordeal_core::text::inert(text).replace(['\u{fffe}', '\u{ffff}'], " ")
 }

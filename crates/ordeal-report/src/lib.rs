@@ -19,14 +19,11 @@ mod result;
 mod strength;
 mod timeline;
 
+pub use coverage::cells;
+pub use exchanges::{exchanges, exchanges_json};
 pub use html::html;
 pub use junit::junit;
 pub use markdown::markdown;
+pub use page::{highlighted, table};
 pub use result::summary;
-#[doc(hidden)]
-pub use {
-    coverage::cells,
-    exchanges::{exchanges, exchanges_json},
-    page::{highlighted, table},
-    timeline::{timeline, timeline_json},
-};
+pub use timeline::{timeline, timeline_json};

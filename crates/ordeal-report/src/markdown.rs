@@ -1,6 +1,7 @@
 //! A summary for a pull request or a job's page.
 
-use ordeal_core::{RunResult, excerpt};
+use ordeal_core::RunResult;
+use ordeal_core::text::excerpt;
 
 use crate::matrix::{self, Matrix};
 use crate::page::{Page, counted};
@@ -69,7 +70,7 @@ pub fn markdown(result: &RunResult) -> String {
     if !result.notes.is_empty() {
         blocks.push(details("Notes", &result.notes.join("\n")));
     }
-    ordeal_core::inert(&(blocks.join("\n\n") + "\n"))
+    ordeal_core::text::inert(&(blocks.join("\n\n") + "\n"))
 }
 
 fn list(items: impl Iterator<Item = String>) -> Option<String> {

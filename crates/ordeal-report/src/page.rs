@@ -3,9 +3,14 @@
 use std::fmt::Display;
 
 use anstyle::AnsiColor;
-use ordeal_core::{Table, inert};
+use ordeal_core::Table;
+use ordeal_core::text::inert;
+use textwrap::{Options, WordSplitter};
 
+const WIDTH: usize = 100;
 const LABEL_WIDTH: usize = 10;
+/// What is left for the text of a field.
+pub(crate) const FIELD_WIDTH: usize = WIDTH - LABEL_WIDTH - 3;
 
 /// Text that is built line by line.
 #[derive(Default)]
@@ -31,8 +36,22 @@ impl Page {
     pub(crate) fn field(&mut self, label: &str, lines: impl IntoIterator<Item = impl Display>) {
         for (index, line) in lines.into_iter().enumerate() {
             let line = line.to_string().replace('\n', " ");
-            self.line(2, format!("{:LABEL_WIDTH$} {line}", if index == 0 { label } else { "" }));
+            let label = format!("  {:LABEL_WIDTH$} ", if index == 0 { label } else { "" });
+            self.wrap(&label, &" ".repeat(WIDTH - FIELD_WIDTH + 2), &line);
         }
+    }
+
+    /// A sentence on as many lines as it needs.
+    pub(crate) fn sentence(&mut self, text: &str) {
+        self.wrap("  ", "  ", text);
+    }
+
+    /// A long word stays whole, since it may be a path or an id to copy.
+    fn wrap(&mut self, first_indent: &str, indent: &str, text: &str) {
+        let options = Options::new(WIDTH).break_words(false).word_splitter(WordSplitter::NoHyphenation);
+        let text = inert(text);
+        let lines = textwrap::wrap(&text, options.initial_indent(first_indent).subsequent_indent(indent));
+        lines.iter().for_each(|line| self.line(0, line));
     }
 
     pub(crate) fn columns(&mut self, indent: usize, rows: &[Vec<String>]) {

@@ -2,7 +2,9 @@
 
 use std::collections::HashSet;
 
-use ordeal_core::{FaultRecord, Firing, Phase, Timestamp, excerpt};
+use ordeal_core::evidence::{FaultRecord, Phase};
+use ordeal_core::text::excerpt;
+use ordeal_core::{Firing, Timestamp};
 use ordeal_trace::{Entry, Event, Exchange, Lifecycle, Position, Purpose, Recovery, Trace};
 use serde_json::{Value as Json, json};
 
@@ -107,7 +109,7 @@ fn lines(event: &Event) -> Vec<Line<'_>> {
                 Purpose::Probe => "probe of the snapshot",
                 Purpose::SerialOrder => "serial order of a race",
             };
-            ("trial", format!("trial {number} ({purpose}) of scenario {}", trial.scenario))
+            ("trial", format!("trial {number} ({purpose}) of scenario {}", trial.scenario()))
         }
         Event::Exchanged(Exchange { position, request, reply, .. }) => {
             let body = reply.answer().map(|answer| answer.body.as_str());

@@ -34,6 +34,19 @@ fn a_finding_fits_one_screen_however_much_happened() {
 }
 
 #[test]
+fn a_finding_fits_100_columns_and_keeps_its_words() {
+    let mut result = shop();
+    let finding = &mut result.findings[0];
+    finding.headline = "charged twice ".repeat(20);
+    finding.failure.actual = finding.headline.clone();
+    finding.sequence = vec![finding.headline.clone(); 3];
+    finding.story.entries.iter_mut().for_each(|entry| entry.text = "x".repeat(300));
+    let lines = first_finding(&result);
+    assert!(lines.iter().all(|line| line.chars().count() <= 100), "{lines:#?}");
+    assert!(lines.concat().matches("twice").count() >= 40, "{lines:#?}");
+}
+
+#[test]
 fn findings_come_before_coverage_and_the_verdict_is_last() {
     let text = summary(&shop());
     assert!(text.starts_with("FINDING charged_once-") && text.contains("\nCoverage"), "{text}");

@@ -3,7 +3,8 @@
 use std::collections::{HashMap, VecDeque};
 use std::ops::Range;
 
-use ordeal_core::{Chunk, PackedRows, PackedTable, Packer, Unreadable};
+use ordeal_core::Unreadable;
+use ordeal_core::evidence::{Chunk, PackedRows, PackedTable, Packer};
 use serde::{Deserialize, Serialize};
 
 use crate::Event;

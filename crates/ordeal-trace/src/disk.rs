@@ -102,7 +102,8 @@ pub(crate) fn read_json<T: DeserializeOwned>(path: &Path, format: u32) -> Result
         }
         _ => StoreError::read(path)(error),
     })?;
-    let text = ordeal_core::decode_text(&bytes).map_err(|problem| StoreError::invalid(path, problem))?;
+    let text =
+        ordeal_core::text::decode_text(&bytes).map_err(|problem| StoreError::invalid(path, problem))?;
     let invalid = |error: serde_json::Error| match text.contains("<<<<<<<") {
         true => StoreError::invalid(path, "it holds merge conflict markers; resolve the conflict"),
         false => StoreError::invalid(

@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use ordeal_core::evidence::{FaultRecord, HistoryRow, Phase, Span};
+use ordeal_core::template::Bindings;
 use ordeal_core::{
-    Bindings, Call, Failure, FaultRecord, HistoryRow, LogLine, Owed, Phase, Plan, PlannedFault, Signature,
-    Span, StepId, Timestamp, Trial, Unreadable,
+    Call, Failure, LogLine, Owed, Plan, PlannedFault, Signature, StepId, Timestamp, Trial, Unreadable,
 };
 use serde::{Deserialize, Serialize};
 

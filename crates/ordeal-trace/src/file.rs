@@ -204,16 +204,19 @@ impl<'a> Records<'a> {
 #[non_exhaustive]
 pub struct Trace {
     /// Its entries, up to any damage.
-    #[doc(hidden)]
     pub entries: Vec<Entry>,
     /// Why reading stopped before the end of the file, if it did.
     pub damage: Option<String>,
     /// Some text in it holds the stand-in of a secret.
-    #[doc(hidden)]
-    pub is_masked: bool,
+    is_masked: bool,
 }
 
 impl Trace {
+    /// Whether some text in it holds the stand-in of a secret.
+    pub fn is_masked(&self) -> bool {
+        self.is_masked
+    }
+
     /// Reads as much of a trace as is whole.
     pub fn read(path: &Path) -> Result<Self, StoreError> {
         let (mut records, mut entries) = (Records::open(path)?, Vec::new());
@@ -231,7 +234,6 @@ impl Trace {
     }
 
     /// Why it does not hold a whole run or a whole finding, if it does not. A cut between two entries leaves no damage.
-    #[doc(hidden)]
     pub fn shortfall(&self) -> Option<String> {
         let has = |is: fn(&Event) -> bool| self.entries.iter().any(|entry| is(&entry.event));
         let is_whole = match has(|it| matches!(it, Event::Sought { .. })) {
@@ -245,7 +247,6 @@ impl Trace {
     }
 
     /// Its first event.
-    #[doc(hidden)]
     pub fn header(&self) -> Option<&Header> {
         match &self.entries.first()?.event {
             Event::Opened(header) => Some(header),

@@ -1,6 +1,7 @@
 //! From events to the evidence that they add up to.
 
-use ordeal_core::{Evidence, Unreadable};
+use ordeal_core::Unreadable;
+use ordeal_core::evidence::Evidence;
 
 use crate::{Entry, Event, TableChange};
 

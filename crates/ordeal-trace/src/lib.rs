@@ -2,8 +2,7 @@
 //!
 //! `docs/design/formats.md` describes each. Every one carries a version.
 //!
-//! What this documentation shows is kept in every later release, and `ordeal-engine` offers it too. Items that it
-//! hides serve Ordeal's other crates, and change without notice.
+//! `docs/embedding.md` says which names later releases keep.
 
 mod change;
 mod disk;
@@ -16,19 +15,14 @@ mod redact;
 mod regression;
 mod store;
 
+pub use change::{FirstReads, TableChange};
+pub use disk::{Access, json_problem, write_atomically, write_with_access};
 pub use error::StoreError;
-pub use file::Trace;
-pub use regression::Regression;
-#[doc(hidden)]
-pub use {
-    change::{FirstReads, TableChange},
-    disk::{Access, json_problem, write_atomically, write_with_access},
-    event::{
-        Answer, Entry, Event, Exchange, Header, Lifecycle, Position, Purpose, Reading, Recovery, Reply,
-        Request,
-    },
-    file::TraceWriter,
-    ledger::accumulate,
-    redact::Redactor,
-    store::{FixProof, ManifestEntry, RegressionStore, repository_of},
+pub use event::{
+    Answer, Entry, Event, Exchange, Header, Lifecycle, Position, Purpose, Reading, Recovery, Reply, Request,
 };
+pub use file::{Trace, TraceWriter};
+pub use ledger::accumulate;
+pub use redact::Redactor;
+pub use regression::Regression;
+pub use store::{FixProof, ManifestEntry, RegressionStore, repository_of};

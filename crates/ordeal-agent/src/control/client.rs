@@ -9,7 +9,7 @@ use tokio::io::AsyncReadExt;
 use super::message::ToGateway;
 use super::pool::Pool;
 use super::{Instance, Seal, SocketFolder, Tunnel};
-use crate::{Error, Fault, FaultId, Hit, Observed, Outcome, Release, Sighting, Signal, Survey, Token};
+use crate::{Error, Fault, FaultId, Firing, Hit, Observed, Release, Sighting, Signal, Survey, Token};
 
 const ANSWER_WITHIN: Duration = Duration::from_secs(90);
 const COPY_WITHIN: Duration = Duration::from_secs(600);
@@ -100,7 +100,7 @@ impl Gateway {
 
     /// Lifts the fault and says whether it took effect. A delayed request has been delivered when
     /// this returns. Healing again gives the same answer.
-    pub async fn heal(&self, id: FaultId) -> Result<Outcome, Error> {
+    pub async fn heal(&self, id: FaultId) -> Result<Firing, Error> {
         self.pool.ask(&ToGateway::Heal(id), ANSWER_WITHIN).await
     }
 

@@ -107,7 +107,7 @@ pub(crate) enum ToGateway {
     Fired(FaultId),
     /// `()`
     Release(FaultId, Release),
-    /// `Outcome`
+    /// `Firing`
     Heal(FaultId),
     /// `()`
     Forget,

@@ -2,16 +2,16 @@
 
 use std::io;
 use std::net::SocketAddr;
-use std::sync::Mutex;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::net::TcpStream;
 
 use super::message::{Hello, VERSION};
 use super::wire;
-use crate::{Error, Token, lock};
+use crate::{Error, Token};
 
 const MAX_IDLE: usize = 8;
 
@@ -32,7 +32,7 @@ impl Pool {
     /// Asks, and waits for as long as it takes. Dropping the future withdraws the request.
     pub(crate) async fn wait<T: DeserializeOwned>(&self, request: &impl Serialize) -> Result<T, Error> {
         let (answer, stream) = self.take_over(request).await?;
-        let mut idle = lock(&self.idle);
+        let mut idle = self.idle.lock();
         if idle.len() < MAX_IDLE {
             idle.push(stream);
         }
@@ -64,7 +64,7 @@ impl Pool {
     }
 
     async fn connection(&self) -> io::Result<TcpStream> {
-        let idle = lock(&self.idle).pop();
+        let idle = self.idle.lock().pop();
         if let Some(stream) = idle {
             return Ok(stream);
         }

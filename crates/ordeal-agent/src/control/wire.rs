@@ -17,7 +17,8 @@ impl<T: AsyncRead + AsyncWrite + Unpin + Send> Wire for T {}
 
 pub(crate) async fn send(stream: &mut impl Wire, message: &impl Serialize) -> io::Result<()> {
     let mut frame = vec![0; 4];
-    rmp_serde::encode::write(&mut frame, message).map_err(io::Error::other)?;
+    // With names, since a call leaves out the fields that it does not need.
+    rmp_serde::encode::write_named(&mut frame, message).map_err(io::Error::other)?;
     let length = u32::try_from(frame.len() - 4).map_err(io::Error::other)?;
     frame[..4].copy_from_slice(&length.to_be_bytes());
     stream.write_all(&frame).await?;

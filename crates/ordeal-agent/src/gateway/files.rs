@@ -3,15 +3,16 @@
 use std::collections::HashMap;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex};
 
+use parking_lot::Mutex;
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 
 use crate::control::wire;
 use crate::mirror::{self, Stamp};
-use crate::{Error, Tunnel, lock};
+use crate::{Error, Tunnel};
 
 pub(super) struct Files {
     volumes: PathBuf,
@@ -66,18 +67,18 @@ impl Files {
         std::fs::create_dir_all(&copy)
             .and_then(|()| mirror::mirror(&directory, &copy, None))
             .map_err(failed)?;
-        let replaced = lock(&self.snapshots).insert(directory, Snapshot { copy, equal_at: Stamp::now() });
+        let replaced = self.snapshots.lock().insert(directory, Snapshot { copy, equal_at: Stamp::now() });
         replaced.map_or(Ok(()), |old| std::fs::remove_dir_all(old.copy)).map_err(failed)
     }
 
     pub(super) fn restore(&self, path: &str) -> Result<(), Error> {
         let directory = self.directory(path)?;
-        let snapshot = lock(&self.snapshots).get(&directory).cloned();
+        let snapshot = self.snapshots.lock().get(&directory).cloned();
         let Snapshot { copy, equal_at } =
             snapshot.ok_or_else(|| Error::Invalid(format!("{path} has no snapshot; take one first")))?;
         mirror::mirror(&copy, &directory, Some(equal_at))
             .map_err(|cause| Error::failed(format!("restore {path}"), cause))?;
-        lock(&self.snapshots).insert(directory, Snapshot { copy, equal_at: Stamp::now() });
+        self.snapshots.lock().insert(directory, Snapshot { copy, equal_at: Stamp::now() });
         Ok(())
     }
 

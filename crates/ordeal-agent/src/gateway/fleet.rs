@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, SocketAddr};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use tokio::sync::{RwLock, watch};
 use tokio::task::JoinSet;
@@ -14,9 +15,7 @@ use crate::control::pool::Pool;
 use crate::holder::LocalTraffic;
 use crate::launch::{GATEWAY_PORT, HOLDER_PORT};
 use crate::proof::Proof;
-use crate::{
-    Action, Error, Fault, FaultId, Hit, Instance, Observed, Outcome, Release, Seal, Signal, Token, lock,
-};
+use crate::{Action, Error, Fault, FaultId, Firing, Hit, Instance, Observed, Release, Seal, Signal, Token};
 
 const START_WITHIN: Duration = Duration::from_secs(30);
 const ANSWER_WITHIN: Duration = Duration::from_secs(30);
@@ -58,7 +57,7 @@ struct Entry {
     calls_seen: u64,
     /// From holders that were taken away.
     bequeathed: Proof,
-    outcome: Option<Outcome>,
+    outcome: Option<Firing>,
 }
 
 impl Fleet {
@@ -75,7 +74,7 @@ impl Fleet {
     }
 
     pub(super) fn set_seal(&self, seal: Seal) {
-        *lock(&self.seal) = Some(seal);
+        *self.seal.lock() = Some(seal);
     }
 
     pub(super) fn add_own_relay(&self, address: SocketAddr, guests: Vec<crate::Member>) {
@@ -86,16 +85,16 @@ impl Fleet {
     }
 
     fn peers_of(&self, own: &Instance, instances: &[Instance]) -> Peers {
-        let seal = lock(&self.seal).clone().map(|mut seal| {
+        let seal = self.seal.lock().clone().map(|mut seal| {
             seal.names.retain(|instance, _| *instance == own.name);
             seal
         });
-        let former = lock(&self.addresses).iter().copied().collect();
+        let former = self.addresses.lock().iter().copied().collect();
         Peers { own: own.clone(), peers: instances.to_vec(), former, seal }
     }
 
     pub(super) async fn set_instances(&self, instances: Vec<Instance>) -> Result<Vec<String>, Error> {
-        lock(&self.addresses).extend(instances.iter().flat_map(|instance| &instance.addresses));
+        self.addresses.lock().extend(instances.iter().flat_map(|instance| &instance.addresses));
         let enlisting =
             instances.iter().map(|own| enlist(self.peers_of(own, &instances), self.token.clone()));
         let (new, notes): (Vec<_>, Vec<_>) = all(enlisting.collect()).await?.into_iter().unzip();
@@ -121,7 +120,7 @@ impl Fleet {
     pub(super) async fn observe(&self) -> Result<Observed, Error> {
         let members = self.members.read().await;
         let seen = all(ask(members.iter(), |_| ToHolder::Observe)).await?;
-        let mut observed = std::mem::take(&mut lock(&self.book).bequeathed);
+        let mut observed = std::mem::take(&mut self.book.lock().bequeathed);
         seen.into_iter().for_each(|seen| observed.merge(seen));
         observed.calls.sort_by_key(|call| call.ended);
         Ok(observed)
@@ -152,7 +151,7 @@ impl Fleet {
     pub(super) async fn arm(&self, fault: Fault) -> Result<FaultId, Error> {
         fault.check()?;
         let members = self.members.read().await;
-        let id = lock(&self.book).add(fault);
+        let id = self.book.lock().add(fault);
         self.arm_on(&members, id).await.map(|()| id)
     }
 
@@ -186,7 +185,7 @@ impl Fleet {
         all::<()>(ask(&self.armed(&members, id)?, |_| ToHolder::Release(id, release))).await.map(drop)
     }
 
-    pub(super) async fn heal(&self, id: FaultId) -> Result<Outcome, Error> {
+    pub(super) async fn heal(&self, id: FaultId) -> Result<Firing, Error> {
         let members = self.members.read().await;
         if let Some(outcome) = self.entry(id, |entry| entry.outcome.clone())? {
             return Ok(outcome);
@@ -211,7 +210,7 @@ impl Fleet {
     pub(super) async fn forget(&self) -> Result<(), Error> {
         let members = self.members.read().await;
         all::<()>(ask(members.iter(), |_| ToHolder::Forget)).await?;
-        let mut book = lock(&self.book);
+        let mut book = self.book.lock();
         *book = Book { last_id: book.last_id, ..Book::default() };
         Ok(())
     }
@@ -239,18 +238,18 @@ impl Fleet {
         for (id, _) in self.in_force().iter().filter(|(_, entry)| entry.armed_on.contains(&member.instance)) {
             // Proof that cannot be had is no proof, so the fault will read as missed.
             let proof = member.pool.ask(&ToHolder::Heal(*id), ANSWER_WITHIN).await.unwrap_or_default();
-            lock(&self.book).faults.entry(*id).and_modify(|entry| {
+            self.book.lock().faults.entry(*id).and_modify(|entry| {
                 entry.armed_on.retain(|instance| *instance != member.instance);
                 entry.bequeathed.merge(proof);
             });
         }
         let last: Result<Observed, _> = member.pool.ask(&ToHolder::Observe, ANSWER_WITHIN).await;
         let last = last.unwrap_or_else(|_| Observed { dropped: 1, ..Observed::default() });
-        lock(&self.book).bequeathed.merge(Observed { held: 0, in_flight: 0, open: Vec::new(), ..last });
+        self.book.lock().bequeathed.merge(Observed { held: 0, in_flight: 0, open: Vec::new(), ..last });
     }
 
     fn in_force(&self) -> Vec<(FaultId, Entry)> {
-        let book = lock(&self.book);
+        let book = self.book.lock();
         book.faults
             .iter()
             .filter(|(_, entry)| entry.outcome.is_none())
@@ -265,7 +264,7 @@ impl Fleet {
     }
 
     fn entry<T>(&self, id: FaultId, with: impl FnOnce(&mut Entry) -> T) -> Result<T, Error> {
-        lock(&self.book).faults.get_mut(&id).map(with).ok_or_else(|| id.unknown())
+        self.book.lock().faults.get_mut(&id).map(with).ok_or_else(|| id.unknown())
     }
 }
 

@@ -3,11 +3,13 @@
 //! The service's SYN waits in the kernel while the callee is dialled, and then meets the same fate as
 //! the dial. So `connect` succeeds, is refused or times out as it would have without the relay.
 
-use std::io::{self, ErrorKind};
+use std::io;
+use std::io::ErrorKind;
 use std::net::SocketAddr;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use socket2::SockRef;
 use tokio::net::{TcpListener, TcpStream};
 
@@ -16,7 +18,7 @@ use crate::packets::queue::{Answer, Packet, Queue};
 use crate::packets::{OWN_MARK, sockets};
 use crate::seal::is_placeholder;
 use crate::witness::SocketId;
-use crate::{Edge, Member, lock, shared, socket};
+use crate::{Edge, Member, shared, socket};
 
 /// Long enough for an address that nobody has to be reported as unreachable, which takes three seconds.
 /// After it the service's next SYN, if it still sends one, starts a new dial.
@@ -52,11 +54,11 @@ impl Interceptor {
                 Ok(syn) => syn,
                 Err(error) => return error,
             };
-            if lock(&self.holder.network).drops_syn_to(syn.to.ip()) {
+            if self.holder.network.lock().drops_syn_to(syn.to.ip()) {
                 queue.answer(syn, Answer::Silence);
                 continue;
             }
-            let mut dials = lock(&self.dials);
+            let mut dials = self.dials.lock();
             match dials.iter().find(|dial| (dial.from, dial.to) == (syn.from, syn.to)) {
                 Some(Dial { result: None, .. }) => queue.answer(syn, Answer::Silence),
                 Some(_) => queue.answer(syn, Answer::Pass),
@@ -85,7 +87,7 @@ impl Interceptor {
             Err(ErrorKind::HostUnreachable | ErrorKind::NetworkUnreachable) => Answer::Unreachable,
             Err(_) => Answer::Silence,
         };
-        let mut dials = lock(&self.dials);
+        let mut dials = self.dials.lock();
         if !matches!(answer, Answer::Pass) {
             dials.retain(|dial| dial.serial != serial);
         } else if let Some(dial) = dials.iter_mut().find(|dial| dial.serial == serial) {
@@ -99,7 +101,7 @@ impl Interceptor {
     async fn close_unclaimed(self) {
         loop {
             tokio::time::sleep(CLAIM_WITHIN).await;
-            lock(&self.dials).retain(|dial| dial.result.is_none() || dial.dialled.elapsed() < CLAIM_WITHIN);
+            self.dials.lock().retain(|dial| dial.result.is_none() || dial.dialled.elapsed() < CLAIM_WITHIN);
         }
     }
 
@@ -119,13 +121,13 @@ impl Interceptor {
             .filter(|to| accepted.local_addr().is_ok_and(|own| own != *to));
         let Some(to) = to else { return socket::reset_on_close(&accepted) };
         let Holder { relay, network, sealed, .. } = &*self.holder;
-        let host = lock(sealed).as_ref().and_then(|sealed| sealed.stand_in(to));
-        let outside = host.and_then(|host| lock(network).edge_to_host(&host));
+        let host = sealed.lock().as_ref().and_then(|sealed| sealed.stand_in(to));
+        let outside = host.and_then(|host| network.lock().edge_to_host(&host));
         if let Some(edge) = outside {
             return relay.serve_stand_in(accepted, edge, to.port()).await;
         }
         let (edge, members) = {
-            let network = lock(network);
+            let network = network.lock();
             (network.edge_to(to.ip()), network.members_at(to.ip()))
         };
         // The seal has let a connection to a placeholder pass only if a real host that is allowed has that address.
@@ -163,7 +165,7 @@ impl Interceptor {
     }
 
     fn claim(&self, from: SocketAddr, to: SocketAddr) -> Option<io::Result<TcpStream>> {
-        let mut dials = lock(&self.dials);
+        let mut dials = self.dials.lock();
         let ready =
             |dial: &Dial| dial.result.is_some() && (dial.to.ip(), dial.to.port()) == (to.ip(), to.port());
         // Redirection changes a source port that another connection has, and then any dial will do.

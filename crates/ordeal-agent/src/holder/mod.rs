@@ -11,9 +11,10 @@ mod sealed;
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::net::TcpStream;
 use tokio::task::AbortHandle;
 
@@ -29,7 +30,7 @@ use crate::control::{server, wire};
 use crate::launch::{HOLDER_PORT, INQUIRY_PORT, RELAY_PORT, SIDECAR_READY_PORT};
 use crate::packets::OWN_MARK;
 use crate::proof::Proof;
-use crate::{Action, Blocked, Error, Fault, FaultId, Hit, Observed, Relay, Token, lock, socket};
+use crate::{Action, Blocked, Error, Fault, FaultId, Hit, Observed, Relay, Token, socket};
 
 /// The kernel only counts dropped packets, so whoever waits for the first has to look.
 const LOOK_EVERY: Duration = Duration::from_millis(5);
@@ -111,7 +112,7 @@ impl Holder {
                 }
                 ToHolder::Observe => wire::answer(stream, self.observe()).await?,
                 ToHolder::Survey { is_shared } => {
-                    let traffic = lock(&self.loopback).survey(is_shared).map_err(cannot_count);
+                    let traffic = self.loopback.lock().survey(is_shared).map_err(cannot_count);
                     wire::answer(stream, traffic).await?
                 }
                 ToHolder::Arm { id, fault, gateway } => {
@@ -143,7 +144,7 @@ impl Holder {
         if let Some(mut seal) = seal {
             let cannot =
                 |cause: io::Error| Error::CannotSeal(format!("the kernel refused its packet rules: {cause}"));
-            let mut sealed = lock(&self.sealed);
+            let mut sealed = self.sealed.lock();
             let sealed = match &mut *sealed {
                 Some(sealed) => sealed,
                 none => none.insert(
@@ -153,15 +154,15 @@ impl Holder {
             seal.inside.push(gateway);
             sealed.update(seal, &peers, former).map_err(cannot)?;
         }
-        lock(&self.network).set_peers(own, peers, is_sealed).and_then(|()| self.show_ready())
+        self.network.lock().set_peers(own, peers, is_sealed).and_then(|()| self.show_ready())
     }
 
     fn take_blocked(&self) -> Vec<Blocked> {
-        lock(&self.sealed).as_ref().map(Sealed::take_blocked).unwrap_or_default()
+        self.sealed.lock().as_ref().map(Sealed::take_blocked).unwrap_or_default()
     }
 
     fn show_ready(&self) -> Result<(), Error> {
-        let mut ready = lock(&self.ready);
+        let mut ready = self.ready.lock();
         if self.post == Post::Sidecar && ready.is_none() {
             let listener = server::listen(SIDECAR_READY_PORT)?;
             let answer = async move {
@@ -175,7 +176,7 @@ impl Holder {
     }
 
     fn observe(&self) -> Result<Observed, Error> {
-        let still_resending = lock(&self.network).still_resending()?;
+        let still_resending = self.network.lock().still_resending()?;
         let mut observed = self.relay.observe();
         observed.held += still_resending;
         observed.blocked = self.take_blocked();
@@ -184,12 +185,12 @@ impl Holder {
 
     async fn arm(self: &Arc<Self>, id: FaultId, fault: Fault, gateway: SocketAddr) -> Result<(), Error> {
         if let Action::Partition(direction) = fault.action {
-            lock(&self.network).partition(id, fault.callee.clone(), direction)?;
+            self.network.lock().partition(id, fault.callee.clone(), direction)?;
             let (holder, expires) = (self.clone(), fault.expires);
             tokio::spawn(async move {
                 tokio::time::sleep(expires).await;
                 // A failure is reported by the heal, which tries again.
-                let _ = lock(&holder.network).heal(id);
+                let _ = holder.network.lock().heal(id);
             });
         }
         // A connection to a stub, or within the network, has no packets of its own to drop. The relay stalls it.
@@ -200,8 +201,8 @@ impl Holder {
 
     async fn fired(&self, id: FaultId) -> Result<Hit, Error> {
         let in_packets = async {
-            while lock(&self.network).knows(id) {
-                if let Some(hit) = lock(&self.network).hit(id)? {
+            while self.network.lock().knows(id) {
+                if let Some(hit) = self.network.lock().hit(id)? {
                     return Ok(hit);
                 }
                 tokio::time::sleep(LOOK_EVERY).await;
@@ -215,15 +216,15 @@ impl Holder {
     }
 
     async fn heal(&self, id: FaultId) -> Result<Proof, Error> {
-        let count = lock(&self.network).heal(id)?.unwrap_or_default();
+        let count = self.network.lock().heal(id)?.unwrap_or_default();
         let (mut proof, _) = self.relay.lift(id).await?;
         proof.merge(Proof { count, outcome: None });
         Ok(proof)
     }
 
     async fn forget(&self) -> Result<(), Error> {
-        lock(&self.network).forget()?;
-        lock(&self.loopback).forget().map_err(cannot_count)?;
+        self.network.lock().forget()?;
+        self.loopback.lock().forget().map_err(cannot_count)?;
         self.take_blocked();
         self.relay.forget().await;
         Ok(())

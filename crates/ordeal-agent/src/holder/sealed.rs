@@ -2,8 +2,9 @@
 
 use std::io;
 use std::net::{IpAddr, SocketAddr};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use socket2::{Domain, Protocol, Socket, Type};
 use tokio::task::JoinSet;
 
@@ -12,7 +13,7 @@ use crate::packets::OWN_MARK;
 use crate::packets::queue::Answer;
 use crate::packets::rule::Rule;
 use crate::seal::{Guard, Names, Namespace};
-use crate::{Blocked, Instance, Seal, lock};
+use crate::{Blocked, Instance, Seal};
 
 pub(super) struct Sealed {
     guard: Arc<Guard<Own>>,
@@ -51,9 +52,9 @@ impl Sealed {
         tasks.spawn(async move {
             while let Ok(packet) = reader.queue.next().await {
                 let to = packet.to.ip();
-                let answer = if lock(&reader.namespace.former).contains(&to) {
+                let answer = if reader.namespace.former.lock().contains(&to) {
                     Answer::Unreachable
-                } else if is_own_group(to) && lock(&reader.names).seal.has_private_networks {
+                } else if is_own_group(to) && reader.names.lock().seal.has_private_networks {
                     Answer::Pass
                 } else {
                     reader.judge(&packet)
@@ -68,16 +69,16 @@ impl Sealed {
         let addresses: Vec<IpAddr> = peers.iter().flat_map(|peer| peer.addresses.iter().copied()).collect();
         let inside = addresses.iter().chain(&seal.inside).map(|address| Rule::new().to(*address));
         let inside: Vec<Rule> = inside.chain([Rule::new().over_loopback()]).collect();
-        let mut names = lock(&self.guard.names);
+        let mut names = self.guard.names.lock();
         let own = std::mem::take(&mut seal.names).into_values().flatten();
         names.set_own(own.map(|name| name.to_ascii_lowercase()).collect());
         (names.seal, names.peers) = (seal, addresses);
-        *lock(&self.guard.namespace.former) = former;
-        lock(&self.guard.rules).pass(&inside)
+        *self.guard.namespace.former.lock() = former;
+        self.guard.rules.lock().pass(&inside)
     }
 
     pub(super) fn stand_in(&self, to: SocketAddr) -> Option<String> {
-        lock(&self.guard.names).stand_in(to)
+        self.guard.names.lock().stand_in(to)
     }
 
     pub(super) fn take_blocked(&self) -> Vec<Blocked> {

@@ -1,32 +1,11 @@
 //! Recognises a protocol by the first bytes of a connection, whichever side sends them.
 
-use super::framer::{Framer, Input, Stop};
+use super::framer::{Framer, Input, Match, Stop};
 use super::script::Script;
 use super::{
     CannotTamper, Side, Tamper, Upgrade, amqp, http1, http2, kafka, mongodb, mysql, nats, postgres, redis,
     smtp,
 };
-
-/// Whether a connection's first bytes are those of a protocol.
-pub(super) enum Match {
-    Yes(Box<dyn Framer>),
-    /// Too few bytes to tell.
-    Maybe,
-    No,
-}
-
-impl Match {
-    /// Matches a connection that opens with fixed bytes.
-    pub(super) fn opening<F: Framer + Default + 'static>(bytes: &[u8], opening: &[u8]) -> Self {
-        if bytes.starts_with(opening) {
-            Self::Yes(Box::new(F::default()))
-        } else if opening.starts_with(bytes) {
-            Self::Maybe
-        } else {
-            Self::No
-        }
-    }
-}
 
 type Recogniser = fn(Side, &[u8]) -> Match;
 

@@ -1,7 +1,8 @@
 //! Builds a call's detail: short, printable and without credentials.
 
+use ordeal_secrets::secret_at;
+
 use super::reader::prefix;
-use super::secret::secret_at;
 
 /// How much of each part of a call is shown.
 pub(super) const MAX_PART: usize = 200;

@@ -95,3 +95,24 @@ pub(super) enum Stop {
     /// The rest of the connection is for another framer.
     Switch(Box<dyn Framer>),
 }
+
+/// Whether a connection's first bytes are those of a protocol.
+pub(super) enum Match {
+    Yes(Box<dyn Framer>),
+    /// Too few bytes to tell.
+    Maybe,
+    No,
+}
+
+impl Match {
+    /// Matches a connection that opens with fixed bytes.
+    pub(super) fn opening<F: Framer + Default + 'static>(bytes: &[u8], opening: &[u8]) -> Self {
+        if bytes.starts_with(opening) {
+            Self::Yes(Box::new(F::default()))
+        } else if opening.starts_with(bytes) {
+            Self::Maybe
+        } else {
+            Self::No
+        }
+    }
+}

@@ -40,14 +40,14 @@ mod reader;
 mod redis;
 mod samples;
 mod script;
-mod secret;
 mod shape;
 mod smtp;
 mod sql;
 mod websocket;
 
-use crate::Effect;
 pub use conversation::{Conversation, PATIENCE};
 pub use event::{Call, CallId, CannotTamper, Event, Protocol, Side, Tamper, Upgrade};
 pub use samples::Samples;
 pub use shape::has_id;
+
+use crate::Effect;

@@ -1,9 +1,9 @@
 //! What one connection has seen, and another needs.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::Arc;
 
-use crate::lock;
+use parking_lot::{Mutex, MutexGuard};
 
 const MAX_SAMPLES: usize = 256;
 /// For each map of a [`Cluster`].
@@ -45,11 +45,11 @@ impl Samples {
     }
 
     pub(super) fn cluster(&self) -> MutexGuard<'_, Cluster> {
-        lock(&self.cluster)
+        self.cluster.lock()
     }
 
     pub(super) fn remember(&self, call: &str, sample: Sample) {
-        let mut samples = lock(&self.replies);
+        let mut samples = self.replies.lock();
         if sample.body.len() <= MAX_SAMPLE_BODY && (samples.len() < MAX_SAMPLES || samples.contains_key(call))
         {
             samples.insert(call.to_owned(), sample);
@@ -57,6 +57,6 @@ impl Samples {
     }
 
     pub(super) fn recall(&self, call: &str) -> Option<Sample> {
-        lock(&self.replies).get(call).cloned()
+        self.replies.lock().get(call).cloned()
     }
 }

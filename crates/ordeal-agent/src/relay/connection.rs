@@ -4,21 +4,23 @@ mod encryption;
 mod faults;
 
 use std::pin::pin;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::Arc;
 
+use parking_lot::{Mutex, MutexGuard};
 use tokio::net::TcpStream;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
 use self::encryption::Encryption;
+use super::edge::Edge;
 use super::end::End;
 use super::ledger::Ledger;
 use super::outbox::{Item, Outbox};
 use super::state::Conditions;
 use super::strike::Strike;
-use super::{Callee, Edge, Relay};
+use super::{Callee, Relay};
 use crate::protocol::{CallId, Conversation, Event, PATIENCE, Side};
-use crate::{lock, socket};
+use crate::socket;
 
 const SIDES: [Side; 2] = [Side::Client, Side::Server];
 
@@ -116,7 +118,7 @@ impl Connection {
     }
 
     fn ledger(&self) -> MutexGuard<'_, Ledger> {
-        lock(&self.ledger)
+        self.ledger.lock()
     }
 
     fn is_reading(&self, from: Side) -> bool {

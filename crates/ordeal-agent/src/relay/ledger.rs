@@ -1,13 +1,13 @@
 //! The calls that are open on one connection.
 
 use std::collections::BTreeMap;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime};
 
 use tokio::time::Instant;
 
-use super::Edge;
-use crate::protocol::{self, CallId, Protocol};
-use crate::{Call, FaultId, OpenCall};
+use super::edge::Edge;
+use crate::protocol::{CallId, Protocol};
+use crate::{Call, FaultId, OpenCall, Timestamp, protocol};
 
 /// An opaque turn may expect no answer, so it counts as in flight for only this long.
 const OPAQUE_FLIGHT: Duration = Duration::from_secs(1);
@@ -27,7 +27,7 @@ pub(super) struct Ledger {
 #[derive(Clone)]
 struct Entry {
     call: protocol::Call,
-    started: i64,
+    started: Timestamp,
     in_flight: bool,
     lands_by: Option<Instant>,
     fault: Option<String>,
@@ -84,10 +84,10 @@ impl Ledger {
     }
 
     pub(super) fn open_calls(&self, edge: &Edge) -> impl Iterator<Item = OpenCall> {
-        self.websocket.iter().chain(self.open.values()).map(|entry| OpenCall {
-            call: Call { status: None, ..entry.clone().into_record(edge, None) },
-            in_flight: entry.in_flight,
-            messages: entry.messages,
+        self.websocket.iter().chain(self.open.values()).map(|entry| {
+            let mut call = entry.clone().into_record(edge, None);
+            call.status = None;
+            OpenCall { call, in_flight: entry.in_flight, messages: entry.messages }
         })
     }
 
@@ -125,34 +125,18 @@ impl Ledger {
 impl Entry {
     fn into_record(self, edge: &Edge, link_fault: Option<&str>) -> Call {
         let Self { call, started, fault, .. } = self;
-        Call {
-            caller: edge.caller.clone(),
-            callee: edge.callee.clone(),
-            protocol: call.protocol.name().to_owned(),
-            name: call.name,
-            variant: call.variant,
-            opaque_reason: call.opaque_reason.map(str::to_owned),
-            can_duplicate: call.cannot_duplicate.is_none(),
-            detail: call.detail,
-            effect: call.effect,
-            has_request: call.has_request,
-            has_reply: call.has_reply,
-            blocking: call.blocking,
-            empty: call.empty,
-            status: call.status,
-            fault: fault.or_else(|| link_fault.map(str::to_owned)),
-            trace_id: call.trace_id,
-            started,
-            ended: now(),
-        }
+        let mut record =
+            Call::new(&edge.caller, &edge.callee, call.protocol.name(), call.name, call.effect, started);
+        (record.variant, record.opaque_reason) = (call.variant, call.opaque_reason.map(str::to_owned));
+        (record.has_request, record.has_reply) = (call.has_request, call.has_reply);
+        (record.can_duplicate, record.blocking) = (call.cannot_duplicate.is_none(), call.blocking);
+        (record.detail, record.trace_id) = (call.detail, call.trace_id);
+        (record.status, record.empty, record.ended) = (call.status, call.empty, now());
+        record.fault = fault.or_else(|| link_fault.map(str::to_owned));
+        record
     }
 }
 
-pub(super) fn now() -> i64 {
-    SystemTime::now()
-        .duration_since(UNIX_EPOCH)
-        .unwrap_or_default()
-        .as_micros()
-        .try_into()
-        .unwrap_or(i64::MAX)
+pub(super) fn now() -> Timestamp {
+    SystemTime::now().into()
 }

@@ -2,29 +2,32 @@
 
 mod callee;
 mod connection;
+mod edge;
 mod end;
 mod ledger;
 mod outbox;
 mod resend;
+mod serve;
 mod state;
 mod strike;
 mod tls;
 
 use std::net::SocketAddr;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use tokio::net::TcpStream;
+use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::watch;
 
-pub(crate) use self::callee::Callee;
-use self::connection::Connection;
 use self::state::{Armed, State};
-pub(crate) use self::tls::signer;
-use crate::control::inquiry::{Inquirer, Link};
+use self::tls::Memory;
+use crate::control::inquiry::Inquirer;
 use crate::control::pool::Pool;
 use crate::proof::Proof;
-use crate::{Action, Error, Fault, FaultId, Hit, Observed, Outcome, Release, Token, lock, socket};
+use crate::{Action, Error, Fault, FaultId, Firing, Hit, Observed, Release, Token};
+pub(crate) use callee::Callee;
+pub use edge::Edge;
+pub(crate) use tls::signer;
 
 /// Longer than any step of a fault, each of which has its own limit.
 const FINISH_WITHIN: Duration = Duration::from_secs(20);
@@ -44,75 +47,13 @@ struct Shared {
     mark: Option<u32>,
     /// Without it, TLS is left closed.
     runner: OnceLock<Inquirer>,
-    tls: tls::Memory,
-}
-
-/// Who is at the two ends of a connection.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Edge {
-    caller: String,
-    callee: String,
-    instances: Hit,
-    /// A partition drops its packets, so the relay need not stall its bytes.
-    has_packet_rules: bool,
-    is_recorded: bool,
-}
-
-impl Edge {
-    /// The edge between two services that have one instance each.
-    pub fn new(caller: impl Into<String>, callee: impl Into<String>) -> Self {
-        let (caller, callee) = (caller.into(), callee.into());
-        Self {
-            instances: Hit { caller: caller.clone(), callee: callee.clone() },
-            caller,
-            callee,
-            has_packet_rules: false,
-            is_recorded: false,
-        }
-    }
-
-    /// Names the replicas, for [`Hit`].
-    #[must_use]
-    pub fn between(self, caller: impl Into<String>, callee: impl Into<String>) -> Self {
-        Self { instances: Hit { caller: caller.into(), callee: callee.into() }, ..self }
-    }
-
-    #[cfg(target_os = "linux")]
-    pub(crate) fn with_packet_rules(self) -> Self {
-        Self { has_packet_rules: true, ..self }
-    }
-
-    #[cfg(target_os = "linux")]
-    pub(crate) fn recorded(self, is_recorded: bool) -> Self {
-        Self { is_recorded, ..self }
-    }
-
-    fn link(&self, port: u16) -> Link {
-        Link { caller: self.caller.clone(), callee: self.callee.clone(), port }
-    }
-
-    fn suffers(&self, fault: &Fault) -> bool {
-        self.caller == fault.caller
-            && self.callee == fault.callee
-            && !(self.has_packet_rules && matches!(fault.action, Action::Partition(_)))
-    }
+    tls: Memory,
 }
 
 impl Relay {
     /// A relay with no faults.
     pub fn new() -> Self {
         Self::default()
-    }
-
-    /// Relays between a connection accepted from the caller and one opened to the callee, until both end.
-    pub async fn serve(&self, accepted: TcpStream, upstream: TcpStream, edge: Edge) {
-        let callee = upstream.peer_addr().map_or(Callee::Gone, Callee::Tcp);
-        Connection::new(self.clone(), [accepted, upstream], edge, callee).run().await;
-    }
-
-    /// Relays a connection to an outside host, which is the edge's callee, to the runner's stand-in for it.
-    pub async fn serve_stand_in(&self, accepted: TcpStream, edge: Edge, port: u16) {
-        self.serve_by_dialling(accepted, edge.clone(), Callee::StandIn(edge.link(port))).await;
     }
 
     /// Says where [`inquiry::serve`](crate::inquiry::serve) listens. From then on TLS is opened.
@@ -122,13 +63,6 @@ impl Relay {
 
     pub(crate) fn runner(&self) -> Option<&Inquirer> {
         self.0.runner.get()
-    }
-
-    pub(crate) async fn serve_by_dialling(&self, accepted: TcpStream, edge: Edge, callee: Callee) {
-        match callee.dial(self).await {
-            Ok(upstream) => Connection::new(self.clone(), [accepted, upstream], edge, callee).run().await,
-            Err(_) => socket::reset_on_close(&accepted),
-        }
     }
 
     /// Takes what has been seen since the last time.
@@ -157,7 +91,7 @@ impl Relay {
 
     /// Lifts the fault and says whether it took effect. A delayed request has been delivered when
     /// this returns.
-    pub async fn heal(&self, id: FaultId) -> Result<Outcome, Error> {
+    pub async fn heal(&self, id: FaultId) -> Result<Firing, Error> {
         let (proof, fault) = self.lift(id).await?;
         Ok(proof.outcome(&fault))
     }
@@ -245,6 +179,6 @@ impl Relay {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        lock(&self.0.state)
+        self.0.state.lock()
     }
 }

@@ -10,7 +10,7 @@ use super::end::End;
 use super::outbox::Item;
 use super::tls::Offer;
 use super::{Callee, Relay};
-use crate::Outcome;
+use crate::Firing;
 use crate::protocol::{Conversation, Event, Samples, Side};
 
 const ANSWER_WITHIN: Duration = Duration::from_secs(10);
@@ -18,11 +18,11 @@ const ANSWER_WITHIN: Duration = Duration::from_secs(10);
 /// A callee, and the TLS that the first connection had with it.
 type Route = (Callee, Option<Offer>);
 
-pub(super) async fn resend(relay: &Relay, route: Route, request: Bytes, what: &str) -> Outcome {
+pub(super) async fn resend(relay: &Relay, route: Route, request: Bytes, what: &str) -> Firing {
     match tokio::time::timeout(ANSWER_WITHIN, exchange(relay, route, request)).await {
-        Ok(Ok(Some(status))) => Outcome::Fired(format!("{what} was answered with {status}")),
-        Ok(Ok(None)) | Err(_) => Outcome::Partly(format!("{what} got no answer")),
-        Ok(Err(cause)) => Outcome::Partly(format!("{what} failed: {cause}")),
+        Ok(Ok(Some(status))) => Firing::Fired(format!("{what} was answered with {status}")),
+        Ok(Ok(None)) | Err(_) => Firing::Partly(format!("{what} got no answer")),
+        Ok(Err(cause)) => Firing::Partly(format!("{what} failed: {cause}")),
     }
 }
 

@@ -1,20 +1,21 @@
 //! What the connections of one relay share.
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use parking_lot::Mutex;
 use tokio::task::AbortHandle;
 use tokio::time::Instant;
 
-use super::Edge;
+use super::edge::Edge;
 use super::ledger::Ledger;
 use crate::control::inquiry::Link;
 use crate::control::pool::Pool;
 use crate::proof::{Proof, plural};
 use crate::protocol::{Samples, Side};
-use crate::{Action, Call, Direction, Fault, FaultId, Hit, Observed, Outcome, Release, Segment, lock};
+use crate::{Action, Call, Direction, Fault, FaultId, Firing, Hit, Observed, Release, Segment};
 
 /// About 10,000 calls.
 const MAX_RECORDED_BYTES: usize = 3 << 20;
@@ -171,7 +172,7 @@ impl State {
                 Action::Partition(direction) if stalls(direction, from) => {
                     proof.count += 1;
                     proof.outcome =
-                        Some(Outcome::Fired(format!("{} stalled", plural(proof.count, "message"))));
+                        Some(Firing::Fired(format!("{} stalled", plural(proof.count, "message"))));
                 }
                 _ => continue,
             }
@@ -205,7 +206,7 @@ impl State {
         let mut held = self.faults.values().filter(|armed| armed.holding).count();
         let (mut in_flight, mut open, now) = (0, Vec::new(), Instant::now());
         for connection in self.connections.values() {
-            let mut ledger = lock(&connection.ledger);
+            let mut ledger = connection.ledger.lock();
             held += connection.held;
             in_flight += ledger.in_flight(now);
             open.extend(ledger.open_calls(&connection.edge));

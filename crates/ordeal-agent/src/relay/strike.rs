@@ -10,7 +10,7 @@ use tokio::time::Instant;
 
 use super::end::End;
 use crate::protocol::{Call, CallId, Protocol};
-use crate::{CallAction, FaultId, Outcome, Release};
+use crate::{CallAction, FaultId, Firing, Release};
 
 /// How long a reply may take to finish before it is taken for a stream.
 const STREAM_AFTER: Duration = Duration::from_secs(2);
@@ -70,13 +70,13 @@ pub(super) struct Orders {
 pub(super) enum Step {
     Wait,
     /// It has taken effect and holds a message.
-    Hold(Outcome),
+    Hold(Firing),
     /// The caller no longer waits for the message that it holds.
     Abandoned,
     /// It is over. Without an outcome, the one it gave earlier stands.
-    Done(Option<Outcome>),
+    Done(Option<Firing>),
     /// It is over, and so is the connection.
-    Cut(Option<Outcome>),
+    Cut(Option<Firing>),
     Resend(Bytes),
     /// The connection is over, and the request needs a new one.
     Redirect(Bytes),
@@ -170,7 +170,7 @@ impl Strike {
     }
 
     /// What to say if the connection ends first.
-    pub(super) fn interrupted(&self) -> Option<Outcome> {
+    pub(super) fn interrupted(&self) -> Option<Firing> {
         match (self.action, self.phase) {
             (CallAction::HoldReply, Phase::Holding) => None,
             (CallAction::LoseReply | CallAction::HoldReply, _) if !self.replied => {
@@ -247,7 +247,7 @@ impl Strike {
             }
             Phase::Starting => {
                 self.phase = Phase::Holding;
-                Step::Hold(Outcome::Partly("the message was held".into()))
+                Step::Hold(Firing::Partly("the message was held".into()))
             }
             Phase::Holding if self.shape == Shape::Pushed => match (client.has_left(), orders.lifted) {
                 (true, _) => Step::Done(fired(format!(
@@ -347,14 +347,14 @@ impl Strike {
     }
 }
 
-fn fired(proof: impl Into<String>) -> Option<Outcome> {
-    Some(Outcome::Fired(proof.into()))
+fn fired(proof: impl Into<String>) -> Option<Firing> {
+    Some(Firing::Fired(proof.into()))
 }
 
-fn partly(how: impl Into<String>) -> Option<Outcome> {
-    Some(Outcome::Partly(how.into()))
+fn partly(how: impl Into<String>) -> Option<Firing> {
+    Some(Firing::Partly(how.into()))
 }
 
-fn missed(reason: &str) -> Option<Outcome> {
-    Some(Outcome::Missed(reason.into()))
+fn missed(reason: &str) -> Option<Firing> {
+    Some(Firing::Missed(reason.into()))
 }

@@ -5,12 +5,13 @@ use std::io;
 
 use socket2::{Domain, Type};
 
-use super::Inside;
+use super::inside::Inside;
 use crate::packets::queue::{Kind, Packet};
 use crate::packets::{netlink, sockets};
 use crate::seal::Namespace;
 use crate::side::ports::PortCounter;
-use crate::side::unix::{self, Address, NamedSocket, Role};
+use crate::side::unix;
+use crate::side::unix::{Address, NamedSocket, Role};
 use crate::side::watcher::Endpoint;
 use crate::{Medium, Sighting};
 

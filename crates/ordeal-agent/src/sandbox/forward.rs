@@ -5,22 +5,24 @@
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
-use std::io::{self, ErrorKind};
+use std::io;
+use std::io::ErrorKind;
 use std::net::SocketAddr;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use socket2::Type;
 use tokio::net::{TcpListener, UdpSocket};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
-use super::Inside;
+use super::inside::Inside;
 use crate::inquiry::Link;
 use crate::packets::queue::{Answer, Kind, Packet};
 use crate::seal::{Guard, Namespace};
-use crate::{lock, socket};
+use crate::socket;
 
 const DIAL_WITHIN: Duration = Duration::from_secs(30);
 const CLAIM_WITHIN: Duration = Duration::from_secs(2);
@@ -42,7 +44,7 @@ impl Forwarder {
     }
 
     pub(super) fn serves(&self, to: SocketAddr) -> bool {
-        lock(&self.listeners).contains_key(&to) || self.datagrams.contains_key(&to)
+        self.listeners.lock().contains_key(&to) || self.datagrams.contains_key(&to)
     }
 
     pub(super) fn carry(&mut self, packet: Packet) {
@@ -62,14 +64,14 @@ impl Forwarder {
     }
 
     fn stand_in_at(&mut self, to: SocketAddr) -> io::Result<()> {
-        let mut listeners = lock(&self.listeners);
+        let mut listeners = self.listeners.lock();
         let Entry::Vacant(new) = listeners.entry(to) else { return Ok(()) };
         let listener = TcpListener::from_std(self.guard.namespace.bind(to, Type::STREAM)?.into())?;
         let (listener, guard) = (new.insert(Arc::new(listener)).clone(), self.guard.clone());
         self.tasks.spawn(async move {
             loop {
                 let ((accepted, from), inside) = (socket::accept(&listener).await, &guard.namespace);
-                let callee = lock(&guard.names).stand_in(to).unwrap_or_default();
+                let callee = guard.names.lock().stand_in(to).unwrap_or_default();
                 let caller = inside.service_at(from).unwrap_or_else(|| inside.caller(from, &callee));
                 (inside.stand_in)(accepted, Link { caller, callee, port: to.port() });
             }
@@ -91,7 +93,7 @@ async fn connect(guard: Arc<Guard<Inside>>, listeners: Listeners, syn: Packet) -
     let dialled =
         timeout(DIAL_WITHIN, socket::dial(syn.to, None)).await.unwrap_or_else(|late| Err(late.into()));
     // Not before, since a port that this machine does not serve may be one that a process is about to take.
-    let opened = dialled.and_then(|outer| match lock(&listeners).entry(syn.to) {
+    let opened = dialled.and_then(|outer| match listeners.lock().entry(syn.to) {
         Entry::Occupied(known) => Ok((outer, known.get().clone())),
         Entry::Vacant(new) => {
             let listener = TcpListener::from_std(guard.namespace.bind(syn.to, Type::STREAM)?.into())?;

@@ -8,9 +8,10 @@ use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use rustix::mount::{MountPropagationFlags, mount_change};
 use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage,
@@ -22,7 +23,6 @@ use serde::{Deserialize, Serialize};
 use socket2::{Domain, Protocol, Socket, Type};
 
 use super::overlay::{self, Plan};
-use crate::lock;
 use crate::packets::netlink::{self, Attributes, CREATE};
 
 const ANSWER_WITHIN: Duration = Duration::from_secs(60);
@@ -56,7 +56,7 @@ impl Helper {
             .stderr(Stdio::null())
             .spawn()?;
         let helper = Self { process, channel: channel.into(), namespaces: Mutex::default() };
-        receive(&lock(&helper.channel))?;
+        receive(&helper.channel.lock())?;
         Ok(helper)
     }
 
@@ -70,14 +70,14 @@ impl Helper {
                 namespaces.push(theirs);
             }
         }
-        let old = std::mem::replace(&mut *lock(&self.namespaces), namespaces.into());
+        let old = std::mem::replace(&mut *self.namespaces.lock(), namespaces.into());
         // Whoever lets go of a mount namespace last waits until it is taken apart.
         tokio::task::spawn_blocking(move || drop(old));
         Ok(())
     }
 
     fn ask(&self, request: &Request) -> io::Result<Option<OwnedFd>> {
-        let channel = lock(&self.channel);
+        let channel = self.channel.lock();
         channel
             .send_with_flags(&rmp_serde::to_vec(request).map_err(io::Error::other)?, libc::MSG_NOSIGNAL)?;
         receive(&channel)
@@ -99,7 +99,7 @@ impl Helper {
 
     #[expect(unsafe_code, reason = "a namespace is entered between fork and exec")]
     pub(super) fn confine(&self, command: &mut Command) {
-        let namespaces = lock(&self.namespaces).clone();
+        let namespaces = self.namespaces.lock().clone();
         // Entering a mount namespace changes the directory to its root.
         let directory = command.get_current_dir().map_or_else(PathBuf::new, Path::to_owned);
         let directory =

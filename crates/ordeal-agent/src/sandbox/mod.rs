@@ -6,42 +6,34 @@
 mod channels;
 mod forward;
 pub(crate) mod helper;
+mod inside;
 mod overlay;
 mod unix;
 
-use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::io;
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use rustix::fs::{Mode, OFlags, ResolveFlags};
-use socket2::{Domain, Protocol, Socket, Type};
+use socket2::{Domain, Type};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::task::JoinSet;
 
-use self::channels::DirectCalls;
 use self::forward::Forwarder;
 use self::helper::Helper;
+use self::inside::Inside;
 use self::overlay::Plan;
-use crate::packets::queue::{Answer, Kind, Packet};
-use crate::packets::{OWN_MARK, sockets};
+use crate::packets::OWN_MARK;
+use crate::packets::queue::Answer;
 use crate::seal::{Guard, Names, Namespace};
 use crate::side::watcher::{Tree, Watcher};
-use crate::{Blocked, Seal, SharedFolder, Sighting, lock};
+use crate::{Blocked, Seal, SharedFolder, Sighting};
+pub use inside::{Census, StandIn};
 
-/// Finding a socket or its process reads much of `/proc`, so a flood of calls shares one search.
-const SEARCH_HOLDS_FOR: Duration = Duration::from_millis(250);
 const SCRATCH: &str = ".layers";
-const UNKNOWN_CALLER: &str = "a process";
-
-/// Lists the processes of each service.
-pub type Census = Box<dyn Fn() -> Vec<(String, Vec<i32>)> + Send + Sync>;
-
-/// Takes a service's connection to a port of an outside host for which the runner stands in.
-pub type StandIn = Box<dyn Fn(TcpStream, crate::inquiry::Link) + Send + Sync>;
 
 /// The namespaces of one copy. They end with it and the last process in them.
 pub struct Sandbox {
@@ -65,22 +57,6 @@ struct View {
 /// While it lives, what is read inside is Ordeal's own doing.
 pub struct Muted<'a>(&'a Sandbox);
 
-struct Inside {
-    helper: Helper,
-    census: Census,
-    stand_in: StandIn,
-    /// The addresses of this machine's name, which stand for the namespace itself.
-    local: Vec<IpAddr>,
-    /// Ports that are the copy's own, also while their process is down.
-    ports: Mutex<HashSet<u16>>,
-    /// When a listener for datagrams was last looked for at each port.
-    searched: Mutex<HashMap<u16, Instant>>,
-    callers: Mutex<HashMap<String, (Instant, String)>>,
-    /// The ports at which Ordeal itself listens.
-    proxies: Mutex<HashSet<u16>>,
-    direct_calls: Mutex<DirectCalls>,
-}
-
 impl Sandbox {
     /// Starts `agent` as the helper. Processes reach only the hosts of `seal`. Call [`Self::renew`] next.
     pub fn start(agent: &Path, seal: Seal, census: Census, stand_in: StandIn) -> io::Result<Self> {
@@ -103,8 +79,8 @@ impl Sandbox {
     pub fn renew(&self, own: &Path, directories: &[PathBuf], allowed: &[PathBuf]) -> io::Result<()> {
         let inside = &self.guard.namespace;
         self.watcher.forget();
-        lock(&inside.proxies).clear();
-        lock(&inside.direct_calls).forget()?;
+        inside.proxies.lock().clear();
+        inside.direct_calls.lock().forget()?;
 
         let existing =
             |paths: &[PathBuf]| paths.iter().filter_map(|it| it.canonicalize().ok()).collect::<Vec<_>>();
@@ -129,7 +105,7 @@ impl Sandbox {
             covers: covers.iter().map(|cover| (cover.own.clone(), cover.real.clone())).collect(),
         })?;
         let _covers = covers.into_iter().map(|cover| cover.refuse(self.guard.clone())).collect();
-        *lock(&self.view) = View { real, directories, _covers };
+        *self.view.lock() = View { real, directories, _covers };
         Ok(())
     }
 
@@ -154,7 +130,7 @@ impl Sandbox {
 
     /// The folders that hold what the processes have changed in their directories, if they have.
     pub fn changes(&self) -> Vec<PathBuf> {
-        let directories = lock(&self.view).directories.clone();
+        let directories = self.view.lock().directories.clone();
         let of_layer = |(place, changes): (PathBuf, PathBuf)| {
             let within = directories.iter().filter_map(|directory| match directory.strip_prefix(&place) {
                 Ok(inside) => Some(changes.join(inside)),
@@ -173,7 +149,7 @@ impl Sandbox {
             SharedFolder { path: "/".into(), services, is_for_data: false, hides_connections: false };
         self.watcher.begin(&[everything], || {
             let layers = self.layers().map(|(place, changes)| (place, Some(changes)));
-            let view = lock(&self.view);
+            let view = self.view.lock();
             let real = view.real.iter().map(|folder| (folder.clone(), None));
             let likely =
                 view.directories.iter().cloned().chain(std::env::temp_dir().canonicalize()).collect();
@@ -182,7 +158,7 @@ impl Sandbox {
         self.watcher.await_readers().await;
         let (mut sightings, endpoints) = self.watcher.take();
         sightings.extend(channels::unix_sockets(inside, endpoints));
-        sightings.extend(lock(&inside.direct_calls).take()?);
+        sightings.extend(inside.direct_calls.lock().take()?);
         Ok(sightings)
     }
 
@@ -193,7 +169,7 @@ impl Sandbox {
     }
 
     fn count_commands(&self, change: isize) {
-        let mut commands = lock(&self.commands);
+        let mut commands = self.commands.lock();
         *commands = commands.saturating_add_signed(change);
         self.watcher.mute(Vec::from_iter((*commands > 0).then(|| "/".into())));
     }
@@ -205,7 +181,7 @@ impl Sandbox {
 
     /// Says that a port on loopback is one of the copy's own.
     pub fn claim(&self, port: u16) {
-        lock(&self.guard.namespace.ports).insert(port);
+        self.guard.namespace.ports.lock().insert(port);
     }
 
     /// Listens inside, on a free port of 127.0.0.1.
@@ -214,7 +190,7 @@ impl Sandbox {
         let listener = TcpListener::from_std(listener.into())?;
         let port = listener.local_addr()?.port();
         self.claim(port);
-        lock(&self.guard.namespace.proxies).insert(port);
+        self.guard.namespace.proxies.lock().insert(port);
         Ok(listener)
     }
 
@@ -232,7 +208,7 @@ impl Sandbox {
         // A process may have called another before that one listened.
         let is_own = |call: &Blocked| {
             call.host.parse().is_ok_and(|host| inside.is_local(host))
-                && call.port.is_some_and(|port| lock(&inside.ports).contains(&port))
+                && call.port.is_some_and(|port| inside.ports.lock().contains(&port))
         };
         blocked.retain(|call| !is_own(call));
         blocked
@@ -250,8 +226,8 @@ async fn read_queue(guard: Arc<Guard<Inside>>) {
     while let Ok(packet) = guard.queue.next().await {
         let inside = &guard.namespace;
         if !forwarder.serves(packet.to) && inside.keeps(&packet) {
-            if !packet.is_own && !lock(&inside.proxies).contains(&packet.to.port()) {
-                lock(&inside.direct_calls).note(&packet, inside);
+            if !packet.is_own && !inside.proxies.lock().contains(&packet.to.port()) {
+                inside.direct_calls.lock().note(&packet, inside);
             }
             guard.queue.answer(packet, Answer::Pass);
             continue;
@@ -260,72 +236,5 @@ async fn read_queue(guard: Arc<Guard<Inside>>) {
             Answer::Pass => forwarder.carry(packet),
             refusal => guard.queue.answer(packet, refusal),
         }
-    }
-}
-
-impl Inside {
-    /// On loopback, a port at which no process of the copy has ever listened is one of this machine's.
-    fn keeps(&self, packet: &Packet) -> bool {
-        let (address, port) = (packet.to.ip(), packet.to.port());
-        if !self.is_local(address) {
-            return false;
-        }
-        let tables = match packet.kind {
-            Kind::Segment | Kind::Other => return true,
-            _ if lock(&self.ports).contains(&port) => return true,
-            Kind::Syn => sockets::TCP,
-            Kind::Datagram(_) => {
-                let mut searched = lock(&self.searched);
-                if searched.get(&port).is_some_and(|at| at.elapsed() < SEARCH_HOLDS_FOR) {
-                    return false;
-                }
-                searched.insert(port, Instant::now());
-                sockets::UDP
-            }
-        };
-        let listens =
-            sockets::list(self.helper.id(), &tables).iter().any(|it| it.is_listening && it.port == port);
-        lock(&self.ports).extend(listens.then_some(port));
-        listens
-    }
-
-    fn is_local(&self, address: IpAddr) -> bool {
-        address.is_loopback() || self.local.contains(&address)
-    }
-
-    fn service_at(&self, address: SocketAddr) -> Option<String> {
-        let sockets =
-            sockets::list(self.helper.id(), [sockets::TCP, sockets::UDP].as_flattened()).into_iter();
-        let inodes: Vec<u64> = sockets.filter(|it| it.port == address.port()).map(|it| it.inode).collect();
-        self.service(|id| sockets::held_by(id).any(|inode| inodes.contains(&inode)))
-    }
-
-    /// The service of the first process that `is_it` picks.
-    fn service(&self, is_it: impl Fn(i32) -> bool) -> Option<String> {
-        let mut services = (self.census)().into_iter();
-        services.find(|(_, processes)| processes.iter().any(|id| is_it(*id))).map(|(service, _)| service)
-    }
-}
-
-impl Namespace for Inside {
-    const MARK: Option<u32> = None;
-
-    fn socket(&self, domain: Domain, kind: Type, protocol: Option<Protocol>) -> io::Result<Socket> {
-        self.helper.socket(domain, kind, protocol)
-    }
-
-    fn caller(&self, from: SocketAddr, host: &str) -> String {
-        let mut callers = lock(&self.callers);
-        let last = callers.remove(host);
-        let (found, service) =
-            last.clone().filter(|(found, _)| found.elapsed() < SEARCH_HOLDS_FOR).unwrap_or_else(|| {
-                // A socket that sent one datagram may be closed by now.
-                let service = self.service_at(from).or(last.map(|(_, service)| service));
-                (Instant::now(), service.unwrap_or_else(|| UNKNOWN_CALLER.to_owned()))
-            });
-        if callers.len() < 1000 {
-            callers.insert(host.to_owned(), (found, service.clone()));
-        }
-        service
     }
 }

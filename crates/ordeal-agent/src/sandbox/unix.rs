@@ -1,7 +1,8 @@
 //! Covers this machine's Unix sockets, which a network namespace does not hide.
 
 use std::collections::BTreeSet;
-use std::io::{self, IoSliceMut};
+use std::io;
+use std::io::IoSliceMut;
 use std::mem::MaybeUninit;
 use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::os::unix::net::UnixDatagram;
@@ -12,7 +13,7 @@ use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags};
 use tokio::io::Interest;
 use tokio::net::UnixListener;
 
-use super::{Inside, UNKNOWN_CALLER};
+use super::inside::{Inside, UNKNOWN_CALLER};
 use crate::seal::Guard;
 
 /// The system's own, for logging and for the names of users.

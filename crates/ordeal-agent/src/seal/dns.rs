@@ -16,7 +16,7 @@ use tokio::time::timeout;
 use super::names::{Lookup, Wanted, plain};
 use super::{Guard, Namespace};
 use crate::launch::DNS_PORT;
-use crate::{lock, socket};
+use crate::socket;
 
 pub(super) const PORT: u16 = 53;
 const ANSWER_WITHIN: Duration = Duration::from_secs(4);
@@ -97,14 +97,14 @@ async fn answer<N: Namespace>(
         _ => Wanted::Other,
     };
     let name = plain(&question.qname.to_string());
-    let lookup = lock(&guard.names).decide(&name, wanted);
+    let lookup = guard.names.lock().decide(&name, wanted);
     let mut addresses = Vec::new();
     match lookup {
         Lookup::Forward(host) => match forward(guard, &name, query, over).await {
             Some(answer) => {
                 addresses_in(&answer)
                     .into_iter()
-                    .for_each(|address| lock(&guard.names).learn(&host, address));
+                    .for_each(|address| guard.names.lock().learn(&host, address));
                 return Ok(answer);
             }
             None => *reply.rcode_mut() = RCODE::ServerFailure,
@@ -142,9 +142,9 @@ async fn forward<N: Namespace>(
     query: &[u8],
     over: Transport,
 ) -> Option<Vec<u8>> {
-    let servers = lock(&guard.names).servers.clone();
-    if !lock(&guard.names).is_own(name) {
-        lock(&guard.asking).push(name.to_owned());
+    let servers = guard.names.lock().servers.clone();
+    if !guard.names.lock().is_own(name) {
+        guard.asking.lock().push(name.to_owned());
     }
     let mut answer = None;
     for server in servers {
@@ -154,7 +154,7 @@ async fn forward<N: Namespace>(
             break;
         }
     }
-    let mut asking = lock(&guard.asking);
+    let mut asking = guard.asking.lock();
     asking.iter().position(|asked| asked == name).map(|at| asking.swap_remove(at));
     answer
 }

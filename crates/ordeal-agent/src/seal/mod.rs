@@ -9,16 +9,17 @@ mod rules;
 
 use std::collections::BTreeMap;
 use std::io;
-use std::net::{IpAddr, SocketAddr};
-use std::sync::{Arc, Mutex};
+use std::net::SocketAddr;
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use socket2::{Domain, Protocol, Socket, Type};
 use tokio::task::JoinSet;
 
-pub(crate) use self::names::Names;
-pub(crate) use self::rules::Rules;
+use crate::Blocked;
 use crate::packets::queue::{Answer, Kind, Packet, Queue};
-use crate::{Blocked, lock};
+pub(crate) use names::{Names, is_placeholder};
+pub(crate) use rules::Rules;
 
 /// A scan of a network would otherwise fill the memory.
 const MOST_DESTINATIONS: usize = 1000;
@@ -75,14 +76,14 @@ impl<N: Namespace> Guard<N> {
     pub(crate) fn judge(&self, packet: &Packet) -> Answer {
         let port = (packet.kind != Kind::Other).then_some(packet.to.port());
         if self.stand_in(packet).is_some()
-            || lock(&self.names).allows_address(packet.to.ip(), port)
+            || self.names.lock().allows_address(packet.to.ip(), port)
             || self.is_forwarded_query(packet)
         {
             return Answer::Pass;
         }
         // The rest of a connection that the kernel has forgotten is no new call.
-        if packet.kind != Kind::Segment && !lock(&self.names).is_of_own_service(packet.to.ip()) {
-            let host = lock(&self.names).host_at(packet.to.ip());
+        if packet.kind != Kind::Segment && !self.names.lock().is_of_own_service(packet.to.ip()) {
+            let host = self.names.lock().host_at(packet.to.ip());
             self.count(self.namespace.caller(packet.from, &host), host, port);
         }
         if matches!(packet.kind, Kind::Syn) { Answer::Refused } else { Answer::Unreachable }
@@ -90,12 +91,12 @@ impl<N: Namespace> Guard<N> {
 
     /// The host that the runner stands in for, if the packet is for one.
     pub(crate) fn stand_in(&self, packet: &Packet) -> Option<String> {
-        lock(&self.names).stand_in(packet.to).filter(|_| packet.kind == Kind::Syn)
+        self.names.lock().stand_in(packet.to).filter(|_| packet.kind == Kind::Syn)
     }
 
     /// Docker's name server passes a query on from inside the namespace, like a call of the service's own.
     fn is_forwarded_query(&self, packet: &Packet) -> bool {
-        let asking = lock(&self.asking);
+        let asking = self.asking.lock();
         N::MARK.is_some()
             && packet.to.port() == dns::PORT
             && match &packet.kind {
@@ -105,7 +106,7 @@ impl<N: Namespace> Guard<N> {
     }
 
     pub(crate) fn count(&self, service: String, host: String, port: Option<u16>) {
-        let (mut blocked, key) = (lock(&self.blocked), (service, host, port));
+        let (mut blocked, key) = (self.blocked.lock(), (service, host, port));
         if blocked.len() < MOST_DESTINATIONS || blocked.contains_key(&key) {
             let count = blocked.entry(key).or_default();
             *count = count.saturating_add(1);
@@ -114,12 +115,7 @@ impl<N: Namespace> Guard<N> {
 
     /// What was refused since the last time.
     pub(crate) fn take_blocked(&self) -> Vec<Blocked> {
-        let blocked = std::mem::take(&mut *lock(&self.blocked)).into_iter();
+        let blocked = std::mem::take(&mut *self.blocked.lock()).into_iter();
         blocked.map(|((service, host, port), count)| Blocked { service, host, port, count }).collect()
     }
-}
-
-/// Whether an address is one that blocked names are given: 198.18.0.0/15, which no real host has.
-pub(crate) fn is_placeholder(address: IpAddr) -> bool {
-    matches!(address, IpAddr::V4(address) if matches!(address.octets(), [198, 18 | 19, ..]))
 }

@@ -8,9 +8,10 @@ use std::mem::MaybeUninit;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use rustix::fs::{AtFlags, CWD, StatVfsMountFlags, Timespec, Timestamps, UTIME_OMIT};
 use tokio::net::unix::pipe::Receiver;
@@ -20,7 +21,6 @@ use tokio::time::{Instant, sleep};
 use super::handovers::{Event, Handovers, Known};
 use super::unix::Address;
 use super::{Medium, SharedFolder, Sighting};
-use crate::lock;
 
 const MOST_FOLDERS: usize = 10_000;
 const MOST_LIKELY_FOLDERS: usize = 200;
@@ -95,7 +95,7 @@ struct Watch {
 impl Watcher {
     /// Does nothing if it is watching already.
     pub(crate) fn begin(&self, shared: &[SharedFolder], tree: impl FnOnce() -> Tree) -> io::Result<()> {
-        let mut state = lock(&self.0);
+        let mut state = self.0.lock();
         if state.session.is_some() || shared.is_empty() {
             return Ok(());
         }
@@ -105,7 +105,7 @@ impl Watcher {
         reader.spawn(async move {
             while let (Ok(()), Some(state)) = (events.readable().await, watched.upgrade()) {
                 let _ = events.try_io(|| {
-                    lock(&state).catch_up();
+                    state.lock().catch_up();
                     Err::<(), _>(io::ErrorKind::WouldBlock.into())
                 });
             }
@@ -126,7 +126,7 @@ impl Watcher {
 
     /// From now on, reads and connections at or below these paths are Ordeal's own.
     pub(crate) fn mute(&self, paths: Vec<PathBuf>) {
-        let mut state = lock(&self.0);
+        let mut state = self.0.lock();
         state.catch_up();
         let before = std::mem::replace(&mut state.muted, paths);
         state.session.iter_mut().for_each(|session| session.count_connections(&before));
@@ -135,7 +135,7 @@ impl Watcher {
     /// Gives a worker the time to take what was written, the first time that a folder or a file is.
     pub(crate) async fn await_readers(&self) {
         let awaited = {
-            let mut state = lock(&self.0);
+            let mut state = self.0.lock();
             state.catch_up();
             let awaited =
                 if state.waits < MOST_WAITS { state.handovers.begin_to_await() } else { Vec::new() };
@@ -144,7 +144,7 @@ impl Watcher {
         };
         let (began, _idle) = (Instant::now(), Idle(self));
         let is_undecided = || {
-            let mut state = lock(&self.0);
+            let mut state = self.0.lock();
             state.catch_up();
             state.handovers.is_idle = began.elapsed() >= IDLE_AFTER;
             awaited.iter().any(|path| state.handovers.is_undecided(path))
@@ -156,7 +156,7 @@ impl Watcher {
 
     /// The folders through which something was handed over since the last time, and every socket and pipe.
     pub(crate) fn take(&self) -> (Vec<Sighting>, Vec<Endpoint>) {
-        let state = &mut *lock(&self.0);
+        let state = &mut *self.0.lock();
         state.catch_up();
         let Some(session) = &mut state.session else { return Default::default() };
         session.count_connections(&state.muted);
@@ -167,7 +167,7 @@ impl Watcher {
 
     /// Stops watching. What it has learnt of the folders stays.
     pub(crate) fn forget(&self) {
-        let mut state = lock(&self.0);
+        let mut state = self.0.lock();
         state.session = None;
         state.muted.clear();
     }
@@ -178,7 +178,7 @@ struct Idle<'a>(&'a Watcher);
 
 impl Drop for Idle<'_> {
     fn drop(&mut self) {
-        lock(&self.0.0).handovers.is_idle = false;
+        self.0.0.lock().handovers.is_idle = false;
     }
 }
 

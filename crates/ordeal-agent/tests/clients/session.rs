@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
-use ordeal_agent::{Action, Aim, CallAction, Fault, Outcome, Relay};
+use ordeal_agent::{Action, Aim, CallAction, Fault, Firing, Relay};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpListener;
 use tokio::time::timeout;
@@ -58,7 +58,7 @@ async fn obey(client: &Container, relay: &Relay, tap: &Tap) {
                 let id = armed.take().unwrap();
                 timeout(Duration::from_secs(20), relay.fired(id)).await.expect(&order);
                 let outcome = relay.heal(id).await.unwrap();
-                assert!(matches!(outcome, Outcome::Fired(_)), "{order}: {outcome:?}");
+                assert!(matches!(outcome, Firing::Fired(_)), "{order}: {outcome:?}");
             }
             (how, call) => {
                 tap.note(&format!("! {order}"));

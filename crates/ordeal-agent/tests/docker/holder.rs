@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use ordeal_agent::{Action, Aim, CallAction, Direction, Outcome, Release};
+use ordeal_agent::{Action, Aim, CallAction, Direction, Firing, Release};
 
 use crate::stack::{PATIENCE, Stack, docker, until};
 
@@ -72,7 +72,7 @@ async fn a_partition_is_silence_in_the_direction_asked_for() {
     b.does("bind [::]:53").await;
     a.does("throw b:53").await;
     assert_eq!(b.says("catch").await, "got ball");
-    assert!(matches!(gateway.heal(idle).await.unwrap(), Outcome::Missed(_)));
+    assert!(matches!(gateway.heal(idle).await.unwrap(), Firing::Missed(_)));
 
     for (port, direction) in [(91, Direction::Both), (92, Direction::Requests), (93, Direction::Replies)] {
         let (mut a, mut b) = stack.pair("a", "b", port).await;
@@ -96,7 +96,7 @@ async fn a_partition_is_silence_in_the_direction_asked_for() {
             assert_eq!(stack.puppet("a").await.briefly(&connect).await, "TimedOut");
         }
         assert!(
-            matches!(gateway.heal(id).await.unwrap(), Outcome::Fired(proof) if proof.ends_with("packets dropped"))
+            matches!(gateway.heal(id).await.unwrap(), Firing::Fired(proof) if proof.ends_with("packets dropped"))
         );
         for (end, text) in late {
             assert_eq!(end.says("recv").await, text);
@@ -155,7 +155,7 @@ async fn replicas_count_as_one_caller_and_faults_follow_a_replacement() {
         [format!("got {REPLY}"), "end".into()]
     );
     for _ in 0..2 {
-        assert_eq!(stack.gateway.heal(id).await.unwrap(), Outcome::Fired("the reply (201) was held".into()));
+        assert_eq!(stack.gateway.heal(id).await.unwrap(), Firing::Fired("the reply (201) was held".into()));
     }
 
     let id = stack.arm("a", "b", Action::Partition(Direction::Both), LONG).await;
@@ -165,7 +165,7 @@ async fn replicas_count_as_one_caller_and_faults_follow_a_replacement() {
     for caller in ["a#1", "a#3"] {
         assert_eq!(stack.puppet(caller).await.briefly(&connect).await, "TimedOut", "{caller}");
     }
-    assert!(matches!(stack.gateway.heal(id).await.unwrap(), Outcome::Fired(_)));
+    assert!(matches!(stack.gateway.heal(id).await.unwrap(), Firing::Fired(_)));
 
     // Without the queue, connections still work, and the loss of refusals is admitted.
     let notes = stack.gateway.set_instances(stack.instances.clone()).await.unwrap();
@@ -176,7 +176,5 @@ async fn replicas_count_as_one_caller_and_faults_follow_a_replacement() {
     let id = stack.arm("a", "b", Action::Reset, LONG).await;
     assert_eq!([a.says("recv").await, b.says("recv").await], ["ConnectionReset"; 2]);
     // Connections from earlier in this test may still be open, and are cut too.
-    assert!(
-        matches!(stack.gateway.heal(id).await.unwrap(), Outcome::Fired(proof) if proof.ends_with(" cut"))
-    );
+    assert!(matches!(stack.gateway.heal(id).await.unwrap(), Firing::Fired(proof) if proof.ends_with(" cut")));
 }

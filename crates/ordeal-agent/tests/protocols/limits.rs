@@ -22,6 +22,8 @@ fn a_long_conversation_takes_no_more_memory_than_a_short_one() {
         let peak = |rounds| {
             peak_of(|| assert_eq!(reason_to_give_up(opening, rounds, |_| round.to_owned()), None, "{round}"))
         };
+        // The first conversation of a process builds tables that stay.
+        peak(1);
         assert_eq!(peak(3000), peak(1500), "{round}");
     };
     check("", &format!("{HTTP}\n< HTTP/1.1 204 No Content\\r\\n\\r\\n"));

@@ -3,7 +3,7 @@
 use std::io::ErrorKind;
 use std::time::Duration;
 
-use ordeal_agent::{Action, Aim, Call, CallAction, Edge, Fault, FaultId, Hit, Observed, Outcome, Relay};
+use ordeal_agent::{Action, Aim, Call, CallAction, Edge, Fault, FaultId, Firing, Hit, Observed, Relay};
 use socket2::SockRef;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
@@ -62,9 +62,9 @@ impl Rig {
     /// The outcome as one line, such as `fired: 1 connection cut`.
     pub(crate) async fn heal(&self, id: FaultId) -> String {
         match self.relay.heal(id).await.unwrap() {
-            Outcome::Fired(proof) => format!("fired: {proof}"),
-            Outcome::Partly(how) => format!("partly: {how}"),
-            Outcome::Missed(why) => format!("missed: {why}"),
+            Firing::Fired(proof) => format!("fired: {proof}"),
+            Firing::Partly(how) => format!("partly: {how}"),
+            Firing::Missed(why) => format!("missed: {why}"),
         }
     }
 

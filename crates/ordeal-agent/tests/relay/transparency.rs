@@ -20,7 +20,7 @@ async fn a_call_is_in_flight_and_then_recorded_before_its_caller_has_the_reply()
         ["orders", "payments", "http", CHARGE]
     );
     assert_eq!((call.status.as_deref(), call.fault.as_deref()), (Some("201"), None));
-    assert!(0 < call.started && call.started <= call.ended);
+    assert!(0 < call.started.0 && call.started <= call.ended);
     assert_eq!((observed.in_flight, observed.held), (0, 0));
 }
 

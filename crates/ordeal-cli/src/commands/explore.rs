@@ -14,9 +14,9 @@ use tokio::sync::mpsc;
 use crate::arguments::{Arguments, Explore, Observe, Replay, Reports, Search};
 use crate::console::Console;
 use crate::error::{Error, Exit, Result};
-use crate::project::{Project, directory_of};
-use crate::runs::{self, Runs, pick};
-use crate::{imported, publish, supervise};
+use crate::project::Project;
+use crate::runs::{Runs, directory_of, pick};
+use crate::{imported, publish, runs, supervise};
 
 fn exploration(project: &Project, search: &Search) -> Exploration {
     let mut options = Exploration::from(project.config());
@@ -29,7 +29,7 @@ fn exploration(project: &Project, search: &Search) -> Exploration {
 
 pub(super) async fn try_once(project: &Project, console: Console, seed: Option<u64>) -> Result {
     let (engine, folder) = project.equip(project.engine().await?, console)?;
-    let work = engine.try_once(seed.unwrap_or(project.config().explore.seed));
+    let work = engine.try_once(seed.unwrap_or(project.config().explore().seed));
     let mut result = supervise::run(&engine, console, work, async {}).await?;
     publish::publish(&mut result, Some(&folder), &Reports::default());
     // Its secrets are masked. If it could not be written, the result says so.
@@ -132,7 +132,7 @@ pub(super) async fn replay(arguments: &Arguments, console: Console, options: &Re
         )));
     }
     let (engine, folder) = project.equip(project.engine().await?, console)?;
-    let attempts = options.attempts.unwrap_or(project.config().explore.replay_attempts);
+    let attempts = options.attempts.unwrap_or(project.config().explore().replay_attempts);
     let result =
         supervise::run(&engine, console, engine.replay(&plan, sought.as_ref(), attempts), async {}).await?;
     Ok(conclude(&project, console, &folder, result, options.save.then_some((&engine, &[])), &options.reports))
@@ -155,7 +155,7 @@ pub(super) async fn observe(project: &Project, console: Console, arguments: &Obs
     let outsider = Outsider::new(arguments.command.clone(), arguments.max_time);
     let mut options = Observation::default();
     options.interval = arguments.interval;
-    options.seed = arguments.seed.unwrap_or(project.config().explore.seed);
+    options.seed = arguments.seed.unwrap_or(project.config().explore().seed);
     (options.attempts, options.trust_command) = (arguments.attempts, arguments.trust_command);
     let work = engine.observe(&options, async |app| outsider.run(app).await);
     let mut result = supervise::run(&engine, console, work, outsider.end()).await?;

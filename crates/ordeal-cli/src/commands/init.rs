@@ -6,14 +6,17 @@ use std::path::{Path, PathBuf};
 use ordeal_core::Config;
 use ordeal_engine::Inspection;
 use ordeal_engine::collect::Access;
-use ordeal_faults::compose::{self, ComposeOptions, ServiceDetails};
+use ordeal_faults::compose;
+use ordeal_faults::compose::{ComposeOptions, ServiceDetails};
 use ordeal_init::Draft;
 use serde_json::json;
+use url::Url;
 
 use crate::arguments::Init;
 use crate::console::Console;
 use crate::error::{Error, Result};
-use crate::project::{Project, directory_of};
+use crate::project::Project;
+use crate::runs::directory_of;
 use crate::supervise;
 
 const WITHOUT_STARTING: &str = "`ordeal init` without --probe drafts the configuration, and starts nothing.";
@@ -30,8 +33,8 @@ pub(super) async fn init(path: &Path, console: Console, options: &Init) -> Resul
 
     let source = options.openapi.as_deref();
     let url = source.filter(|source| source.starts_with("http://") || source.starts_with("https://"));
-    let in_app =
-        url.filter(|url| services.iter().any(|service| url.split(['/', ':']).nth(3) == Some(&service.name)));
+    let host = url.and_then(|url| Some(Url::parse(url).ok()?.host_str()?.to_owned())).unwrap_or_default();
+    let in_app = url.filter(|_| services.iter().any(|service| service.name.eq_ignore_ascii_case(&host)));
     let mut document = match (source, url) {
         (Some(file), None) => Some(read(file)?),
         (_, Some(url)) if in_app.is_none() => {
@@ -78,7 +81,7 @@ pub(super) async fn init(path: &Path, console: Console, options: &Init) -> Resul
         std::io::ErrorKind::AlreadyExists => is_taken(),
         _ => Error::Trouble(format!("could not write {name}: {error}")),
     })?;
-    let (operations, tables) = (project.config().operations.len(), project.config().tables.len());
+    let (operations, tables) = (project.config().operations().len(), project.config().tables().len());
     let notes: Vec<String> = draft.doubts().iter().cloned().chain(refusal).collect();
     let text = || {
         let doubts: String = notes.iter().map(|doubt| format!("  - {doubt}\n")).collect();
@@ -106,14 +109,14 @@ pub(super) async fn describe(
 pub(super) fn read(file: &str) -> Result<String> {
     let text = ordeal_core::limit::read_file(file, 64 * ordeal_core::limit::MIB)
         .map_err(|error| error.to_string())
-        .and_then(|bytes| ordeal_core::decode_text(&bytes));
+        .and_then(|bytes| ordeal_core::text::decode_text(&bytes));
     text.map_err(|problem| Error::Usage(format!("could not read {file}: {problem}")))
 }
 
 async fn download(url: &str, access: &dyn Access) -> Result<String> {
     let failed = |problem| Error::Usage(format!("could not fetch {url}: {problem}"));
     match access.get(url, &[]).await.map_err(|error| failed(error.to_string()))? {
-        answer if answer.status / 100 == 2 => ordeal_core::decode_text(&answer.body).map_err(failed),
+        answer if answer.status / 100 == 2 => ordeal_core::text::decode_text(&answer.body).map_err(failed),
         answer => Err(failed(format!("the answer was {}", answer.status))),
     }
 }

@@ -13,7 +13,7 @@ use crate::project::Project;
 
 pub(super) async fn job(arguments: &Arguments, console: Console, options: &arguments::Job) -> Result {
     let project = Project::read(arguments).await?;
-    if project.config().kubernetes.as_ref().is_none_or(|it| it.manifests.is_empty()) {
+    if project.config().kubernetes().is_none_or(|it| it.manifests.is_empty()) {
         let file = project.path.display();
         return Err(Error::Usage(format!(
             "each shard needs a copy of its own, so {file} needs `manifests` under [kubernetes]"
@@ -38,7 +38,7 @@ async fn in_pod(mut project: Project, console: Console, options: &arguments::Job
     }
     let logs = job::shard_logs(&options.name, options.shards).await?;
     let merged = ordeal_core::merge(logs.iter().filter_map(|log| result_in(log)).collect());
-    let said = || logs.iter().map(|log| ordeal_core::excerpt(log, 1000)).collect::<Vec<_>>().join("\n");
+    let said = || logs.iter().map(|log| ordeal_core::text::excerpt(log, 1000)).collect::<Vec<_>>().join("\n");
     Ok(console.result(&merged.map_err(|error| Error::Trouble(format!("{error}\n{}", said())))?, &[]))
 }
 

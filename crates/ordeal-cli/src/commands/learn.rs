@@ -5,18 +5,19 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use ordeal_core::config::{Action, Runner};
-use ordeal_core::credential::is_credential_variable;
 use ordeal_core::{Config, Verdict};
 use ordeal_engine::{Engine, Inspection, Progress, SECRETS_FILE};
 use ordeal_faults::Outsider;
 use ordeal_init::{Draft, LearnError, Learner};
+use ordeal_secrets::is_credential_variable;
 use serde_json::json;
 
 use super::init;
 use crate::arguments::Learn;
 use crate::console::Console;
 use crate::error::{Error, Result};
-use crate::project::{Project, directory_of};
+use crate::project::Project;
+use crate::runs::directory_of;
 use crate::supervise;
 
 /// Each takes a fresh app. In the last three, what still fails is left out.
@@ -54,12 +55,12 @@ pub(super) async fn learn(path: &Path, console: Console, options: &Learn) -> Res
     }
     let named = existing
         .iter()
-        .flat_map(|config| &config.app.compose)
+        .flat_map(|config| &config.app().compose)
         .map(|file| directory_of(path).join(&file.value));
     let files: Vec<PathBuf> = named.chain(options.compose.file.clone()).collect();
     let (files, services, _) = init::describe(path, &files).await?;
     let mut draft = Draft::new(files, &services, options.compose.wait);
-    existing.iter().for_each(|config| draft.inherit(&config.source.text));
+    existing.iter().for_each(|config| draft.inherit(&config.source().text));
 
     let (start, mut secrets) =
         (draft.config_to_start(), ordeal_engine::Project::kept_secrets(directory_of(path))?);
@@ -201,7 +202,7 @@ impl Session<'_> {
         if !secrets.is_empty() {
             notes.push(format!("{secrets}: kept in {SECRETS_FILE}, which Git ignores. On another machine, set each as a variable."));
         }
-        if config.invariants.is_empty() {
+        if config.invariants().is_empty() {
             notes.push("No promise was learnt, so only the answers and the recovery are checked.".to_owned());
         }
         let line = |action: &Action| match action {
@@ -213,19 +214,19 @@ impl Session<'_> {
         let route =
             |action: &Action| line(action).split('/').filter(|it| !it.contains('{')).collect::<String>();
         let known: Vec<String> =
-            existing.iter().flat_map(|it| &it.operations).map(|it| route(&it.action)).collect();
+            existing.iter().flat_map(|it| it.operations()).map(|it| route(&it.action)).collect();
         let text = || {
             let mut text =
                 format!("wrote {name} (requests recorded: {})\n\nOperations\n", self.learner.requests());
-            let width = config.operations.iter().map(|it| it.name.len()).max().unwrap_or_default();
-            for operation in &config.operations {
+            let width = config.operations().iter().map(|it| it.name.len()).max().unwrap_or_default();
+            for operation in config.operations() {
                 let is_new = existing.is_some() && !known.contains(&route(&operation.action));
                 let marks = [(operation.setup, "  (setup)"), (is_new, "  (new)")]
                     .map(|(is, mark)| if is { mark } else { "" });
                 text +=
                     &format!("  {:width$}  {}{}\n", *operation.name, line(&operation.action), marks.concat());
             }
-            let promises = config.invariants.iter().filter_map(|it| it.promise.clone());
+            let promises = config.invariants().iter().filter_map(|it| it.promise.clone());
             for (heading, lines) in [("Promises", promises.collect()), ("Notes", notes.clone())] {
                 text += &if Vec::is_empty(&lines) {
                     String::new()
@@ -235,7 +236,7 @@ impl Session<'_> {
             }
             let first = match existing {
                 Some(config) => {
-                    format!("copy what you want of {name} into {}, which is unchanged", config.source.name)
+                    format!("copy what you want of {name} into {}, which is unchanged", config.source().name)
                 }
                 None => {
                     format!("read the promises in {name}, and delete any that your application does not make")

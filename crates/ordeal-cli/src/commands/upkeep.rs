@@ -12,17 +12,17 @@ use crate::arguments::Arguments;
 use crate::console::Console;
 use crate::error::{Error, Exit, Result};
 use crate::imported;
-use crate::project::{Project, directory_of};
-use crate::runs::pick;
+use crate::project::Project;
+use crate::runs::{directory_of, pick};
 
 pub(super) async fn check(project: &Project, console: Console) -> Result {
     let (engine, config) = (project.engine().await?, project.config());
     let counts = [
         ("services", engine.runtime().services().len()),
-        ("operations", config.operations.len()),
-        ("scenarios", config.scenarios.len()),
-        ("tables", config.tables.len()),
-        ("invariants", config.invariants.len()),
+        ("operations", config.operations().len()),
+        ("scenarios", config.scenarios().len()),
+        ("tables", config.tables().len()),
+        ("invariants", config.invariants().len()),
         ("regressions", project.regressions()?.len()),
     ];
     let notes =

@@ -10,11 +10,10 @@ use std::path::{Path, PathBuf};
 use ordeal_core::RunResult;
 use ordeal_core::config::closest;
 use ordeal_core::limit::{MIB, read_file};
-pub(crate) use resume::note_files;
 use serde_json::value::RawValue;
 
 use crate::error::{Error, Result};
-use crate::project::directory_of;
+pub(crate) use resume::note_files;
 
 const RUN_TRACE: &str = "run.trace";
 pub(crate) const RESULT: &str = "result.json";
@@ -134,8 +133,9 @@ fn close_to_others(folder: &Path) {
 
 pub(crate) fn read_result(path: &Path) -> Result<RunResult> {
     let refuse = |problem: &dyn std::fmt::Display| Error::Usage(format!("{}: {problem}", path.display()));
-    let text = ordeal_core::decode_text(&read_file(path, LARGEST_RESULT).map_err(|error| refuse(&error))?)
-        .map_err(|it| refuse(&it))?;
+    let text =
+        ordeal_core::text::decode_text(&read_file(path, LARGEST_RESULT).map_err(|error| refuse(&error))?)
+            .map_err(|it| refuse(&it))?;
     // A later schema need not have this one's shape.
     let is_later = |fields: HashMap<String, &RawValue>| {
         fields
@@ -176,4 +176,9 @@ pub(crate) fn pick<T>(name: &str, mut items: Vec<(&str, T)>, what: &str) -> Resu
         (None, _) if ids.is_empty() => format!("there is no {what} `{name}`"),
         (None, _) => format!("there is no {what} `{name}`; there are {}", ids.join(", ")),
     }))
+}
+
+/// The folder that a configuration is in. It is empty for the working directory, to keep paths short.
+pub(crate) fn directory_of(config: &Path) -> &Path {
+    config.parent().unwrap_or(Path::new(""))
 }

@@ -13,7 +13,8 @@ fn buggy(fixture: &str) -> Folder {
 
 /// Finds the defect, and gives what `verify` says of the fix.
 fn find_and_fix(mut folder: Folder, property: &str) -> String {
-    let result = folder.json(&["explore", "--fail-fast", "--save"], 1);
+    // Each further copy starts its own servers, and takes the processor from other tests.
+    let result = folder.json(&["explore", "--fail-fast", "--save", "--jobs=1"], 1);
     let finding = &result["findings"][0];
     assert_eq!(finding["property"], property, "{finding:#}");
     assert_eq!(finding["replay"], json!({ "attempted": 3, "reproduced": 3 }));

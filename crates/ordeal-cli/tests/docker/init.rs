@@ -23,8 +23,8 @@ fn a_probe_and_a_few_written_lines_find_a_dual_write() {
     assert!(!draft.contains("secret") && draft.lines().count() < 80, "{draft}");
 
     assert!(WRITTEN.lines().count() <= 15);
-    folder.append("ordeal.toml", WRITTEN);
-    let result = folder.json(&["explore", "--fail-fast", "--replay-attempts", "1"], 1);
+    folder.append("ordeal.toml", &format!("{WRITTEN}\n[faults]\nkinds = ['lose_reply']"));
+    let result = folder.json(&["explore", "--fail-fast", "--replay-attempts=1", "--jobs=1"], 1);
     let finding = &result["findings"][0];
     assert!(finding["property"] == "orders_are_shipped" && finding["fault"]["kind"] != "none", "{finding:#}");
 }

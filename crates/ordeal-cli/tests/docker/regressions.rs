@@ -49,7 +49,7 @@ fn before_builds_the_old_version_and_records_the_outcome() {
     folder.edit("compose.yaml", "      VARIANT: ${VARIANT:-buggy}\n", "");
     git(&["init"]);
     commit("buggy");
-    folder.text(&["explore", "--fail-fast", "--save"], 1);
+    folder.text(&["explore", "--fail-fast", "--save", "--jobs=1"], 1);
     commit("fixed");
 
     assert_says(&folder.text(&["verify", "--before", "no-such-ref"], 2), &["names no commit"]);

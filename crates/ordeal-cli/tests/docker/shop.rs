@@ -8,7 +8,7 @@ use crate::support::{Folder, assert_says};
 fn is_caught(variant: &'static str, kind: &str, property: &str) {
     let folder = Folder::of("shop", variant);
     folder.append("ordeal.toml", &format!("[faults]\nkinds = ['{kind}']"));
-    let result = folder.json(&["explore", "--fail-fast"], 1);
+    let result = folder.json(&["explore", "--fail-fast", "--jobs=2"], 1);
     let finding = &result["findings"][0];
     assert_eq!(
         (&finding["property"], &finding["replay"]["reproduced"]),

@@ -39,7 +39,7 @@ fn another_tools_kill_is_judged() {
 fn a_command_that_did_nothing_or_failed_is_no_pass() {
     let folder = restarting("fixed");
     let reason = |flags, command| observe(&folder, flags, command, 3)["reasons"][0].to_string();
-    assert_says(&reason(&[], &["echo", "to stderr"]), &["no sign", "--trust-command"]);
+    assert_says(&reason(&[], &["echo", "to stderr"]), &["no sign", "`trust_command`"]);
     assert_says(&reason(&["--trust-command"], &["false"]), &["exited with 1"]);
     assert_says(&reason(&[], &["no-such-program"]), &["could not run `no-such-program`"]);
     observe(&folder, &["--trust-command"], &["true"], 0);

@@ -114,7 +114,10 @@ pub(crate) fn run(command: &mut Command, exit_code: i32) -> (String, String) {
 
 #[track_caller]
 pub(crate) fn assert_says(text: &str, parts: &[&str]) {
-    parts.iter().for_each(|part| assert!(text.contains(part), "`{part}` is not in:\n{text}"));
+    // A long line is wrapped.
+    let words = |text: &str| text.split_whitespace().collect::<Vec<_>>().join(" ");
+    let has = |part: &str| text.contains(part) || part.trim() == part && words(text).contains(&words(part));
+    parts.iter().for_each(|part| assert!(has(part), "`{part}` is not in:\n{text}"));
 }
 
 /// Runs `ordeal clean`. An engine that has miscounted some other run's network keeps that until it is restarted.

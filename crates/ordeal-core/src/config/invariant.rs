@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Located;
+use super::column::Column;
 use super::parse::format::{Name, Wait};
 use super::parse::invariant::{RuleKeys, unread_rule};
 
@@ -60,13 +61,4 @@ pub enum Rule {
     /// `acknowledged = ["place_order.ref", "orders.ref"]`: an operation's value is in the table
     /// once if its outcome was ok, at most once if unknown, and never if it failed.
     Acknowledged([Located<Column>; 2]),
-}
-
-/// `table.column`.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub struct Column {
-    /// A configured table, a built-in one, or an operation's view.
-    pub table: String,
-    /// One of its columns.
-    pub column: String,
 }

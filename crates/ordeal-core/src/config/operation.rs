@@ -9,7 +9,8 @@ use serde::{Deserialize, Serialize};
 use super::parse::format::{Captures, Equalities, Name, Values, Wait, seconds, yes};
 use super::parse::operation::{ActionKeys, unread_action};
 use super::{JsonPath, Located, Selector};
-use crate::{JsonTemplate, Step, Template};
+use crate::Step;
+use crate::template::{JsonTemplate, Template};
 
 /// One thing that a client of the application does.
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]

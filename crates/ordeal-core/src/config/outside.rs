@@ -85,7 +85,7 @@ impl Destination {
     }
 
     /// Whether it is a socket or a device.
-    pub fn is_path(&self) -> bool {
+    pub(crate) fn is_path(&self) -> bool {
         // A device of the Container Device Interface is named like `vendor.example/gpu=all`.
         ["/", "./", "../"].iter().any(|start| self.host.starts_with(start))
             || self.host.contains('/') && self.host.contains('=')

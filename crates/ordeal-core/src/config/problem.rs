@@ -96,7 +96,7 @@ impl Source {
     pub fn error(&self, mut problems: Vec<Problem>) -> ConfigError {
         problems.sort_by_key(|problem| problem.span.start);
         problems.dedup();
-        let text = crate::credential::starred(&self.text);
+        let text = ordeal_secrets::starred(&self.text);
         let mut rendered: Vec<String> =
             problems.iter().take(MOST_SHOWN).map(|problem| self.render(&text, problem)).collect();
         let more = problems.len() - rendered.len();
@@ -135,7 +135,6 @@ pub struct ConfigError {
 
 impl ConfigError {
     /// The mistakes, in file order.
-    #[doc(hidden)]
     pub fn problems(&self) -> &[Problem] {
         &self.problems
     }

@@ -1,16 +1,15 @@
 //! `[[stub]]`: what stands in for a host outside the copy.
 
 use std::collections::BTreeSet;
-use std::fmt;
 
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::parse::format::{Headers, Name};
+use super::route::Route;
 use super::{Config, Destination, Located, Problem, Rule, Selector, TableSource, TableSpec};
-use crate::template::is_name;
-use crate::{JsonTemplate, Template};
+use crate::template::{JsonTemplate, Template};
 
 /// The table of the mail that was sent to the outside, unless the file has its own of that name.
 pub const MAIL_TABLE: &str = "mail";
@@ -46,52 +45,6 @@ pub struct Stub {
 
 fn ok() -> u16 {
     200
-}
-
-/// The requests that a stub takes.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Route {
-    method: String,
-    segments: Vec<String>,
-}
-
-impl Route {
-    pub(super) fn parse(text: &str) -> Option<Self> {
-        let (method, path) = text.trim().split_once(char::is_whitespace)?;
-        let segments: Vec<String> = path.trim().strip_prefix('/')?.split('/').map(str::to_owned).collect();
-        let is_plain = |(index, segment): (usize, &String)| {
-            capture(segment).is_some()
-                || *segment == "*" && index + 1 == segments.len()
-                || !segment.contains(['{', '*', '?', ' ']) && !segment.starts_with(':')
-        };
-        let is_valid = (method == "*" || method.chars().all(|c| c.is_ascii_alphabetic()))
-            && segments.iter().enumerate().all(is_plain);
-        is_valid.then(|| Self { method: method.to_ascii_uppercase(), segments })
-    }
-
-    /// What its `{names}` stand for in a request, if it takes that.
-    pub fn matches<'a>(&self, method: &str, path: &'a str) -> Option<Vec<(&str, &'a str)>> {
-        let (mut rest, mut captures) = (path.strip_prefix('/')?.split('/'), Vec::new());
-        (self.method == "*" || self.method == method).then_some(())?;
-        for wanted in &self.segments {
-            match (capture(wanted), rest.next()?) {
-                _ if wanted == "*" => return Some(captures),
-                (Some(name), segment) if !segment.is_empty() => captures.push((name, segment)),
-                (_, segment) => (segment == wanted).then_some(())?,
-            }
-        }
-        rest.next().is_none().then_some(captures)
-    }
-}
-
-fn capture(segment: &str) -> Option<&str> {
-    segment.strip_prefix('{')?.strip_suffix('}').filter(|name| is_name(name))
-}
-
-impl fmt::Display for Route {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} /{}", self.method, self.segments.join("/"))
-    }
 }
 
 impl Stub {

@@ -4,10 +4,14 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::column::{ColumnType, OutputFormat};
 use super::parse::format::{Delimiter, Name};
 use super::parse::table::{SourceKeys, unread_source};
 use super::{JsonPath, Located, Selector};
-use crate::Template;
+use crate::template::Template;
+
+/// The tables that always exist.
+pub const BUILT_IN_TABLES: [&str; 5] = ["history", "faults", "calls", "logs", "spans"];
 
 /// One table of evidence.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -29,18 +33,6 @@ pub struct TableSpec {
     /// The types that are given to columns of CSV.
     #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
     pub types: IndexMap<String, ColumnType>,
-}
-
-/// What a column of CSV holds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum ColumnType {
-    /// Text, also where it looks like a number.
-    Text,
-    /// Numbers.
-    Number,
-    /// True or false.
-    Boolean,
 }
 
 /// Where a table's rows come from. Templates may use `${ENV}` and values bound by setup.
@@ -148,19 +140,6 @@ pub enum Paging {
     Page(String),
     /// `paging = { offset = "offset" }`: this query parameter is the number of rows read so far.
     Offset(String),
-}
-
-/// What a command prints.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum OutputFormat {
-    /// One JSON value.
-    Json,
-    /// One JSON value on each line.
-    #[serde(alias = "ndjson")]
-    Jsonl,
-    /// Delimited values under a header line.
-    Csv,
 }
 
 impl TableSpec {

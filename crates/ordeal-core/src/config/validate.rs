@@ -4,7 +4,8 @@ use std::collections::{BTreeSet, HashMap};
 
 use super::{BUILT_IN_TABLES, Config, Located, Operation, Problem, Scenario};
 use crate::fault_name::RESERVED;
-use crate::{RECOVERS, SERIAL_ORDER, Template};
+use crate::template::Template;
+use crate::{RECOVERS, SERIAL_ORDER};
 
 /// Each suggestion searches all the names, so no more mistakes of a kind than this are looked into.
 const MOST_PROBLEMS: usize = 100;
@@ -254,7 +255,6 @@ fn acceptances(config: &Config) -> Vec<Problem> {
 
 impl Config {
     /// The URLs that Ordeal itself requests: readiness, operations and HTTP tables.
-    #[doc(hidden)]
     pub fn http_urls(&self) -> impl Iterator<Item = &Located<Template>> {
         let requests = self.operations.iter().filter_map(|operation| operation.action.url());
         let tables = self.tables.iter().filter_map(|table| match &table.source {

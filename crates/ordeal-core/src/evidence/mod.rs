@@ -7,12 +7,12 @@ mod story;
 mod table;
 
 pub use history::{FaultRecord, HistoryRow, Outcome, Phase};
-pub use observed::{Call, CommandOutput, Effect, LogLine, Span};
+pub use observed::{CommandOutput, LogLine, Span};
 pub use packed::{Chunk, PackedRows, PackedTable, Packer};
 pub use story::{LinkedBy, Story, StoryEntry, StoryKind};
 pub use table::{Table, Unreadable, Value};
 
-use crate::Timestamp;
+use crate::{Call, Timestamp};
 
 /// Everything known about one copy of the application since it was last fresh.
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -102,7 +102,6 @@ pub struct Unreadable {
     /// The store was reached and rejected the table's definition, so reading again cannot help.
     pub misconfigured: bool,
     /// It passed a limit, so waiting is of no use. That matters only while the app runs, and is not stored.
-    #[doc(hidden)]
     #[serde(skip)]
     pub too_large: bool,
 }

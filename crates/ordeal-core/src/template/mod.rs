@@ -10,7 +10,7 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
-use crate::Generator;
+use crate::generator::Generator;
 use crate::limit::{MIB, size_text, weight};
 
 /// The most that a template is filled in to. Values that repeat each other would otherwise double at each step.

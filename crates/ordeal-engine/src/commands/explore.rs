@@ -4,7 +4,8 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use ordeal_core::config::ConfigError;
-use ordeal_core::{Config, Owed, OwedKey, OwedState, Random, RunResult, Shard, Trial};
+use ordeal_core::generator::Random;
+use ordeal_core::{Config, Owed, OwedKey, OwedState, RunResult, Shard, Trial};
 use ordeal_oracle::coverage::Coverage;
 use ordeal_oracle::strength::Control;
 use sha2::{Digest, Sha256};
@@ -12,11 +13,11 @@ use sha2::{Digest, Sha256};
 use super::Run;
 use super::resume::{Inheritance, fingerprint};
 use super::strength::{self, Depth};
+use crate::Engine;
 use crate::error::{Fallible, Trouble};
 use crate::pool::{Campaign, Pool};
 use crate::progress::roughly;
 use crate::search::{self, Later, Pace, Recorder, Scope, Sequel, Strategy, Survey, Sweep, Then};
-use crate::{Engine, lock};
 
 /// The time for a sample, if none is given.
 const SAMPLE_TIME: Duration = Duration::from_secs(600);
@@ -49,7 +50,7 @@ pub struct Exploration {
 impl From<&Config> for Exploration {
     /// What `[explore]` says.
     fn from(config: &Config) -> Self {
-        let explore = &config.explore;
+        let explore = config.explore();
         let (seed, max_time, sample, fail_fast) =
             (explore.seed, explore.max_time, explore.sample, explore.fail_fast);
         Self { seed, max_time, sample, fail_fast, ..Self::default() }
@@ -144,7 +145,7 @@ impl Engine {
     ) -> Result<RunResult, ConfigError> {
         let (run, config) = (Run::new(self)?, self.workload.config());
         let mut result = RunResult::default();
-        let attempts = options.replay_attempts.unwrap_or(config.explore.replay_attempts).max(1);
+        let attempts = options.replay_attempts.unwrap_or(config.explore().replay_attempts).max(1);
         let mut campaign = Campaign::new(&run.context, attempts, options.fail_fast);
         let mut inheritance = Inheritance::default();
         let ended = match run.start().await {
@@ -171,14 +172,14 @@ impl Engine {
             }
             Err(trouble) => Err(trouble),
         };
-        inheritance.complete(&mut result, |destination| lock(&run.context.blocked).has(destination));
+        inheritance.complete(&mut result, |destination| run.context.blocked.lock().has(destination));
         campaign.coverage.report(&mut result);
         campaign.findings.report(&mut result);
         (result.sample, result.effort.seed) = (options.sample, options.seed);
         result.effort.shard = options.shard.clone().map(|mut shard| {
-            let lines: Vec<&str> = config.source.text.lines().collect();
+            let lines: Vec<&str> = config.source().text.lines().collect();
             shard.config = hex::encode(&Sha256::digest(self.workload.mask(&lines.join("\n")))[..8]);
-            shard.invariants = config.invariants.iter().map(|it| it.name.value.clone()).collect();
+            shard.invariants = config.invariants().iter().map(|it| it.name.value.clone()).collect();
             shard
         });
         run.close(result, ended)
@@ -245,7 +246,7 @@ async fn explore(
     if is_small {
         expect(&mut campaign.coverage, &sweep);
     }
-    let sequel = match (config.explore.steps, options.max_time) {
+    let sequel = match (config.explore().steps, options.max_time) {
         (Some(steps), _) => Sequel::Walk(steps as usize),
         (None, Some(_)) => Sequel::Fill,
         (None, None) => Sequel::Nothing,
@@ -314,9 +315,10 @@ async fn record(
 ) -> Fallible<Option<(Vec<Survey>, Control)>> {
     let (context, rules) = (pool.context, &pool.context.workload.rules);
     context.stage("recording the calls of each scenario");
-    let bases: Vec<Trial> = rules.config.scenarios.iter().map(|it| Trial::of(&rules.config, it, 0)).collect();
+    let bases: Vec<Trial> =
+        rules.config.scenarios().iter().map(|it| Trial::of(&rules.config, it, 0)).collect();
     bases.iter().for_each(|base| campaign.coverage.expect(&rules.config, base, Owed::ENDED_FIRST));
-    let pause = if pool.first().is_alone() { Duration::ZERO } else { rules.config.app.settle };
+    let pause = if pool.first().is_alone() { Duration::ZERO } else { rules.config.app().settle };
     let mut recorder =
         Recorder::new(rules, bases, &mut Random::new(options.seed, "explore"), true).with_pause(pause);
     recorder.budget = options.budget();
@@ -329,7 +331,7 @@ async fn record(
     let surveys = recorder.surveys(rules, &context.background(), instances);
     if surveys.is_none() && recorder.stopped_at.is_none() && !campaign.is_over() {
         let problem =
-            "time ran out before the scenarios were recorded, so no fault was exercised; raise --max-time";
+            "time ran out before the scenarios were recorded, so no fault was exercised; raise `max_time`";
         return Err(Trouble::Workload(problem.to_owned()));
     }
     Ok(surveys.map(|surveys| (surveys, Control::new(rules.clone(), &recorder.evidence))))
@@ -346,7 +348,7 @@ fn note_what_is_left_out(pool: &Pool<'_>, surveys: &[Survey], control: &Control)
             reason.unwrap_or_default()
         ));
     }
-    if config.app.opentelemetry && control.evidence().spans.is_empty() {
+    if config.app().opentelemetry && control.evidence().spans.is_empty() {
         context.note("`opentelemetry` is on, but no span arrived while the scenarios were recorded; check that a service's SDK starts");
     }
 }

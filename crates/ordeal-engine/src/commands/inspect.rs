@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
+use ordeal_core::RunResult;
 use ordeal_core::config::ConfigError;
-use ordeal_core::{RunResult, excerpt};
+use ordeal_core::text::excerpt;
 use ordeal_faults::RuntimeError;
 
 use super::Run;
@@ -19,7 +20,6 @@ impl Engine {
     /// # Errors
     ///
     /// The configuration turned out to be faulty.
-    #[doc(hidden)]
     pub async fn inspect<T>(
         &self,
         look: impl AsyncFnMut(Inspection<'_>) -> T,

@@ -18,7 +18,7 @@ use crate::blocked::When;
 use crate::error::{Fallible, Trouble};
 use crate::execute::{Observer, RunContext};
 use crate::pool::Pool;
-use crate::{Engine, Progress, lock};
+use crate::{Engine, Progress};
 
 /// One call of an [`Engine`] method: a trace, the copies of the app, and an orderly end.
 struct Run<'a> {
@@ -60,8 +60,8 @@ impl<'a> Run<'a> {
     /// Completes a result with how the work ended, and gives it its verdict.
     fn close(&self, mut result: RunResult, ended: Fallible) -> Result<RunResult, ConfigError> {
         let (context, config) = (&self.context, self.context.config());
-        let mut journal = lock(&context.journal);
-        let (mut blocked, in_trouble) = (lock(&context.blocked), ended.is_err());
+        let mut journal = context.journal.lock();
+        let (mut blocked, in_trouble) = (context.blocked.lock(), ended.is_err());
         if let Err(Trouble::Runtime(RuntimeError::Sealed { blocked: calls, .. })) = &ended {
             calls.iter().for_each(|calls| blocked.add(calls.clone(), When::default()));
         }
@@ -79,23 +79,23 @@ impl<'a> Run<'a> {
                 // A mistake in an invariant may quote a value from the rows.
                 let mut problems = error.problems().to_vec();
                 problems.iter_mut().for_each(|problem| journal.redactor().text(&mut problem.message));
-                return Err(config.source.error(problems));
+                return Err(config.source().error(problems));
             }
             Err(other) => result.reasons.insert(0, other.to_string()),
         }
-        if !blocked.reached.is_empty() && config.tables.iter().all(|it| it.source != TableSource::Mail) {
+        if !blocked.reached.is_empty() && config.tables().iter().all(|it| it.source != TableSource::Mail) {
             result
                 .notes
                 .push("the app sent mail, and no invariant reads the table `mail` that holds it".to_owned());
         }
-        blocked.conclude(&config.outside, in_trouble, &mut result);
-        result.notes.extend(lock(&context.notes).drain(..).chain(context.runtime.notes()));
+        blocked.conclude(config.outside(), in_trouble, &mut result);
+        result.notes.extend(context.notes.lock().drain(..).chain(context.runtime.notes()));
         journal.keep_secrets(&context.runtime.secrets());
         journal.close(&mut result);
         let milliseconds = |time: std::time::Duration| time.as_millis().try_into().unwrap_or(u64::MAX);
         let effort = &mut result.effort;
         (effort.watch_ms, effort.max_hold_ms) =
-            (milliseconds(config.faults.watch), milliseconds(config.faults.max_hold));
+            (milliseconds(config.faults().watch), milliseconds(config.faults().max_hold));
         (effort.waited_ms, effort.duration_ms) =
             (milliseconds(context.profile().waited), milliseconds(self.began.elapsed()));
         result.trace = context.trace().map(|path| path.display().to_string());

@@ -14,7 +14,7 @@ use super::Run;
 use crate::error::Fallible;
 use crate::execute::{External, Job, Load, Stop, TrialPolicy, TrialRecord};
 use crate::pool::Pool;
-use crate::{Engine, milliseconds, search};
+use crate::{Engine, search};
 
 /// From one pass to the next, on a private copy and on an app that others use.
 const PRIVATE_INTERVAL: Duration = Duration::from_millis(50);
@@ -105,7 +105,7 @@ impl Observer<'_> {
     async fn attempt(&mut self) -> Fallible<Vec<TrialRecord>> {
         let (context, config) = (self.pool.context, self.pool.context.config());
         let operations: Vec<&str> =
-            config.scenarios.iter().flat_map(|it| &it.steps).map(|step| step.as_str()).collect();
+            config.scenarios().iter().flat_map(|it| &it.steps).map(|step| step.as_str()).collect();
         let plain = Trial::new(config, &operations).with_seed(self.seed);
         let baseline = Job::fresh(plain.clone().into(), TrialPolicy::new(config, Purpose::Test, Stop::Any));
         let mut records = self.pool.run_alone(baseline).await?;
@@ -115,7 +115,7 @@ impl Observer<'_> {
             let first = operations.first().copied().unwrap_or_default();
             let damaged =
                 plain.with_seed(self.seed.wrapping_add(1)).with_fault(Placement::Before, first, fault);
-            let plan = Plan { watch_ms: milliseconds(config.faults.watch), ..damaged.into() };
+            let plan = Plan::from(damaged).with_watch(config.faults().watch);
             let mut policy = TrialPolicy::new(config, Purpose::Test, Stop::Unaccepted(None));
             policy.external = Some(self.external.clone());
             records.extend(self.pool.run_alone(Job { plan, policy, is_fresh: false }).await?);
@@ -127,7 +127,7 @@ impl Observer<'_> {
     async fn observe(&mut self, attempts: u32, result: &mut RunResult) -> Fallible {
         let (context, records) = (self.pool.context, self.attempt().await?);
         result.graph = search::graph(&self.pool.first().journal().stored_evidence());
-        let damaged = records.iter().find(|record| !record.planned.faults.is_empty());
+        let damaged = records.iter().find(|record| !record.planned.faults().is_empty());
         let unreadable =
             records.iter().filter(|it| !it.judged.failed()).find_map(|it| it.judged.unreadable());
         match damaged {
@@ -175,7 +175,7 @@ impl Observer<'_> {
                 Replay { attempted: 0, .. } if is_deadline && !has_no_deadline => {
                     findings.add_unconfirmed(
                         finding,
-                        "missed its deadline once; --attempts 2 shows whether it does so again",
+                        "missed its deadline once; two `attempts` show whether it does so again",
                     );
                 }
                 _ if is_deadline && load == Load::Starved => {

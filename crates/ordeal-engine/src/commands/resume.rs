@@ -14,8 +14,8 @@ pub(super) fn fingerprint(context: &RunContext<'_>, options: &Exploration) -> Op
     let config = context.config();
     let shard = options.shard.as_ref().map(ToString::to_string);
     let settings =
-        (env!("CARGO_PKG_VERSION"), options.seed, shard, config.faults.watch, config.faults.max_hold);
-    let (text, app) = (context.workload.mask(&config.source.text), context.runtime.fingerprint()?);
+        (env!("CARGO_PKG_VERSION"), options.seed, shard, config.faults().watch, config.faults().max_hold);
+    let (text, app) = (context.workload.mask(&config.source().text), context.runtime.fingerprint()?);
     Some(hex::encode(&Sha256::digest(format!("{settings:?}\n{text}\n{}", context.workload.mask(&app)))[..8]))
 }
 
@@ -64,8 +64,8 @@ impl Inheritance {
             |it: &&BlockedDestination| !it.ignored && (it.costs_verdict || !is_seen_again(&it.destination));
         result.reasons.extend(self.blocked.iter().find(is_open).map(|it| {
             format!(
-                "a call of {} to {} was blocked in the run that was resumed, so a part of the app may be untested; run \
-                 without --resume",
+                "a call of {} to {} was blocked in the run that was resumed, so a part of the app may be untested; start \
+                 a new sweep",
                 it.service, it.destination
             )
         }));

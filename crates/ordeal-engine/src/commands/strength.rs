@@ -3,9 +3,10 @@
 use std::collections::HashSet;
 
 use ordeal_core::config::ConfigError;
+use ordeal_core::evidence::{Evidence, PackedTable};
 use ordeal_core::{
-    CallTarget, Effect, Evidence, Fault, FaultKind, Mutant, MutantStatus, Owed, PackedTable, Placement,
-    PlannedFault, RunResult, Strength, StrengthVerdict, Target, Trial, Verdict,
+    CallTarget, Effect, Fault, FaultKind, Mutant, MutantStatus, Owed, Placement, PlannedFault, RunResult,
+    Strength, StrengthVerdict, Target, Trial, Verdict,
 };
 use ordeal_oracle::coverage::Coverage;
 use ordeal_oracle::judge::Judged;
@@ -223,7 +224,7 @@ impl Bench<'_, '_> {
     async fn run(&mut self, faults: Vec<PlannedFault>) -> Fallible<(Option<Judged>, Evidence)> {
         // After a wrong answer the tables are still read, to learn whether they show the write.
         let policy = TrialPolicy::new(self.pool.context.config(), Purpose::Mutant, Stop::Invariant);
-        let job = Job::fresh(Trial { faults, ..self.base.clone() }.into(), policy);
+        let job = Job::fresh(self.base.clone().with_faults(faults).into(), policy);
         let Some(record) = self.pool.run_alone(job).await?.pop() else {
             return Ok((None, Evidence::default()));
         };

@@ -41,9 +41,9 @@ async fn try_once(pool: &mut Pool<'_>, seed: u64, result: &mut RunResult) -> Fal
     let (mut coverage, mut findings) = (Coverage::default(), Findings::default());
     let mut policy = TrialPolicy::new(config, Purpose::Test, Stop::Any);
     (policy.persists, policy.allowance) = (false, policy.warm_up);
-    for scenario in &config.scenarios {
+    for scenario in config.scenarios() {
         // Without a recovery pass there is no warm-up either.
-        let trial = Trial { recovery: Vec::new(), ..Trial::of(config, scenario, seed) };
+        let trial = Trial::of(config, scenario, seed).with_recovery(&[]);
         let Some(record) = pool.run_alone(Job::next(trial, policy.clone())).await?.pop() else { continue };
         coverage.add(config, &record.judged, Some(&record.summary));
         let gap = record.obstacle.as_ref().map(|it| it.text.clone()).or_else(|| record.gap());

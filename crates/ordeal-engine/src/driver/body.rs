@@ -36,7 +36,7 @@ pub(super) fn start(bytes: &[u8]) -> (String, bool) {
 /// digits, so that values that differ stay different.
 pub(super) fn text(bytes: &[u8]) -> String {
     let is_marked = matches!(bytes, [0xff, 0xfe, ..] | [0xfe, 0xff, ..] | [0xef, 0xbb, 0xbf, ..]);
-    if let Some(Ok(text)) = is_marked.then(|| ordeal_core::decode_text(bytes)) {
+    if let Some(Ok(text)) = is_marked.then(|| ordeal_core::text::decode_text(bytes)) {
         return text;
     }
     let mut text = String::with_capacity(bytes.len());

@@ -110,7 +110,7 @@ impl Http {
         let cannot = |cause: &dyn std::fmt::Display| {
             Trouble::Workload(format!("no TLS connection to {}: {cause}", to.host))
         };
-        let connector = self.connector.get_or_init(|| tls::connector(&self.trusted, self.verify));
+        let connector = self.connector.get_or_init(|| tls::connector(self.authorities()));
         let name = ServerName::try_from(to.host.trim_matches(['[', ']']).to_owned())
             .map_err(|error| cannot(&error))?;
         match connector.as_ref().map_err(|error| cannot(error))?.connect(name, stream).await {

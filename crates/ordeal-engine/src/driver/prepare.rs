@@ -1,8 +1,9 @@
 //! Fills in an operation's templates, once for all its attempts.
 
 use ordeal_core::config::{Action, Body, Operation};
-use ordeal_core::{Scope, TemplateError, is_credential};
+use ordeal_core::template::{Scope, TemplateError};
 use ordeal_oracle::values::Environment;
+use ordeal_secrets::is_credential;
 use ordeal_trace::{Answer, Request};
 use sha2::{Digest, Sha256};
 use url::Url;
@@ -43,7 +44,7 @@ impl Prepared {
             }
             Action::Http { method, url, headers, body } => {
                 let url = parse_url(&url.render_url(scope).map_err(said)?)?;
-                let header = |(name, value): (&String, &ordeal_core::Template)| {
+                let header = |(name, value): (&String, &ordeal_core::template::Template)| {
                     Ok((name.to_ascii_lowercase(), value.render(scope)?))
                 };
                 let mut headers: Vec<(String, String)> =

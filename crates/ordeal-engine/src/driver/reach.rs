@@ -36,7 +36,7 @@ impl std::fmt::Display for Refusal {
 
 impl Hosts {
     pub(crate) fn new(config: &Config, services: Vec<Service>) -> Self {
-        Self { services, allowed: config.app.allow_hosts.clone() }
+        Self { services, allowed: config.app().allow_hosts.clone() }
     }
 
     /// One host and no app.

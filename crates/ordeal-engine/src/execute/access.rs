@@ -3,40 +3,17 @@
 use std::time::Duration;
 
 use async_trait::async_trait;
-use ordeal_core::{CommandOutput, Template};
+use ordeal_core::CommandOutput;
+use ordeal_core::template::Template;
 use ordeal_oracle::collect::{Access, AccessError, Response, Stream};
 use ordeal_oracle::values::Values;
-use ordeal_trace::{Reply, Request};
+use ordeal_trace::Reply;
 
-use super::{AppCopy, login, suite};
-use crate::driver::{BODY_LIMIT, Delivery, Prepared, run_command};
-use crate::error::Fallible;
-use crate::lock;
+use super::deliver::deliver;
+use super::{AppCopy, login};
+use crate::driver::{BODY_LIMIT, Prepared};
 
 const PAGE_TIMEOUT: Duration = Duration::from_secs(30);
-
-/// Sends a request once. `on_sent` is called as it goes out.
-pub(super) async fn deliver(
-    copy: &AppCopy<'_>,
-    delivery: &Delivery,
-    request: &Request,
-    limit: Duration,
-    on_sent: &(dyn Fn() + Sync),
-) -> Fallible<Reply> {
-    match delivery {
-        Delivery::Http { method, url } => {
-            let content = (&request.headers[..], request.body.as_str());
-            copy.context.workload.http.send(Some(&*copy.app), (method, url), content, limit, on_sent).await
-        }
-        Delivery::Tests { service, words, variables } => {
-            Box::pin(suite::run(copy, (service.as_deref(), words, variables), limit, on_sent)).await
-        }
-        Delivery::Command { service, words } => {
-            on_sent();
-            run_command(&*copy.app, service, words, limit).await
-        }
-    }
-}
 
 #[async_trait]
 impl Access for AppCopy<'_> {
@@ -56,7 +33,7 @@ impl Access for AppCopy<'_> {
 
     async fn get(&self, url: &str, headers: &[(String, String)]) -> Result<Response, AccessError> {
         let Prepared { mut request, delivery } = Prepared::get(url, headers).map_err(AccessError::new)?;
-        let mut client = lock(&self.life.client).clone();
+        let mut client = self.life.client.lock().clone();
         client.add_cookies(&self.context.workload.http.hosts, &delivery, &mut request);
         let reply = deliver(self, &delivery, &request, PAGE_TIMEOUT, &|| {}).await;
         if matches!(&reply, Ok(Reply::Answered(answer)) if answer.status == 401) {
@@ -99,5 +76,5 @@ impl Access for AppCopy<'_> {
 }
 
 fn with_values<T>(copy: &AppCopy<'_>, render: impl FnOnce(&mut Values<'_>) -> T) -> T {
-    render(&mut Values::fixed(&lock(&copy.life.client).bindings, &copy.context.workload.rules.environment))
+    render(&mut Values::fixed(&copy.life.client.lock().bindings, &copy.context.workload.rules.environment))
 }

@@ -9,9 +9,9 @@ use ordeal_oracle::judge::answer::has_expected_status;
 use ordeal_oracle::values::{Draw, stream};
 use ordeal_trace::{Event, Exchange, Position, Reply, Request};
 
-use super::access::deliver;
-use super::client::Client;
-use super::trial::TrialRun;
+use super::client::{Ask, Client};
+use super::deliver::deliver;
+use super::trial_run::TrialRun;
 use super::{AppCopy, background, login, ready, throttle};
 use crate::driver::{Delivery, Prepared};
 use crate::error::{Fallible, Trouble};
@@ -19,20 +19,6 @@ use crate::error::{Fallible, Trouble};
 const MOST_REDIRECTS: usize = 10;
 /// An answer counts as slow if it takes five times as long as usual, and this much more.
 pub(super) const NOTICEABLE: Duration = Duration::from_millis(500);
-
-/// A step whose request has been made.
-#[derive(Clone, Debug)]
-pub(super) struct Ask {
-    pub(super) position: Position,
-    pub(super) prepared: Prepared,
-    /// The W3C trace id that its requests carry.
-    pub(super) trace_id: String,
-    draw: Draw,
-    /// The number of its trial.
-    trial: u32,
-    /// The GET that a write was redirected to. As in a browser, only that is sent again.
-    follow_up: Option<Prepared>,
-}
 
 impl Ask {
     pub(super) fn new(run: &TrialRun<'_>, client: &Client, position: Position, draw: Draw) -> Fallible<Self> {

@@ -1,6 +1,6 @@
 //! What the app does when no client asks for anything.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,6 +11,7 @@ use tokio::time::{Instant, sleep};
 
 use super::AppCopy;
 use super::clock::POLL;
+use super::idle_traffic::{Background, Shape, wording};
 use crate::error::Fallible;
 
 const IDLE_WINDOW: Duration = Duration::from_secs(3);
@@ -19,92 +20,9 @@ const LONGEST_POLL_INTERVAL: Duration = Duration::from_millis(1500);
 /// An app that is never quiet is taken as it is after this long.
 pub(super) const SETTLE_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// What tells one kind of call from another.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Shape {
-    pub(crate) caller: String,
-    pub(crate) callee: String,
-    pub(crate) name: String,
-    pub(crate) variant: Option<String>,
-    pub(crate) empty: bool,
-}
-
-impl From<&Call> for Shape {
-    fn from(call: &Call) -> Self {
-        let Call { caller, callee, name, variant, empty, .. } = call.clone();
-        Self { caller, callee, name, variant, empty }
-    }
-}
-
-#[derive(Debug, Default)]
-pub(crate) struct Background {
-    /// How often each kind of call comes, in a second.
-    pub(crate) calls: HashMap<Shape, f64>,
-    /// What each heartbeat that writes says, if that is always the same but for its numbers.
-    wordings: HashMap<Shape, String>,
-    /// Those that write, as a plan would name them.
-    pub(crate) writes: BTreeSet<CallTarget>,
-    /// How often each way that no fault can strike is used, in a second.
-    pub(crate) channels: BTreeMap<String, f64>,
-    /// Requests that stay open until there is work.
-    pub(crate) long_polls: HashSet<Shape>,
-    /// What Ordeal's own reads of the tables make the app call.
-    of_reads: HashSet<Shape>,
-    /// How long work may wait for the slowest poller.
-    pub(crate) poll_interval: Duration,
-}
-
-impl Background {
-    /// Each entry with its calls, but for those that a read of the tables caused just then. At any other time a call
-    /// of the same kind is the app's own.
-    pub(crate) fn with_calls<'e>(
-        &self,
-        entries: &'e [Entry],
-    ) -> impl Iterator<Item = (&'e Entry, Vec<&'e Call>)> {
-        entries.iter().enumerate().map(|(index, entry)| {
-            let Event::Observed { calls, .. } = &entry.event else { return (entry, Vec::new()) };
-            let is_in_a_read =
-                entries.get(index + 1).is_some_and(|it| matches!(it.event, Event::Read { .. }));
-            (
-                entry,
-                calls.iter().filter(|it| !is_in_a_read || !self.of_reads.contains(&(*it).into())).collect(),
-            )
-        })
-    }
-
-    pub(crate) fn is_long_poll(&self, call: &Call) -> bool {
-        !self.long_polls.is_empty() && self.long_polls.contains(&Shape { empty: false, ..call.into() })
-    }
-
-    /// Whether a stored call has the name of a heartbeat, and says something else: a batch that is not empty.
-    pub(crate) fn is_unlike_its_heartbeat(&self, call: &Call) -> bool {
-        self.wordings.get(&call.into()).is_some_and(|usual| *usual != wording(call))
-    }
-
-    /// Whether any other work would show in a call like this one. A statement's name says all that it does.
-    pub(crate) fn is_predictable(&self, call: &Call) -> bool {
-        let hides_its_work = call.protocol.starts_with("http") || call.protocol == "opaque";
-        !hides_its_work || call.variant.is_some() || self.wordings.contains_key(&call.into())
-    }
-
-    pub(super) fn is_work(&self, call: &Call) -> bool {
-        let waits = call.blocking || self.is_long_poll(call);
-        call.effect != Effect::Handshake
-            && (!call.empty || call.effect == Effect::Write && !waits)
-            && !self.calls.contains_key(&call.into())
-    }
-}
-
-fn wording(call: &Call) -> String {
-    let words = call.detail.split(|c: char| !c.is_alphanumeric() && !"-.:".contains(c));
-    let words =
-        words.filter(|word| !word.is_empty()).map(|it| if it.contains(char::is_numeric) { "0" } else { it });
-    words.collect::<Vec<_>>().join(" ")
-}
-
 /// How long an app has to do no work to be at rest, since some may wait for a poller.
 pub(super) fn time_to_rest(copy: &AppCopy<'_>) -> Duration {
-    copy.config().app.settle + copy.context.background().poll_interval
+    copy.config().app().settle + copy.context.background().poll_interval
 }
 
 /// Waits until the app has done no work for `period`, or has shown that it never rests.
@@ -130,7 +48,7 @@ pub(super) async fn await_quiet(copy: &AppCopy<'_>, period: Duration) -> Fallibl
 pub(super) async fn await_start_up_work(copy: &AppCopy<'_>, patience: Duration) -> Fallible {
     let (began, mut known) = (Instant::now(), HashSet::new());
     let (mut last_news, mut looked_at) = (began, copy.journal().judge.evidence().calls.len());
-    while last_news.elapsed() < patience && began.elapsed() < copy.config().app.start_within {
+    while last_news.elapsed() < patience && began.elapsed() < copy.config().app().start_within {
         sleep(4 * POLL).await;
         copy.observe().await?;
         let journal = copy.journal();
@@ -150,12 +68,12 @@ pub(super) async fn observe_channels(copy: &AppCopy<'_>) -> Fallible<(Vec<OpenCa
     let open = copy.observe().await?.open;
     let mut uses: BTreeMap<String, u64> = BTreeMap::new();
     for channel in copy.app.side_channels().await? {
-        if !channel.services.iter().any(|service| copy.config().faults.spares(service)) {
+        if !channel.services.iter().any(|service| copy.config().faults().spares(service)) {
             *uses.entry(channel.name).or_default() += channel.uses;
         }
     }
     for OpenCall { call, messages, .. } in open.iter().filter(|open| open.messages > 0) {
-        if ![&call.caller, &call.callee].iter().any(|service| copy.config().faults.spares(service)) {
+        if ![&call.caller, &call.callee].iter().any(|service| copy.config().faults().spares(service)) {
             *uses.entry(format!("stream {} -> {} {}", call.caller, call.callee, call.name)).or_default() +=
                 messages;
         }
@@ -209,7 +127,7 @@ pub(super) async fn learn(copy: &AppCopy<'_>) -> Fallible {
         return Ok(());
     }
     // The work of the last pass is no background, so it gets time to end.
-    await_quiet(copy, copy.config().app.settle).await?;
+    await_quiet(copy, copy.config().app().settle).await?;
     let mut window = idle(copy).await?;
     let began = window.stored;
     // Writes in only a part of the window may be late work of the passes so far, which the next will not have.
@@ -230,7 +148,7 @@ pub(super) async fn learn(copy: &AppCopy<'_>) -> Fallible {
     // Live calls have their true names, and recordings the masked ones.
     let masked = |shape: &Shape| Shape { name: journal.redactor().mask(&shape.name), ..shape.clone() };
     let spellings = |shape: Shape| [masked(&shape), shape];
-    background.of_reads = crate::lock(&copy.life.of_reads).1.iter().cloned().flat_map(spellings).collect();
+    background.of_reads = copy.life.of_reads.lock().1.iter().cloned().flat_map(spellings).collect();
     let is_waiting = |call: &&OpenCall| {
         call.in_flight
             && call.messages == 0

@@ -2,13 +2,14 @@
 
 use cookie_store::{CookieStore, RawCookie};
 use ordeal_core::config::Operation;
-use ordeal_core::{Bindings, excerpt};
+use ordeal_core::template::Bindings;
+use ordeal_core::text::excerpt;
 use ordeal_oracle::judge::answer::{Document, has_expected_status};
-use ordeal_trace::{Reply, Request};
+use ordeal_oracle::values::Draw;
+use ordeal_trace::{Position, Reply, Request};
 use url::Url;
 
-use super::login::Login;
-use crate::driver::{Delivery, Hosts};
+use crate::driver::{Delivery, Hosts, Prepared};
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Client {
@@ -78,4 +79,35 @@ fn as_a_browser_sees(hosts: &Hosts, delivery: &Delivery) -> Option<Url> {
         url.set_scheme("https").ok()?;
     }
     Some(url)
+}
+
+/// A step whose request has been made.
+#[derive(Clone, Debug)]
+pub(super) struct Ask {
+    pub(super) position: Position,
+    pub(super) prepared: Prepared,
+    /// The W3C trace id that its requests carry.
+    pub(super) trace_id: String,
+    pub(super) draw: Draw,
+    /// The number of its trial.
+    pub(super) trial: u32,
+    /// The GET that a write was redirected to. As in a browser, only that is sent again.
+    pub(super) follow_up: Option<Prepared>,
+}
+
+/// A step that a client may have to send again to get a session.
+#[derive(Clone, Debug)]
+pub(super) struct Login {
+    pub(super) ask: Ask,
+    /// Otherwise it is a read of the setup, whose values may belong to the session, as a token against forgery does.
+    pub(super) gives_session: bool,
+}
+
+/// A read that can be asked again.
+#[derive(Clone, Debug)]
+pub(super) struct Reread {
+    pub(super) ask: Ask,
+    pub(super) client: Client,
+    /// It gave errors all the time, rather than an answer that was not the awaited one.
+    pub(super) erred: bool,
 }

@@ -1,12 +1,10 @@
 //! The time that counts towards the app's deadlines, and how much the machine held a trial up.
 
-use std::sync::Mutex;
 use std::time::Duration;
 
 use ordeal_faults::Runtime;
+use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
-
-use crate::lock;
 
 pub(super) const POLL: Duration = Duration::from_millis(25);
 pub(super) const LONGEST_PAUSE: Duration = Duration::from_millis(250);
@@ -65,7 +63,7 @@ impl<'a> Clock<'a> {
     }
 
     pub(super) fn now(&self) -> Mark {
-        Mark { at: Instant::now(), stalled: self.runtime.stalled(), excused: *lock(&self.excused) }
+        Mark { at: Instant::now(), stalled: self.runtime.stalled(), excused: *self.excused.lock() }
     }
 
     pub(super) fn since(&self, mark: Mark) -> Duration {
@@ -78,7 +76,7 @@ impl<'a> Clock<'a> {
 
     /// Sleeps for a time that counts towards no deadline.
     pub(super) async fn excuse(&self, time: Duration) {
-        *lock(&self.excused) += time;
+        *self.excused.lock() += time;
         sleep(time).await;
     }
 

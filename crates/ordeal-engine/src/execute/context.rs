@@ -2,8 +2,8 @@
 
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use indexmap::IndexSet;
@@ -11,6 +11,7 @@ use ordeal_core::{Config, Finding, Plan, PlanSize, Replay, RunResult};
 use ordeal_faults::Runtime;
 use ordeal_oracle::findings::Witness;
 use ordeal_trace::{Entry, Event};
+use parking_lot::{Mutex, MutexGuard};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
@@ -18,7 +19,7 @@ use super::Background;
 use super::journal::Journal;
 use crate::blocked::BlockedLog;
 use crate::error::{Fallible, Trouble};
-use crate::{Progress, Workload, lock};
+use crate::{Progress, Workload};
 
 /// Whoever waits for a run.
 pub(crate) struct Observer<'a> {
@@ -130,7 +131,7 @@ impl<'a> RunContext<'a> {
     }
 
     pub(crate) fn profile(&self) -> MutexGuard<'_, Profile> {
-        lock(&self.profile)
+        self.profile.lock()
     }
 
     pub(crate) fn background(&self) -> Arc<Background> {
@@ -144,7 +145,7 @@ impl<'a> RunContext<'a> {
     pub(crate) fn hand_over(&self, finding: &Finding) {
         let mut result = RunResult::default();
         result.findings.push(finding.clone());
-        lock(&self.journal).redactor().result(&mut result);
+        self.journal.lock().redactor().result(&mut result);
         result.findings.iter().for_each(self.observer.on_finding);
     }
 
@@ -173,7 +174,7 @@ impl<'a> RunContext<'a> {
     }
 
     pub(crate) fn note(&self, note: impl Into<String>) {
-        lock(&self.notes).insert(note.into());
+        self.notes.lock().insert(note.into());
     }
 
     pub(crate) fn cut_watches(&self, are_cut: bool) {
@@ -186,19 +187,19 @@ impl<'a> RunContext<'a> {
 
     /// Says what a copy waits for just now and how long it has, if all that it does is wait.
     pub(crate) fn set_waiting(&self, copy: usize, wait: Option<(Wait, Duration)>) {
-        let mut waiting = lock(&self.waiting);
+        let mut waiting = self.waiting.lock();
         waiting.remove(&copy);
         waiting.extend(wait.map(|(wait, lasted)| (copy, Waiting { wait, lasted, seen: Instant::now() })));
     }
 
     /// How many copies leave the processors to others, for at least such a wait.
     pub(crate) fn copies_waiting(&self, least: Wait) -> usize {
-        lock(&self.waiting).values().filter(|it| it.is_current() && it.wait >= least).count()
+        self.waiting.lock().values().filter(|it| it.is_current() && it.wait >= least).count()
     }
 
     /// The copy on which a promise has looked broken for longest, and for how long.
     pub(crate) fn longest_doubt(&self) -> Option<(usize, Duration)> {
-        let waiting = lock(&self.waiting);
+        let waiting = self.waiting.lock();
         let doubts = waiting.iter().filter(|(_, it)| it.is_current() && it.wait == Wait::Deadline);
         doubts.map(|(copy, it)| (*copy, it.lasted)).max_by_key(|(copy, lasted)| (*lasted, *copy))
     }
@@ -211,9 +212,9 @@ impl<'a> RunContext<'a> {
         replay: Replay,
         shrunk_from: Option<PlanSize>,
     ) -> Finding {
-        let journal = lock(&self.journal);
+        let journal = self.journal.lock();
         let witness = witness.masked(&journal.redactor());
-        journal.redactor().trials(&mut plan.trials);
+        journal.redactor().trials(plan.trials_mut());
         let mut finding = witness.finding(self.config(), plan, replay);
         finding.shrunk_from = shrunk_from;
         if let Some(folder) = self.traces {

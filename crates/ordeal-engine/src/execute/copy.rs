@@ -2,26 +2,27 @@
 
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
-use ordeal_core::{Config, Evidence, Fault, FaultKind, Random, Step, Target, Trial, Unreadable};
+use ordeal_core::evidence::Evidence;
+use ordeal_core::generator::Random;
+use ordeal_core::{Config, Fault, FaultKind, Step, Target, Trial, Unreadable};
 use ordeal_faults::{App, OpenCall};
 use ordeal_oracle::otlp::Receiver;
 use ordeal_trace::{Event, Lifecycle};
+use parking_lot::{Mutex, MutexGuard};
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
-use super::client::Client;
+use super::client::{Client, Reread};
 use super::clock::{Clock, Mark};
 use super::journal::Journal;
-use super::pass::Reread;
 use super::suite::Suites;
 use super::{RunContext, Shape, Wait};
 use crate::blocked::Timeline;
 use crate::error::{Fallible, Trouble};
-use crate::lock;
 
 /// The evidence grows with every trial, and with it the cost of each check.
 const MOST_TRIALS: usize = 200;
@@ -160,16 +161,16 @@ impl<'a> AppCopy<'a> {
         let part = context.traces.map(|folder| folder.join(format!("copy-{}.part", id + 1)));
         let journal = match id {
             0 => context.journal.clone(),
-            _ => Arc::new(lock(&context.journal).fork(part.as_deref()).into()),
+            _ => Arc::new(context.journal.lock().fork(part.as_deref()).into()),
         };
-        lock(&journal).record(Event::Lifecycle(Lifecycle::Starting));
+        journal.lock().record(Event::Lifecycle(Lifecycle::Starting));
         let (clock, began) = (Clock::new(context.runtime), Instant::now());
         let launched = clock.now();
         let suites = Suites::open(context.workload).await?;
         let app = context.runtime.start().await?;
         let (receiver, mut telemetry) = (Receiver::new(), JoinSet::new());
         telemetry.spawn(serve_telemetry(app.clone(), receiver.clone()));
-        let is_sealed = context.runtime.is_fresh() && context.config().outside.allow.is_empty();
+        let is_sealed = context.runtime.is_fresh() && context.config().outside().allow.is_empty();
         Ok(Self {
             id,
             context,
@@ -210,14 +211,14 @@ impl<'a> AppCopy<'a> {
         // What has been found is handed over first, and the runtime's shutdown removes the app.
         let stopped = self.context.unless_interrupted(async { Ok(self.app.stop().await?) }).await;
         if self.id > 0 {
-            lock(&self.context.journal).absorb(&mut self.journal());
+            self.context.journal.lock().absorb(&mut self.journal());
         }
         stopped
     }
 
     pub(crate) fn state(&self, run_time: Duration) -> CopyState {
         let unwatched = self.life.unwatched.iter().filter(|_| !self.life.needs_reset);
-        let elapsed = run_time.saturating_sub(lock(&self.waited).0);
+        let elapsed = run_time.saturating_sub(self.waited.lock().0);
         CopyState {
             id: self.id,
             elapsed,
@@ -231,11 +232,11 @@ impl<'a> AppCopy<'a> {
 
     pub(super) fn watch_left(&self) -> Option<Duration> {
         let last = self.life.unwatched.back()?;
-        Some(self.config().faults.watch.saturating_sub(last.healed.elapsed()) + Duration::from_millis(1))
+        Some(self.config().faults().watch.saturating_sub(last.healed.elapsed()) + Duration::from_millis(1))
     }
 
     pub(super) fn note_waiting(&self, watching: Duration, holding: Duration) {
-        let mut waited = lock(&self.waited);
+        let mut waited = self.waited.lock();
         *waited = (waited.0 + watching, waited.1 + holding);
         let mut profile = self.context.profile();
         profile.waited = profile.waited.max(waited.0 + waited.1);
@@ -255,7 +256,7 @@ impl<'a> AppCopy<'a> {
     /// Whether a trial would be slow on the app as it is, or find something used up.
     pub(super) fn wants_reset_before(&self, trial: &Trial) -> bool {
         // The main pass, the recovery, the end of a watch, and perhaps a warm-up.
-        let needed = 3 + u32::from(!self.life.warmed.contains(&trial.recovery));
+        let needed = 3 + u32::from(!self.life.warmed.contains(trial.recovery()));
         // A race takes two passes, and so does each of its serial orders.
         let needed = needed + trial.overlap().map_or(0, |_| 5);
         let passes = self.life.passes.load(Ordering::Relaxed);
@@ -266,7 +267,7 @@ impl<'a> AppCopy<'a> {
             || self.life.history.len() >= MOST_TRIALS
             || history.len() >= MOST_OPERATIONS
             || calls.len() + logs.len() + spans.len() >= MOST_RECORDS_BEFORE_RESET
-            || trial.faults.iter().any(|planned| self.app.prefers_reset(&planned.fault))
+            || trial.faults().iter().any(|planned| self.app.prefers_reset(&planned.fault))
     }
 
     /// The seed that a trial has on this app. The same values twice would break a correct app's promises.
@@ -287,7 +288,7 @@ impl<'a> AppCopy<'a> {
     pub(super) fn start_allowance(&self) -> (Duration, Duration) {
         let warming = self.life.warming.saturating_sub(self.context.profile().trial.unwrap_or_default());
         let allowance = (self.start_time() + warming).mul_f32(1.5);
-        match allowance > self.config().app.recover_within {
+        match allowance > self.config().app().recover_within {
             true => (allowance, warming.mul_f32(1.5)),
             false => Default::default(),
         }
@@ -302,7 +303,7 @@ impl<'a> AppCopy<'a> {
     }
 
     pub(crate) fn journal(&self) -> MutexGuard<'_, Journal> {
-        lock(&self.journal)
+        self.journal.lock()
     }
 
     pub(super) fn record(&self, event: Event) {
@@ -320,9 +321,9 @@ impl<'a> AppCopy<'a> {
     pub(crate) fn is_alone(&self) -> bool {
         let config = self.config();
         self.instances().len() < 2
-            && config.stubs.is_empty()
-            && !config.tables.iter().any(|table| table.source == ordeal_core::config::TableSource::Mail)
-            && lock(&self.context.blocked).reached.is_empty()
+            && config.stubs().is_empty()
+            && !config.tables().iter().any(|table| table.source == ordeal_core::config::TableSource::Mail)
+            && self.context.blocked.lock().reached.is_empty()
     }
 
     pub(crate) fn cannot_see_calls(&self) -> Option<String> {
@@ -332,9 +333,9 @@ impl<'a> AppCopy<'a> {
     /// Says why a fault cannot be injected into this app, if it cannot.
     pub(crate) fn obstacles(&self) -> impl Fn(&Fault) -> Option<String> + Send + Sync + use<'a> {
         let (app, config) = (self.app.clone(), self.config());
-        let is_shared = !self.context.runtime.is_fresh() && config.faults.kinds.is_none();
+        let is_shared = !self.context.runtime.is_fresh() && config.faults().kinds.is_none();
         move |fault| {
-            match fault.target.services().into_iter().find(|service| config.faults.spares(service)) {
+            match fault.target.services().into_iter().find(|service| config.faults().spares(service)) {
             Some(service) => Some(format!("{service} is spared under [faults]")),
             None if fault.target == Target::Client => None,
             None if is_shared && [FaultKind::Kill, FaultKind::Restart, FaultKind::Replace].contains(&fault.kind) => {
@@ -361,23 +362,14 @@ impl<'a> AppCopy<'a> {
         let services = &self.context.workload.http.hosts.services;
         let hosts =
             mail.map(|call| call.callee.clone()).filter(|host| services.iter().all(|it| it.name != *host));
-        lock(&self.context.blocked).reached.extend(hosts);
-        lock(&self.life.timeline).add(blocked, services, is_disturbed, &mut lock(&self.context.blocked));
+        self.context.blocked.lock().reached.extend(hosts);
+        self.life.timeline.lock().add(blocked, services, is_disturbed, &mut self.context.blocked.lock());
     }
 
     /// Takes the blocked calls since the last time, of this copy alone.
     pub(crate) async fn look_for_blocked_calls(&self) -> Fallible<crate::blocked::Counts> {
         self.observe().await?;
-        Ok(lock(&self.life.timeline).take_counts())
-    }
-
-    /// Resets the app and waits for it, but runs not even its setup.
-    pub(crate) async fn restart_without_steps(&mut self) -> Fallible {
-        self.life.needs_reset = true;
-        self.reset().await?;
-        super::ready::await_start(self).await?;
-        lock(&self.life.timeline).note_ready();
-        Ok(())
+        Ok(self.life.timeline.lock().take_counts())
     }
 
     /// Records what has happened since the last look.

@@ -1,19 +1,17 @@
 //! The events of one trial. Steps and faults start and end at these, never by the clock.
 
 use std::collections::HashMap;
-use std::sync::Mutex;
 
 use ordeal_core::Moment;
+use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
-
-use crate::lock;
 
 #[derive(Default)]
 pub(super) struct Events(Mutex<HashMap<Moment, CancellationToken>>);
 
 impl Events {
     fn token(&self, moment: Moment) -> CancellationToken {
-        lock(&self.0).entry(moment).or_default().clone()
+        self.0.lock().entry(moment).or_default().clone()
     }
 
     pub(super) fn signal(&self, moment: Moment) {

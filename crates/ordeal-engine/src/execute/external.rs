@@ -1,42 +1,23 @@
 //! Damage that another tool does, while clients keep using the app.
 
-use std::sync::Arc;
-use std::time::Duration;
-
-use ordeal_core::{FaultRecord, Firing, Moment, Phase};
-use ordeal_faults::{App, RuntimeError};
+use ordeal_core::evidence::{FaultRecord, Phase};
+use ordeal_core::{Firing, Moment};
 use ordeal_trace::Event;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::oneshot;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use super::clock::LONGEST_PAUSE;
-use super::faults;
-use super::pass::{self, Kind, Pass, PassResult};
-use super::trial::TrialRun;
+use super::job::{External, Request};
+use super::pass::{Kind, Pass, PassResult};
+use super::trial_run::TrialRun;
+use super::{faults, pass};
 use crate::error::{Fallible, Trouble};
-use crate::lock;
-
-pub(crate) struct Request {
-    pub(crate) app: Arc<dyn App>,
-    /// Until the damage has begun, a look at the app's health could start a command in it.
-    pub(crate) begun: CancellationToken,
-    pub(crate) exit_code: oneshot::Sender<Result<i64, RuntimeError>>,
-}
-
-#[derive(Clone, Debug)]
-pub(crate) struct External {
-    pub(crate) damage: mpsc::UnboundedSender<Request>,
-    /// The least time from the start of one pass to the start of the next.
-    pub(crate) interval: Duration,
-    /// Exit code 0 is proof enough.
-    pub(crate) is_trusted: bool,
-}
 
 /// The trial's one fault stands for the damage.
 pub(super) async fn run(run: &TrialRun<'_>, external: &External) -> Fallible<Vec<PassResult>> {
     let (copy, over) = (run.copy, Moment::FaultOver(0));
-    run.trial.faults.iter().for_each(|planned| copy.record(Event::Injecting(planned.clone())));
+    run.trial.faults().iter().for_each(|planned| copy.record(Event::Injecting(planned.clone())));
     copy.app.expect_damage();
     let (started, begun) = (copy.journal().now(), CancellationToken::new());
     let damage = async {
@@ -50,7 +31,7 @@ pub(super) async fn run(run: &TrialRun<'_>, external: &External) -> Fallible<Vec
         while (results.is_empty() || !run.events.has(over)) && !run.has_wrong_answer() {
             let (began, number) = (copy.clock.now(), results.len() as u32);
             let pass = Pass { phase: Phase::Main, number, kind: Kind::Exposed };
-            let result = pass::run(run, &pass, &mut run.new_client(), &run.trial.steps).await?;
+            let result = pass::run(run, &pass, &mut run.new_client(), run.trial.steps()).await?;
             result.obstacle.iter().for_each(|(_, obstacle)| run.note_sign(obstacle.clone()));
             results.push(PassResult { lasting: Vec::new(), ..result });
             copy.observe().await?;
@@ -71,7 +52,7 @@ pub(super) async fn run(run: &TrialRun<'_>, external: &External) -> Fallible<Vec
         }
     };
     let (code, results, outage) = tokio::try_join!(damage, use_the_app, look_for_outage)?;
-    let sign = outage.or_else(|| lock(&run.sign).clone());
+    let sign = outage.or_else(|| run.sign.lock().clone());
     let firing = match (code, sign) {
         // A wrong answer stays wrong, whatever became of the command.
         (Err(error), _) if run.has_wrong_answer() => Firing::Partly(error.to_string()),
@@ -79,12 +60,12 @@ pub(super) async fn run(run: &TrialRun<'_>, external: &External) -> Fallible<Vec
         (Ok(0), Some(sign)) => Firing::Fired(format!("the command exited with 0, and meanwhile {sign}")),
         (Ok(0), None) if external.is_trusted => Firing::Fired("the command exited with 0".to_owned()),
         (Ok(0), None) => Firing::Partly(format!(
-            "the app showed no sign of it in {} passes; if it is meant to hide such damage, use --trust-command",
+            "the app showed no sign of it in {} passes; if it is meant to hide such damage, set `trust_command`",
             results.len()
         )),
         (Ok(code), _) => Firing::Partly(format!("the command exited with {code}")),
     };
-    for planned in &run.trial.faults {
+    for planned in run.trial.faults() {
         let (operation, fault, ended) =
             (run.trial.anchor(planned).to_owned(), planned.fault.clone(), copy.journal().now());
         let firing = firing.clone();

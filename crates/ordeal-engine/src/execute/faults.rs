@@ -4,18 +4,18 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::{select_all, try_join_all};
+use ordeal_core::evidence::FaultRecord;
 use ordeal_core::fault_spec::{Aim, Stay, Victim};
-use ordeal_core::{Fault, FaultRecord, Firing, Moment, Placement, PlannedFault, StepId, Target, Timestamp};
+use ordeal_core::{Fault, Firing, Moment, Placement, PlannedFault, StepId, Target, Timestamp};
 use ordeal_faults::{ActiveFault, Injection, Preparation};
 use ordeal_trace::{Event, Purpose};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::clock::{LONGEST_PAUSE, POLL, pause};
 use super::context::Wait;
-use super::trial::TrialRun;
-use super::{background, race, ready};
+use super::trial_run::TrialRun;
+use super::{background, race_hold, ready};
 use crate::error::Fallible;
-use crate::lock;
 
 /// How long a service stays down, or a link slow, for the sake of work that goes on after the reply.
 const BRIEF: Duration = Duration::from_secs(1);
@@ -27,14 +27,14 @@ const START_GRACE: Duration = Duration::from_secs(1);
 /// For before the pass. One that cannot be injected says so when it is due.
 pub(super) async fn prepare(run: &TrialRun<'_>) -> Fallible<Vec<Preparation>> {
     let mut prepared = Vec::new();
-    for planned in run.trial.faults.iter().filter(|it| run.copy.obstacles()(&it.fault).is_none()) {
+    for planned in run.trial.faults().iter().filter(|it| run.copy.obstacles()(&it.fault).is_none()) {
         prepared.push(run.copy.app.prepare_for(&planned.fault).await?);
     }
     Ok(prepared)
 }
 
 pub(super) async fn run_all(run: &TrialRun<'_>) -> Fallible {
-    try_join_all(run.trial.faults.iter().enumerate().map(|(index, it)| run_one(run, index, it)))
+    try_join_all(run.trial.faults().iter().enumerate().map(|(index, it)| run_one(run, index, it)))
         .await
         .map(drop)
 }
@@ -139,15 +139,15 @@ async fn inflict(
         *started = run.copy.journal().now();
     }
     // Only now does it hold deadlines back: one that is merely armed may wait for ever.
-    lock(&run.healing).active += 1;
+    run.healing.lock().active += 1;
     let has_reached_its_limit = stay(run, planned, &*armed[0]).await?;
     let firing = armed[0].heal().await?;
     // Its retry would otherwise race with what is left of its first request.
     if fault.kind.spec().stay == Stay::UntilClientLeaves {
-        background::await_quiet(run.copy, run.copy.config().app.settle).await?;
+        background::await_quiet(run.copy, run.copy.config().app().settle).await?;
     }
     run.note_heal();
-    lock(&run.healing).active -= 1;
+    run.healing.lock().active -= 1;
     if firing.took_effect() {
         run.events.signal(fired);
     }
@@ -188,7 +188,7 @@ async fn stay(run: &TrialRun<'_>, planned: &PlannedFault, active: &dyn ActiveFau
         (Some(until), _) => return Ok(timeout(max_hold, run.events.wait(until)).await.is_err()),
         (None, Stay::Instant) => return Ok(false),
         (None, Stay::UntilCallerGivesUp) => return until_given_up(run, planned, max_hold).await,
-        (None, Stay::WhileRivalRuns) => return race::while_rival_runs(run, planned).await,
+        (None, Stay::WhileRivalRuns) => return race_hold::while_rival_runs(run, planned).await,
         (None, Stay::UntilClientLeaves) => {
             sleep(TIME_TO_NOTICE).await;
             return Ok(false);
@@ -274,9 +274,12 @@ fn in_view_of_the_trial(
     if let Some(proof) = proof.filter(|_| firing.took_effect()) {
         return Firing::Fired(proof.to_owned());
     }
-    let lacks_proof =
-        context.config().command_faults.iter().any(|it| it.fault().kind == fault.kind && it.proof.is_none());
-    match (&firing, lock(&run.sign).as_ref()) {
+    let lacks_proof = context
+        .config()
+        .command_faults()
+        .iter()
+        .any(|it| it.fault().kind == fault.kind && it.proof.is_none());
+    match (&firing, run.sign.lock().as_ref()) {
         (Firing::Partly(_), Some(sign)) if lacks_proof => {
             Firing::Fired(format!("`inject` exited with 0, and meanwhile {sign}"))
         }
@@ -287,8 +290,8 @@ fn in_view_of_the_trial(
 /// Waits until what a fault took down is ready, so that a retry has a chance.
 pub(super) async fn await_return(run: &TrialRun<'_>) -> Fallible {
     let (copy, since) = (run.copy, run.copy.clock.now());
-    let (within, (allowance, grace)) = (copy.config().app.recover_within, copy.start_allowance());
-    lock(&run.healing).grace = grace;
+    let (within, (allowance, grace)) = (copy.config().app().recover_within, copy.start_allowance());
+    run.healing.lock().grace = grace;
     while let Some(unready) = ready::unready(copy).await? {
         if run.is_overdue(since, within + allowance) {
             run.give_up(format!("{} {}", unready.service, unready.problem));
@@ -296,7 +299,7 @@ pub(super) async fn await_return(run: &TrialRun<'_>) -> Fallible {
         }
         pause(since).await;
     }
-    let mut healing = lock(&run.healing);
+    let mut healing = run.healing.lock();
     let down = copy.clock.since(healing.healed.unwrap_or(since));
     if down > within || !grace.is_zero() && grace > allowance / 2 {
         copy.context.note(format!(
@@ -319,8 +322,8 @@ fn longest_life(run: &TrialRun<'_>) -> Duration {
         let is_held = planned.until.is_some() || planned.fault.kind.spec().stay == Stay::UntilCallerGivesUp;
         3 * call_wait(run, planned) + if is_held { run.policy.max_hold } else { Duration::ZERO }
     };
-    let waits = run.trial.faults.iter().map(of_fault).max().unwrap_or_default();
-    run.trial.steps.iter().filter_map(time).sum::<Duration>() + waits + config.app.recover_within
+    let waits = run.trial.faults().iter().map(of_fault).max().unwrap_or_default();
+    run.trial.steps().iter().filter_map(time).sum::<Duration>() + waits + config.app().recover_within
 }
 
 /// Waits until the faults that have struck a step are over. One on a call may never strike.
@@ -333,7 +336,8 @@ pub(super) async fn await_end(run: &TrialRun<'_>, faults: &[(usize, &PlannedFaul
             (_, Target::Call(_)) => {
                 let is_likely =
                     planned.placement != Placement::InRecovery && (planned.lingers || expects_more);
-                let patience = if is_likely { call_wait(run, planned) } else { run.copy.config().app.settle };
+                let patience =
+                    if is_likely { call_wait(run, planned) } else { run.copy.config().app().settle };
                 if timeout(patience, run.events.wait_until(Moment::FaultFired(index), over)).await.is_err() {
                     continue;
                 }

@@ -1,14 +1,15 @@
 //! An app without faults, whose operations are sent one at a time.
 
-use ordeal_core::{Bindings, Call, Phase, Trial};
+use ordeal_core::evidence::Phase;
+use ordeal_core::template::Bindings;
+use ordeal_core::{Call, Trial};
 use ordeal_oracle::collect::Access;
 use ordeal_trace::{Answer, Event, Purpose};
 
 use super::client::Client;
-use super::pass::{self, Kind, Pass};
-use super::trial::TrialRun;
-use super::{AppCopy, Stop, TrialPolicy};
-use crate::lock;
+use super::pass::{Kind, Pass};
+use super::trial_run::TrialRun;
+use super::{AppCopy, Stop, TrialPolicy, pass};
 
 /// A running app, for drafting its configuration.
 pub struct Inspection<'a> {
@@ -29,7 +30,7 @@ pub struct Performed {
 
 impl<'a> Inspection<'a> {
     pub(crate) fn new(copy: &'a AppCopy<'a>) -> Self {
-        Self { copy, client: lock(&copy.life.client).clone(), steps: 0, calls: 0 }
+        Self { copy, client: copy.life.client.lock().clone(), steps: 0, calls: 0 }
     }
 
     /// The way in that collectors have.
@@ -44,12 +45,12 @@ impl<'a> Inspection<'a> {
 
     /// Makes the values and cookies so far those that each pass starts with.
     pub fn end_setup(&mut self) {
-        lock(&self.copy.life.client).clone_from(&self.client);
+        self.copy.life.client.lock().clone_from(&self.client);
     }
 
     /// Forgets what the steps since the setup have bound.
     pub fn begin_pass(&mut self) {
-        self.client = lock(&self.copy.life.client).clone();
+        self.client = self.copy.life.client.lock().clone();
     }
 
     /// Sends an operation with new values.
@@ -66,7 +67,7 @@ impl<'a> Inspection<'a> {
         let run = TrialRun::new(copy, &trial, 0, &policy, &[]);
         let pass = Pass { phase: Phase::Setup, number: self.steps, kind: Kind::Plain };
         let ended =
-            pass::run(&run, &pass, &mut self.client, &trial.steps).await.map_err(|it| it.to_string())?;
+            pass::run(&run, &pass, &mut self.client, trial.steps()).await.map_err(|it| it.to_string())?;
         let journal = copy.journal();
         let answer = journal.entries[known..].iter().rev().find_map(|entry| match &entry.event {
             Event::Exchanged(exchange) => exchange.reply.answer().cloned(),
@@ -89,7 +90,7 @@ impl<'a> Inspection<'a> {
 
     /// The outside destinations that the seal has blocked so far.
     pub fn blocked(&self) -> Vec<String> {
-        lock(&self.copy.context.blocked).destinations()
+        self.copy.context.blocked.lock().destinations()
     }
 }
 

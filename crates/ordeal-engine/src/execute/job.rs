@@ -1,13 +1,15 @@
 //! What a copy is asked to do, as plain data.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use ordeal_core::{Config, Failure, Plan, Signature, StepId, Trial};
+use ordeal_faults::{App, RuntimeError};
 use ordeal_oracle::findings::acceptance;
 use ordeal_oracle::strength::Change;
 use ordeal_trace::Purpose;
-
-use super::External;
+use tokio::sync::{mpsc, oneshot};
+use tokio_util::sync::CancellationToken;
 
 /// The longest that a ready app may go on answering its first requests with errors.
 const LONGEST_WARM_UP: Duration = Duration::from_secs(15);
@@ -28,8 +30,8 @@ impl Job {
 
     /// A plan on a fresh app, with its own times where those are longer than the configuration's.
     pub(crate) fn fresh(plan: Plan, mut policy: TrialPolicy) -> Self {
-        policy.hold = policy.hold.max(Duration::from_millis(plan.hold_ms.into()));
-        policy.latency = policy.latency.max(Duration::from_millis(plan.latency_ms.into()));
+        policy.hold = policy.hold.max(plan.hold());
+        policy.latency = policy.latency.max(plan.latency());
         Self { plan, policy, is_fresh: true }
     }
 
@@ -40,8 +42,7 @@ impl Job {
 
     /// Only a watch for late damage.
     pub(crate) fn watch(time: Duration, policy: TrialPolicy) -> Self {
-        let watch_ms = crate::milliseconds(time).saturating_add(1);
-        Self { plan: Plan { watch_ms, ..Plan::default() }, policy, is_fresh: false }
+        Self { plan: Plan::default().with_watch(time + Duration::from_millis(1)), policy, is_fresh: false }
     }
 }
 
@@ -117,7 +118,7 @@ pub(crate) struct TrialPolicy {
 
 impl TrialPolicy {
     pub(crate) fn new(config: &Config, purpose: Purpose, stop: Stop) -> Self {
-        let (app, faults) = (&config.app, &config.faults);
+        let (app, faults) = (config.app(), config.faults());
         let warm_up = app.recover_within.min(LONGEST_WARM_UP);
         let is_mutant = purpose == Purpose::Mutant;
         Self {
@@ -161,4 +162,20 @@ impl TrialPolicy {
         let allowance = if is_last { Duration::ZERO } else { self.warm_up };
         Self { persists: is_last, allowance, ..Self::new(config, purpose, self.stop.clone()) }
     }
+}
+
+pub(crate) struct Request {
+    pub(crate) app: Arc<dyn App>,
+    /// Until the damage has begun, a look at the app's health could start a command in it.
+    pub(crate) begun: CancellationToken,
+    pub(crate) exit_code: oneshot::Sender<Result<i64, RuntimeError>>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct External {
+    pub(crate) damage: mpsc::UnboundedSender<Request>,
+    /// The least time from the start of one pass to the start of the next.
+    pub(crate) interval: Duration,
+    /// Exit code 0 is proof enough.
+    pub(crate) is_trusted: bool,
 }

@@ -4,19 +4,11 @@ use ordeal_core::config::Operation;
 use ordeal_oracle::judge::answer::has_expected_status;
 use ordeal_trace::{Answer, Reply};
 
-use super::attempt::{Ask, follow_redirects};
-use super::client::Client;
-use super::{AppCopy, throttle};
+use super::attempt::follow_redirects;
+use super::client::{Ask, Client, Login};
+use super::{AppCopy, deliver, throttle};
 use crate::error::Fallible;
-use crate::{lock, secrets};
-
-/// A step that a client may have to send again to get a session.
-#[derive(Clone, Debug)]
-pub(super) struct Login {
-    ask: Ask,
-    /// Otherwise it is a read of the setup, whose values may belong to the session, as a token against forgery does.
-    gives_session: bool,
-}
+use crate::secrets;
 
 /// Keeps a successful step in mind if it was part of a log-in. `had_cookies` says how the client came to it.
 pub(super) fn remember(copy: &AppCopy<'_>, client: &mut Client, ask: &Ask, reply: &Reply, had_cookies: bool) {
@@ -109,7 +101,7 @@ async fn send(copy: &AppCopy<'_>, client: &mut Client, login: &Ask) -> Fallible<
     let (mut request, delivery) = (login.prepared.request.clone(), &login.prepared.delivery);
     client.add_cookies(hosts, delivery, &mut request);
     let reply = loop {
-        let mut reply = super::access::deliver(copy, delivery, &request, operation.timeout, &|| {}).await?;
+        let mut reply = deliver::deliver(copy, delivery, &request, operation.timeout, &|| {}).await?;
         copy.journal().expect(&login.position, &client.bindings, &request, Some(&reply));
         if operation.follow_redirects {
             reply = follow_redirects(copy, client, &login, login.prepared.clone(), reply).await?.0;
@@ -121,7 +113,7 @@ async fn send(copy: &AppCopy<'_>, client: &mut Client, login: &Ask) -> Fallible<
         }
     };
     throttle::end(copy, &login.position.operation);
-    let mut of_later_passes = lock(&copy.life.client);
+    let mut of_later_passes = copy.life.client.lock();
     for client in [client].into_iter().chain(operation.setup.then_some(&mut *of_later_passes)) {
         client.keep_cookies(hosts, delivery, &reply);
         client.capture(operation, &reply);

@@ -4,17 +4,18 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use ordeal_core::config::Operation;
-use ordeal_core::{HistoryRow, Moment, Outcome, Phase, Step, StepId};
+use ordeal_core::evidence::{HistoryRow, Outcome, Phase};
+use ordeal_core::{Moment, Step, StepId};
 use ordeal_oracle::judge::{Standing, combine, outcome};
 use ordeal_oracle::values::{Draw, bind_lets};
 use ordeal_trace::{Event, Position, Reply};
 use tokio::time::{sleep, timeout};
 
-use super::attempt::{self, Ask, attempt, cannot_send};
-use super::client::Client;
+use super::attempt::{attempt, cannot_send};
+use super::client::{Ask, Client, Reread};
 use super::clock::{Mark, pause};
-use super::trial::TrialRun;
-use super::{Wait, background, faults, login, ready, settle, suite};
+use super::trial_run::TrialRun;
+use super::{Wait, attempt, background, faults, login, ready, settle, suite};
 use crate::error::Fallible;
 
 /// The circumstances of a pass.
@@ -33,7 +34,7 @@ impl Pass {
     pub(super) fn draw(&self, run: &TrialRun<'_>, step: &Step) -> Draw {
         let original = step.rival.filter(|it| it.same_values).and_then(|it| run.trial.step(it.of));
         let fixes_choices = self.phase == Phase::Main && run.trial.race().is_some();
-        Draw { seed: run.trial.seed, position: self.position(original.unwrap_or(step)), fixes_choices }
+        Draw { seed: run.trial.seed(), position: self.position(original.unwrap_or(step)), fixes_choices }
     }
 }
 
@@ -60,15 +61,6 @@ pub(super) struct PassResult {
     pub(super) abandoned: Option<Reread>,
     /// The reads after its last write, whose answers should stay as they are.
     pub(super) lasting: Vec<Reread>,
-}
-
-/// A read that can be asked again.
-#[derive(Clone, Debug)]
-pub(super) struct Reread {
-    pub(super) ask: Ask,
-    pub(super) client: Client,
-    /// It gave errors all the time, rather than an answer that was not the awaited one.
-    pub(super) erred: bool,
 }
 
 pub(super) async fn run(
@@ -202,12 +194,12 @@ async fn perform(
         faults::await_those_after(run, step.id).await;
     }
     // A lone service has no calls to tell apart.
-    let is_last = run.trial.steps.last().is_none_or(|last| last.id == step.id);
+    let is_last = run.trial.steps().last().is_none_or(|last| last.id == step.id);
     if !operation.read_only && run.policy.separates_steps && (is_last || !copy.is_alone()) {
         background::await_quiet(copy, background::time_to_rest(copy)).await?;
     }
     // A later step may undo what this one did to a table.
-    if !operation.read_only && !is_last && pass.phase == Phase::Main && run.trial.faults.is_empty() {
+    if !operation.read_only && !is_last && pass.phase == Phase::Main && run.trial.faults().is_empty() {
         settle::look_for_changes(run).await?;
     }
     Ok((standing, missing))
@@ -282,7 +274,7 @@ fn keeps_asking(
     match (standing, operation.within, kind) {
         (Standing::Succeeded | Standing::Excused(_), ..) | (Standing::Wrong(_), None, _) => false,
         (Standing::Erred(_), within, Kind::Struck) => {
-            let time = run.copy.config().app.recover_within.max(within.unwrap_or_default());
+            let time = run.copy.config().app().recover_within.max(within.unwrap_or_default());
             !run.is_overdue(since, time + run.healing().grace)
         }
         (_, Some(within), Kind::Struck) => {

@@ -1,23 +1,14 @@
 //! Two clients on one subject: the first is held at a call while the second runs.
 
-use std::time::Duration;
-
-use ordeal_core::{Moment, PlannedFault, Step, Trial};
-use ordeal_faults::OpenCall;
+use ordeal_core::{Moment, Step, Trial};
 use ordeal_oracle::values::bind_lets;
 use ordeal_trace::Purpose;
-use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
-use super::clock::POLL;
-use super::pass::{self, Pass, PassResult};
-use super::trial::{self, TrialRun};
-use super::{AppCopy, Job, Stop, TrialPolicy, TrialRecord, attempt, background};
+use super::pass::{Pass, PassResult};
+use super::trial_run::TrialRun;
+use super::{AppCopy, Job, Stop, TrialPolicy, TrialRecord, attempt, background, pass, trial};
 use crate::error::Fallible;
-
-/// How long the second client may make no progress, beyond three times its usual time, before it counts as blocked.
-const WITH_A_CALL_OPEN: Duration = Duration::from_millis(300);
-const WITHOUT_A_SIGN: Duration = Duration::from_millis(900);
 
 /// Runs both serial orders of a trial's race, unless the app has had them since it was fresh. It ends at one that
 /// breaks a promise, since the race would then prove nothing.
@@ -33,7 +24,7 @@ pub(super) async fn serial_orders(
     (policy.recovers, policy.hold) = (false, job.policy.hold);
     for (order, seed) in orders.into_iter().flatten().zip(1..) {
         let earlier = copy.life.history.len();
-        let record = trial::run(copy, &order.with_seed(trial.seed ^ seed), &policy, &[]).await?;
+        let record = trial::run(copy, &order.with_seed(trial.seed() ^ seed), &policy, &[]).await?;
         // Every replay runs them by itself.
         copy.life.history.truncate(earlier);
         if records.push_mut(record).is_final {
@@ -48,7 +39,7 @@ pub(super) async fn main_pass(
     pass: &Pass,
     [first, second]: [&Step; 2],
 ) -> Fallible<Vec<PassResult>> {
-    let (steps, is_racing) = (&run.trial.steps, |step: &Step| [first.id, second.id].contains(&step.id));
+    let (steps, is_racing) = (run.trial.steps(), |step: &Step| [first.id, second.id].contains(&step.id));
     let (before, rest) = steps.split_at(steps.iter().position(is_racing).unwrap_or_default());
     let mut one = run.new_client();
     let mut results = vec![pass::run(run, pass, &mut one, before).await?];
@@ -88,32 +79,4 @@ pub(super) async fn main_pass(
     results.iter_mut().for_each(|result| result.lasting.clear());
     background::await_quiet(run.copy, background::time_to_rest(run.copy)).await?;
     Ok(results)
-}
-
-/// Ends when the second client is done, or is taken to wait for a lock of the first. Says whether it waits.
-pub(super) async fn while_rival_runs(run: &TrialRun<'_>, planned: &PlannedFault) -> Fallible<bool> {
-    let (copy, Some([_, rival])) = (run.copy, run.trial.race()) else { return Ok(false) };
-    let usual = 3 * copy.context.profile().latencies.get(&rival.operation).copied().unwrap_or_default();
-    let (began, background) = (Instant::now(), copy.context.background());
-    let is_waiting = |OpenCall { call, in_flight, .. }: &OpenCall| {
-        *in_flight && call.fault.is_none() && !call.blocking && !background.is_long_poll(call)
-    };
-    let mut last_work = copy.clock.now();
-    loop {
-        let (has_ended, activity) = (run.events.has(Moment::StepEnded(rival.id)), copy.observe().await?);
-        if !activity.work.is_empty() {
-            last_work = copy.clock.now();
-        }
-        let patience = match has_ended {
-            true if planned.lingers => background::time_to_rest(copy),
-            true => return Ok(false),
-            false if activity.open.iter().any(is_waiting) => usual + WITH_A_CALL_OPEN,
-            false => usual + WITHOUT_A_SIGN,
-        };
-        // A client that asks for a lock again and again is never quiet.
-        if copy.clock.since(last_work) >= patience || began.elapsed() >= run.policy.hold + usual {
-            return Ok(!has_ended);
-        }
-        sleep(POLL).await;
-    }
 }

@@ -3,14 +3,15 @@
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
-use ordeal_core::{Bindings, Template, excerpt};
+use ordeal_core::template::{Bindings, Template};
+use ordeal_core::text::excerpt;
 use ordeal_faults::{ConnectError, RuntimeError, Unready};
 use ordeal_oracle::values::Values;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::AppCopy;
-use super::access::deliver;
 use super::clock::LONGEST_PAUSE;
+use super::deliver::deliver;
 use crate::driver::{Delivery, Destination, Prepared};
 use crate::error::{Fallible, Trouble};
 
@@ -19,7 +20,7 @@ const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Waits for a fresh app, whose health checks the runtime has already seen pass.
 pub(super) async fn await_start(copy: &AppCopy<'_>) -> Fallible {
-    let limit = copy.config().app.start_within;
+    let limit = copy.config().app().start_within;
     let began = Instant::now();
     let deadline = began + limit;
     let mut next_look = Instant::now() + Duration::from_secs(1);
@@ -54,7 +55,7 @@ pub(super) async fn unready(copy: &AppCopy<'_>) -> Fallible<Option<Unready>> {
 async fn unanswering(copy: &AppCopy<'_>) -> Fallible<Option<Unready>> {
     let ports = copy.context.workload.ports();
     let (urls, ports) = tokio::try_join!(
-        try_join_all(copy.config().app.ready.iter().map(|url| probe_url(copy, url))),
+        try_join_all(copy.config().app().ready.iter().map(|url| probe_url(copy, url))),
         try_join_all(ports.iter().map(|port| probe_port(copy, port))),
     )?;
     Ok(urls.into_iter().chain(ports).flatten().next())
@@ -67,7 +68,7 @@ async fn probe_url(copy: &AppCopy<'_>, url: &Template) -> Fallible<Option<Unread
     let request = request.map_err(Trouble::Workload)?;
     let reply = deliver(copy, &request.delivery, &request.request, PROBE_TIMEOUT, &|| {}).await?;
     let said = match reply.answer() {
-        Some(answer) if (200..copy.config().app.ready_below).contains(&answer.status) => return Ok(None),
+        Some(answer) if (200..copy.config().app().ready_below).contains(&answer.status) => return Ok(None),
         Some(answer) => format!("{} {}", answer.status, excerpt(&answer.body, 120)),
         None => reply.to_string(),
     };
@@ -78,7 +79,7 @@ async fn probe_url(copy: &AppCopy<'_>, url: &Template) -> Fallible<Option<Unread
 /// Whether a `ready` URL asks this service.
 pub(super) fn is_asked_if_ready(copy: &AppCopy<'_>, service: &str) -> bool {
     let (workload, none) = (copy.context.workload, Bindings::new());
-    let urls = copy.config().app.ready.iter();
+    let urls = copy.config().app().ready.iter();
     let urls =
         urls.filter_map(|url| url.render_url(&mut Values::fixed(&none, &workload.rules.environment)).ok());
     urls.filter_map(|url| Prepared::get(&url, &[]).ok()).any(|it| service_of(copy, &it.delivery) == service)

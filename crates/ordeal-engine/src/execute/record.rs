@@ -54,7 +54,7 @@ impl TrialRecord {
 
     /// Whether its own fault may have harmed what earlier trials wrote, as a kill that loses data does.
     pub(crate) fn may_have_lost_data(&self) -> bool {
-        self.planned.faults.iter().any(|it| it.fault.kind.spec().victim != Victim::Nobody)
+        self.planned.faults().iter().any(|it| it.fault.kind.spec().victim != Victim::Nobody)
     }
 
     pub(crate) fn took(&self) -> Duration {

@@ -2,15 +2,17 @@
 
 use std::time::Duration;
 
-use ordeal_core::{Phase, steps_of};
+use ordeal_core::evidence::Phase;
+use ordeal_core::steps_of;
 use ordeal_oracle::judge::Standing;
 use ordeal_trace::{Event, Recovery};
 use tokio::time::sleep;
 
-use super::Wait;
+use super::client::Reread;
 use super::clock::POLL;
-use super::pass::{self, Kind, Pass, Reread};
-use super::trial::TrialRun;
+use super::pass::{Kind, Pass};
+use super::trial_run::TrialRun;
+use super::{Wait, pass};
 use crate::error::Fallible;
 
 /// A recovery that takes longer than this may be why an awaited answer had not come yet.
@@ -35,7 +37,7 @@ pub(super) async fn judge(run: &TrialRun<'_>, abandoned: Vec<Reread>, has_waited
     };
     let mut recovery = Recovery::InTime(run.healing().down + took);
     // One error may be a stale connection, so a read that has not had its time gets that of a recovery.
-    let patience = if has_waited { Duration::ZERO } else { run.copy.config().app.recover_within };
+    let patience = if has_waited { Duration::ZERO } else { run.copy.config().app().recover_within };
     let mut goes_on = true;
     for read in abandoned.into_iter().filter(|read| !has_waited || read.erred || took > SLOW_RECOVERY) {
         let is_private = run.copy.journal().judge.is_private(&read.ask.position);
@@ -66,7 +68,7 @@ async fn until_a_pass_succeeds(run: &TrialRun<'_>, only_once: bool) -> Fallible<
     }
     // The time that the main pass took after the heal was Ordeal's choice, and is not counted.
     let (began, time) = (clock.now(), run.time_to_recover());
-    let (steps, limit) = (steps_of(config, &run.trial.recovery), time + time_of_a_pass(run));
+    let (steps, limit) = (steps_of(config, run.trial.recovery()), time + time_of_a_pass(run));
     // One stale connection fails a whole suite, which may use up all the time by itself.
     let has_tests =
         steps.iter().any(|step| config.operation(&step.operation).is_some_and(|it| it.action.is_tests()));
@@ -99,8 +101,8 @@ async fn until_a_pass_succeeds(run: &TrialRun<'_>, only_once: bool) -> Fallible<
 /// What a pass takes even without a fault is no part of the recovery. A slow job gets all that its `within` allows.
 fn time_of_a_pass(run: &TrialRun<'_>) -> Duration {
     let config = run.copy.config();
-    let usual = run.copy.context.profile().passes.get(&run.trial.recovery).copied().unwrap_or_default();
+    let usual = run.copy.context.profile().passes.get(run.trial.recovery()).copied().unwrap_or_default();
     let allowed =
-        run.trial.recovery.iter().filter_map(|name| config.operation(name)?.within).sum::<Duration>();
-    if usual > config.app.recover_within / 3 { allowed.max(2 * usual) } else { 2 * usual }
+        run.trial.recovery().iter().filter_map(|name| config.operation(name)?.within).sum::<Duration>();
+    if usual > config.app().recover_within / 3 { allowed.max(2 * usual) } else { 2 * usual }
 }

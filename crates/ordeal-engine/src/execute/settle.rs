@@ -7,13 +7,12 @@ use ordeal_oracle::judge::WatchState;
 use ordeal_trace::{Event, Reading, TableChange};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
+use super::Wait;
 use super::background::SETTLE_TIMEOUT;
 use super::clock::POLL;
-use super::copy::Activity;
-use super::trial::TrialRun;
-use super::{AppCopy, Wait, setup};
+use super::copy::{Activity, AppCopy};
+use super::trial_run::TrialRun;
 use crate::error::Fallible;
-use crate::lock;
 
 /// The longest between two reads while a deadline runs.
 const LONGEST_GAP: Duration = Duration::from_millis(500);
@@ -37,7 +36,7 @@ pub(super) async fn read_before(copy: &AppCopy<'_>) -> Fallible {
     let is_needed = |table: &str| {
         let name = format!("{table}_before");
         !copy.context.runtime.is_fresh()
-            || config.invariants.iter().any(|it| oracle.tables(&it.name).contains(&name))
+            || config.invariants().iter().any(|it| oracle.tables(&it.name).contains(&name))
     };
     let began = copy.clock.now();
     loop {
@@ -45,7 +44,7 @@ pub(super) async fn read_before(copy: &AppCopy<'_>) -> Fallible {
         let is_lacking = copy.journal().judge.evidence().before.iter().any(|table| {
             table.as_ref().is_err_and(|it| !it.misconfigured && !it.too_large && is_needed(&it.table))
         });
-        if !is_lacking || copy.clock.since(began) >= config.app.recover_within {
+        if !is_lacking || copy.clock.since(began) >= config.app().recover_within {
             return Ok(());
         }
         sleep(4 * POLL).await;
@@ -79,14 +78,14 @@ async fn read(copy: &AppCopy<'_>, reading: impl FnOnce(Activity) -> Option<Readi
     let mut activity = copy.observe().await?;
     // A table that is served from a store makes the same calls at each read, and those are no work of the app's.
     {
-        let (last, repeated) = &mut *lock(&copy.life.of_reads);
+        let (last, repeated) = &mut *copy.life.of_reads.lock();
         *repeated = activity.work.intersection(last).cloned().collect();
         *last = activity.work.clone();
         activity.work.retain(|shape| !repeated.contains(shape));
     }
     activity.work.extend(earlier);
     let reading = reading(activity);
-    if copy.config().tables.is_empty() && copy.config().invariants.is_empty() {
+    if copy.config().tables().is_empty() && copy.config().invariants().is_empty() {
         return Ok(());
     }
     let mut journal = copy.journal();
@@ -116,14 +115,14 @@ pub(super) async fn settle(run: &TrialRun<'_>, until: Until, allowance: Duration
     let (patience, allowance) =
         run.policy.short_patience.map_or((run.policy.patience, allowance), |it| (it, it));
     // There is nothing to judge, and no other service that could still be at work.
-    if config.invariants.is_empty()
+    if config.invariants().is_empty()
         && !copy.journal().judge.race_in_doubt()
-        && (until == Until::NoDoubt || config.tables.is_empty() && copy.is_alone())
+        && (until == Until::NoDoubt || config.tables().is_empty() && copy.is_alone())
     {
         return Ok(());
     }
-    let longest_within = config.invariants.iter().filter_map(|it| it.within).max().unwrap_or_default();
-    let limit = longest_within.max(config.app.recover_within) + allowance + GRACE;
+    let longest_within = config.invariants().iter().filter_map(|it| it.within).max().unwrap_or_default();
+    let limit = longest_within.max(config.app().recover_within) + allowance + GRACE;
     copy.observe().await?;
     let began = copy.clock.now();
     let mut rest =
@@ -148,22 +147,22 @@ pub(super) async fn settle(run: &TrialRun<'_>, until: Until, allowance: Duration
         }
         let is_unreadable = states.iter().any(|state| matches!(state, WatchState::Unreadable(_)));
         if is_unreadable {
-            setup::validate(copy)?;
+            validate(copy)?;
         }
         let is_answered = |(state, invariant): (&WatchState, &Invariant)| match state {
             WatchState::Pending => false,
             WatchState::Held | WatchState::Broken(_) => true,
             WatchState::NoSubjects => {
-                !run.trial.faults.is_empty() || waited >= invariant.within.unwrap_or_default()
+                !run.trial.faults().is_empty() || waited >= invariant.within.unwrap_or_default()
             }
             WatchState::Unreadable(_) => {
-                waited >= config.app.recover_within || reads_too_much(copy, invariant)
+                waited >= config.app().recover_within || reads_too_much(copy, invariant)
             }
         };
         let is_done = match until {
             Until::Judged => {
                 (rest.is_settled || !states.is_empty())
-                    && states.iter().zip(&config.invariants).all(is_answered)
+                    && states.iter().zip(config.invariants()).all(is_answered)
             }
             Until::NoDoubt => !in_doubt && (!is_unreadable || waited >= SIDE_READ_WITHIN),
         };
@@ -174,13 +173,14 @@ pub(super) async fn settle(run: &TrialRun<'_>, until: Until, allowance: Duration
             copy.note_idle(Wait::Deadline, waited, read_began.elapsed());
         }
         // A busy app may be in the middle of mending what looks broken.
-        rest.patience = if in_doubt { config.app.recover_within.max(SETTLE_TIMEOUT) } else { SETTLE_TIMEOUT };
+        rest.patience =
+            if in_doubt { config.app().recover_within.max(SETTLE_TIMEOUT) } else { SETTLE_TIMEOUT };
         // A read just after a deadline spares the rest of a gap.
-        let deadlines = config.invariants.iter().map(|it| it.within.map_or(patience, |it| it + allowance));
+        let deadlines = config.invariants().iter().map(|it| it.within.map_or(patience, |it| it + allowance));
         let gap = deadlines
             .filter_map(|it| it.checked_sub(waited))
             .fold((waited / 4).min(LONGEST_GAP), Duration::min);
-        sleep_until((read_began + gap).max(rest.quiet_since.max(read_began) + config.app.settle)).await;
+        sleep_until((read_began + gap).max(rest.quiet_since.max(read_began) + config.app().settle)).await;
     }
 }
 
@@ -205,5 +205,14 @@ impl Rest {
             && !activity.holding
             && (is_quiet || waited >= self.patience);
         self.is_settled
+    }
+}
+
+/// Reports mistakes in tables and invariants. Once a fault has been injected, odd data is the app's.
+pub(super) fn validate(copy: &AppCopy<'_>) -> Fallible {
+    let mut journal = copy.journal();
+    match journal.judge.is_disturbed() {
+        true => Ok(()),
+        false => Ok(journal.judge.validate()?),
     }
 }

@@ -2,18 +2,21 @@
 
 use std::time::Duration;
 
-use ordeal_core::{Failure, Phase, Random, Trial};
+use ordeal_core::evidence::Phase;
+use ordeal_core::generator::Random;
+use ordeal_core::{Failure, Trial};
 use ordeal_oracle::values::Values;
 use ordeal_trace::{Event, Lifecycle, Purpose};
 use tokio::time::{Instant, sleep};
 
 use super::client::Client;
 use super::clock::LONGEST_PAUSE;
-use super::pass::{self, Kind, Pass};
-use super::trial::{self, TrialRun};
-use super::{AppCopy, Job, Stop, TrialPolicy, TrialRecord, ready, settle};
+use super::copy::AppCopy;
+use super::pass::{Kind, Pass};
+use super::settle::validate;
+use super::trial_run::TrialRun;
+use super::{Job, Stop, TrialPolicy, TrialRecord, pass, ready, settle, trial};
 use crate::error::{Fallible, Trouble};
-use crate::lock;
 
 pub(crate) async fn get_ready(copy: &mut AppCopy<'_>) -> Fallible {
     if copy.life.start_time.is_some() {
@@ -29,29 +32,29 @@ pub(crate) async fn get_ready(copy: &mut AppCopy<'_>) -> Fallible {
     }));
     // What was blocked so far is no step's doing.
     copy.observe().await?;
-    lock(&copy.life.timeline).begin_steps();
+    copy.life.timeline.lock().begin_steps();
 
     let seed = copy.salted(0, copy.journal().trials());
     let mut client = Client::default();
-    for (name, value) in &config.values {
+    for (name, value) in config.values() {
         let environment = &context.workload.rules.environment;
         let value = value.render(&mut Values::new(&client.bindings, environment, Random::new(seed, name)));
         client.bindings.insert(name.clone(), value.map_err(|error| Trouble::Workload(error.to_string()))?);
     }
     let names: Vec<&str> =
-        config.operations.iter().filter(|it| it.setup).map(|it| it.name.as_str()).collect();
+        config.operations().iter().filter(|it| it.setup).map(|it| it.name.as_str()).collect();
     let (trial, policy) =
         (Trial::new(config, &names).with_seed(seed), TrialPolicy::new(config, Purpose::Test, Stop::Any));
     let (run, pass) = (
         TrialRun::new(copy, &trial, 0, &policy, &[]),
         Pass { phase: Phase::Setup, number: 0, kind: Kind::Plain },
     );
-    if let Some((position, obstacle)) = pass::run(&run, &pass, &mut client, &trial.steps).await?.obstacle {
+    if let Some((position, obstacle)) = pass::run(&run, &pass, &mut client, trial.steps()).await?.obstacle {
         let exchange = trial::last_exchange(&copy.journal().entries, &position).cloned();
         exchange.inspect(|exchange| trial::tell_failure(copy, exchange, &obstacle));
         return Err(Trouble::Workload(format!("setup failed: {obstacle}")));
     }
-    *lock(&copy.life.client) = client;
+    *copy.life.client.lock() = client;
     settle::read_before(copy).await
 }
 
@@ -62,23 +65,24 @@ pub(super) async fn warm_up(
     trial: &Trial,
     job: &Job,
 ) -> Fallible<Option<TrialRecord>> {
-    if trial.recovery.is_empty() || !copy.life.warmed.insert(trial.recovery.clone()) {
+    if trial.recovery().is_empty() || !copy.life.warmed.insert(trial.recovery().to_vec()) {
         return Ok(None);
     }
     let (config, began) = (copy.config(), copy.clock.now());
-    let mut seeds = Random::new(0, &format!("warm-up/{}/{:?}", trial.scenario, trial.recovery));
+    let mut seeds = Random::new(0, &format!("warm-up/{}/{:?}", trial.scenario(), trial.recovery()));
     let mut may_be_starting = false;
     loop {
         // Readiness may not cover a service that is slow to start.
         let is_patient = may_be_starting && !copy.context.profile().stays_cold && !copy.life.is_on_probe;
-        let limit = job.policy.warm_up.max(if is_patient { config.app.start_within } else { Duration::ZERO });
+        let limit =
+            job.policy.warm_up.max(if is_patient { config.app().start_within } else { Duration::ZERO });
         let (is_last, pass_began) = (copy.clock.since(began) >= limit, Instant::now());
         copy.context.profile().stays_cold |= is_last && is_patient;
         let (pass, policy) =
             (trial.plain_pass(config).with_seed(seeds.seed()), job.policy.warming_up(config, is_last));
         let earlier = copy.life.history.len();
         let record = trial::run(copy, &pass, &policy, &[]).await?;
-        let needs_the_outside = lock(&copy.context.blocked).could_explain_failure(&config.outside);
+        let needs_the_outside = copy.context.blocked.lock().could_explain_failure(config.outside());
         may_be_starting =
             record.may_be_starting() && !needs_the_outside && !copy.journal().judge.is_disturbed();
         // Every replay warms the app up by itself.
@@ -110,11 +114,13 @@ pub(super) async fn warm_up(
     }
 }
 
-/// Reports mistakes in tables and invariants. Once a fault has been injected, odd data is the app's.
-pub(super) fn validate(copy: &AppCopy<'_>) -> Fallible {
-    let mut journal = copy.journal();
-    match journal.judge.is_disturbed() {
-        true => Ok(()),
-        false => Ok(journal.judge.validate()?),
+impl<'a> AppCopy<'a> {
+    /// Resets the app and waits for it, but runs not even its setup.
+    pub(crate) async fn restart_without_steps(&mut self) -> Fallible {
+        self.life.needs_reset = true;
+        self.reset().await?;
+        super::ready::await_start(self).await?;
+        self.life.timeline.lock().note_ready();
+        Ok(())
     }
 }

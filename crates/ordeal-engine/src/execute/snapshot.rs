@@ -5,7 +5,8 @@
 
 use std::time::Duration;
 
-use ordeal_core::{PackedTable, Plan, Trial, Unreadable};
+use ordeal_core::evidence::PackedTable;
+use ordeal_core::{Plan, Trial, Unreadable};
 use ordeal_trace::Purpose;
 
 use super::{AppCopy, Job, Stop, TrialPolicy, background, ready, setup};
@@ -20,7 +21,7 @@ const START_UP_PAUSE: Duration = Duration::from_millis(1500);
 /// error says why the snapshot is of no use, and the copy is then of none either.
 pub(crate) async fn take(copy: &mut AppCopy<'_>) -> Fallible<Result<(), String>> {
     ready::await_start(copy).await?;
-    let (context, wish) = (copy.context, copy.config().app.snapshot);
+    let (context, wish) = (copy.context, copy.config().app().snapshot);
     let is_slow = copy.clock.since(copy.launched) >= SLOW_START;
     if is_slow {
         copy.observe().await?;
@@ -67,7 +68,7 @@ pub(crate) async fn probe(copy: &mut AppCopy<'_>) -> Fallible {
     let job = Job::fresh(Plan::default(), TrialPolicy::new(config, Purpose::Probe, Stop::Any));
     copy.life.is_on_probe = true;
     setup::get_ready(copy).await?;
-    for scenario in &config.scenarios {
+    for scenario in config.scenarios() {
         let record = setup::warm_up(copy, &Trial::of(config, scenario, 0), &job).await?;
         if let Some(failure) = record.iter().flat_map(|record| record.judged.failures()).next() {
             return Err(Trouble::Workload(format!("{} broke: {}", failure.property, failure.summary)));

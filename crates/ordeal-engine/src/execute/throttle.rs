@@ -7,9 +7,8 @@ use ordeal_core::{PlannedFault, Target};
 use ordeal_trace::{Answer, Event, Position};
 
 use super::AppCopy;
-use super::trial::TrialRun;
+use super::trial_run::TrialRun;
 use crate::error::{Fallible, Trouble};
-use crate::lock;
 
 const SHORTEST_WAIT: Duration = Duration::from_millis(500);
 /// Long enough for a limit that counts by the minute.
@@ -25,13 +24,13 @@ pub(super) async fn wait(
 ) -> Fallible<Option<Duration>> {
     let operation = &position.operation;
     let is_disturbed = copy.journal().judge.is_disturbed();
-    let earlier = lock(&copy.life.throttled).remove(operation).unwrap_or_default();
+    let earlier = copy.life.throttled.lock().remove(operation).unwrap_or_default();
     if !is_limit(copy, answer, is_disturbed) {
         return Ok(None);
     }
     let wait = retry_after(answer).unwrap_or(earlier).max(SHORTEST_WAIT);
     let total = earlier.saturating_add(wait);
-    lock(&copy.life.throttled).insert(operation.clone(), total);
+    copy.life.throttled.lock().insert(operation.clone(), total);
     match (total > LONGEST_WAIT, is_disturbed) {
         // After a fault, an app that never stops saying so has not recovered.
         (true, true) => return Ok(None),
@@ -52,7 +51,7 @@ pub(super) async fn wait(
 
 /// An operation has got through.
 pub(super) fn end(copy: &AppCopy<'_>, operation: &str) {
-    lock(&copy.life.throttled).remove(operation);
+    copy.life.throttled.lock().remove(operation);
 }
 
 /// Lets a limit fill again before a fault whose request it has lately turned away.
@@ -94,7 +93,7 @@ pub(super) fn note(
     let mut profile = run.copy.context.profile();
     profile.has_rate_limit |= was_calm;
     let is_timed = |fault: &PlannedFault| !matches!(fault.fault.target, Target::Call(_) | Target::Client);
-    if profile.has_rate_limit && is_struck && !was_calm && run.trial.faults.iter().any(is_timed) {
+    if profile.has_rate_limit && is_struck && !was_calm && run.trial.faults().iter().any(is_timed) {
         run.was_throttled.store(true, Ordering::Relaxed);
         profile.rests.insert(operation.to_owned(), vec![(2 * waited).min(LONGEST_WAIT); RESTS]);
     }

@@ -1,156 +1,35 @@
 //! One trial: the main pass with its faults, the recovery, and the checks.
 
-use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
-use ordeal_core::{Failure, Moment, Phase, PlannedFault, Step, StepId, Trial, excerpt};
+use ordeal_core::evidence::Phase;
+use ordeal_core::text::excerpt;
+use ordeal_core::{Moment, Step, Trial};
 use ordeal_oracle::findings::summary;
-use ordeal_oracle::judge::{Assessment, Judged, Standing};
+use ordeal_oracle::judge::{Assessment, Judged};
 use ordeal_trace::{Entry, Event, Exchange, Position};
 use tokio::time::{Instant, sleep};
 
-use super::client::Client;
-use super::clock::{self, Mark, POLL};
+use super::client::Reread;
+use super::clock::{Mark, POLL};
 use super::copy::Unwatched;
-use super::events::Events;
-use super::pass::{self, Kind, Pass, PassResult, Reread};
+use super::pass::{Kind, Pass, PassResult};
 use super::record::Obstacle;
-use super::settle::{self, Until};
-use super::{AppCopy, TrialPolicy, TrialRecord, background, external, faults, race, recovery, watch};
+use super::settle::Until;
+use super::trial_run::TrialRun;
+use super::{
+    AppCopy, TrialPolicy, TrialRecord, background, clock, external, faults, pass, race, recovery, settle,
+    watch,
+};
 use crate::error::{Fallible, Trouble};
-use crate::lock;
 
 /// Spans are exported in batches.
 const LONGEST_SPAN_DELAY: Duration = Duration::from_millis(1500);
 
 /// The errors of an app that is cold for no longer are not worth a word.
 const BRIEF_COLD: Duration = Duration::from_secs(3);
-
-/// What the clients and the faults of a running trial share.
-pub(super) struct TrialRun<'t> {
-    pub(super) copy: &'t AppCopy<'t>,
-    pub(super) trial: &'t Trial,
-    pub(super) number: u32,
-    pub(super) policy: &'t TrialPolicy,
-    /// The trials of its plan, which say where a failure is placed.
-    plan: &'t [Trial],
-    pub(super) events: Events,
-    pub(super) healing: Mutex<Healing>,
-    /// The first sign that the app felt something.
-    pub(super) sign: Mutex<Option<String>>,
-    pub(super) was_throttled: AtomicBool,
-}
-
-/// How far the app is from its faults.
-#[derive(Clone, Debug, Default)]
-pub(super) struct Healing {
-    pub(super) active: usize,
-    pub(super) healed: Option<Mark>,
-    pub(super) ready: Option<Mark>,
-    /// How much of `recover_within` it took to become ready.
-    pub(super) down: Duration,
-    /// What a service that was started again gets on top, since a fresh app too is slower than its readiness says.
-    pub(super) grace: Duration,
-    /// Why the app was not ready by the end of `recover_within`.
-    pub(super) never_ready: Option<String>,
-}
-
-impl<'t> TrialRun<'t> {
-    pub(super) fn new(
-        copy: &'t AppCopy<'t>,
-        trial: &'t Trial,
-        number: u32,
-        policy: &'t TrialPolicy,
-        plan: &'t [Trial],
-    ) -> Self {
-        let (events, healing, sign, was_throttled) = Default::default();
-        Self { copy, trial, number, policy, plan, events, healing, sign, was_throttled }
-    }
-
-    pub(super) fn new_client(&self) -> Client {
-        lock(&self.copy.life.client).clone()
-    }
-
-    /// The faults that are anchored to a step, each with its position.
-    pub(super) fn faults_at(&self, step: StepId) -> Vec<(usize, &'t PlannedFault)> {
-        self.trial.faults.iter().enumerate().filter(|(_, fault)| fault.step == step).collect()
-    }
-
-    /// Waits until the faults that start at an event are in force.
-    pub(super) async fn await_injection(&self, start: Moment) {
-        for (index, fault) in self.trial.faults.iter().enumerate() {
-            if fault.start(index) == start {
-                self.events.wait(Moment::FaultInjected(index)).await;
-            }
-        }
-    }
-
-    /// Whether every fault that has come due is over.
-    pub(super) fn is_calm(&self) -> bool {
-        self.trial.faults.iter().enumerate().all(|(index, fault)| match fault.start(index) {
-            _ if self.events.has(Moment::FaultOver(index)) => true,
-            Moment::FaultOver(_) => false,
-            start => !self.events.has(start),
-        })
-    }
-
-    pub(super) fn healing(&self) -> Healing {
-        lock(&self.healing).clone()
-    }
-
-    /// What is left of the time for a recovery, once the app is ready.
-    pub(super) fn time_to_recover(&self) -> Duration {
-        let healing = self.healing();
-        self.copy.config().app.recover_within.saturating_sub(healing.down) + healing.grace
-    }
-
-    pub(super) fn note_heal(&self) {
-        lock(&self.healing).healed = Some(self.copy.clock.now());
-    }
-
-    pub(super) fn give_up(&self, obstacle: String) {
-        lock(&self.healing).never_ready.get_or_insert(obstacle);
-    }
-
-    pub(super) fn note_sign(&self, sign: String) {
-        lock(&self.sign).get_or_insert(sign);
-    }
-
-    /// Whether a time is up that runs from the last heal, and from `since` at the earliest.
-    pub(super) fn is_overdue(&self, since: Mark, time: Duration) -> bool {
-        let healing = self.healing();
-        healing.active == 0 && self.copy.clock.since(since.or_later(healing.healed)) >= time
-    }
-
-    pub(super) fn standing(&self, position: &Position) -> Standing {
-        self.copy.journal().judge.standing(position)
-    }
-
-    fn is_final(&self, failure: &Failure) -> bool {
-        self.policy.stop.is_at(self.copy.config(), self.plan, failure)
-    }
-
-    /// Whether a promise has broken that ends the trial.
-    pub(super) fn has_final_failure(&self) -> bool {
-        let judged = self.copy.journal().judge.judged();
-        judged.is_some_and(|judged| judged.failures().any(|failure| self.is_final(failure)))
-    }
-
-    /// Whether an answer so far was wrong for good, and that ends the trial.
-    pub(super) fn has_wrong_answer(&self) -> bool {
-        let is_for_good = |failure: &&Failure| {
-            let operation =
-                failure.request.as_ref().and_then(|it| self.copy.config().operation(&it.operation));
-            operation.is_some_and(|operation| operation.within.is_none())
-        };
-        let journal = self.copy.journal();
-        let judged = journal.judge.has_doubted().then(|| journal.judge.judged()).flatten();
-        judged
-            .is_some_and(|judged| judged.failures().filter(is_for_good).any(|failure| self.is_final(failure)))
-    }
-}
 
 /// What the parts of a trial leave for its record.
 #[derive(Default)]
@@ -170,10 +49,10 @@ pub(super) async fn run(
     plan: &[Trial],
 ) -> Fallible<TrialRecord> {
     let number = copy.journal().next_trial();
-    let trial = Trial { seed: copy.seed_for(planned.seed, number), ..planned.clone() };
-    copy.had_faults |= !trial.faults.is_empty();
+    let trial = planned.clone().with_seed(copy.seed_for(planned.seed(), number));
+    copy.had_faults |= !trial.faults().is_empty();
     copy.life.history.extend(policy.watch.is_zero().then(|| planned.clone()));
-    lock(&copy.life.timeline).begin_trial(&trial, &copy.context.workload.http.hosts.services);
+    copy.life.timeline.lock().begin_trial(&trial, &copy.context.workload.http.hosts.services);
     copy.record(Event::TrialBegan { number, purpose: policy.purpose, trial: trial.clone() });
 
     let run = TrialRun::new(copy, &trial, number, policy, plan);
@@ -187,7 +66,10 @@ pub(super) async fn run(
     }
     copy.observe().await?;
     parts.marks.push(copy.clock.now());
-    if trial.faults.is_empty() && parts.is_settled && policy.watch.is_zero() && copy.life.first_pass.is_some()
+    if trial.faults().is_empty()
+        && parts.is_settled
+        && policy.watch.is_zero()
+        && copy.life.first_pass.is_some()
     {
         let (took, mut profile) = (parts.marks[0].at.elapsed(), copy.context.profile());
         profile.trial = Some(profile.trial.map_or(took, |fastest| fastest.min(took)));
@@ -203,7 +85,7 @@ pub(super) async fn run(
     keep_reads(copy, &judged, parts.lasting, !policy.watch.is_zero() && parts.is_settled);
     copy.life.needs_reset |= judged.failed() || judged.unreadable().is_some();
 
-    let blocked = lock(&copy.life.timeline).end_trial();
+    let blocked = copy.life.timeline.lock().end_trial();
     let journal = copy.journal();
     let entries = journal.latest_trial().to_vec();
     let obstacle =
@@ -248,11 +130,12 @@ async fn run_parts(run: &TrialRun<'_>, parts: &mut Parts) -> Fallible {
         abandoned.extend(result.abandoned);
         parts.lasting.extend(result.lasting);
     }
-    if parts.obstacle.is_none() && trial.faults.is_empty() && trial.steps.len() == trial.recovery.len() {
+    if parts.obstacle.is_none() && trial.faults().is_empty() && trial.steps().len() == trial.recovery().len()
+    {
         let (took, mut profile) = (copy.clock.since(began), copy.context.profile());
         profile
             .passes
-            .entry(trial.recovery.clone())
+            .entry(trial.recovery().to_vec())
             .and_modify(|usual| *usual = took.min(*usual))
             .or_insert(took);
     }
@@ -263,11 +146,11 @@ async fn run_parts(run: &TrialRun<'_>, parts: &mut Parts) -> Fallible {
 
     // On an app that earlier faults have left broken, a pass that merely errs must not go unjudged.
     let is_disturbed = copy.journal().judge.is_disturbed();
-    let needs_recovery = !trial.faults.is_empty() || parts.obstacle.is_some() && is_disturbed;
+    let needs_recovery = !trial.faults().is_empty() || parts.obstacle.is_some() && is_disturbed;
     let (mut works, has_waited) = (!run.has_wrong_answer(), policy.external.is_none());
     if needs_recovery && policy.recovers && works {
         // The writes of a recovery pass can flush what was stuck, or mend a cache.
-        if run.healing().never_ready.is_none() && !trial.faults.is_empty() {
+        if run.healing().never_ready.is_none() && !trial.faults().is_empty() {
             settle::settle(run, Until::NoDoubt, run.time_to_recover()).await?;
         }
         works = recovery::judge(run, abandoned, has_waited).await?;
@@ -276,9 +159,9 @@ async fn run_parts(run: &TrialRun<'_>, parts: &mut Parts) -> Fallible {
     }
     let control = copy.journal().judge.control_wanted();
     if let Some((omitted, last)) = control.filter(|_| works && has_waited) {
-        let end = trial.steps.iter().position(|step| step.id == last).map_or(0, |index| index + 1);
+        let end = trial.steps().iter().position(|step| step.id == last).map_or(0, |index| index + 1);
         let pass = Pass { phase: Phase::Control, number: 0, kind: Kind::Without(omitted) };
-        pass::run(run, &pass, &mut run.new_client(), &trial.steps[..end]).await?;
+        pass::run(run, &pass, &mut run.new_client(), &trial.steps()[..end]).await?;
     }
     let is_cold = !policy.persists && parts.obstacle.is_some();
     parts.is_settled = works && !is_cold && !run.has_final_failure();
@@ -296,7 +179,8 @@ async fn main_passes(run: &TrialRun<'_>) -> Fallible<Vec<PassResult>> {
     };
     let _prepared = faults::prepare(run).await?;
     let of_client = async |client: u32| {
-        let steps: Vec<Step> = run.trial.steps.iter().filter(|step| step.client == client).cloned().collect();
+        let steps: Vec<Step> =
+            run.trial.steps().iter().filter(|step| step.client == client).cloned().collect();
         pass::run(run, &pass, &mut run.new_client(), &steps).await
     };
     let clients = async {
@@ -326,7 +210,7 @@ async fn end(copy: &AppCopy<'_>) -> Fallible<Judged> {
     };
     let began = Instant::now();
     while judged.failed()
-        && copy.config().app.opentelemetry
+        && copy.config().app().opentelemetry
         && !has_last_span()
         && began.elapsed() < LONGEST_SPAN_DELAY
     {
@@ -343,7 +227,7 @@ fn note_unwatched(
     healed: Instant,
     (is_final, is_settled): (bool, bool),
 ) -> Vec<u32> {
-    let (watch, unwatched) = (copy.config().faults.watch, &mut copy.life.unwatched);
+    let (watch, unwatched) = (copy.config().faults().watch, &mut copy.life.unwatched);
     // A promise that has broken would hide the same damage from any other trial.
     if judged.failed() || judged.unreadable().is_some() {
         unwatched.clear();
@@ -364,7 +248,7 @@ fn keep_reads(copy: &mut AppCopy<'_>, judged: &Judged, lasting: Vec<Reread>, wer
     }
     let is_new =
         |read: &Reread| life.control_reads.iter().all(|known| known.ask.position != read.ask.position);
-    match judged.trial.faults.is_empty() {
+    match judged.trial.faults().is_empty() {
         true => {
             let new: Vec<Reread> = lasting.into_iter().filter(is_new).collect();
             life.control_reads.extend(new);
@@ -376,16 +260,16 @@ fn keep_reads(copy: &mut AppCopy<'_>, judged: &Judged, lasting: Vec<Reread>, wer
 /// Whether the app takes much of its shortest deadline even without a fault.
 fn is_slow(copy: &AppCopy<'_>) -> bool {
     let config = copy.config();
-    let of_operations = config.operations.iter().flat_map(|it| it.within.into_iter().chain([it.timeout]));
-    let deadlines = config.invariants.iter().filter_map(|it| it.within).chain(of_operations);
-    let shortest = deadlines.fold(config.app.recover_within, Duration::min);
-    copy.life.first_pass.is_none_or(|took| took.saturating_sub(2 * config.app.settle) > shortest / 3)
+    let of_operations = config.operations().iter().flat_map(|it| it.within.into_iter().chain([it.timeout]));
+    let deadlines = config.invariants().iter().filter_map(|it| it.within).chain(of_operations);
+    let shortest = deadlines.fold(config.app().recover_within, Duration::min);
+    copy.life.first_pass.is_none_or(|took| took.saturating_sub(2 * config.app().settle) > shortest / 3)
 }
 
 /// Tells of a failure without any fault at once, and ends the run if a blocked call may be why.
 fn weigh_failure(copy: &AppCopy<'_>, record: &TrialRecord) -> Fallible {
     let (has_failed, is_disturbed) = (record.judged.failed(), copy.journal().judge.is_disturbed());
-    let mut blocked = lock(&copy.context.blocked);
+    let mut blocked = copy.context.blocked.lock();
     record
         .blocked
         .keys()
@@ -399,7 +283,7 @@ fn weigh_failure(copy: &AppCopy<'_>, record: &TrialRecord) -> Fallible {
     let Some(Obstacle { text, exchange }) = &record.obstacle else { return Ok(()) };
     let is_due = has_failed || !record.may_be_starting() || copy.life.time_since_ready() > BRIEF_COLD;
     exchange.iter().filter(|_| is_due).for_each(|it| tell_failure(copy, it, text));
-    match has_failed && blocked.could_explain_failure(&copy.config().outside) {
+    match has_failed && blocked.could_explain_failure(copy.config().outside()) {
         true => Err(Trouble::Workload(format!("a pass without faults did not finish: {text}"))),
         false => Ok(()),
     }

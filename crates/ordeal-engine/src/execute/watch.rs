@@ -3,15 +3,16 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use ordeal_core::Phase;
+use ordeal_core::evidence::Phase;
 use ordeal_oracle::judge::Standing;
 use tokio::time::{Instant, sleep};
 
+use super::client::Reread;
 use super::clock::LONGEST_PAUSE;
 use super::context::Wait;
-use super::pass::{self, Reread};
-use super::settle::{self, Until};
-use super::trial::TrialRun;
+use super::settle::Until;
+use super::trial_run::TrialRun;
+use super::{pass, settle};
 use crate::error::Fallible;
 
 const READ_EVERY: Duration = Duration::from_secs(1);

@@ -1,7 +1,9 @@
 //! What a fake service can do, and what faults do to its calls.
 
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use futures_util::future::BoxFuture;
 use ordeal_core::{Call, Effect, FaultKind};
 use serde_json::Value as Json;
 use tokio::time::timeout;
@@ -144,3 +146,5 @@ impl Context {
         }
     }
 }
+
+pub(super) type Handler = Arc<dyn Fn(Context, Request) -> BoxFuture<'static, Response> + Send + Sync>;

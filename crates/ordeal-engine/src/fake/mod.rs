@@ -10,13 +10,12 @@ mod world;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-pub use context::{CallFailed, Context, Request, Response};
 use futures_util::FutureExt;
-use futures_util::future::BoxFuture;
 use indexmap::IndexMap;
 use ordeal_faults::{App, Runtime, RuntimeError, Service};
 
-type Handler = Arc<dyn Fn(Context, Request) -> BoxFuture<'static, Response> + Send + Sync>;
+use self::context::Handler;
+pub use context::{CallFailed, Context, Request, Response};
 
 /// Starts copies of an application that lives in memory. The crate's first example shows one.
 #[derive(Clone, Default)]

@@ -1,7 +1,7 @@
 //! One copy of a fake application.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -11,12 +11,13 @@ use ordeal_faults::{
     ActiveFault, App, BlockedCalls, CommandOutput, ConnectError, Injection, Observations, RuntimeError,
     Stream, Unready,
 };
+use parking_lot::Mutex;
 use serde_json::Value as Json;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken as Signal;
 
-use super::{Context, Handler, Request, Response, server};
-use crate::lock;
+use super::context::Handler;
+use super::{Context, Request, Response, server};
 
 /// What each request takes, so that clients can overlap and time passes.
 const LATENCY: Duration = Duration::from_millis(2);
@@ -63,7 +64,7 @@ impl World {
     }
 
     pub(super) fn with<T>(&self, service: &str, access: impl FnOnce(&mut Process) -> T) -> T {
-        access(lock(&self.state).processes.entry(service.to_owned()).or_default())
+        access(self.state.lock().processes.entry(service.to_owned()).or_default())
     }
 
     /// The answer of a service, unless it is down or dies first. It goes on if its caller gives up.
@@ -91,7 +92,8 @@ impl World {
     /// Whether the callee is outside. If so, the call is counted.
     pub(super) fn blocks(&self, caller: &str, callee: &str) -> bool {
         let is_outside = !self.handlers.contains_key(callee);
-        lock(&self.state)
+        self.state
+            .lock()
             .seen
             .blocked
             .extend(is_outside.then(|| BlockedCalls::new(caller, callee, Some(80))));
@@ -99,13 +101,13 @@ impl World {
     }
 
     pub(super) fn record(&self, call: Call) {
-        lock(&self.state).seen.calls.push(call);
+        self.state.lock().seen.calls.push(call);
     }
 
     /// The fault that this call is the target of, if there is one, and the signal of its heal.
     pub(super) fn strike(&self, call: &Call) -> Option<(FaultKind, Signal)> {
         let mut struck = None;
-        for armed in lock(&self.state).armed.iter_mut().filter(|armed| !armed.healed.is_cancelled()) {
+        for armed in self.state.lock().armed.iter_mut().filter(|armed| !armed.healed.is_cancelled()) {
             let CallTarget { caller, callee, call: name, nth, .. } = &armed.target;
             if (caller, callee, name) == (&call.caller, &call.callee, &call.name) {
                 armed.count += 1;
@@ -128,14 +130,14 @@ impl World {
     ) -> Option<Response> {
         let (world, service) = (self.clone(), service.to_owned());
         let era = {
-            let mut state = lock(&self.state);
+            let mut state = self.state.lock();
             state.seen.held += 1;
             state.era.clone()
         };
         let deliver = async move {
             healed.run_until_cancelled(async { (left.cancelled().await, sleep(HEAD_START).await) }).await;
             let response = world.handle(&service, request).await;
-            lock(&world.state).seen.held -= 1;
+            world.state.lock().seen.held -= 1;
             response
         };
         tokio::spawn(era.run_until_cancelled_owned(deliver)).await.ok().flatten().flatten()
@@ -172,7 +174,7 @@ impl App for World {
                 fired.cancel();
             }
             Target::Call(target) => {
-                lock(&self.state).armed.push(Armed {
+                self.state.lock().armed.push(Armed {
                     kind: fault.kind.clone(),
                     target: target.clone(),
                     count: 0,
@@ -182,7 +184,7 @@ impl App for World {
             }
             _ => return Err(RuntimeError::Invalid(format!("a fake app cannot take {}", fault.kind))),
         }
-        let (expiring, expires, era) = (active.clone(), settings.expires, lock(&self.state).era.clone());
+        let (expiring, expires, era) = (active.clone(), settings.expires, self.state.lock().era.clone());
         tokio::spawn(era.run_until_cancelled_owned(async move {
             if tokio::time::timeout(expires, expiring.healed.cancelled()).await.is_err() {
                 let _ = expiring.heal().await;
@@ -218,7 +220,7 @@ impl App for World {
     }
 
     async fn observe(&self) -> Result<Observations, RuntimeError> {
-        let seen = &mut lock(&self.state).seen;
+        let seen = &mut self.state.lock().seen;
         let mut observations = Observations::default();
         (observations.calls, observations.held) = (std::mem::take(&mut seen.calls), seen.held);
         observations.blocked = std::mem::take(&mut seen.blocked);
@@ -226,7 +228,7 @@ impl App for World {
     }
 
     async fn reset(&self) -> Result<(), RuntimeError> {
-        let old = std::mem::take(&mut *lock(&self.state));
+        let old = std::mem::take(&mut *self.state.lock());
         old.era.cancel();
         old.processes.values().for_each(|process| process.life.cancel());
         Ok(())

@@ -6,16 +6,16 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use ordeal_core::Trial;
 use ordeal_core::config::Destination;
 use ordeal_core::fault_spec::Victim;
-use ordeal_core::{Random, Trial};
+use ordeal_core::generator::Random;
 use ordeal_trace::Purpose;
 use tokio::time::{Instant, sleep};
 
 use crate::blocked::{Counts, END_OF_START, is_ignored};
 use crate::error::Fallible;
 use crate::execute::{self, AppCopy, Job, RunContext, Stop, TrialPolicy};
-use crate::lock;
 
 const SHORTEST_IDLE: Duration = Duration::from_secs(3);
 /// Long enough for what is sent once a minute.
@@ -82,10 +82,12 @@ pub(super) async fn attribute(
     suspects: &[(Trial, Counts, Duration)],
 ) -> Fallible {
     let config = context.config();
-    let mut doubtful: Vec<Destination> = lock(&context.blocked)
+    let mut doubtful: Vec<Destination> = context
+        .blocked
+        .lock()
         .all()
         .filter(|(destination, attempts)| {
-            attempts.after_steps.is_some() && !is_ignored(&config.outside, destination)
+            attempts.after_steps.is_some() && !is_ignored(config.outside(), destination)
         })
         .map(|(destination, _)| destination.clone())
         .collect();
@@ -95,21 +97,21 @@ pub(super) async fn attribute(
     context.stage("finding out whether the steps cause the calls that were blocked");
     let blame = |doubtful: &mut Vec<Destination>, is_caused: &dyn Fn(&Destination) -> bool| {
         let caused: Vec<Destination> = doubtful.extract_if(.., |it| is_caused(it)).collect();
-        caused.iter().for_each(|destination| lock(&context.blocked).of(destination).by_steps = true);
+        caused.iter().for_each(|destination| context.blocked.lock().of(destination).by_steps = true);
     };
     let mut idle = leave_alone(context, copy, &doubtful, Duration::ZERO).await?;
-    blame(&mut doubtful, &|it| !lock(&context.blocked).of(it).before_steps);
+    blame(&mut doubtful, &|it| !context.blocked.lock().of(it).before_steps);
 
     // A step may call the very host of a heartbeat: at once, some time later, or only under a fault.
     let mut seeds = Random::new(0, "blocked");
-    let scenarios = (0..PASSES).flat_map(|_| &config.scenarios);
+    let scenarios = (0..PASSES).flat_map(|_| config.scenarios());
     let passes: Vec<Trial> = scenarios.map(|scenario| Trial::of(config, scenario, seeds.seed())).collect();
     let settling = context.background().poll_interval.max(Duration::from_millis(500));
     let under_faults = likeliest(suspects, &doubtful, &idle)
         .into_iter()
         .map(|it| (vec![it.clone(); REPEATS], REPEATS - 2, settling));
     let rounds: Vec<_> =
-        [(passes, PASSES / 2, settling.max(config.faults.watch))].into_iter().chain(under_faults).collect();
+        [(passes, PASSES / 2, settling.max(config.faults().watch))].into_iter().chain(under_faults).collect();
     for (trials, clearly_more, wait) in rounds {
         let mut suspected = doubtful.clone();
         // A rare burst falls into one round only, or into an idle time that is as long.
@@ -138,7 +140,7 @@ pub(super) async fn attribute(
 
 /// How long after the start a call came that the app has not yet been seen to make by itself.
 fn unexplained(context: &RunContext<'_>, destination: &Destination, idle: &Samples) -> Option<Duration> {
-    let mut blocked = lock(&context.blocked);
+    let mut blocked = context.blocked.lock();
     let attempts = blocked.of(destination);
     match attempts.before_steps {
         false => attempts.after_steps,
@@ -206,7 +208,7 @@ fn likeliest<'s>(
             idle.between(destination, Duration::ZERO, idle.length()) as f64 / idle.length().as_secs_f64();
         let surplus = |(index, (trial, counts, took)): (usize, &(Trial, Counts, Duration))| {
             let surplus = *counts.get(destination)? as f64 - rate * took.as_secs_f64();
-            let restarts = trial.faults.iter().any(|it| it.fault.kind.spec().victim != Victim::Nobody);
+            let restarts = trial.faults().iter().any(|it| it.fault.kind.spec().victim != Victim::Nobody);
             (surplus > 0.0 && !restarts).then_some((surplus, index))
         };
         let mut likely: Vec<(f64, usize)> = suspects.iter().enumerate().filter_map(surplus).collect();

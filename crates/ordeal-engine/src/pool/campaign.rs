@@ -200,11 +200,11 @@ impl<'a> Campaign<'a> {
                 Confirmation::Found(finding, failures, shrinking) => {
                     ended = shrinking;
                     let has_its_fault =
-                        |trial: &Trial| trial.faults.iter().any(|it| record.planned.faults.contains(it));
+                        |trial: &Trial| trial.faults().iter().any(|it| record.planned.faults().contains(it));
                     if finding.plan.faults().next().is_some()
-                        && !finding.plan.trials.iter().any(has_its_fault)
+                        && !finding.plan.trials().iter().any(has_its_fault)
                     {
-                        self.blame(&finding.plan.trials, &finding.failure, record, strategy);
+                        self.blame(finding.plan.trials(), &finding.failure, record, strategy);
                         is_its_own = false;
                     }
                     self.add_finding(finding, failures);
@@ -221,8 +221,7 @@ impl<'a> Campaign<'a> {
     fn add_finding(&mut self, finding: Finding, failures: Vec<Failure>) {
         self.coverage.fail(&finding.operation, &finding.fault, &finding.failure.property);
         let short = SHORT_WATCH.max(2 * self.context.background().poll_interval);
-        self.late
-            .extend((finding.plan.watch_ms > crate::milliseconds(short)).then(|| finding.failure.clone()));
+        self.late.extend((finding.plan.watch() > short).then(|| finding.failure.clone()));
         if self.findings.add(finding.clone(), failures) {
             self.context.hand_over(&finding);
         }
@@ -248,15 +247,14 @@ impl Strategy for Supervised<'_, '_> {
         self.strategy.news().into_iter().for_each(|news| context.stage(news));
         let Next::Run(job) = &next else { return next };
         early.note_job(copy.id, job);
-        match (job.plan.trials.first(), self.strategy.progress(copy.elapsed)) {
-            (None, _) => {
-                context.stage(format!("watching {} s for late damage", job.plan.watch_ms.div_ceil(1000)))
-            }
+        match (job.plan.trials().first(), self.strategy.progress(copy.elapsed)) {
+            (None, _) => context
+                .stage(format!("watching {} s for late damage", job.plan.watch().as_millis().div_ceil(1000))),
             (Some(trial), Some(Position { begun, done, planned, time_left })) => {
-                let place = point(&job.plan.trials, &Failure::default());
-                let description = match trial.faults.len() {
+                let place = point(job.plan.trials(), &Failure::default());
+                let description = match trial.faults().len() {
                     0..=2 => format!("{}: {}", place.operation, place.description),
-                    faults => format!("{} operations with {faults} faults", trial.steps.len()),
+                    faults => format!("{} operations with {faults} faults", trial.steps().len()),
                 };
                 let findings = self.campaign.findings.count();
                 context.tell(&Progress::Trial {
@@ -284,7 +282,7 @@ impl Strategy for Supervised<'_, '_> {
         for record in records.iter().chain(&of_replays).filter(|it| it.judged.purpose.tests_the_app()) {
             match record.judged.unreadable().filter(|_| !record.judged.failed()) {
                 Some(reason) => self.campaign.unreadable.push(reason),
-                None if !record.planned.faults.is_empty() => self.campaign.unreadable.clear(),
+                None if !record.planned.faults().is_empty() => self.campaign.unreadable.clear(),
                 None => {}
             }
             if !self.campaign.file(record, self.strategy) {

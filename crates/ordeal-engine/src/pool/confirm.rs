@@ -2,10 +2,9 @@
 
 use std::time::Duration;
 
+use ordeal_core::evidence::Phase;
 use ordeal_core::fault_spec::Stay;
-use ordeal_core::{
-    Config, Failure, Finding, Phase, Plan, PlanSize, Replay, SERIAL_ORDER, Step, StepId, Trial,
-};
+use ordeal_core::{Config, Failure, Finding, Plan, PlanSize, Replay, SERIAL_ORDER, Step, StepId, Trial};
 use ordeal_oracle::Mismatch;
 use ordeal_trace::Purpose;
 
@@ -13,9 +12,9 @@ use super::Pool;
 use super::control::{self, Control};
 use super::early::Replayed;
 use super::replays::{Replays, Tried};
+use crate::Progress;
 use crate::error::{Fallible, Trouble};
 use crate::execute::{Load, RunContext, Stop, TrialPolicy, TrialRecord};
-use crate::{Progress, milliseconds};
 
 pub(super) const SHORT_WATCH: Duration = Duration::from_secs(1);
 const SHORTEST_PATIENCE: Duration = Duration::from_secs(2);
@@ -38,7 +37,7 @@ pub(super) async fn confirm(
     early: Option<Replayed>,
 ) -> Fallible<Confirmation> {
     let (context, first_sight) = (pool.context, record.witness(failure));
-    let had_faults = record.history.iter().any(|trial| !trial.faults.is_empty());
+    let had_faults = record.history.iter().any(|trial| !trial.faults().is_empty());
     if !had_faults && control::is_used_up(pool, record).await? {
         return Ok(Confirmation::NotTheApps);
     }
@@ -63,7 +62,7 @@ pub(super) async fn confirm(
     let mut replays = Replays::new(pool, failure, policy, attempts, patience);
     replays.expects_calm = record.load == Load::Calm;
     // On an app without earlier faults, the first sight was as good as a replay.
-    if record.history.iter().filter(|trial| !trial.faults.is_empty()).eq([&record.planned])
+    if record.history.iter().filter(|trial| !trial.faults().is_empty()).eq([&record.planned])
         && (record.load == Load::Calm || record.load == Load::Unknown && is_lone)
     {
         replays.entry(&likely_of(&alone)).has_outlasted = true;
@@ -96,7 +95,7 @@ pub(super) async fn confirm(
         chosen = replays.as_often_as_needed(whole).await?.map(|plan| (plan, Some(whole.into())));
     }
     // Each smaller plan would take all its repeats and a deadline.
-    is_shrunk |= chosen.as_ref().is_some_and(|(plan, _)| plan.trials.len() > 1);
+    is_shrunk |= chosen.as_ref().is_some_and(|(plan, _)| plan.trials().len() > 1);
     if chosen.is_none() && had_faults && control::is_used_up(replays.pool, record).await? {
         return Ok(Confirmation::NotTheApps);
     }
@@ -119,7 +118,7 @@ pub(super) async fn confirm(
     let witness = witness_of(&tried);
     if is_deadline && !tried.fails_unstarved {
         let reason = "missed its deadline only on a machine so overloaded that the app was slow without a fault too; \
-                      run it again on a quiet one, or with fewer --jobs";
+                      run it again on a quiet one, or with fewer `jobs`";
         return Ok(Confirmation::Unconfirmed(context.finding(witness, plan, tried.replay, None), reason));
     }
     match replays.control(&plan).await? {
@@ -171,10 +170,10 @@ pub(super) async fn confirm(
 
 /// The failing trial many times over, if its fault may be the last of several that each leaked something.
 fn repeated(context: &RunContext<'_>, record: &TrialRecord, failed_step: Option<StepId>) -> Option<Plan> {
-    let (config, [planned]) = (context.config(), &record.planned.faults[..]) else { return None };
+    let (config, [planned]) = (context.config(), record.planned.faults()) else { return None };
     let is_quick = !matches!(planned.fault.kind.spec().stay, Stay::UntilCallerGivesUp | Stay::WhileRivalRuns);
-    let follows_others = record.history.iter().filter(|trial| !trial.faults.is_empty()).count() > 1;
-    let trials = vec![record.planned.clone(); config.faults.repeats as usize];
+    let follows_others = record.history.iter().filter(|trial| !trial.faults().is_empty()).count() > 1;
+    let trials = vec![record.planned.clone(); config.faults().repeats as usize];
     (is_quick && follows_others && trials.len() > 1)
         .then(|| trimmed(config, &plan_of(context, &trials, Duration::ZERO), failed_step))
 }
@@ -186,40 +185,37 @@ fn short_patience(context: &RunContext<'_>, failure: &Failure) -> Option<Duratio
     let has_waited = (failure.property == SERIAL_ORDER
         || config.invariant(&failure.property)?.within.is_none())
         && failure.mismatch != Mismatch::Duplicate.name();
-    (has_waited && 3 * patience < config.app.recover_within).then_some(patience)
+    (has_waited && 3 * patience < config.app().recover_within).then_some(patience)
 }
 
 /// A plan of these trials, after which late damage is watched for at least as long as a poller may take.
 pub(super) fn plan_of(context: &RunContext<'_>, trials: &[Trial], late: Duration) -> Plan {
     let config = context.config();
-    let short = if config.invariants.is_empty() {
+    let short = if config.invariants().is_empty() {
         Duration::ZERO
     } else {
         SHORT_WATCH.max(2 * context.background().poll_interval)
     };
-    let has_faults = trials.iter().any(|trial| !trial.faults.is_empty());
-    Plan {
-        trials: trials.to_vec(),
-        watch_ms: if has_faults { milliseconds(short.max(late.min(config.faults.watch))) } else { 0 },
-        hold_ms: milliseconds(config.faults.hold),
-        latency_ms: milliseconds(config.faults.latency),
-    }
+    let has_faults = trials.iter().any(|trial| !trial.faults().is_empty());
+    let watch = if has_faults { short.max(late.min(config.faults().watch)) } else { Duration::ZERO };
+    let plan = Plan::from_iter(trials.iter().cloned());
+    plan.with_watch(watch).with_hold(config.faults().hold).with_latency(config.faults().latency)
 }
 
 /// A plan of one trial without the reads that follow its faults and the step that fails, which is most often the
 /// smallest. A write stays, since it may be what keeps the promise.
 pub(super) fn trimmed(config: &Config, whole: &Plan, failing: Option<StepId>) -> Plan {
-    let mut plan = whole.clone();
-    for trial in &mut plan.trials {
-        let last = trial.faults.iter().map(|it| it.step).chain(failing).max();
+    whole.with_trials(whole.trials().iter().map(|trial| {
+        let last = trial.faults().iter().map(|it| it.step).chain(failing).max();
         let is_spare = |step: &mut Step| {
             last.is_some_and(|last| step.id > last)
                 && step.rival.is_none()
                 && config.operation(&step.operation).is_some_and(|it| it.read_only)
         };
-        while trial.steps.pop_if(is_spare).is_some() {}
-    }
-    plan
+        let mut steps = trial.steps().to_vec();
+        while steps.pop_if(is_spare).is_some() {}
+        trial.clone().with_steps(steps)
+    }))
 }
 
 /// The damage may have come late, or from several faults on the same app, or may come only now and then. Such a plan
@@ -228,7 +224,7 @@ async fn search(
     replays: &mut Replays<'_, '_>,
     history: &[Trial],
 ) -> Fallible<Option<(Plan, Option<PlanSize>)>> {
-    let (context, faults) = (replays.pool.context, &replays.pool.context.config().faults);
+    let (context, faults) = (replays.pool.context, replays.pool.context.config().faults());
     let suffix =
         |count: usize, watch| plan_of(context, &history[history.len().saturating_sub(count)..], watch);
     let doubling = std::iter::successors(Some(1), |count| (*count < history.len()).then(|| count * 2));

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use indexmap::IndexMap;
 use ordeal_core::config::Operation;
-use ordeal_core::{Config, Failure, Outcome, Phase, Plan, Trial};
+use ordeal_core::evidence::{Outcome, Phase};
+use ordeal_core::{Config, Failure, Plan, Trial};
 use ordeal_oracle::findings::{Witness, acceptance};
 use ordeal_trace::{Entry, Event, Exchange, Purpose};
 
@@ -28,7 +29,7 @@ pub(super) enum Control {
 fn passes_of(config: &Config, trials: &[Trial]) -> Vec<Trial> {
     let passes = |trial: &Trial| {
         let recovery =
-            (!trial.faults.is_empty() && !trial.recovery.is_empty()).then(|| trial.plain_pass(config));
+            (!trial.faults().is_empty() && !trial.recovery().is_empty()).then(|| trial.plain_pass(config));
         [trial.without_faults()].into_iter().chain(recovery)
     };
     trials.iter().flat_map(passes).collect()
@@ -47,7 +48,7 @@ fn guessed_read<'c>(config: &'c Config, plan: &Plan, failure: &Failure) -> Optio
 pub(super) fn job(config: &Config, plan: &Plan, failure: &Failure) -> Job {
     let mut policy = TrialPolicy::new(config, Purpose::Test, Stop::Unaccepted(None));
     policy.repeats_reads = guessed_read(config, plan, failure).is_some();
-    Job::fresh(Plan { trials: passes_of(config, &plan.trials), ..*plan }, policy)
+    Job::fresh(plan.with_trials(passes_of(config, plan.trials())), policy)
 }
 
 /// Runs that control alone, and finds out why it fails if it does.
@@ -88,7 +89,7 @@ fn asked_twice(operation: &str, record: &TrialRecord) -> Trouble {
 pub(super) async fn at_the_same_pace(pool: &mut Pool<'_>, plan: &Plan, witness: &Witness) -> Fallible {
     let (config, trial) = (pool.context.config(), &witness.judged.trial);
     let request = witness.failure.request.as_ref().filter(|it| it.phase == Phase::Main);
-    let Some(request) = request.filter(|_| plan.trials.len() == 1 && !trial.faults.is_empty()) else {
+    let Some(request) = request.filter(|_| plan.trials().len() == 1 && !trial.faults().is_empty()) else {
         return Ok(());
     };
     let began = witness.entries.iter().rposition(|it| matches!(it.event, Event::TrialBegan { .. }));
@@ -109,7 +110,7 @@ pub(super) async fn at_the_same_pace(pool: &mut Pool<'_>, plan: &Plan, witness: 
     }
     let mut policy = TrialPolicy::new(config, Purpose::Test, Stop::Like(witness.failure.clone().into()));
     policy.pace = waits.into_iter().collect();
-    let records = pool.run_alone(Job::fresh(plan.trials[0].without_faults().into(), policy)).await?;
+    let records = pool.run_alone(Job::fresh(plan.trials()[0].without_faults().into(), policy)).await?;
     match records.last().is_some_and(|record| record.is_final) {
         false => Ok(()),
         true => Err(Trouble::OwnDoing(format!(
@@ -134,7 +135,7 @@ fn refused_step(record: &TrialRecord) -> Option<&str> {
 /// in time from now on.
 pub(super) async fn is_used_up(pool: &mut Pool<'_>, failed: &TrialRecord) -> Fallible<bool> {
     let (context, config) = (pool.context, pool.context.config());
-    let had_faults = failed.history.iter().any(|trial| !trial.faults.is_empty());
+    let had_faults = failed.history.iter().any(|trial| !trial.faults().is_empty());
     let is_invariant = |failure: &Failure| config.invariant(&failure.property).is_some();
     if failed.judged.failures().all(is_invariant) || !had_faults && refused_step(failed).is_none() {
         return Ok(false);
@@ -150,7 +151,8 @@ pub(super) async fn is_used_up(pool: &mut Pool<'_>, failed: &TrialRecord) -> Fal
     let Some((first, Some(operation))) = from_the_first.first().map(|it| (it, refused_step(it))) else {
         return Ok(false);
     };
-    let mut alike = from_the_first.iter().filter(|record| record.planned.scenario == first.planned.scenario);
+    let mut alike =
+        from_the_first.iter().filter(|record| record.planned.scenario() == first.planned.scenario());
     if from_the_first.len() < 3 || !alike.all(|record| record.judged.failed()) {
         return Ok(false);
     }
@@ -171,11 +173,11 @@ pub(super) async fn is_used_up(pool: &mut Pool<'_>, failed: &TrialRecord) -> Fal
 
 /// Whether a client of the smaller plan goes without a write that it has in the larger.
 pub(super) fn skips_a_write(config: &Config, larger: &Plan, smaller: &Plan) -> bool {
-    smaller.trials.iter().any(|trial| {
-        let before = larger.trials.iter().filter(|it| it.seed == trial.seed).flat_map(|it| &it.steps);
+    smaller.trials().iter().any(|trial| {
+        let before = larger.trials().iter().filter(|it| it.seed() == trial.seed()).flat_map(|it| it.steps());
         before.filter(|step| trial.step(step.id).is_none()).any(|gone| {
             config.operation(&gone.operation).is_some_and(|it| !it.read_only)
-                && trial.steps.iter().any(|kept| kept.client == gone.client)
+                && trial.steps().iter().any(|kept| kept.client == gone.client)
         })
     })
 }

@@ -45,8 +45,8 @@ pub(super) struct Replayed {
 
 impl EarlyReplays {
     pub(super) fn note_job(&mut self, copy: usize, job: &Job) {
-        if let [trial] = &job.plan.trials[..]
-            && !trial.faults.is_empty()
+        if let [trial] = job.plan.trials()
+            && !trial.faults().is_empty()
         {
             self.began.get_or_insert_with(Instant::now);
             self.trials.insert(copy, trial.clone());
@@ -59,15 +59,15 @@ impl EarlyReplays {
         let config = context.config();
         // A wrong guess costs the trials so far, and a right one saves a deadline.
         let is_early = self.began.is_some_and(|it| match self.is_lone {
-            true => self.handed_out > 1 && it.elapsed() < config.app.recover_within / 2,
-            false => it.elapsed() < 2 * config.app.recover_within,
+            true => self.handed_out > 1 && it.elapsed() < config.app().recover_within / 2,
+            false => it.elapsed() < 2 * config.app().recover_within,
         });
         let usual = context.background().poll_interval.max(context.profile().slowest_mending);
         let doubt = context.longest_doubt().filter(|(_, time)| *time >= SHORTEST_DOUBT.max(2 * usual));
         let Some((copy, _)) = doubt.filter(|_| is_early && !self.has_begun) else { return };
         let Some(trial) = self.trials.get(&copy).cloned() else { return };
         let polls = |name: &str| config.operation(name).is_some_and(|it| it.within.is_some());
-        let awaited = trial.steps.iter().rfind(|step| polls(&step.operation)).map(|step| step.id);
+        let awaited = trial.steps().iter().rfind(|step| polls(&step.operation)).map(|step| step.id);
         let plan = trimmed(config, &plan_of(context, std::slice::from_ref(&trial), Duration::ZERO), awaited);
         (self.has_begun, self.suspect) = (true, Some(copy));
         self.lacking = if self.is_lone { 1 } else { attempts };

@@ -23,7 +23,6 @@ use tokio_util::sync::CancellationToken;
 use crate::blocked::Counts;
 use crate::error::{Fallible, Trouble};
 use crate::execute::{self, AppCopy, CopyState, Job, RunContext, TrialRecord, Wait, snapshot};
-use crate::lock;
 use crate::search::{Next, Strategy};
 
 /// How many trials are remembered as ones whose fault may cause a blocked call.
@@ -39,7 +38,7 @@ pub(crate) struct Pool<'a> {
     /// Between jobs, all that have started. The one that records comes first.
     copies: Vec<AppCopy<'a>>,
     /// They make progress only while a job runs. The lock only makes the pool `Sync`.
-    starting: std::sync::Mutex<FuturesUnordered<BoxFuture<'a, Fallible<AppCopy<'a>>>>>,
+    starting: parking_lot::Mutex<FuturesUnordered<BoxFuture<'a, Fallible<AppCopy<'a>>>>>,
     next_id: usize,
     began: Instant,
     /// The trials in which a call was blocked, with how long each took.
@@ -57,7 +56,7 @@ impl<'a> Pool<'a> {
         let free_before = context.runtime.free_memory();
         let first = context.unless_interrupted(AppCopy::start(context, 0)).await;
         // Some are known only now, such as the variables of an image that was built.
-        lock(&context.journal).keep_secrets(&context.runtime.secrets());
+        context.journal.lock().keep_secrets(&context.runtime.secrets());
         let (starting, suspects, wanted_at_work) = Default::default();
         let (copies, began) = (vec![first?], Instant::now());
         Ok(Self { context, copies, starting, next_id: 1, began, suspects, wanted_at_work, free_before })
@@ -95,7 +94,7 @@ impl<'a> Pool<'a> {
 
     /// How many copies it has or is starting.
     pub(crate) fn planned_size(&self) -> usize {
-        self.copies.len() + lock(&self.starting).len()
+        self.copies.len() + self.starting.lock().len()
     }
 
     pub(crate) fn size(&self) -> usize {
@@ -110,12 +109,12 @@ impl<'a> Pool<'a> {
     pub(crate) fn grow(&mut self, count: usize) {
         let context = self.context;
         let count = if crate::execute::needs_published_ports(context.workload) { 0 } else { count };
-        lock(&self.starting).extend((self.next_id..self.next_id + count).map(|id| start(context, id)));
+        self.starting.lock().extend((self.next_id..self.next_id + count).map(|id| start(context, id)));
         self.next_id += count;
     }
 
     pub(crate) async fn until_started(&mut self) {
-        let starting = std::mem::take(&mut *lock(&self.starting));
+        let starting = std::mem::take(&mut *self.starting.lock());
         starting.collect::<Vec<_>>().await.into_iter().for_each(|started| self.take_in(started));
         self.copies.sort_by_key(|copy| copy.id);
     }
@@ -135,7 +134,7 @@ impl<'a> Pool<'a> {
 
     /// Gives each free copy what the strategy has for it, until none runs and none has anything to do.
     pub(crate) async fn run(&mut self, strategy: &mut dyn Strategy) -> Fallible {
-        let (context, mut starting) = (self.context, std::mem::take(&mut *lock(&self.starting)));
+        let (context, mut starting) = (self.context, std::mem::take(&mut *self.starting.lock()));
         let (mut running, mut ended) = (FuturesUnordered::new(), Ok(()));
         let mut ways_to_call_off: HashMap<usize, CancellationToken> = HashMap::new();
         let start_time = self.copies.iter().map(AppCopy::start_time).max().unwrap_or_default();
@@ -194,7 +193,7 @@ impl<'a> Pool<'a> {
                 () = sleep(LOOK_EVERY) => {}
             }
         }
-        *lock(&self.starting) = starting;
+        *self.starting.lock() = starting;
         self.copies.sort_by_key(|copy| copy.id);
         ended
     }
@@ -225,7 +224,7 @@ impl<'a> Pool<'a> {
     }
 
     fn note_suspects(&mut self, records: &[TrialRecord]) {
-        for record in records.iter().filter(|it| !it.blocked.is_empty() && !it.planned.faults.is_empty()) {
+        for record in records.iter().filter(|it| !it.blocked.is_empty() && !it.planned.faults().is_empty()) {
             let suspect = (record.planned.clone(), record.blocked.clone(), record.took());
             self.suspects.extend((self.suspects.len() < MOST_SUSPECTS).then_some(suspect));
         }
@@ -234,7 +233,7 @@ impl<'a> Pool<'a> {
     /// Removes every copy, and passes on how the work with them ended.
     pub(crate) async fn stop(mut self, mut ended: Fallible) -> Fallible {
         self.until_started().await;
-        if !self.context.is_interrupted() && (ended.is_ok() || !lock(&self.context.blocked).app_works) {
+        if !self.context.is_interrupted() && (ended.is_ok() || !self.context.blocked.lock().app_works) {
             join_all(self.copies.iter().map(AppCopy::take_last_blocked_calls)).await;
         }
         if ended.is_ok() {

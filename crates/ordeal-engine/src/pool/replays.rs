@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use ordeal_core::{Failure, FaultKind, Phase, Plan, RECOVERS, Replay, Trial};
+use ordeal_core::evidence::Phase;
+use ordeal_core::{Failure, FaultKind, Plan, RECOVERS, Replay, Trial};
 use ordeal_oracle::findings::Witness;
 use tokio::time::Instant;
 
@@ -127,7 +128,8 @@ impl<'p, 'a: 'p> Replays<'p, 'a> {
             return Ok(None);
         }
         let mut shorter = self.entry(repeated).clone();
-        shorter.plan.trials.truncate(shorter.faults_needed.max(1));
+        shorter.plan =
+            repeated.with_trials(repeated.trials().iter().take(shorter.faults_needed.max(1)).cloned());
         self.tried.retain(|tried| tried.plan != shorter.plan);
         Ok(Some(self.tried.push_mut(shorter).plan.clone()))
     }
@@ -190,7 +192,7 @@ impl<'p, 'a: 'p> Replays<'p, 'a> {
             .filter(|last| last.judged.purpose.tests_the_app())
             .and_then(|last| Some((last, last.judged.failures().find(|it| it.is_like(sought))?)));
         // A fault of the user's own may reach beyond its copy.
-        let is_contained = plan.trials.len() == 1
+        let is_contained = plan.trials().len() == 1
             && plan.faults().all(|(_, it)| !matches!(it.fault.kind, FaultKind::Custom(_)));
         let tried = self.entry(plan);
         tried.replay.attempted += u32::from(counts || failed.is_none());
@@ -200,7 +202,8 @@ impl<'p, 'a: 'p> Replays<'p, 'a> {
         tried.fails_alone |= is_undisturbed;
         tried.has_outlasted |= is_undisturbed && record.load < Load::Busy;
         tried.was_cut_short |= is_short;
-        tried.faults_needed = tried.faults_needed.max(records.iter().map(|it| it.planned.faults.len()).sum());
+        tried.faults_needed =
+            tried.faults_needed.max(records.iter().map(|it| it.planned.faults().len()).sum());
         tried.fails_unstarved |= record.load != Load::Starved;
         // One that was cut short has not seen what the finding says.
         if !is_short {
@@ -279,8 +282,9 @@ impl<'p, 'a: 'p> Replays<'p, 'a> {
     }
 
     fn is_plain_scenario(&self) -> bool {
-        let is_plain = |trial: &Trial| trial.faults.is_empty() && trial.steps.len() <= trial.recovery.len();
-        self.tried.iter().all(|tried| matches!(&tried.plan.trials[..], [only] if is_plain(only)))
+        let is_plain =
+            |trial: &Trial| trial.faults().is_empty() && trial.steps().len() <= trial.recovery().len();
+        self.tried.iter().all(|tried| matches!(tried.plan.trials(), [only] if is_plain(only)))
     }
 
     /// What a shrinker would propose if nothing failed, leaving out what need not be run.
@@ -310,9 +314,9 @@ impl<'p, 'a: 'p> Replays<'p, 'a> {
             return Ok((plan.clone(), false));
         }
         self.pool.context.stage("shrinking");
-        let time = self.pool.context.config().explore.shrink_time;
+        let time = self.pool.context.config().explore().shrink_time;
         let (began, time) =
-            (Instant::now(), time.saturating_mul(MOST_TRIALS_TIMED.min(plan.trials.len() as u32)));
+            (Instant::now(), time.saturating_mul(MOST_TRIALS_TIMED.min(plan.trials().len() as u32)));
         let (mut shrinker, copies) = (self.shrinker(plan), self.pool.size());
         while let Some(smaller) = shrinker.propose() {
             // The control has shown what the plan does without its only fault.

@@ -11,11 +11,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
+use ordeal_core::Config;
 use ordeal_core::config::{ConfigError, Located, Problem, Runner, closest};
 use ordeal_core::limit::{MIB, read_file};
-use ordeal_core::{Config, decode_text};
+use ordeal_core::text::decode_text;
 use ordeal_faults::{FaultAdapter, Outsider, RuntimeError, runtime_for, with_adapter};
 
+use crate::collect::Collector;
 use crate::{Engine, Workload};
 
 /// For a configuration, and for the certificates that it names.
@@ -34,6 +36,7 @@ pub struct Project {
     app_directory: PathBuf,
     runner: Runner,
     adapters: Vec<Arc<dyn FaultAdapter>>,
+    collectors: Vec<(String, Arc<dyn Collector>)>,
 }
 
 /// Why a project gives no engine.
@@ -60,7 +63,6 @@ impl Project {
     }
 
     /// The text of a configuration, in whichever encoding it was saved.
-    #[doc(hidden)]
     pub fn read_text(path: &Path) -> Result<String, ProjectError> {
         let name = path.display();
         let bytes = read_file(path, LARGEST_FILE).map_err(|error| match error.kind() {
@@ -78,7 +80,6 @@ impl Project {
     }
 
     /// The variables that stand in for unset ones, from [`SECRETS_FILE`] below a configuration's folder.
-    #[doc(hidden)]
     pub fn kept_secrets(directory: &Path) -> Result<BTreeMap<String, String>, ProjectError> {
         let path = directory.join(SECRETS_FILE);
         let text = if path.exists() { Self::read_text(&path)? } else { String::new() };
@@ -99,11 +100,11 @@ impl Project {
             app_directory: directory.clone(),
             directory,
             adapters: Vec::new(),
+            collectors: Vec::new(),
         }
     }
 
     /// Says which file the configuration stands for.
-    #[doc(hidden)]
     #[must_use]
     pub fn with_file(self, file: impl Into<PathBuf>) -> Self {
         Self { file: file.into(), ..self }
@@ -117,15 +118,21 @@ impl Project {
 
     /// Uses the cluster of the pod that this program runs in, whichever context the configuration names.
     #[must_use]
-    pub fn in_own_cluster(mut self) -> Self {
-        self.config.kubernetes.iter_mut().for_each(|cluster| cluster.context = None);
-        self
+    pub fn in_own_cluster(self) -> Self {
+        Self { config: self.config.without_context(), ..self }
     }
 
     /// Adds faults of your own.
     #[must_use]
     pub fn with_adapter(mut self, adapter: impl FaultAdapter + 'static) -> Self {
         self.adapters.push(Arc::new(adapter));
+        self
+    }
+
+    /// Has a collector of your own read the tables that say `collector = "name"`.
+    #[must_use]
+    pub fn with_collector(mut self, name: impl Into<String>, collector: impl Collector + 'static) -> Self {
+        self.collectors.push((name.into(), Arc::new(collector)));
         self
     }
 
@@ -136,13 +143,9 @@ impl Project {
     }
 
     /// Sets `watch` and `max_hold`, whatever the configuration says.
-    #[doc(hidden)]
     #[must_use]
-    pub fn with_waits(mut self, watch: Option<Duration>, max_hold: Option<Duration>) -> Self {
-        let faults = &mut self.config.faults;
-        (faults.watch, faults.max_hold) =
-            (watch.unwrap_or(faults.watch), max_hold.unwrap_or(faults.max_hold).max(faults.hold));
-        self
+    pub fn with_waits(self, watch: Option<Duration>, max_hold: Option<Duration>) -> Self {
+        Self { config: self.config.with_waits(watch, max_hold), ..self }
     }
 
     /// The configuration.
@@ -180,26 +183,24 @@ impl Project {
     /// Checks the configuration against the app, which starts nothing.
     pub async fn engine(&self) -> Result<Engine, ProjectError> {
         let Self { config, directory, app_directory, .. } = self;
-        let files = match (self.runner, &config.kubernetes) {
-            (Runner::Compose, _) => &config.app.compose[..],
+        let files = match (self.runner, config.kubernetes()) {
+            (Runner::Compose, _) => &config.app().compose[..],
             (Runner::Kubernetes, Some(cluster)) => &cluster.manifests,
             _ => &[],
         };
         let missing = files.iter().filter(|file| !app_directory.join(&file.value).exists());
         let mut problems: Vec<Problem> = missing.map(|file| no_such_file(file, app_directory)).collect();
-        if self.runner == Runner::Kubernetes
-            && config.kubernetes.as_ref().is_some_and(|it| it.namespace.is_some())
-        {
+        if self.runner == Runner::Kubernetes && config.kubernetes().is_some_and(|it| it.namespace.is_some()) {
             problems.extend(attached::problems(config));
         }
         let testers =
-            config.operations.iter().filter(|it| it.action.is_tests()).filter_map(|it| it.action.service());
+            config.operations().iter().filter(|it| it.action.is_tests()).filter_map(|it| it.action.service());
         problems.extend(testers.filter(|_| self.runner == Runner::Process).map(|service| {
             Problem::new(&service.span, "beside plain processes, tests run on this machine")
                 .help("remove `service`")
         }));
         if !problems.is_empty() {
-            return Err(config.source.error(problems).into());
+            return Err(config.source().error(problems).into());
         }
         let runtime = runtime_for(config, app_directory, self.runner).await?;
         let runtime = self.adapters.iter().cloned().fold(runtime, with_adapter);
@@ -211,16 +212,17 @@ impl Project {
         };
         let mut workload = Workload::new(config.clone(), runtime.services(), variable)?;
         workload.directory.clone_from(directory);
-        if config.operations.iter().any(|it| it.action.is_tests() && it.action.service().is_none()) {
+        self.collectors.iter().for_each(|(name, it)| workload.register_collector(name, it.clone()));
+        if config.operations().iter().any(|it| it.action.is_tests() && it.action.service().is_none()) {
             Outsider::secrets(directory).iter().for_each(|secret| workload.keep_secret(secret));
         }
-        if let Some(file) = &config.app.tls_ca {
+        if let Some(file) = &config.app().tls_ca {
             let pem =
                 read_file(directory.join(&file.value), LARGEST_FILE).map_err(|error| match error.kind() {
                     ErrorKind::NotFound => no_such_file(file, directory),
                     _ => Problem::new(&file.span, format!("could not read {}: {error}", file.value)),
                 });
-            workload.trust(&pem.map_err(|problem| config.source.error(vec![problem]))?)?;
+            workload.trust(&pem.map_err(|problem| config.source().error(vec![problem]))?)?;
         }
         let engine = Engine::new(workload, runtime);
         engine.check_kinds()?;
@@ -230,7 +232,7 @@ impl Project {
 
 impl std::fmt::Debug for Project {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Project").field("config", &self.config.source.name).finish_non_exhaustive()
+        f.debug_struct("Project").field("config", &self.config.source().name).finish_non_exhaustive()
     }
 }
 

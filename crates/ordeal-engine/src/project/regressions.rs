@@ -19,7 +19,6 @@ impl Project {
     }
 
     /// As [`Project::regressions`], where `is_foreign` knows the text of another tool's configuration.
-    #[doc(hidden)]
     pub fn regressions_among(
         &self,
         is_foreign: impl Fn(&str) -> bool,
@@ -58,7 +57,6 @@ impl Project {
 
     /// As [`Project::save`], with every error. `drafts` are the ids that this run has saved already, when
     /// it knew fewer secrets, so those are written anew.
-    #[doc(hidden)]
     pub fn save_each(&self, engine: &Engine, result: &mut RunResult, drafts: &[String]) -> Vec<StoreError> {
         let with_regression = |finding: &mut Finding| {
             let definition = engine.workload.definition(&finding.failure.property).unwrap_or_default();
@@ -78,8 +76,8 @@ impl Project {
         let save = |(regression, finding): (Regression, &mut Finding)| {
             // Finding the same defect again should leave the repository as it is.
             let is_current = |saved: &Regression| {
-                saved.definition == regression.definition
-                    && saved.requests.as_ref().is_none_or(|it| *it == engine.workload.requests(&saved.plan))
+                saved.definition() == regression.definition()
+                    && saved.requests().is_none_or(|it| *it == engine.workload.requests(&saved.plan))
             };
             let kept = store
                 .entry(&regression.id)
@@ -93,7 +91,6 @@ impl Project {
     }
 
     /// The folder of regressions, whichever configuration they belong to.
-    #[doc(hidden)]
     pub fn store(&self) -> Result<RegressionStore, StoreError> {
         let (directory, repository) = self.place_of_store();
         RegressionStore::open(directory, &repository)

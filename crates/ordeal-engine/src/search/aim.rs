@@ -1,6 +1,7 @@
 //! Makes a fault hit the call that it is meant for, where others look the same or chance decides.
 
-use ordeal_core::{Random, Target, Trial};
+use ordeal_core::generator::Random;
+use ordeal_core::{Target, Trial};
 use ordeal_oracle::judge::Rules;
 use ordeal_trace::Event;
 
@@ -21,7 +22,7 @@ pub(crate) fn seed_for(rules: &Rules, candidate: &Candidate, seeds: &mut Random)
 pub(super) fn improve(scope: &Scope<'_>, candidate: &mut Candidate, record: &TrialRecord) -> bool {
     let Candidate { call: Some(seen), .. } = &*candidate else { return false };
     let (Some(survey), Target::Call(target)) =
-        (survey_of(scope, &record.planned), &record.planned.faults[0].fault.target)
+        (survey_of(scope, &record.planned), &record.planned.faults()[0].fault.target)
     else {
         return false;
     };
@@ -42,7 +43,7 @@ pub(super) fn improve(scope: &Scope<'_>, candidate: &mut Candidate, record: &Tri
                 && other.target.call == call.name
                 && other.target.ends().any(|it| it == ends)
         });
-        let is_spared = [ends.0, ends.1].iter().any(|service| scope.config.faults.spares(service));
+        let is_spared = [ends.0, ends.1].iter().any(|service| scope.config.faults().spares(service));
         if !has_own_trials
             && !is_spared
             && are_shards(&call.protocol, ends, (&target.caller, &target.callee))
@@ -66,7 +67,7 @@ pub(super) fn improve(scope: &Scope<'_>, candidate: &mut Candidate, record: &Tri
 fn survey_of<'s>(scope: &'s Scope<'_>, trial: &Trial) -> Option<&'s Survey> {
     // A trial for a late write has the steps of all scenarios.
     let surveys = &scope.surveys;
-    surveys.iter().find(|survey| survey.base.scenario == trial.scenario).or(surveys.first())
+    surveys.iter().find(|survey| survey.base.scenario() == trial.scenario()).or(surveys.first())
 }
 
 /// Why a trial whose fault fired has still not struck its step's call, if it has not.

@@ -53,7 +53,7 @@ impl Candidate {
         Self {
             base: base.clone(),
             planned,
-            seed: base.seed,
+            seed: base.seed(),
             tier: Tier::First,
             is_owed,
             call: None,
@@ -63,14 +63,12 @@ impl Candidate {
     }
 
     pub(crate) fn trial(&self) -> Trial {
-        let mut trial =
-            Trial { faults: vec![self.planned.clone()], seed: self.seed, ..Trial::clone(&self.base) };
+        let (trial, planned) = (Trial::clone(&self.base).with_seed(self.seed), self.planned.clone());
         match &self.form {
-            Form::Single | Form::Repeated(_) => {}
-            Form::Race(second) => second.join(&mut trial, self.planned.step),
-            Form::After(first) => trial.faults.insert(0, PlannedFault::clone(first)),
+            Form::Single | Form::Repeated(_) => trial.with_faults([planned]),
+            Form::Race(second) => second.join(trial, planned.step).with_faults([planned]),
+            Form::After(first) => trial.with_faults([PlannedFault::clone(first), planned]),
         }
-        trial
     }
 
     pub(super) fn times(&self) -> u32 {
@@ -115,8 +113,8 @@ pub(crate) fn candidates(
     let operation = |step: &Step| config.operation(&step.operation);
     let is_write = |step: &Step| operation(step).is_some_and(|it| !it.read_only);
     let (base, mut all) = (&Arc::new(survey.base.clone()), Vec::new());
-    let is_patient = base.steps.iter().any(|step| operation(step).is_some_and(|it| it.within.is_some()));
-    for step in base.steps.iter().filter(|step| operation(step).is_some_and(|it| it.faultable)) {
+    let is_patient = base.steps().iter().any(|step| operation(step).is_some_and(|it| it.within.is_some()));
+    for step in base.steps().iter().filter(|step| operation(step).is_some_and(|it| it.faultable)) {
         let calls: Vec<&Seen> = survey.calls.iter().filter(|seen| seen.step == step.id).collect();
         all.extend(calls.iter().flat_map(|seen| at_call(config, base, seen)).map(|it| for_leaks(it, &calls)));
 
@@ -149,14 +147,14 @@ pub(crate) fn candidates(
                     add(Fault::on_service(kind.clone(), instance), *placement, lingers);
                 }
             }
-            if is_write(step) && base.steps.last() == Some(step) {
+            if is_write(step) && base.steps().last() == Some(step) {
                 add(Fault::on_service(FaultKind::Kill, instance), Placement::After, false);
             }
         }
         let mut links: IndexMap<(&str, &str), (bool, bool)> = IndexMap::new();
         for (seen, ends) in calls.iter().flat_map(|seen| seen.target.ends().map(move |ends| (seen, ends))) {
             let is_sure =
-                seen.steady && seen.target.or_between.is_empty() && seen.delay < config.faults.hold / 2;
+                seen.steady && seen.target.or_between.is_empty() && seen.delay < config.faults().hold / 2;
             let link = links.entry(ends).or_default();
             *link = (link.0 || seen.lingers, link.1 || is_sure);
         }
@@ -189,8 +187,8 @@ pub(super) fn at_call(config: &Config, base: &Arc<Trial>, seen: &Seen) -> Vec<Ca
         let mut planned =
             PlannedFault { lingers: seen.lingers, ..PlannedFault::new(fault, seen.step, placement) };
         // Work that comes this late may wait for a sweeper, whose phase differs each time.
-        let is_late = 2 * seen.delay > config.faults.hold;
-        planned.wait_ms = is_late.then(|| crate::milliseconds(config.faults.watch.max(2 * seen.delay)));
+        let is_late = 2 * seen.delay > config.faults().hold;
+        planned.wait_ms = is_late.then(|| crate::milliseconds(config.faults().watch.max(2 * seen.delay)));
         let mut candidate = Candidate::new(base, planned);
         let is_first = seen.matters()
             || may_write && (*kind == FaultKind::LoseReply || step.is_some_and(|it| !it.read_only));

@@ -35,9 +35,9 @@ impl Estimate {
         }
         let wait = match planned.fault.kind.spec().stay {
             // Some callers give up at once, and some never.
-            Stay::UntilCallerGivesUp => config.faults.max_hold / 2,
-            Stay::Hold if planned.lingers => config.faults.hold,
-            Stay::Hold => config.faults.hold / 2,
+            Stay::UntilCallerGivesUp => config.faults().max_hold / 2,
+            Stay::Hold if planned.lingers => config.faults().hold,
+            Stay::Hold => config.faults().hold / 2,
             Stay::Brief | Stay::Instant | Stay::UntilClientLeaves | Stay::WhileRivalRuns => Duration::ZERO,
         };
         let restart = if planned.fault.victims().is_empty() { Duration::ZERO } else { self.pace.start / 2 };

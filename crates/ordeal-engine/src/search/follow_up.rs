@@ -4,9 +4,8 @@
 use std::collections::HashSet;
 
 use indexmap::IndexMap;
-use ordeal_core::{
-    CallTarget, Direction, Effect, Fault, FaultKind, Outcome, Phase, Placement, PlannedFault, StepId, Target,
-};
+use ordeal_core::evidence::{Outcome, Phase};
+use ordeal_core::{CallTarget, Direction, Effect, Fault, FaultKind, Placement, PlannedFault, StepId, Target};
 use ordeal_oracle::judge::outcome;
 use ordeal_trace::{Entry, Event, Exchange};
 
@@ -52,7 +51,7 @@ impl FollowUps {
             ))
         };
         // The call came within that trial, perhaps from a timer long after the reply.
-        let (faults, wait) = (&scope.config.faults, 2 * record.took());
+        let (faults, wait) = (scope.config.faults(), 2 * record.took());
         let wait_ms =
             (wait > faults.hold).then(|| crate::milliseconds(wait.min(faults.watch.max(faults.hold))));
         let at = |call: CallTarget| {
@@ -70,7 +69,7 @@ impl FollowUps {
 
     /// Each operation handles an error in its own code. A time-out and a cancellation are mostly the pool's affair.
     fn repetition(&mut self, scope: &Scope<'_>, held: &Candidate, record: &TrialRecord) -> Option<Candidate> {
-        let (fault, times) = (held.fault(), scope.config.faults.repeats);
+        let (fault, times) = (held.fault(), scope.config.faults().repeats);
         let operation = match (&fault.kind, &fault.target) {
             _ if times < 2 || !held.is_owed || held.planned.wait_ms.is_some() => return None,
             (FaultKind::LoseReply, Target::Call(_)) => Some(held.operation().to_owned()),

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use indexmap::IndexSet;
+use ordeal_core::generator::Random;
 use ordeal_core::{
-    Config, Effort, Fault, FaultKind, Owed, OwedKind, OwedState, Placement, PlannedFault, Random, Step,
-    StepId, Target, Trial, service_of,
+    Config, Effort, Fault, FaultKind, Owed, OwedKind, OwedState, Placement, PlannedFault, Step, StepId,
+    Target, Trial, service_of,
 };
 use ordeal_trace::Entry;
 
@@ -95,25 +96,28 @@ impl<'a> Later<'a> {
 
     fn next_walk(&mut self, steps: usize) -> Option<Trial> {
         let length = steps.saturating_sub(self.first_tier.len() + self.effort.walked).min(LONGEST_WALK);
-        let base = Trial::of(self.config, self.config.scenarios.first()?, 0);
+        let base = Trial::of(self.config, self.config.scenarios().first()?, 0);
         let trial = walk(self.config, &base, &self.first_tier, length, &mut self.random);
-        self.effort.walked += trial.steps.len();
-        (!trial.steps.is_empty()).then_some(trial)
+        self.effort.walked += trial.steps().len();
+        (!trial.steps().is_empty()).then_some(trial)
     }
 
     /// Those with a second fault at a call come first.
     fn suggest_pairs(&mut self, record: &TrialRecord) {
-        let (trial, [first]) = (&record.planned, &record.planned.faults[..]) else { return };
-        let Some(survey) = self.surveys.iter().find(|survey| survey.base.scenario == trial.scenario) else {
+        let (trial, [first]) = (&record.planned, record.planned.faults()) else { return };
+        let Some(survey) = self.surveys.iter().find(|survey| survey.base.scenario() == trial.scenario())
+        else {
             return;
         };
-        if trial.steps != survey.base.steps || !self.paired.insert((trial.scenario.clone(), first.clone())) {
+        if trial.steps() != survey.base.steps()
+            || !self.paired.insert((trial.scenario().to_owned(), first.clone()))
+        {
             return;
         }
         let is_on_call =
-            |pair: &Trial| pair.faults.last().is_some_and(|it| matches!(it.fault.target, Target::Call(_)));
+            |pair: &Trial| pair.faults().last().is_some_and(|it| matches!(it.fault.target, Target::Call(_)));
         for pair in pairs(self.config, survey, trial, &record.entries, (&self.background, self.instances)) {
-            if pair.faults.last().is_some_and(|second| (self.obstacles)(&second.fault).is_none()) {
+            if pair.faults().last().is_some_and(|second| (self.obstacles)(&second.fault).is_none()) {
                 let place =
                     if is_on_call(&pair) { self.pairs.partition_point(is_on_call) } else { self.pairs.len() };
                 self.pairs.insert(place, pair.with_seed(self.random.seed()));
@@ -177,7 +181,7 @@ fn pairs(
     entries: &[Entry],
     (background, instances): (&Background, &[String]),
 ) -> Vec<Trial> {
-    let [first] = &trial.faults[..] else { return Vec::new() };
+    let [first] = trial.faults() else { return Vec::new() };
     let at_calls = recovery_calls(survey, first.step, entries, background).into_iter().flat_map(|call| {
         let kinds = [FaultKind::LoseReply, FaultKind::LoseRequest, FaultKind::CrashCaller];
         let kinds = kinds.into_iter().filter(move |kind| !call.with_data || *kind != FaultKind::LoseRequest);
@@ -187,11 +191,12 @@ fn pairs(
     let kills = instances.iter().filter(|instance| touched.contains(&service_of(instance)));
     let kills = kills.map(|instance| Fault::on_service(FaultKind::Kill, instance));
     let is_allowed = |fault: &Fault| {
-        config.faults.wants(&fault.kind) && !fault.target.services().iter().any(|it| config.faults.spares(it))
+        config.faults().wants(&fault.kind)
+            && !fault.target.services().iter().any(|it| config.faults().spares(it))
     };
     let pair = |fault| {
         let second = PlannedFault::new(fault, first.step, Placement::InRecovery);
-        Trial { faults: vec![first.clone(), second], ..trial.clone() }
+        trial.clone().with_faults([first.clone(), second])
     };
     at_calls.chain(kills).filter(is_allowed).map(pair).collect()
 }
@@ -199,39 +204,39 @@ fn pairs(
 /// Several clients at once, each with the scenario of a candidate, and one or two with its fault too.
 fn random_trial(pool: &[Candidate], random: &mut Random) -> Option<Trial> {
     let first = &pool.get(random.below(pool.len()))?.trial();
-    let mut trial = Trial { seed: random.seed(), steps: Vec::new(), faults: Vec::new(), ..first.clone() };
+    let (seed, mut steps, mut faults) = (random.seed(), Vec::new(), Vec::new());
     let faulty = 1 + random.below(2);
     for client in 0..2 + random.below(MOST_CLIENTS - 1) {
         let source = if client == 0 { first } else { &pool.get(random.below(pool.len()))?.trial() };
-        let offset = trial.steps.len() as u32;
+        let offset = steps.len() as u32;
         let step =
             |step: &Step| Step { id: StepId(step.id.0 + offset), client: client as u32, ..step.clone() };
-        trial.steps.extend(source.steps.iter().map(step));
-        let faults = source.faults.iter().filter(|_| client < faulty);
-        trial.faults.extend(faults.map(|it| PlannedFault { step: StepId(it.step.0 + offset), ..it.clone() }));
+        steps.extend(source.steps().iter().map(step));
+        let own = source.faults().iter().filter(|_| client < faulty);
+        faults.extend(own.map(|it| PlannedFault { step: StepId(it.step.0 + offset), ..it.clone() }));
     }
-    Some(trial)
+    Some(first.clone().with_seed(seed).with_steps(steps).with_faults(faults))
 }
 
 /// One client that sends up to `length` operations in any order in which their inputs are bound. Some get a
 /// fault that the pool has for them.
 fn walk(config: &Config, base: &Trial, pool: &[Candidate], length: usize, random: &mut Random) -> Trial {
-    let given = config.operations.iter().filter(|it| it.setup).flat_map(|it| it.outputs());
-    let mut bound: HashSet<&str> = given.chain(config.values.keys().map(String::as_str)).collect();
-    let mut trial = Trial { seed: random.seed(), steps: Vec::new(), ..base.clone() };
+    let given = config.operations().iter().filter(|it| it.setup).flat_map(|it| it.outputs());
+    let mut bound: HashSet<&str> = given.chain(config.values().keys().map(String::as_str)).collect();
+    let (seed, mut steps, mut struck) = (random.seed(), Vec::new(), base.faults().to_vec());
     for id in (1..).map(StepId).take(length) {
-        let operations = config.operations.iter().filter(|it| it.is_step());
+        let operations = config.operations().iter().filter(|it| it.is_step());
         let eligible: Vec<_> =
             operations.filter(|it| it.inputs().iter().all(|name| bound.contains(name))).collect();
         let Some(operation) = eligible.get(random.below(eligible.len())) else { break };
         bound.extend(operation.outputs());
-        trial.steps.push(Step::new(config, id, &operation.name));
-        if (random.below(1_000_000) as f64) < config.explore.fault_probability * 1e6 {
+        steps.push(Step::new(config, id, &operation.name));
+        if (random.below(1_000_000) as f64) < config.explore().fault_probability * 1e6 {
             let own = pool.iter().filter(|candidate| candidate.operation() == *operation.name);
             let faults: Vec<&PlannedFault> = own.map(|it| &it.planned).collect();
             let chosen = faults.get(random.below(faults.len()));
-            trial.faults.extend(chosen.map(|fault| PlannedFault { step: id, ..(*fault).clone() }));
+            struck.extend(chosen.map(|fault| PlannedFault { step: id, ..(*fault).clone() }));
         }
     }
-    trial
+    base.clone().with_seed(seed).with_steps(steps).with_faults(struck)
 }

@@ -17,7 +17,7 @@ pub(super) fn of_the_background(scope: &Scope<'_>) -> Vec<Candidate> {
     let Scope { config, surveys, graph, instances, .. } = scope;
     let Some(base) = &surveys.first().map(|survey| Arc::new(survey.base.clone())) else { return Vec::new() };
     let faultable = base
-        .steps
+        .steps()
         .iter()
         .filter_map(|step| Some((step.id, config.operation(&step.operation).filter(|it| it.faultable)?)));
     let Some((step, _)) = faultable.min_by_key(|(_, operation)| operation.read_only) else {
@@ -61,7 +61,7 @@ pub(super) fn unreachable_work(scope: &Scope<'_>) -> Vec<Owed> {
     // Whoever has left out the faults on calls has not asked for any write to be struck.
     let on_calls =
         [FaultKind::LoseReply, FaultKind::LoseRequest, FaultKind::CrashCaller, FaultKind::CrashCallee];
-    let wants_calls = on_calls.iter().any(|kind| config.faults.wants(kind));
+    let wants_calls = on_calls.iter().any(|kind| config.faults().wants(kind));
     for survey in scope.surveys.iter().filter(|_| wants_calls) {
         for (name, (step, reason)) in &survey.unreachable {
             let operation = survey.base.step(*step).and_then(|step| config.operation(&step.operation));
@@ -69,13 +69,13 @@ pub(super) fn unreachable_work(scope: &Scope<'_>) -> Vec<Owed> {
         }
     }
     let services: HashSet<&str> =
-        scope.instances.iter().map(|it| service_of(it)).filter(|it| !config.faults.spares(it)).collect();
+        scope.instances.iter().map(|it| service_of(it)).filter(|it| !config.faults().spares(it)).collect();
     if let Some(reason) = scope.cannot_see_calls.as_ref().filter(|_| wants_calls && services.len() > 1) {
         add("calls between services", None, reason);
     }
     // With `steps`, a walk sends every operation.
     for operation in
-        config.unused_operations().into_iter().filter(|it| !it.read_only && config.explore.steps.is_none())
+        config.unused_operations().into_iter().filter(|it| !it.read_only && config.explore().steps.is_none())
     {
         add(
             &format!("operation {}", *operation.name),

@@ -5,8 +5,9 @@ use std::fmt;
 use std::sync::Arc;
 
 use ordeal_core::config::Operation;
+use ordeal_core::template::Template;
 use ordeal_core::{
-    Config, Effect, Fault, FaultKind, Placement, PlannedFault, Rival, Step, StepId, Target, Template, Trial,
+    Config, Effect, Fault, FaultKind, Placement, PlannedFault, Rival, Step, StepId, Target, Trial,
 };
 
 use super::candidates::Form;
@@ -25,15 +26,16 @@ pub(super) struct SecondClient {
 
 impl SecondClient {
     /// Adds it to a scenario, from which it takes over the later steps of its operation.
-    pub(super) fn join(&self, trial: &mut Trial, of: StepId) {
-        let ids = trial.steps.len() as u32 + 1..;
+    pub(super) fn join(&self, trial: Trial, of: StepId) -> Trial {
+        let mut steps = trial.steps().to_vec();
+        let ids = steps.len() as u32 + 1..;
         let mut own =
             self.steps.iter().zip(ids).map(|(step, id)| Step { id: StepId(id), client: 1, ..step.clone() });
-        let Some(racing) = own.next() else { return };
-        trial.steps.retain(|step| step.id <= of || step.operation != racing.operation);
+        let Some(racing) = own.next() else { return trial };
+        steps.retain(|step| step.id <= of || step.operation != racing.operation);
         let rival = Some(Rival { of, same_values: self.same_values });
-        trial.steps.insert(trial.steps.partition_point(|step| step.id <= of), Step { rival, ..racing });
-        trial.steps.extend(own);
+        steps.insert(steps.partition_point(|step| step.id <= of), Step { rival, ..racing });
+        trial.with_steps(steps.into_iter().chain(own))
     }
 }
 
@@ -71,7 +73,7 @@ fn data_of(seen: &Seen) -> Vec<Data<'_>> {
 
 impl Writer<'_> {
     fn step(&self) -> &Step {
-        &self.base.steps[self.position]
+        &self.base.steps()[self.position]
     }
 
     fn conflicts_with(&self, other: &Self) -> bool {
@@ -81,12 +83,13 @@ impl Writer<'_> {
     /// The values that are bound when its step is sent.
     fn bound<'c>(&self, config: &'c Config) -> HashSet<&'c str> {
         let operations =
-            || self.base.steps[..=self.position].iter().filter_map(|it| config.operation(&it.operation));
-        let earlier = config.operations.iter().filter(|it| it.setup).chain(operations().take(self.position));
+            || self.base.steps()[..=self.position].iter().filter_map(|it| config.operation(&it.operation));
+        let earlier =
+            config.operations().iter().filter(|it| it.setup).chain(operations().take(self.position));
         let own = operations().next_back().into_iter().flat_map(|it| it.lets.keys());
         earlier
             .flat_map(Operation::outputs)
-            .chain(own.chain(config.values.keys()).map(String::as_str))
+            .chain(own.chain(config.values().keys()).map(String::as_str))
             .collect()
     }
 
@@ -94,7 +97,7 @@ impl Writer<'_> {
     fn with_dependents(&self, config: &Config) -> Vec<Step> {
         let (mut steps, mut own) =
             (vec![self.step().clone()], self.operation.outputs().collect::<HashSet<_>>());
-        for step in &self.base.steps[self.position + 1..] {
+        for step in &self.base.steps()[self.position + 1..] {
             let operation = config.operation(&step.operation);
             if let Some(operation) = operation.filter(|it| it.inputs().iter().any(|name| own.contains(name)))
             {
@@ -111,7 +114,7 @@ fn writers<'s>(config: &'s Config, surveys: &'s [Survey]) -> Vec<Writer<'s>> {
     let mut writers: Vec<Writer<'_>> = Vec::new();
     for survey in surveys {
         let base = Arc::new(survey.base.clone());
-        for (position, step) in survey.base.steps.iter().enumerate() {
+        for (position, step) in survey.base.steps().iter().enumerate() {
             let calls =
                 || survey.calls.iter().filter(|it| it.step == step.id && it.effect != Effect::Handshake);
             let is_new = |it: &&Operation| writers.iter().all(|known| known.operation.name != it.name);
@@ -169,7 +172,7 @@ fn note_of_calls_left_out(writer: &Writer<'_>) -> Option<String> {
 
 /// Every race, and notes on those that are left out.
 pub(super) fn candidates(config: &Config, surveys: &[Survey]) -> (Vec<Candidate>, Vec<String>) {
-    let writers = if config.faults.wants(&FaultKind::Race) { writers(config, surveys) } else { Vec::new() };
+    let writers = if config.faults().wants(&FaultKind::Race) { writers(config, surveys) } else { Vec::new() };
     let (mut all, mut left_out) = (Vec::new(), 0);
     for (place, first) in writers.iter().enumerate() {
         let bound = first.bound(config);
@@ -198,8 +201,10 @@ pub(super) fn candidates(config: &Config, surveys: &[Survey]) -> (Vec<Candidate>
     let note = format!(
         "each operation races with the {MOST_OTHERS} nearest that use its data, so {left_out} further pairs have no trials"
     );
-    let suites =
-        config.operations.iter().filter(|it| it.action.is_tests() && config.faults.wants(&FaultKind::Race));
+    let suites = config
+        .operations()
+        .iter()
+        .filter(|it| it.action.is_tests() && config.faults().wants(&FaultKind::Race));
     let suites =
         suites.map(|it| format!("{} has no races, since Ordeal does not send its requests", *it.name));
     let notes = writers.iter().filter_map(note_of_calls_left_out).chain(suites);

@@ -2,9 +2,7 @@
 
 use std::collections::HashMap;
 
-use ordeal_core::config::TableSpec;
 use ordeal_core::{CallTarget, Config, FaultKind, Placement, StepId, Target};
-use ordeal_oracle::judge::Rules;
 
 use super::{Candidate, Seen, Survey};
 
@@ -31,16 +29,9 @@ pub(super) enum Relevance {
     Other,
 }
 
-/// The tables that some invariant reads.
-pub(super) fn promised_tables(rules: &Rules) -> Vec<&TableSpec> {
-    let names: Vec<String> =
-        rules.config.invariants.iter().flat_map(|it| rules.oracle.tables(&it.name)).collect();
-    rules.config.tables.iter().filter(|table| names.contains(&table.name)).collect()
-}
-
 pub(super) fn relevance(config: &Config, candidate: &Candidate) -> Relevance {
     let is_in_a_write = config.operation(candidate.operation()).is_some_and(|it| !it.read_only);
-    let previous = candidate.base.steps.iter().take_while(|step| step.id != candidate.planned.step).last();
+    let previous = candidate.base.steps().iter().take_while(|step| step.id != candidate.planned.step).last();
     let reads_a_write_back = !is_in_a_write
         && candidate.planned.placement == Placement::Before
         && previous.and_then(|step| config.operation(&step.operation)).is_some_and(|it| !it.read_only);
@@ -68,7 +59,7 @@ impl Alike {
         let mut counts = HashMap::new();
         for survey in surveys {
             for seen in survey.calls.iter().filter(|seen| seen.matters()) {
-                let count: &mut u32 = counts.entry(key(&survey.base.scenario, seen)).or_default();
+                let count: &mut u32 = counts.entry(key(survey.base.scenario(), seen)).or_default();
                 *count = seen.target.nth.max(*count);
             }
         }
@@ -78,7 +69,7 @@ impl Alike {
 
     pub(super) fn others_stand_for(&self, candidate: &Candidate) -> bool {
         candidate.call.as_ref().is_some_and(|seen| {
-            let count = self.0.get(&key(&candidate.base.scenario, seen));
+            let count = self.0.get(&key(candidate.base.scenario(), seen));
             count.is_some_and(|count| !first_tried(*count).contains(&seen.target.nth))
         })
     }

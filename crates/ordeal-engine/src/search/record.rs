@@ -4,7 +4,10 @@ use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use ordeal_core::{Bindings, Config, Phase, Random, Trial};
+use ordeal_core::evidence::Phase;
+use ordeal_core::generator::Random;
+use ordeal_core::template::Bindings;
+use ordeal_core::{Config, Trial};
 use ordeal_oracle::judge::Rules;
 use ordeal_oracle::values::{Draw, Environment, bind_lets};
 use ordeal_trace::{Entry, Position, Purpose};
@@ -71,8 +74,8 @@ impl Recorder {
 
     /// The rest of the passes, if each step takes what one of the first did.
     fn time_left(&self, first: &TrialRecord) -> Duration {
-        let step = first.took() / first.planned.steps.len().max(1) as u32 + self.pause;
-        step * self.jobs.iter().map(|(index, _)| self.bases[*index].steps.len() as u32).sum::<u32>()
+        let step = first.took() / first.planned.steps().len().max(1) as u32 + self.pause;
+        step * self.jobs.iter().map(|(index, _)| self.bases[*index].steps().len() as u32).sum::<u32>()
     }
 
     /// One for each scenario, unless some pass did not hold. `instances` are those that still run.
@@ -129,7 +132,7 @@ impl Strategy for Recorder {
 /// The values that a trial makes up with a seed.
 fn values(config: &Config, environment: &Environment, base: &Trial, seed: u64) -> Bindings {
     let mut bindings = Bindings::new();
-    for step in &base.steps {
+    for step in base.steps() {
         let operation = step.operation.clone();
         let position =
             Position { phase: Phase::Main, pass: 0, client: step.client, step: step.id, operation };
@@ -180,5 +183,5 @@ pub(super) fn varied(
         (0..SEEDS_TRIED).map(|_| seeds.seed()).map(|seed| (seed, values(config, environment, base, seed)));
     let (seed, bindings) = tried.min_by_key(repeats).unwrap_or_default();
     earlier.push(bindings);
-    Trial { seed, ..base.clone() }
+    base.clone().with_seed(seed)
 }

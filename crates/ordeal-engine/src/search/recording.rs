@@ -3,7 +3,8 @@
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
-use ordeal_core::{Bindings, Call, Config, StepId, Timestamp, text_of};
+use ordeal_core::template::{Bindings, text_of};
+use ordeal_core::{Call, Config, StepId, Timestamp};
 use ordeal_trace::{Entry, Event};
 
 use crate::execute::Background;
@@ -75,7 +76,7 @@ impl<'a> Recording<'a> {
     }
 }
 
-pub(super) fn values_of(row: &ordeal_core::HistoryRow) -> impl Iterator<Item = String> {
+pub(super) fn values_of(row: &ordeal_core::evidence::HistoryRow) -> impl Iterator<Item = String> {
     row.values.values().map(text_of).chain([row.trace_id.clone()]).filter(|text| text.len() >= SHORTEST_VALUE)
 }
 

@@ -55,10 +55,10 @@ impl<'a> Shrinker<'a> {
             self.next += 1;
             let plan = self.without(chunk);
             let has = |plan: &Plan, name: &str| {
-                plan.trials.iter().flat_map(|it| &it.steps).any(|it| it.operation == name)
+                plan.trials().iter().flat_map(|it| it.steps()).any(|it| it.operation == name)
             };
             let is_whole = self.needed.is_none_or(|name| has(&plan, name) || !has(&self.best, name));
-            if !plan.trials.is_empty() && is_whole && !self.refuted.contains(&plan) {
+            if !plan.trials().is_empty() && is_whole && !self.refuted.contains(&plan) {
                 self.refuted.push(plan.clone());
                 return Some(plan);
             }
@@ -75,10 +75,10 @@ impl<'a> Shrinker<'a> {
             if self.by_trial {
                 return vec![Part::Trial(index)];
             }
-            let faults = (0..trial.faults.len()).map(|fault| Part::Fault(index, fault));
-            faults.chain(trial.steps.iter().map(|step| Part::Step(index, step.id))).collect()
+            let faults = (0..trial.faults().len()).map(|fault| Part::Fault(index, fault));
+            faults.chain(trial.steps().iter().map(|step| Part::Step(index, step.id))).collect()
         };
-        self.best.trials.iter().enumerate().flat_map(of_trial).collect()
+        self.best.trials().iter().enumerate().flat_map(of_trial).collect()
     }
 
     /// The best plan without these parts, and without all that needs them.
@@ -86,22 +86,22 @@ impl<'a> Shrinker<'a> {
         let reduce = |(index, trial): (usize, &Trial)| {
             let needs = dependencies(trial, self.config);
             let mut gone = BTreeSet::new();
-            for step in trial.steps.iter().filter(|step| parts.contains(&Part::Step(index, step.id))) {
+            for step in trial.steps().iter().filter(|step| parts.contains(&Part::Step(index, step.id))) {
                 let mut dependents = Dfs::new(&needs, step.id);
                 gone.extend(std::iter::from_fn(|| dependents.next(&needs)));
             }
             let mut smaller = trial.clone();
             smaller.retain(|step| !gone.contains(&step), |fault| !parts.contains(&Part::Fault(index, fault)));
-            (!smaller.steps.is_empty() && !parts.contains(&Part::Trial(index))).then_some(smaller)
+            (!smaller.steps().is_empty() && !parts.contains(&Part::Trial(index))).then_some(smaller)
         };
-        Plan { trials: self.best.trials.iter().enumerate().filter_map(reduce).collect(), ..self.best }
+        self.best.with_trials(self.best.trials().iter().enumerate().filter_map(reduce))
     }
 }
 
 /// An edge from each step to those that use a value it binds.
 fn dependencies(trial: &Trial, config: &Config) -> DiGraphMap<StepId, ()> {
     let mut graph = DiGraphMap::new();
-    for (position, step) in trial.steps.iter().enumerate() {
+    for (position, step) in trial.steps().iter().enumerate() {
         graph.add_node(step.id);
         for input in config.operation(&step.operation).map(|operation| operation.inputs()).unwrap_or_default()
         {
@@ -111,7 +111,7 @@ fn dependencies(trial: &Trial, config: &Config) -> DiGraphMap<StepId, ()> {
                 (earlier.client == step.client || earlier.client == 0 && trial.race().is_some())
                     && operation.is_some_and(|it| it.outputs().any(|name| name == input))
             };
-            if let Some(source) = trial.steps[..position].iter().rfind(binds) {
+            if let Some(source) = trial.steps()[..position].iter().rfind(binds) {
                 graph.add_edge(source.id, step.id, ());
             }
         }
@@ -139,17 +139,17 @@ mod tests {
         let trial = |(seed, step): (usize, &u32)| {
             let fault = Fault::on_service(FaultKind::Kill, "a");
             let faults = vec![PlannedFault::new(fault, StepId(*step), Placement::Before)];
-            Trial { faults, ..Trial::of(config, &config.scenarios[0], seed as u64) }
+            Trial::of(config, &config.scenarios()[0], seed as u64).with_faults(faults)
         };
-        Plan { trials: anchors.iter().enumerate().map(trial).collect(), ..Plan::default() }
+        anchors.iter().enumerate().map(trial).collect()
     }
 
     fn shrink(config: &Config, plan: Plan, fails: impl Fn(&Plan) -> bool) -> Plan {
         let mut shrinker = Shrinker::new(config, plan, None);
         while let Some(smaller) = shrinker.propose() {
-            for trial in &smaller.trials {
-                assert!(trial.faults.iter().all(|fault| trial.step(fault.step).is_some()));
-                let uses_id = trial.steps.iter().any(|step| step.id > StepId(2));
+            for trial in smaller.trials() {
+                assert!(trial.faults().iter().all(|fault| trial.step(fault.step).is_some()));
+                let uses_id = trial.steps().iter().any(|step| step.id > StepId(2));
                 assert!(!uses_id || trial.step(StepId(1)).is_some());
             }
             if fails(&smaller) {

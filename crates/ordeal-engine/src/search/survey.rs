@@ -4,11 +4,13 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::time::Duration;
 
 use indexmap::IndexMap;
-use ordeal_core::{Bindings, Call, CallTarget, Config, Edge, Effect, Evidence, StepId, Trial, service_of};
+use ordeal_core::config::TableSpec;
+use ordeal_core::evidence::Evidence;
+use ordeal_core::template::Bindings;
+use ordeal_core::{Call, CallTarget, Config, Edge, Effect, StepId, Trial, service_of};
 use ordeal_oracle::judge::{Rules, writes_to};
 use ordeal_trace::{Entry, Event};
 
-use super::rank::promised_tables;
 use super::recording::{Excess, Part, Recording, carries, excess, values_of};
 use crate::execute::{Background, Shape};
 
@@ -273,7 +275,7 @@ impl Survey {
     /// Whether a call carries a value that only this trial's passes have, or says what no heartbeat does.
     pub(super) fn is_own_call(&self, entries: &[Entry], call: &Call, background: &Background) -> bool {
         let rows = entries.iter().filter_map(|entry| match &entry.event {
-            Event::Performed(row) if row.phase == ordeal_core::Phase::Main => Some(row),
+            Event::Performed(row) if row.phase == ordeal_core::evidence::Phase::Main => Some(row),
             _ => None,
         });
         rows.flat_map(values_of).any(|value| !self.constants.contains(&value) && carries(call, &value))
@@ -353,4 +355,11 @@ pub(crate) fn graph(Evidence { calls, history, .. }: &Evidence) -> Vec<Edge> {
         }
     };
     edges.into_iter().map(edge).collect()
+}
+
+/// The tables that some invariant reads.
+pub(super) fn promised_tables(rules: &Rules) -> Vec<&TableSpec> {
+    let names: Vec<String> =
+        rules.config.invariants().iter().flat_map(|it| rules.oracle.tables(&it.name)).collect();
+    rules.config.tables().iter().filter(|table| names.contains(&table.name)).collect()
 }

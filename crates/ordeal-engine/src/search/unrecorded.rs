@@ -6,7 +6,9 @@
 use std::time::Duration;
 
 use indexmap::IndexMap;
-use ordeal_core::{Bindings, Call, CallTarget, Config, Effect, Plan, Random, Trial};
+use ordeal_core::generator::Random;
+use ordeal_core::template::Bindings;
+use ordeal_core::{Call, CallTarget, Config, Effect, Plan, Trial};
 use ordeal_oracle::judge::Rules;
 use ordeal_trace::{Entry, Event, Purpose};
 
@@ -45,7 +47,7 @@ fn recorded<'s>(surveys: &'s [Survey], call: &'s Call) -> impl Iterator<Item = &
 /// Whether a trial shows a write that may be one of these. A service that starts again makes writes of its own.
 pub(super) fn is_suggested_by(record: &TrialRecord, surveys: &[Survey], background: &Background) -> bool {
     let mut is_idle = record.judged.purpose == Purpose::Watch;
-    record.planned.faults.iter().all(|planned| planned.fault.victims().is_empty())
+    record.planned.faults().iter().all(|planned| planned.fault.victims().is_empty())
         && background.with_calls(&record.entries).any(|(entry, calls)| {
             is_idle &= !matches!(entry.event, Event::Sending { .. });
             let mut work = calls.iter().filter(|call| target_of_work(call, background).is_some());
@@ -55,7 +57,8 @@ pub(super) fn is_suggested_by(record: &TrialRecord, surveys: &[Survey], backgrou
 
 /// One trial for all scenarios, since a late write may be the work of any.
 pub(super) fn base(config: &Config, surveys: &[Survey]) -> Trial {
-    let operations = surveys.iter().flat_map(|survey| &survey.base.steps).map(|step| step.operation.as_str());
+    let operations =
+        surveys.iter().flat_map(|survey| survey.base.steps()).map(|step| step.operation.as_str());
     match surveys {
         [only] => only.base.clone(),
         _ => Trial::new(config, &operations.collect::<Vec<_>>()),
@@ -67,8 +70,8 @@ pub(crate) fn job(rules: &Rules, base: &Trial, most_passes: Option<u32>, seeds: 
     let (Rules { config, environment, .. }, mut earlier) = (rules, Vec::new());
     // The warm-up and the end of the watch take one each.
     let passes = most_passes.map_or(PASSES, |most| most.saturating_sub(2).clamp(1, PASSES));
-    let trials = (0..passes).map(|_| varied(config, environment, base, seeds, &mut earlier)).collect();
-    let plan = Plan { trials, watch_ms: crate::milliseconds(config.faults.watch), ..Plan::default() };
+    let trials = (0..passes).map(|_| varied(config, environment, base, seeds, &mut earlier));
+    let plan = Plan::default().with_trials(trials).with_watch(config.faults().watch);
     Job::fresh(plan, TrialPolicy { keeps_evidence: true, ..TrialPolicy::searching(config) })
 }
 
@@ -91,11 +94,11 @@ pub(crate) fn found(
 ) -> Option<Vec<Seen>> {
     let last = records.last().filter(|_| records.iter().all(|record| !record.judged.failed()))?;
     let has_had_its_pass = last.entries.iter().any(|entry| matches!(entry.event, Event::Performed(_)));
-    if !has_had_its_pass || last.judged.purpose != Purpose::Watch && !config.faults.watch.is_zero() {
+    if !has_had_its_pass || last.judged.purpose != Purpose::Watch && !config.faults().watch.is_zero() {
         return None;
     }
     let is_write = |name: &str| config.operation(name).is_some_and(|it| !it.read_only && it.faultable);
-    let mut writes = base.steps.iter().filter(|step| is_write(&step.operation)).map(|step| step.id);
+    let mut writes = base.steps().iter().filter(|step| is_write(&step.operation)).map(|step| step.id);
     let Some(first_write) = writes.next() else { return Some(Vec::new()) };
     let last_write = writes.next_back().unwrap_or(first_write);
 

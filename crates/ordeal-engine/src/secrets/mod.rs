@@ -2,14 +2,15 @@
 
 use std::collections::BTreeSet;
 
+use ordeal_core::Config;
 use ordeal_core::config::{Action, Body, Operation, Rule, TableSource};
-use ordeal_core::credential::{
-    Certainty, credentials_in, is_credential_field, is_credential_variable, is_plain_word,
-};
-use ordeal_core::{Bindings, Config, JsonTemplate, Template, is_credential, text_of};
+use ordeal_core::template::{Bindings, JsonTemplate, Template, text_of};
 use ordeal_faults::Service;
 use ordeal_oracle::judge::answer::Document;
 use ordeal_oracle::values::{Environment, Values};
+use ordeal_secrets::{
+    Certainty, credentials_in, is_credential, is_credential_field, is_credential_variable, is_plain_word,
+};
 use ordeal_trace::{Exchange, Redactor};
 
 /// A redactor that knows every secret that can be known before the app runs.
@@ -45,14 +46,14 @@ pub(crate) fn redactor(config: &Config, services: &[Service], environment: &Envi
         template.render(&mut Values::fixed(&none, environment)).ok().filter(|_| !template.generates())
     };
     let sent = sent_as_credentials(config);
-    let values = config.operations.iter().flat_map(|operation| &operation.lets).chain(&config.values);
+    let values = config.operations().iter().flat_map(|operation| &operation.lets).chain(config.values());
     let sent_values =
         values.filter(|(name, _)| sent.contains(name.as_str())).flat_map(|(_, it)| it.templates());
     for value in credential_templates(config).chain(sent_values).filter_map(literal) {
         redactor.add_named(&value);
     }
     // What a check spells out is no secret, even under a name like `token_state`.
-    let checks = config.operations.iter().flat_map(|operation| &operation.checks);
+    let checks = config.operations().iter().flat_map(|operation| &operation.checks);
     let expected = checks.flat_map(|check| check.templates()).filter(|it| it.environment().next().is_none());
     for text in expected.filter_map(literal) {
         if redactor.mask(&text) == text {
@@ -63,17 +64,17 @@ pub(crate) fn redactor(config: &Config, services: &[Service], environment: &Envi
         // With a placeholder in it, it still has the credentials that are written out.
         add_written(&mut redactor, &literal(template).unwrap_or_else(|| template.source().to_owned()));
     }
-    for process in &config.processes {
+    for process in config.processes() {
         let named = process.env.iter().filter(|(name, _)| is_credential_variable(name));
         named.filter_map(|(_, value)| literal(value)).for_each(|value| redactor.add(&value));
         let words = process.run.iter().chain(process.env.values().map(|it| &it.value)).map(Template::source);
         add_written(&mut redactor, &words.collect::<Vec<_>>().join(" "));
     }
     // A comment may keep an old password.
-    for (_, comment) in config.source.text.lines().filter_map(|line| line.split_once("# ")) {
+    for (_, comment) in config.source().text.lines().filter_map(|line| line.split_once("# ")) {
         add_written(&mut redactor, comment);
     }
-    redactor.allow_config(&config.source.text);
+    redactor.allow_config(&config.source().text);
     redactor
 }
 
@@ -91,12 +92,12 @@ fn add_written(redactor: &mut Redactor, text: &str) {
 /// The names in a configuration, and its SQL without the values.
 fn names(config: &Config) -> Vec<String> {
     let without_values = |sql: &str| sql.split('\'').step_by(2).collect::<Vec<_>>().join(" ");
-    let mut names: Vec<String> = config.scenarios.iter().map(|it| it.name.to_string()).collect();
-    for operation in &config.operations {
+    let mut names: Vec<String> = config.scenarios().iter().map(|it| it.name.to_string()).collect();
+    for operation in config.operations() {
         names.extend(operation.lets.keys().chain(operation.captures.keys()).cloned());
         names.extend(operation.all_properties());
     }
-    for table in &config.tables {
+    for table in config.tables() {
         names.extend(table.columns.iter().chain([&table.name.value]).cloned());
         if let TableSource::Postgres { query, .. }
         | TableSource::Mysql { query, .. }
@@ -105,7 +106,7 @@ fn names(config: &Config) -> Vec<String> {
             names.push(without_values(query));
         }
     }
-    for invariant in &config.invariants {
+    for invariant in config.invariants() {
         names.push(invariant.name.value.clone());
         names.push(match &invariant.rule {
             Rule::Each { each, must } => without_values(&format!("{} {}", each.value, must.value)),
@@ -114,7 +115,7 @@ fn names(config: &Config) -> Vec<String> {
     }
     // Its keys, so that the masked configuration stays valid.
     let keys = config
-        .source
+        .source()
         .text
         .split('=')
         .filter_map(|before| before.trim_end().rsplit([' ', '\n', '{', ',']).next());
@@ -122,7 +123,7 @@ fn names(config: &Config) -> Vec<String> {
     names.extend(
         ["operation", "invariant", "scenario", "process", "table", "faults", "values"].map(str::to_owned),
     );
-    names.extend(config.operations.iter().map(|it| it.name.value.clone()));
+    names.extend(config.operations().iter().map(|it| it.name.value.clone()));
     names
 }
 
@@ -185,24 +186,24 @@ fn sent_as_credentials(config: &Config) -> BTreeSet<&str> {
 }
 
 fn sent_templates(config: &Config) -> impl Iterator<Item = &Template> {
-    let of_operations = config.operations.iter().flat_map(Operation::sent_templates);
-    let of_tables = config.tables.iter().flat_map(|table| table.templates());
-    let of_faults = config.command_faults.iter().flat_map(|fault| fault.templates());
-    of_operations.chain(of_tables).chain(of_faults).chain(config.app.ready.iter().map(|url| &url.value))
+    let of_operations = config.operations().iter().flat_map(Operation::sent_templates);
+    let of_tables = config.tables().iter().flat_map(|table| table.templates());
+    let of_faults = config.command_faults().iter().flat_map(|fault| fault.templates());
+    of_operations.chain(of_tables).chain(of_faults).chain(config.app().ready.iter().map(|url| &url.value))
 }
 
 /// Every template that stands under a name like `Authorization` or `password`.
 fn credential_templates(config: &Config) -> impl Iterator<Item = &Template> {
-    let of_tables = config.tables.iter().flat_map(|table| match &table.source {
+    let of_tables = config.tables().iter().flat_map(|table| match &table.source {
         TableSource::Http { headers, .. } => named_credentials(headers),
         _ => Vec::new(),
     });
     config
-        .operations
+        .operations()
         .iter()
         .flat_map(credentials_of)
         .chain(of_tables)
-        .chain(credential_fields(config.values.iter()))
+        .chain(credential_fields(config.values().iter()))
 }
 
 fn credentials_of(operation: &Operation) -> Vec<&Template> {

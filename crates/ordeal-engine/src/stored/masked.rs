@@ -3,9 +3,10 @@
 use std::collections::{BTreeSet, HashSet};
 
 use ordeal_core::config::{Column, Rule};
-use ordeal_core::credential::is_stand_in;
-use ordeal_core::{Config, Failure, Value, text_of};
+use ordeal_core::template::text_of;
+use ordeal_core::{Config, Failure, Value};
 use ordeal_oracle::judge::{Assessment, Judged, Rules};
+use ordeal_secrets::is_stand_in;
 use ordeal_trace::{Event, Trace};
 
 /// What masking has done to a trace.
@@ -41,11 +42,11 @@ impl Masking {
                 _ => {}
             }
         }
-        let Some(then) = then.filter(|_| has_verdicts && (trace.is_masked || !columns.is_empty())) else {
+        let Some(then) = then.filter(|_| has_verdicts && (trace.is_masked() || !columns.is_empty())) else {
             return Self { columns, ..Self::default() };
         };
-        let checks = now.config.operations.iter().flat_map(|operation| operation.all_properties());
-        let properties = now.config.invariants.iter().map(|it| it.name.value.clone()).chain(checks);
+        let checks = now.config.operations().iter().flat_map(|operation| operation.all_properties());
+        let properties = now.config.invariants().iter().map(|it| it.name.value.clone()).chain(checks);
         let is_unchanged = |name: &String| {
             then.meaning(name).zip(now.meaning(name)).is_some_and(|(masked, plain)| fits(&masked, &plain))
         };
@@ -54,7 +55,7 @@ impl Masking {
 
     /// Whether the run's own verdicts stand for every invariant.
     pub(super) fn decides_invariants(&self, config: &Config) -> bool {
-        config.invariants.iter().all(|it| self.unchanged.contains(&it.name.value))
+        config.invariants().iter().all(|it| self.unchanged.contains(&it.name.value))
     }
 
     /// Replaces what was concluded from stand-ins. `failures` and `held` are the run's own verdicts on the trial.

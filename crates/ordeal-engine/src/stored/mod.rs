@@ -4,12 +4,12 @@ mod masked;
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use masked::Masking;
 use ordeal_core::config::ConfigError;
-use ordeal_core::{
-    Config, Evidence, Owed, OwedKind, OwedState, Plan, Replay, RunResult, Signature, Trial, Verdict,
-};
+use ordeal_core::evidence::Evidence;
+use ordeal_core::{Config, Owed, OwedKind, OwedState, Plan, Replay, RunResult, Signature, Trial, Verdict};
 use ordeal_oracle::Oracle;
 use ordeal_oracle::coverage::{Coverage, owed_trial};
 use ordeal_oracle::findings::{Findings, Witness, point};
@@ -46,7 +46,6 @@ impl Stored {
 
     /// The evidence at the end of a trial, or `None` if there is no such trial. By default that is the
     /// first trial that broke a promise, or else the last.
-    #[doc(hidden)]
     pub fn evidence(&self, trial: Option<u32>) -> Option<Evidence> {
         let mut evidence = Evidence::default();
         self.up_to_end_of(trial)?.iter().for_each(|entry| ordeal_trace::accumulate(&mut evidence, entry));
@@ -63,15 +62,15 @@ impl Stored {
         if let Some(sought) = sought.filter(|_| trial.is_none()) {
             return Some(sought);
         }
-        let (mut trials, mut failure, mut watch_ms) = (Vec::<(Purpose, Trial)>::new(), None, 0);
+        let (mut trials, mut failure, mut watch) = (Vec::<(Purpose, Trial)>::new(), None, Duration::ZERO);
         for entry in self.up_to_end_of(trial)? {
             match &entry.event {
                 Event::Lifecycle(action) if action.is_fresh() => trials.clear(),
                 Event::TrialBegan { purpose: Purpose::Watch, .. } => {
-                    watch_ms = crate::milliseconds(self.config().faults.watch);
+                    watch = self.config().faults().watch;
                 }
                 Event::TrialBegan { purpose, trial, .. } => {
-                    watch_ms = 0;
+                    watch = Duration::ZERO;
                     // Every replay warms the app up and runs serial orders by itself.
                     trials.pop_if(|(purpose, _)| {
                         matches!(purpose, Purpose::WarmUp | Purpose::Probe | Purpose::SerialOrder)
@@ -83,16 +82,12 @@ impl Stored {
                 _ => {}
             }
         }
-        let plan = Plan {
-            trials: trials.into_iter().map(|(_, trial)| trial).collect(),
-            watch_ms,
-            ..Plan::default()
-        };
+        let plan = Plan::from_iter(trials.into_iter().map(|(_, trial)| trial)).with_watch(watch);
         let signature = failure.map(|failure| {
-            let place = point(plan.trials.last().map_or(&[], std::slice::from_ref), failure);
+            let place = point(plan.trials().last().map_or(&[], std::slice::from_ref), failure);
             Signature::new(failure, &place.operation, &place.fault)
         });
-        (!plan.trials.is_empty()).then_some((plan, signature))
+        (!plan.trials().is_empty()).then_some((plan, signature))
     }
 
     fn up_to_end_of(&self, trial: Option<u32>) -> Option<&[Entry]> {
@@ -222,7 +217,7 @@ struct Trials(HashMap<ordeal_core::OwedKey, Owed>);
 
 impl Trials {
     fn add(&mut self, judged: &Judged) {
-        if !judged.trial.faults.is_empty() && judged.missed().is_none() {
+        if !judged.trial.faults().is_empty() && judged.missed().is_none() {
             let new = owed_trial(&judged.trial).done_unless(judged.gap());
             let known = self.0.entry(new.key()).or_insert_with(|| new.clone());
             *known = if new.state > known.state { new } else { known.clone() };
@@ -246,14 +241,7 @@ impl Trials {
 
 /// The configuration in a trace. It may have an invariant that is refused since, such as one that cannot fail.
 fn config_of(text: &str) -> Result<Config, ConfigError> {
-    let mut config = Config::parse("the trace's ordeal.toml", text)?;
-    if Oracle::new(&config).is_err() {
-        for invariant in std::mem::take(&mut config.invariants) {
-            config.invariants.push(invariant);
-            if Oracle::new(&config).is_err() {
-                config.invariants.pop();
-            }
-        }
-    }
-    Ok(config)
+    let config = Config::parse("the trace's ordeal.toml", text)?;
+    let is_valid = |config: &Config| Oracle::new(config).is_ok();
+    Ok(if is_valid(&config) { config } else { config.with_valid_invariants(is_valid) })
 }

@@ -7,33 +7,41 @@ use ordeal_trace::Answer;
 const LARGEST_BODY: u64 = 16 << 20;
 const MOST_HEADERS: usize = 256;
 
+/// An HTTP request and its answer.
 #[derive(Clone, Debug, Default)]
 pub struct Exchange {
     /// The service, as in `http://orders:8000`.
     pub origin: String,
+    /// In upper case.
     pub method: String,
     /// The path and the query.
     pub target: String,
     /// By lower-case name.
     pub headers: Vec<(String, String)>,
+    /// The request's body.
     pub body: Vec<u8>,
+    /// What came back.
     pub answer: Answer,
 }
 
+/// The first value of a header, or an empty text.
 pub fn header<'a>(headers: &'a [(String, String)], name: &str) -> &'a str {
     headers.iter().find(|(own, _)| own == name).map_or("", |(_, value)| value)
 }
 
 impl Exchange {
+    /// The target without its query.
     pub fn path(&self) -> &str {
         self.target.split('?').next().unwrap_or_default()
     }
 
+    /// Whether the answer leads elsewhere.
     pub fn is_redirected(&self) -> bool {
         (300..400).contains(&self.answer.status) && !header(&self.answer.headers, "location").is_empty()
     }
 
-    pub fn is_answered_with(&self, media_type: &str) -> bool {
+    /// Whether the answer has this media type.
+    pub(crate) fn is_answered_with(&self, media_type: &str) -> bool {
         header(&self.answer.headers, "content-type").contains(media_type)
     }
 
@@ -80,7 +88,12 @@ fn answer(bytes: &mut &[u8], is_to_head: bool) -> Option<Answer> {
     let (status, headers) = (head.code?, named(head.headers));
     *bytes = &bytes[len..];
     let is_empty = is_to_head || status < 200 || [204, 304].contains(&status);
-    let content = if is_empty { Vec::new() } else { body(bytes, &headers, bytes.len())? };
+    let content = match if is_empty { Some(Vec::new()) } else { body(bytes, &headers, bytes.len()) } {
+        Some(content) => content,
+        // A client may leave once it has the status of a refusal.
+        None if status >= 400 => std::mem::take(bytes).to_vec(),
+        None => return None,
+    };
     Some(Answer {
         status: status.into(),
         headers,
@@ -152,5 +165,13 @@ mod tests {
         for len in 0..received.len() {
             assert_eq!(parse("", sent, &received[..len]).last().map(|it| it.2), Some(None));
         }
+    }
+
+    /// `curl --fail` leaves as soon as it has the status.
+    #[test]
+    fn a_refusal_counts_without_its_body() {
+        let status = |head: &[u8]| parse("", b"POST /a HTTP/1.1\r\n\r\n", head)[0].1.answer.status;
+        assert_eq!(status(b"HTTP/1.1 403 Forbidden\r\nContent-Length: 9\r\n\r\n"), 403);
+        assert_eq!(status(b"HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\n"), 0);
     }
 }

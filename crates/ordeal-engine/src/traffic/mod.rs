@@ -44,9 +44,13 @@ impl Side {
     }
 }
 
+/// A request that was seen on its way to a service.
 pub struct Recorded {
+    /// Where it went.
     pub to: Port,
+    /// It, and its answer.
     pub exchange: Exchange,
+    /// When it began.
     pub started: Timestamp,
     /// `None` if no whole answer came.
     pub ended: Option<Timestamp>,

@@ -1,7 +1,7 @@
 //! Tells whether a recorded request is the one that an operation describes.
 
 use ordeal_core::config::{Action, Body, Operation};
-use ordeal_core::{Bindings, Template, text_of};
+use ordeal_core::template::{Bindings, Template, text_of};
 use ordeal_oracle::values::{Environment, Values};
 use percent_encoding::percent_decode_str;
 use serde_json::Value as Json;
@@ -154,7 +154,7 @@ mod tests {
                 ..Exchange::default()
             };
             assert_eq!(
-                json!(recognise(&config.operations[1], &sent, &Environment::new())),
+                json!(recognise(&config.operations()[1], &sent, &Environment::new())),
                 expected,
                 "{target} {body}"
             );

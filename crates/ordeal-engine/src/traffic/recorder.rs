@@ -2,7 +2,6 @@
 
 use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr};
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::SystemTime;
 
@@ -10,12 +9,13 @@ use futures_util::StreamExt;
 use futures_util::future::join_all;
 use futures_util::stream::FuturesUnordered;
 use ordeal_oracle::collect::Access;
+use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 
 use super::{Port, Traffic};
-use crate::lock;
 
+/// Listens on ports of this machine, and passes each connection on to a service while it records it.
 #[derive(Default)]
 pub struct Recorder {
     listeners: Vec<(TcpListener, Port)>,
@@ -81,7 +81,7 @@ impl Recorder {
 
     /// What has passed since the last time.
     pub fn take(&self) -> Traffic {
-        std::mem::take(&mut lock(&self.traffic))
+        std::mem::take(&mut self.traffic.lock())
     }
 
     async fn serve(&self, listener: &TcpListener, port: &Port, access: &dyn Access) {
@@ -118,7 +118,7 @@ impl Recorder {
     ) -> io::Result<()> {
         let mut buffer = vec![0; 64 << 10];
         while let len @ 1.. = from.read(&mut buffer).await? {
-            lock(&self.traffic).add(
+            self.traffic.lock().add(
                 (String::new(), number),
                 port,
                 is_request,

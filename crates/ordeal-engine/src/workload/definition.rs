@@ -1,8 +1,10 @@
 //! The digests by which a regression knows that a promise or a request has been edited. Changing how they are
 //! computed would make every saved regression read as edited.
 
+use ordeal_core::Plan;
 use ordeal_core::config::{Action, Body, Fields, Operation};
-use ordeal_core::{JsonTemplate, Plan, Template, is_credential};
+use ordeal_core::template::{JsonTemplate, Template};
+use ordeal_secrets::is_credential;
 use serde_json::{Value as Json, json};
 use sha2::{Digest, Sha256};
 
@@ -11,21 +13,19 @@ use super::Workload;
 impl Workload {
     /// A digest of what a property means, or `None` if there is no such property. It does not change
     /// with layout, comments, addresses or credentials.
-    #[doc(hidden)]
     pub fn definition(&self, property: &str) -> Option<String> {
         Some(digest(&self.rules.meaning(property)?))
     }
 
     /// A digest of what the setup and the operations of a plan send, and take from their answers. It does not
     /// change with layout, comments, ports or credentials.
-    #[doc(hidden)]
     pub fn requests(&self, plan: &Plan) -> String {
         let (config, planned) = (self.config(), plan.operations());
         let is_sent =
             |it: &&Operation| it.setup || planned.contains(it.sent_by.as_ref().unwrap_or(&it.name).as_str());
-        let mut operations: Vec<&Operation> = config.operations.iter().filter(is_sent).collect();
+        let mut operations: Vec<&Operation> = config.operations().iter().filter(is_sent).collect();
         operations.sort_by_key(|operation| operation.name.as_str());
-        let values = named(config.values.iter().map(|(name, it)| (name, value(it))));
+        let values = named(config.values().iter().map(|(name, it)| (name, value(it))));
         digest(&operations.into_iter().map(request).chain([values]).collect::<Json>().to_string())
     }
 }

@@ -14,12 +14,12 @@ use ordeal_core::config::{ConfigError, Operation, Problem};
 use ordeal_faults::Service;
 use ordeal_oracle::Oracle;
 use ordeal_oracle::collect::{Collector, Collectors};
+use ordeal_oracle::judge::Rules;
+use ordeal_oracle::values::Environment;
 use ordeal_trace::Redactor;
 
 use crate::driver::{Destination, Hosts, Http};
 use crate::secrets;
-use ordeal_oracle::judge::Rules;
-use ordeal_oracle::values::Environment;
 
 /// How many unset variables are reported, since each is searched for in the file.
 const MOST_UNSET: usize = 100;
@@ -62,10 +62,10 @@ impl Workload {
         let unknown = oracle.as_ref().ok().and_then(|oracle| oracle.check_services(&services).err());
         problems.extend(unknown.into_iter().flat_map(|error| error.problems().to_vec()));
         if !problems.is_empty() {
-            return Err(config.source.error(problems));
+            return Err(config.source().error(problems));
         }
         Ok(Self {
-            http: Http::new(hosts, config.app.tls_verify),
+            http: Http::new(hosts, config.app().tls_verify),
             collectors: Collectors::new(&config),
             redactor,
             directory: ".".into(),
@@ -79,10 +79,9 @@ impl Workload {
     }
 
     /// What is valid in the configuration, and likely a slip.
-    #[doc(hidden)]
     pub fn warnings(&self) -> Vec<String> {
         let unused =
-            self.config().unused_operations().into_iter().filter(|_| self.config().explore.steps.is_none());
+            self.config().unused_operations().into_iter().filter(|_| self.config().explore().steps.is_none());
         unused
             .map(|it| format!("the operation {} is in no [[scenario]], so it is never sent", *it.name))
             .collect()
@@ -95,14 +94,14 @@ impl Workload {
     /// `pem` holds no certificate.
     pub fn trust(&mut self, pem: &[u8]) -> Result<(), ConfigError> {
         self.http.trust(pem).map_err(|problem| {
-            let span = self.config().app.tls_ca.as_ref().map_or(0..0, |file| file.span.clone());
+            let span = self.config().app().tls_ca.as_ref().map_or(0..0, |file| file.span.clone());
             let problem = Problem::new(&span, format!("this file cannot be trusted: {problem}"));
-            self.config().source.error(vec![problem])
+            self.config().source().error(vec![problem])
         })
     }
 
     /// Keeps a value out of every trace and result, beside the secrets that the configuration reveals.
-    pub fn keep_secret(&mut self, secret: &str) {
+    pub(crate) fn keep_secret(&mut self, secret: &str) {
         self.redactor.add(secret);
     }
 
@@ -123,7 +122,7 @@ impl Workload {
 
     /// The same in the order of the operations.
     pub(crate) fn destinations(&self) -> impl Iterator<Item = Destination> {
-        self.config().operations.iter().filter_map(|operation| self.destination_of(operation))
+        self.config().operations().iter().filter_map(|operation| self.destination_of(operation))
     }
 
     pub(crate) fn destination_of(&self, operation: &Operation) -> Option<Destination> {
@@ -135,6 +134,6 @@ impl Workload {
 /// Leaves out the environment, which holds secrets.
 impl fmt::Debug for Workload {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Workload").field("config", &self.config().source.name).finish_non_exhaustive()
+        f.debug_struct("Workload").field("config", &self.config().source().name).finish_non_exhaustive()
     }
 }

@@ -179,7 +179,7 @@ fn paying(after_failure: (u16, Json)) -> FakeRuntime {
 async fn shrinking_keeps_a_write_without_which_the_check_fails_anyway() {
     let result = explore(PAYING, paying((200, json!("pending")))).await;
     let finding = only_finding(&result);
-    assert_eq!((finding.operation.as_str(), finding.plan.trials[0].steps.len()), ("pay", 3));
+    assert_eq!((finding.operation.as_str(), finding.plan.trials()[0].steps().len()), ("pay", 3));
 }
 
 #[tokio::test(start_paused = true)]

@@ -84,7 +84,7 @@ async fn what_the_budget_leaves_out_is_not_exercised() {
     let paused = result.coverage.iter().find(|cell| cell.fault.kind.name() == "pause").unwrap();
     assert_eq!(paused.reason.as_deref(), Some("time ran out"));
     assert_verdict(&result, Verdict::Inconclusive);
-    assert!(!result.complete && result.reasons[0].contains("--sample"), "{:?}", result.reasons);
+    assert!(!result.complete && result.reasons[0].contains("`sample`"), "{:?}", result.reasons);
 
     let mut sample = options(0, Some(6));
     sample.sample = true;
@@ -113,7 +113,7 @@ async fn concurrent_clients_expose_a_race() {
     });
     assert_verdict(&explore(&config, app.clone()).await, Verdict::Pass);
     let result = engine(&config, app).explore(&options(0, Some(10))).await.unwrap();
-    assert_eq!(result.findings[0].plan.trials[0].clients().len(), 2);
+    assert_eq!(result.findings[0].plan.trials()[0].clients().len(), 2);
 }
 
 #[tokio::test(start_paused = true)]

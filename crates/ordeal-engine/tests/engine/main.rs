@@ -17,6 +17,7 @@ mod order;
 mod owed;
 mod property;
 mod races;
+mod released;
 mod requests;
 mod resume;
 mod secrets;

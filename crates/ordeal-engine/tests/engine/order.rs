@@ -34,9 +34,12 @@ async fn replay(second_waits_for: Moment) -> ordeal_core::RunResult {
         "count",
         held,
     );
-    (trial.steps[1].client, trial.steps[1].after) = (1, Some(second_waits_for));
+    let mut steps = trial.steps().to_vec();
+    (steps[1].client, steps[1].after) = (1, Some(second_waits_for));
+    trial = trial.with_steps(steps);
     let is_race = second_waits_for == Moment::FaultFired(0);
-    trial.faults[0].until = Some(if is_race { Moment::StepEnded(StepId(2)) } else { Moment::FaultFired(0) });
+    trial.faults_mut()[0].until =
+        Some(if is_race { Moment::StepEnded(StepId(2)) } else { Moment::FaultFired(0) });
     engine.replay(&trial.into(), None, 3).await.unwrap()
 }
 

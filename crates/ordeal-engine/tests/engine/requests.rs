@@ -187,7 +187,7 @@ async fn https_needs_a_certificate_that_is_trusted() {
              operation = [{{ name = 'read', request = 'GET https://{address}/', expect.text = 'hi' }}]"
         );
         let config = Config::parse("ordeal.toml", &text).unwrap();
-        let plan = ordeal_core::Trial::of(&config, &config.scenarios[0], 0).into();
+        let plan = ordeal_core::Trial::of(&config, &config.scenarios()[0], 0).into();
         let mut workload = Workload::new(config, Vec::new(), |_| None).unwrap();
         pem.iter().for_each(|pem| workload.trust(pem.as_bytes()).unwrap());
         ordeal_engine::Engine::new(workload, Arc::new(FakeRuntime::new()))

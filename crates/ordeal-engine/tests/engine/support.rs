@@ -10,10 +10,9 @@ use serde_json::{Value as Json, json};
 pub(crate) const TOKEN: &str = "planted-env-secret";
 
 pub(crate) fn engine(config: &str, runtime: impl Runtime + 'static) -> Engine {
-    let mut config = Config::parse("ordeal.toml", config).unwrap_or_else(|error| panic!("{error}"));
+    let config = Config::parse("ordeal.toml", config).unwrap_or_else(|error| panic!("{error}"));
     // Only the tests of leaks need them all, and they would double the time of the others.
-    config.faults.repeats = config.faults.repeats.min(2);
-    engine_with(config, runtime)
+    engine_with(config.with_repeats_at_most(2), runtime)
 }
 
 pub(crate) fn engine_with(config: Config, runtime: impl Runtime + 'static) -> Engine {

@@ -30,7 +30,7 @@ async fn pass(rest: &str, start: &'static [u8], for_ever: &'static [u8]) -> RunR
         rest.replace("ADDRESS", &address.to_string())
     );
     let config = Config::parse("ordeal.toml", &text).unwrap();
-    let plan = Trial { recovery: Vec::new(), ..Trial::new(&config, &["read"]) }.into();
+    let plan = Trial::new(&config, &["read"]).with_recovery(&[]).into();
     let workload = Workload::new(config, Vec::new(), |_| None).unwrap();
     Engine::new(workload, Arc::new(FakeRuntime::new())).replay(&plan, None, 1).await.unwrap()
 }

@@ -5,9 +5,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use async_trait::async_trait;
+use ordeal_core::generator::Random;
 use ordeal_core::{
-    Config, Failure, Fault, FaultKind, Placement, Plan, PlannedFault, RECOVERS, Random, RunResult, Signature,
-    Step, StepId, Target, Trial, Verdict,
+    Config, Failure, Fault, FaultKind, Placement, Plan, PlannedFault, RECOVERS, RunResult, Signature, Step,
+    StepId, Target, Trial, Verdict,
 };
 use ordeal_engine::Engine;
 use ordeal_engine::fake::FakeRuntime;
@@ -31,7 +32,7 @@ fn kill() -> Plan {
 /// What `verify` and `replay` make of a plan.
 async fn results(engine: &Engine, plan: Plan) -> [RunResult; 2] {
     let failure = Failure::new(RECOVERS, "");
-    let signature = Signature::new(&failure, "place_order", &plan.trials[0].faults[0].fault);
+    let signature = Signature::new(&failure, "place_order", &plan.trials()[0].faults()[0].fault);
     let definition = engine.workload().definition(RECOVERS).unwrap();
     let regression = Regression::new(signature.id(), signature, definition, plan.clone());
     [engine.verify(&[regression]).await.unwrap(), engine.replay(&plan, None, 3).await.unwrap()]
@@ -48,23 +49,24 @@ async fn assert_refused(engine: &Engine, plan: Plan, said: &str) {
 #[tokio::test(start_paused = true)]
 async fn it_cannot_wait_much_longer_than_the_configuration_does() {
     let long = [
-        Plan { watch_ms: 600_000, ..kill() },
-        Plan { hold_ms: 600_000, ..kill() },
-        Plan { latency_ms: 600_000, ..kill() },
+        kill().with_watch(Duration::from_secs(600)),
+        kill().with_hold(Duration::from_secs(600)),
+        kill().with_latency(Duration::from_secs(600)),
     ];
     for plan in long {
         assert_refused(&engine(&shop::config(), shop(Variant::Correct)), plan, "raise `hold`").await;
     }
     let patient = engine(&(shop::config() + "[faults]\nhold = '10m'"), shop(Variant::Correct));
-    for result in results(&patient, Plan { hold_ms: 600_000, ..kill() }).await {
+    for result in results(&patient, kill().with_hold(Duration::from_secs(600))).await {
         assert_verdict(&result, Verdict::Pass);
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn the_plan_of_a_trace_has_the_limits_of_a_regression() {
-    let mut plan = kill();
-    plan.trials[0].steps[0].retry = u32::MAX;
+    let trial = kill().trials()[0].clone();
+    let insistent = Step { retry: u32::MAX, ..trial.steps()[0].clone() };
+    let plan = trial.with_steps([insistent]).into();
     assert_refused(&engine(&shop::config(), shop(Variant::Correct)), plan, "limit").await;
 }
 
@@ -121,7 +123,7 @@ fn any_plan(random: &mut Random) -> Plan {
         Fault::new(FaultKind::LoseReply, Target::Client),
     ];
     let placements = [Placement::Before, Placement::InFlight, Placement::After, Placement::InRecovery];
-    let mut plan = kill();
+    let plan = kill();
     let step = |id| Step {
         after: None,
         rival: None,
@@ -130,7 +132,7 @@ fn any_plan(random: &mut Random) -> Plan {
         operation: one_of(random, &["place_order", "read_order"]).to_owned(),
         retry: 0,
     };
-    plan.trials[0].steps = (1..=3).map(step).collect();
+    let trial = plan.trials()[0].clone().with_steps((1..=3).map(step));
     let fault = |_| PlannedFault {
         until: None,
         wait_ms: None,
@@ -139,8 +141,7 @@ fn any_plan(random: &mut Random) -> Plan {
         placement: one_of(random, &placements),
         lingers: random.below(2) == 0,
     };
-    plan.trials[0].faults = (0..3).map(fault).collect();
-    plan
+    plan.with_trials([trial.with_faults((0..3).map(fault))])
 }
 
 #[tokio::test(start_paused = true)]

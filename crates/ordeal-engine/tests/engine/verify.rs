@@ -51,7 +51,7 @@ async fn a_rare_defect_gets_more_attempts() {
 #[tokio::test(start_paused = true)]
 async fn a_different_failure_is_no_fix() {
     let mut regression = double_charge().await;
-    regression.plan.trials[0].faults[0].fault.kind = ordeal_core::FaultKind::LoseRequest;
+    regression.plan.trials_mut()[0].faults_mut()[0].fault.kind = ordeal_core::FaultKind::LoseRequest;
     check(&regression, &shop::config(), Variant::Optimistic, Verdict::Fail, "a different failure").await;
 }
 
@@ -120,7 +120,9 @@ async fn a_pair_whose_second_fault_missed_is_never_green() {
     let result = engine.explore(&options(0, Some(10))).await.unwrap();
     let mut regression =
         Regression::of(&result.findings[0], engine.workload().definition("paid").unwrap()).unwrap();
-    let Target::Call(second) = &mut regression.plan.trials[0].faults[1].fault.target else { panic!() };
+    let Target::Call(second) = &mut regression.plan.trials_mut()[0].faults_mut()[1].fault.target else {
+        panic!()
+    };
     second.nth = 9;
     check(&regression, &config, Variant::GivesUpAtLast, Verdict::Inconclusive, "did not fire").await;
 }

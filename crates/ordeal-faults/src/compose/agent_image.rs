@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::engine::failed;
 use super::images;
-use super::runtime::Run;
+use super::run::Run;
 use crate::RuntimeError;
 use crate::agent_image::{DIGEST, SOURCES, agent_for, pack};
 

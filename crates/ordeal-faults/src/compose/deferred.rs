@@ -18,13 +18,13 @@ pub(crate) struct Deferred {
 impl Deferred {
     pub(crate) async fn resolve(config: &Config, directory: &Path) -> Result<Self, RuntimeError> {
         let mut options = ComposeOptions::new(directory);
-        options.files = config.app.compose.iter().map(|file| PathBuf::from(&file.value)).collect();
-        options.profiles = config.app.profiles.clone();
-        options.outside = config.outside.clone();
+        options.files = config.app().compose.iter().map(|file| PathBuf::from(&file.value)).collect();
+        options.profiles = config.app().profiles.clone();
+        options.outside = config.outside().clone();
         options.links = crate::links::Settings::read(config, directory)?;
-        options.excluded = config.faults.exclude.iter().map(|it| it.value.clone()).collect();
-        options.start_within = config.app.start_within;
-        options.opentelemetry = config.app.opentelemetry;
+        options.excluded = config.faults().exclude.iter().map(|it| it.value.clone()).collect();
+        options.start_within = config.app().start_within;
+        options.opentelemetry = config.app().opentelemetry;
         Ok(Self { project: Project::resolve(options).await?, connected: OnceCell::new() })
     }
 }

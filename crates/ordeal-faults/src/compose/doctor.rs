@@ -9,7 +9,7 @@ use super::engine::Engine;
 use super::tool::Compose;
 use super::{ComposeOptions, ComposeRuntime, Project};
 use crate::agent_image::agent_for;
-use crate::doctor::{Findings, Health};
+use crate::diagnosis::{Findings, Health};
 use crate::{Runtime, RuntimeError};
 
 const SERVICE: &str = "probe";

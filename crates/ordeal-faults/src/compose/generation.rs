@@ -6,21 +6,23 @@ use std::sync::{Arc, OnceLock};
 use bollard::errors::Error;
 use bollard::models::{ContainerCreateBody, HealthConfig, HostConfig};
 use futures_util::future::try_join_all;
+use ordeal_agent::Launch;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
+use super::archive::Snapshot;
+use super::check::Check;
 use super::engine::failed;
-use super::health::Check;
-use super::holders::{self, Holders};
-use super::images;
+use super::helper::Helper;
+use super::holders::Holders;
 use super::instance::Instance;
 use super::model::{Attachment, InlineFile};
-use super::runtime::Prepared;
+use super::prepared::Prepared;
 use super::scope::{GENERATION_LABEL, Scope, remove_container};
 use super::side_channels::SideChannels;
-use super::snapshot::Snapshot;
 use super::trust::Trust;
-use super::volumes::{self, Volumes};
+use super::volumes::Volumes;
+use super::{holders, images, volumes};
 use crate::agent::GATEWAY_HOST;
 use crate::links::Responder;
 use crate::logs::Logs;
@@ -103,6 +105,17 @@ impl Generation {
             || self.prepared.run.habits.is_job(&instance.spec.name)
     }
 
+    /// Starts a container of the agent's among the processes of an instance.
+    pub(super) async fn start_helper(
+        &self,
+        instance: &Instance,
+        launch: Launch,
+        joins_network: bool,
+    ) -> Result<Helper, Error> {
+        let (image, container) = (&self.prepared.agent_image, instance.state().id);
+        Helper::start(&self.scope, image, (&instance.name, &container), launch, joins_network).await
+    }
+
     /// Creates every container. The first generation also has the engine fill volumes from the images.
     pub(super) async fn create(&self, volumes: &Volumes, holders: &Holders) -> Result<(), RuntimeError> {
         let populate = self.number == 1 && self.snapshot.is_none();
@@ -138,7 +151,7 @@ impl Generation {
     ) -> Result<(), RuntimeError> {
         let trust = match self.responder.authority()? {
             Some(authority) => {
-                let planned = Trust::plan(self, instance, authority).await;
+                let planned = Trust::plan(&self.prepared, &self.scope, instance, authority).await;
                 Some(planned.map_err(|error| {
                     failed(format!("read the certificates in the image of {}", instance.name), &error)
                 })?)

@@ -2,44 +2,16 @@
 
 use std::time::Duration;
 
+use super::check::Check;
 use super::exec;
-use super::images::Image;
 use super::instance::{Instance, Phase};
-use super::model::ServiceSpec;
 use crate::{ConnectError, RuntimeError};
 
-const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 /// After a crash, a service must stay up this long to count as running. A crash loop never does.
 const STEADY_AFTER: Duration = Duration::from_millis(500);
 const MAX_QUOTED_CHARS: usize = 200;
 
-/// A `healthcheck` of the Compose file or the image.
-#[derive(Clone, Debug)]
-pub(super) struct Check {
-    command: Vec<String>,
-    timeout: Duration,
-}
-
 impl Check {
-    pub(super) fn of(service: &ServiceSpec, image: &Image) -> Option<Self> {
-        let configs = [&service.health, &image.health];
-        let (form, words) = configs.iter().find_map(|config| config.test.as_ref()?.split_first())?;
-        let command = match form.as_str() {
-            "CMD" => words.to_vec(),
-            "CMD-SHELL" => {
-                let shell =
-                    image.shell.clone().unwrap_or_else(|| vec!["/bin/sh".to_owned(), "-c".to_owned()]);
-                [&shell, words].concat()
-            }
-            _ => return None,
-        };
-        let nanos = configs.iter().find_map(|config| config.timeout.filter(|nanos| *nanos > 0));
-        Some(Self {
-            command,
-            timeout: nanos.map_or(DEFAULT_TIMEOUT, |n| Duration::from_nanos(n.unsigned_abs())),
-        })
-    }
-
     async fn problem(&self, instance: &Instance) -> Result<Option<String>, RuntimeError> {
         let output = match tokio::time::timeout(self.timeout, exec::run(instance, &self.command)).await {
             Ok(Ok(output)) => output,

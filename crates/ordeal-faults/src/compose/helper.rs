@@ -10,11 +10,11 @@ use futures_util::TryStreamExt;
 use ordeal_agent::Launch;
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::sync::Mutex;
 use tokio_util::io::StreamReader;
 
 use super::agent;
-use super::generation::Generation;
-use super::instance::Instance;
+use super::scope::Scope;
 
 const ANSWERS_WITHIN: Duration = Duration::from_secs(60);
 
@@ -27,26 +27,23 @@ pub(super) struct Helper {
 impl Helper {
     /// With `joins_network` it is in the service's network too, and otherwise in none.
     pub(super) async fn start(
-        generation: &Generation,
-        instance: &Instance,
+        scope: &Scope,
+        agent_image: &str,
+        (instance, container): (&str, &str),
         launch: Launch,
         joins_network: bool,
     ) -> Result<Self, Error> {
-        let name = format!(
-            "{}{}-{}",
-            launch.args[0],
-            crate::random_hex(8).map_err(io::Error::other)?,
-            instance.name
-        );
-        let service = Some(format!("container:{}", instance.state().id));
+        let name =
+            format!("{}{}-{}", launch.args[0], crate::random_hex(8).map_err(io::Error::other)?, instance);
+        let service = Some(format!("container:{container}"));
         let mut body = agent::with_input(HostConfig { pid_mode: service.clone(), ..Default::default() });
         if joins_network {
             (body.network_disabled, body.host_config.get_or_insert_default().network_mode) = (None, service);
         }
-        let mut body = agent::container(&generation.prepared.agent_image, launch, body);
+        let mut body = agent::container(agent_image, launch, body);
         // An answer may be a private key, which the engine must not write to a log.
         body.host_config.get_or_insert_default().log_config = None;
-        let (_, attached) = agent::start_attached(&generation.scope, &name, body).await?;
+        let (_, attached) = agent::start_attached(scope, &name, body).await?;
         let output = attached.output.map_ok(|chunk| chunk.into_bytes()).map_err(io::Error::other);
         Ok(Self { input: attached.input, output: Box::pin(StreamReader::new(output)) })
     }
@@ -65,3 +62,9 @@ impl Helper {
         }
     }
 }
+
+/// The error says why there is none.
+pub(super) type Tracing = Mutex<Result<Helper, String>>;
+
+/// The life of its instance that a witness was started in, and the witness if it did start.
+pub(super) type Witness = tokio::sync::Mutex<(u32, Option<Helper>)>;

@@ -3,15 +3,14 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use futures_util::StreamExt;
 use futures_util::future::{join_all, try_join_all};
 use ordeal_agent::{Gateway, Launch};
 
-use super::engine::{DEATH_SHOWS_WITHIN, failed};
+use super::agent;
+use super::engine::failed;
 use super::model::{Attachment, ServiceSpec};
-use super::runtime::Prepared;
+use super::prepared::Prepared;
 use super::scope::Scope;
-use super::{agent, lock};
 use crate::RuntimeError;
 use crate::agent::{GATEWAY_HOST, trouble};
 
@@ -124,7 +123,7 @@ pub(super) async fn introduce(
     });
     match gateway.set_instances(instances.collect()).await {
         Ok(notes) => {
-            lock(&prepared.run.notes).extend(notes);
+            prepared.run.notes.lock().extend(notes);
             Ok(())
         }
         Err(error @ ordeal_agent::Error::CannotSeal(_)) => Err(trouble(error)),
@@ -135,14 +134,6 @@ pub(super) async fn introduce(
             Err(RuntimeError::failed("connect the services", format!("{error}{said}")))
         }
     }
-}
-
-/// Whether the holder of a container has died. That is no fault of a service which then cannot start.
-pub(super) async fn is_gone(scope: &Scope, container: &str) -> bool {
-    let found = super::engine::inspect(&scope.docker, container).await.ok();
-    let mode = found.and_then(|found| found.host_config?.network_mode).unwrap_or_default();
-    let Some(holder) = mode.strip_prefix("container:") else { return false };
-    tokio::time::timeout(DEATH_SHOWS_WITHIN, scope.docker.wait_container(holder, None).next()).await.is_ok()
 }
 
 /// The holder whose namespace an instance runs in.

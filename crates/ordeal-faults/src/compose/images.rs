@@ -15,10 +15,11 @@ use tokio::process::{Child, Command};
 use tokio::time::{Instant, timeout_at};
 
 use super::clean::built_image;
-use super::engine::{self, failed};
+use super::engine::failed;
 use super::model::{Model, Pull, ServiceSpec};
-use super::runtime::Run;
-use super::tool::{self, temporary_file};
+use super::run::Run;
+use super::tool::temporary_file;
+use super::{engine, tool};
 use crate::RuntimeError;
 use crate::logs::{LineSplitter, Tail};
 

@@ -15,15 +15,14 @@ use futures_util::{FutureExt, StreamExt, TryStreamExt};
 use tokio::sync::{Mutex, watch};
 use tokio::time::Instant;
 
-use super::engine::{self, failed};
+use super::check::Check;
+use super::engine;
+use super::engine::{DEATH_SHOWS_WITHIN, failed};
 use super::exec::Gate;
-use super::health::Check;
-use super::holders;
+use super::helper::{Tracing, Witness};
 use super::model::{Restart, ServiceSpec};
-use super::power::Tracing;
 use super::scope::Scope;
 use super::side_channels::SideChannels;
-use super::witness::Witness;
 use crate::RuntimeError;
 use crate::damage::{StartUp, Stop};
 use crate::logs::{Channel, Logs};
@@ -41,7 +40,7 @@ pub(super) struct Instance {
     pub(super) scope: Scope,
     pub(super) gate: Gate,
     pub(super) channels: Arc<SideChannels>,
-    pub(super) tracing: std::sync::Mutex<Weak<Tracing>>,
+    pub(super) tracing: parking_lot::Mutex<Weak<Tracing>>,
     pub(super) witness: Witness,
     /// Each of its lives gets a witness.
     pub(super) is_witnessed: AtomicBool,
@@ -211,7 +210,7 @@ impl Instance {
         };
         let explained = async move {
             let Err(error) = begun.await else { return Ok(()) };
-            if engine::status(&error).is_some() && holders::is_gone(&self.scope, &self.state().id).await {
+            if engine::status(&error).is_some() && is_gone(&self.scope, &self.state().id).await {
                 return Err(RuntimeError::failed(format!("start {}", self.name), "its holder is gone"));
             }
             Err(self.refused("start", &error))
@@ -356,4 +355,12 @@ impl Instance {
         let state = self.state();
         if let Phase::Lost(error) = state.phase { Err(error) } else { Ok(state) }
     }
+}
+
+/// Whether the holder of a container has died. That is no fault of a service which then cannot start.
+pub(super) async fn is_gone(scope: &Scope, container: &str) -> bool {
+    let found = super::engine::inspect(&scope.docker, container).await.ok();
+    let mode = found.and_then(|found| found.host_config?.network_mode).unwrap_or_default();
+    let Some(holder) = mode.strip_prefix("container:") else { return false };
+    tokio::time::timeout(DEATH_SHOWS_WITHIN, scope.docker.wait_container(holder, None).next()).await.is_ok()
 }

@@ -10,14 +10,14 @@ use ordeal_agent::Launch;
 use ordeal_agent::launch::VOLUMES;
 use tokio::task::JoinSet;
 
-use super::agent;
+use super::archive::Archive;
 use super::clean::KEEPER;
-use super::engine::{self, failed};
+use super::engine::failed;
 use super::layout::seed_volume;
 use super::model::Seed;
-use super::runtime::Run;
+use super::run::Run;
 use super::scope::Scope;
-use super::volumes::{self, Archive};
+use super::{agent, engine, volumes};
 use crate::RuntimeError;
 
 pub(super) struct Keeper {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::PathBuf;
 
-use super::health::Check;
+use super::check::Check;
 use super::images::Image;
 use super::model::{Condition, Model, ServiceSpec, Source};
 use crate::RuntimeError;

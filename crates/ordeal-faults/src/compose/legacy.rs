@@ -4,6 +4,7 @@ use std::fmt;
 use std::path::Path;
 
 use ordeal_core::limit::{MIB, read_file};
+use ordeal_core::text::decode_text;
 use serde::de::{Deserialize, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::{Map, Value};
 
@@ -34,9 +35,9 @@ pub(super) fn document(printed: &str, directory: &Path, profiles: &[String]) -> 
 }
 
 fn from_dotenv(directory: &Path, name: &str) -> Option<String> {
-    let text = String::from_utf8(read_file(directory.join(".env"), 16 * MIB).ok()?).ok()?;
-    let value = text.lines().rev().find_map(|line| line.trim().strip_prefix(name)?.strip_prefix('='))?;
-    Some(value.trim_matches(['"', '\'']).to_owned())
+    let text = decode_text(&read_file(directory.join(".env"), 16 * MIB).ok()?).ok()?;
+    let settings = dotenvy::from_read_iter(text.as_bytes()).flatten();
+    settings.filter(|(key, _)| key == name).last().map(|(_, value)| value)
 }
 
 /// Compose 1 writes YAML 1.1, which leaves text such as `1e3` or `y` unquoted. To keep it from turning

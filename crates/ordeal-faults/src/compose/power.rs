@@ -7,19 +7,16 @@ use ordeal_agent::{Launch, Loss, Mounts};
 use ordeal_core::{Fault, FaultKind, Firing, Target};
 use tokio::sync::Mutex;
 
-use super::engine::{self, failed};
+use super::engine;
+use super::engine::failed;
 use super::generation::Generation;
 use super::helper::Helper;
 use super::instance::Instance;
 use super::layout::{Backing, Layout};
-use super::lock;
 use super::model::Model;
 use crate::{Preparation, RuntimeError};
 
 const MOST_FILES_NAMED: usize = 3;
-
-/// The error says why there is none.
-pub(super) type Tracing = Mutex<Result<Helper, String>>;
 
 /// A tracer would follow the other service's processes too.
 pub(super) fn check_alone(model: &Model, service: &str) -> Result<(), String> {
@@ -37,11 +34,11 @@ pub(super) async fn prepare(generation: &Generation, fault: &Fault) -> Result<Pr
         _ => fault.victims().contains(&instance.spec.name.as_str()),
     };
     let follow = async |instance: &Arc<Instance>| {
-        if let Some(tracing) = lock(&instance.tracing).upgrade() {
+        if let Some(tracing) = instance.tracing.lock().upgrade() {
             return Ok::<_, RuntimeError>(tracing);
         }
         let tracing = Arc::new(Mutex::new(start_tracer(generation, instance).await?));
-        *lock(&instance.tracing) = Arc::downgrade(&tracing);
+        *instance.tracing.lock() = Arc::downgrade(&tracing);
         Ok(tracing)
     };
     try_join_all(generation.instances.iter().filter(is_victim).map(follow)).await.map(Preparation::keeping)
@@ -50,7 +47,7 @@ pub(super) async fn prepare(generation: &Generation, fault: &Fault) -> Result<Pr
 pub(super) async fn cut(instance: &Instance) -> Firing {
     let missed =
         |why: &str| Firing::Missed(format!("the writes of {} were not followed: {why}", instance.name));
-    let Some(tracing) = lock(&instance.tracing).upgrade() else {
+    let Some(tracing) = instance.tracing.lock().upgrade() else {
         return missed("the fault was not prepared for");
     };
     let loss = match &mut *tracing.lock().await {
@@ -79,7 +76,7 @@ async fn start_tracer(
 ) -> Result<Result<Helper, String>, RuntimeError> {
     instance.known()?;
     let launch = Launch::tracer(&mounts(&generation.prepared.layout, &instance.name));
-    let mut tracer = match Helper::start(generation, instance, launch, false).await {
+    let mut tracer = match generation.start_helper(instance, launch, false).await {
         Ok(tracer) => tracer,
         Err(error) if engine::status(&error).is_some() => return Ok(Err(engine::cause(&error))),
         Err(error) => return Err(failed(format!("follow the writes of {}", instance.name), &error)),

@@ -16,7 +16,7 @@ use super::generation::Generation;
 use super::holders::{self, Holders};
 use super::instance::Instance;
 use super::layout::Mounted;
-use super::{lock, startup, volumes};
+use super::{startup, volumes};
 use crate::RuntimeError;
 use crate::damage::Stop;
 
@@ -48,7 +48,7 @@ async fn prime(
     holders: &Holders,
 ) -> Result<(), RuntimeError> {
     let run = &generation.prepared.run;
-    let known = lock(&run.habits.can_be_primed).get(&database.name).copied();
+    let known = run.habits.can_be_primed.lock().get(&database.name).copied();
     if known == Some(false) {
         return Ok(());
     }
@@ -64,13 +64,13 @@ async fn prime(
     } else {
         None
     };
-    lock(&run.habits.can_be_primed).entry(database.name.clone()).or_insert(obstacle.is_none());
+    run.habits.can_be_primed.lock().entry(database.name.clone()).or_insert(obstacle.is_none());
     if let Some(obstacle) = obstacle {
         let note = format!(
             "Service {} sets itself up at each start on empty volumes, since it {obstacle}.",
             database.name
         );
-        lock(&run.notes).insert(note);
+        run.notes.lock().insert(note);
         return Ok(());
     }
     volumes::snapshot(

@@ -1,31 +1,27 @@
 //! One run: the images, and the copies started from them.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use async_trait::async_trait;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
 use ordeal_agent::Token;
+use ordeal_secrets::Secrets;
+use parking_lot::Mutex;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::clean::{self, RUN_DIGITS};
+use super::clean::RUN_DIGITS;
 use super::engine::Engine;
-use super::images::{self, Image};
-use super::keeper::Keeper;
-use super::layout::Layout;
+use super::prepared::{Prepared, prepare};
+use super::run::{Habits, Run};
 use super::scope::{COPY_LABEL, Scope};
-use super::snapshot::Snapshot;
 use super::stack::Stack;
-use super::startup::Habits;
-use super::trust::Stores;
-use super::volumes::Archive;
-use super::{Project, agent_image, engine, lock};
+use super::{Project, agent_image, clean, engine};
 use crate::links::Links;
-use crate::secrets::Secrets;
 use crate::{App, Runtime, RuntimeError, Service, random_hex};
 
 /// A trial is mostly waiting.
@@ -44,34 +40,6 @@ pub struct ComposeRuntime {
 }
 
 type Preparation = Shared<BoxFuture<'static, Result<Arc<Prepared>, RuntimeError>>>;
-
-/// What is known before anything is made.
-pub(super) struct Run {
-    pub(super) id: String,
-    pub(super) project: Project,
-    pub(super) scope: Scope,
-    pub(super) engine: Engine,
-    pub(super) token: Token,
-    pub(super) habits: Habits,
-    pub(super) links: Arc<Links>,
-    /// What turned out only once a copy ran.
-    pub(super) notes: Mutex<BTreeSet<String>>,
-    pub(super) ended: CancellationToken,
-}
-
-/// What every copy is made from.
-pub(super) struct Prepared {
-    pub(super) run: Arc<Run>,
-    pub(super) agent_image: String,
-    pub(super) images: HashMap<String, Image>,
-    pub(super) layout: Layout,
-    pub(super) seeds: Vec<Archive>,
-    pub(super) snapshot: Mutex<Option<Arc<Snapshot>>>,
-    pub(super) stores: Stores,
-    /// A rootless engine cannot without cgroups of its own.
-    pub(super) can_pause: bool,
-    _keeper: Keeper,
-}
 
 impl ComposeRuntime {
     /// Connects to the engine. Nothing is built or made before the first [`start`](Runtime::start).
@@ -125,28 +93,6 @@ impl ComposeRuntime {
     }
 }
 
-async fn prepare(run: &Arc<Run>) -> Result<Arc<Prepared>, RuntimeError> {
-    let docker = &run.scope.docker;
-    // The leftovers of other runs hold networks that this one may need. Failing to remove them is
-    // not this run's failure.
-    let (agent_image, _) = tokio::join!(agent_image::provide(run), clean::remove_dead_runs(docker));
-    let agent_image = agent_image?;
-    let keeper = Keeper::start(run, &agent_image).await?;
-    let (images, seeds) = tokio::try_join!(images::provide(run), keeper.read_seeds(run))?;
-    let layout = Layout::new(&run.project.model, &images)?;
-    Ok(Arc::new(Prepared {
-        run: run.clone(),
-        agent_image,
-        images,
-        layout,
-        seeds,
-        snapshot: Mutex::default(),
-        stores: Stores::default(),
-        can_pause: !run.engine.is_rootless || keeper.can_be_paused(run).await,
-        _keeper: keeper,
-    }))
-}
-
 #[async_trait]
 impl Runtime for ComposeRuntime {
     fn services(&self) -> Vec<Service> {
@@ -154,7 +100,7 @@ impl Runtime for ComposeRuntime {
     }
 
     fn notes(&self) -> Vec<String> {
-        self.run.project.notes().into_iter().chain(lock(&self.run.notes).iter().cloned()).collect()
+        self.run.project.notes().into_iter().chain(self.run.notes.lock().iter().cloned()).collect()
     }
 
     fn secrets(&self) -> Vec<String> {
@@ -197,7 +143,7 @@ impl Runtime for ComposeRuntime {
     }
 
     fn forget_snapshot(&self) {
-        self.ready().into_iter().for_each(|prepared| *lock(&prepared.snapshot) = None);
+        self.ready().into_iter().for_each(|prepared| *prepared.snapshot.lock() = None);
     }
 
     async fn prepare(&self) -> Result<(), RuntimeError> {

@@ -8,7 +8,7 @@ use ordeal_agent::{Member, SocketFolder};
 
 use super::layout::{Backing, Mounted};
 use super::model::{Attachment, Model, ServiceSpec};
-use super::runtime::Prepared;
+use super::prepared::Prepared;
 
 fn members(service: &ServiceSpec) -> impl Iterator<Item = Member> {
     service.instances().into_iter().map(|instance| Member { instance, service: service.name.clone() })

@@ -1,26 +1,23 @@
 //! The side channels of one generation: the volumes and networks that its services share.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, OnceLock};
 
 use ordeal_agent::launch::VOLUMES;
 use ordeal_agent::{Gateway, Medium, SharedFolder, Sighting, Survey};
+use parking_lot::Mutex;
 
-use super::generation::Generation;
-use super::layout::{Backing, Mounted, seed_volume};
-use super::model::{Attachment, ServiceSpec};
-use super::runtime::Prepared;
-use super::{lock, to_the_end};
+use super::to_the_end;
+use crate::RuntimeError;
 use crate::agent::trouble;
 use crate::side_channels::{Tally, name};
-use crate::{RuntimeError, SideChannel};
 
 #[derive(Default)]
 pub(super) struct SideChannels {
     pub(super) tally: Tally,
     /// Set by the first look. Until then nothing is watched.
-    shared: OnceLock<Shared>,
+    pub(super) shared: OnceLock<Shared>,
     /// What Ordeal is doing in the services now.
     visits: Mutex<Vec<Arc<Visit>>>,
     /// The services that Ordeal was running a command in at the last survey. Held during one.
@@ -33,43 +30,31 @@ pub(super) enum Visit {
     Read { service: String, paths: Vec<PathBuf> },
 }
 
-struct Shared {
-    gateway: Gateway,
-    shares: Vec<Share>,
-    folders: Vec<SharedFolder>,
+pub(super) struct Shared {
+    pub(super) gateway: Gateway,
+    pub(super) shares: Vec<Share>,
+    pub(super) folders: Vec<SharedFolder>,
     /// By instance, its service and then the others that use its network.
-    networks: BTreeMap<String, Vec<String>>,
+    pub(super) networks: BTreeMap<String, Vec<String>>,
 }
 
 /// One service's mount of a volume.
-struct Share {
-    service: String,
+pub(super) struct Share {
+    pub(super) service: String,
     /// Where the gateway has it.
-    source: PathBuf,
-    target: PathBuf,
-    is_writable: bool,
-    is_for_data: bool,
+    pub(super) source: PathBuf,
+    pub(super) target: PathBuf,
+    pub(super) is_writable: bool,
+    pub(super) is_for_data: bool,
     /// Its connections to a socket leave a trace, and a holder sees those that stay open.
-    shows_connections: bool,
+    pub(super) shows_connections: bool,
 }
 
 impl SideChannels {
-    pub(super) async fn look(
-        self: &Arc<Self>,
-        generation: &Generation,
-        gateway: &Gateway,
-    ) -> Result<Vec<SideChannel>, RuntimeError> {
-        let shared = self.shared.get_or_init(|| Shared::of(generation, gateway));
-        if !shared.folders.is_empty() || !shared.networks.is_empty() {
-            to_the_end(self.clone().survey(true)).await?;
-        }
-        Ok(self.tally.channels())
-    }
-
     /// Does `work`, and counts nothing that it may have caused.
     pub(super) async fn during<T>(self: &Arc<Self>, visit: Visit, work: impl Future<Output = T>) -> T {
         let visit = Arc::new(visit);
-        lock(&self.visits).push(visit.clone());
+        self.visits.lock().push(visit.clone());
         let guard = Visiting { channels: self.clone(), visit };
         guard.announce().await;
         let result = work.await;
@@ -78,10 +63,10 @@ impl SideChannels {
         result
     }
 
-    async fn survey(self: Arc<Self>, may_wait: bool) -> Result<(), RuntimeError> {
+    pub(super) async fn survey(self: Arc<Self>, may_wait: bool) -> Result<(), RuntimeError> {
         let Some(shared) = self.shared.get() else { return Ok(()) };
         let mut visited = self.visited.lock().await;
-        let visits = lock(&self.visits).clone();
+        let visits = self.visits.lock().clone();
         let survey = Survey {
             folders: shared.folders.clone(),
             shared_networks: shared.networks.keys().cloned().collect(),
@@ -128,7 +113,7 @@ impl Visiting {
     }
 
     fn end(&self) {
-        lock(&self.channels.visits).retain(|visit| !Arc::ptr_eq(visit, &self.visit));
+        self.channels.visits.lock().retain(|visit| !Arc::ptr_eq(visit, &self.visit));
     }
 }
 
@@ -140,43 +125,6 @@ impl Drop for Visiting {
 }
 
 impl Shared {
-    /// A job that has finished passes nothing on any more.
-    fn of(generation: &Generation, gateway: &Gateway) -> Self {
-        let prepared = &generation.prepared;
-        let running: Vec<_> = generation.instances.iter().filter(|it| !generation.is_finished(it)).collect();
-        let mut shares = Vec::new();
-        let mut networks: BTreeMap<String, Vec<String>> = BTreeMap::new();
-        for instance in &running {
-            let mounts = prepared.layout.mounts[&instance.name].iter();
-            shares.extend(mounts.filter_map(|mounted| Share::of(mounted, &instance.spec, prepared)));
-            if let Attachment::Shared(owner) = &instance.spec.attachment
-                && let Some(holder) = generation.instances_of(owner).next()
-            {
-                let is_running = running.iter().any(|it| it.name == holder.name);
-                let services = networks.entry(holder.name.clone());
-                let services = services.or_insert_with(|| Vec::from_iter(is_running.then(|| owner.clone())));
-                services.push(instance.spec.name.clone());
-                services.dedup();
-            }
-        }
-        networks.retain(|_, services| services.len() > 1);
-        shares.sort_by(|a, b| a.service.cmp(&b.service));
-
-        let folder = |path: &PathBuf| {
-            let reaching = || shares.iter().filter(|share| path.starts_with(&share.source));
-            let services = reaching().map(|share| &share.service).collect::<BTreeSet<_>>().len();
-            (services > 1 && reaching().any(|share| share.is_writable)).then(|| SharedFolder {
-                path: path.clone(),
-                services,
-                is_for_data: reaching().any(|share| share.is_for_data),
-                hides_connections: !reaching().all(|share| share.shows_connections),
-            })
-        };
-        let sources: BTreeSet<&PathBuf> = shares.iter().map(|share| &share.source).collect();
-        let folders = sources.into_iter().filter_map(folder).collect();
-        Self { gateway: gateway.clone(), shares, folders, networks }
-    }
-
     /// The watched paths that a visit may read, as the gateway has them.
     fn reached_by(&self, visit: &Visit) -> Vec<PathBuf> {
         let (Visit::Command { service } | Visit::Read { service, .. }) = visit;
@@ -225,33 +173,4 @@ impl Shared {
 /// The user's name for the volume that a path of the gateway lies in.
 fn named_volume(path: &Path) -> Option<&str> {
     path.strip_prefix(VOLUMES).ok()?.iter().next()?.to_str()?.strip_prefix("volume-")
-}
-
-impl Share {
-    fn of(mounted: &Mounted, service: &ServiceSpec, prepared: &Prepared) -> Option<Self> {
-        let Backing::Volume { key, inside, .. } = &mounted.backing else { return None };
-        let project = &prepared.run.project;
-        let mut seeds = project.model.seeds.iter().enumerate();
-        let seed = seeds.find(|(index, _)| seed_volume(*index) == *key).map(|(_, seed)| seed);
-        let directory =
-            service.container.working_dir.as_ref().unwrap_or(&prepared.images[&service.name].working_dir);
-        let is_code = seed.is_some_and(|seed| {
-            Path::new(directory).starts_with(&mounted.target)
-                || project
-                    .options
-                    .directory
-                    .canonicalize()
-                    .is_ok_and(|it| it.starts_with(seed.path.join(inside)))
-        });
-        // Only a folder can be watched, and a mounted file has its volume to itself.
-        let inside = if seed.is_some_and(|seed| seed.is_file) { Path::new("") } else { inside };
-        Some(Self {
-            service: service.name.clone(),
-            source: Path::new(VOLUMES).join(key).join(inside).components().collect(),
-            target: mounted.target.clone().into(),
-            is_writable: !mounted.read_only,
-            is_for_data: !is_code,
-            shows_connections: !mounted.read_only && service.attachment != Attachment::Isolated,
-        })
-    }
 }

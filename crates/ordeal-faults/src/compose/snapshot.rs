@@ -1,24 +1,26 @@
 //! The data of an app that has started once, so that its migrations and its seeding need not run again.
 
-use std::collections::BTreeSet;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use futures_util::future::try_join_all;
 use ordeal_agent::Gateway;
 use ordeal_agent::launch::VOLUMES;
+use tokio::io::AsyncSeekExt;
+use tokio_util::io::ReaderStream;
 
+use super::archive::{Archive, Snapshot};
+use super::engine::failed;
 use super::generation::Generation;
 use super::instance::Instance;
-use super::layout::Mounted;
-use super::volumes::{self, Archive};
+use super::layout::{Mounted, seed_volume};
+use super::prepared::Prepared;
+use super::volumes;
+use super::volumes::into;
 use crate::RuntimeError;
+use crate::agent_image::header;
 use crate::damage::Stop;
-
-pub(super) struct Snapshot {
-    /// One for each volume.
-    pub(super) archives: Vec<Archive>,
-    /// The instances that ran once, and whose work is in the volumes.
-    pub(super) jobs: BTreeSet<String>,
-}
 
 /// Stops the services, and leaves the snapshot in their gateway too. `container` is the gateway's.
 pub(super) async fn take(
@@ -53,4 +55,45 @@ pub(super) async fn take(
         volumes::snapshot(gateway, &layout.volumes)
     )?;
     Ok(Snapshot { archives, jobs })
+}
+
+/// Puts a snapshot, or else the private copies of bind mounts, into the volumes, through the gateway's container.
+/// An upload that was dropped half way would go on moving the shared position in its archive, so run
+/// this to its end.
+pub(super) async fn fill(
+    prepared: Arc<Prepared>,
+    snapshot: Option<Arc<Snapshot>>,
+    gateway: String,
+) -> Result<(), RuntimeError> {
+    let docker = &prepared.run.scope.docker;
+    let filled = async {
+        for Archive(file) in snapshot.as_ref().map_or(&prepared.seeds, |it| &it.archives) {
+            let mut file = file.lock().await;
+            file.rewind().await?;
+            let content = ReaderStream::with_capacity(file.try_clone().await?, 1 << 20);
+            docker.upload_to_container(&gateway, into(VOLUMES), bollard::body_try_stream(content)).await?;
+        }
+        let seeds = prepared.run.project.model.seeds.iter().enumerate();
+        let missing: Vec<PathBuf> = seeds
+            .flat_map(|(index, seed)| {
+                seed.missing.iter().map(move |path| Path::new(&seed_volume(index)).join(path))
+            })
+            .collect();
+        if !missing.is_empty() && snapshot.is_none() {
+            let content = bollard::body_full(directories(&missing)?.into());
+            docker.upload_to_container(&gateway, into(VOLUMES), content).await?;
+        }
+        Ok(())
+    };
+    filled.await.map_err(|error| failed("make the private copy of a bind mount", &error))
+}
+
+fn directories(paths: &[PathBuf]) -> io::Result<Vec<u8>> {
+    let mut archive = tar::Builder::new(Vec::new());
+    for path in paths {
+        let mut header = header(0, 0o755);
+        header.set_entry_type(tar::EntryType::Directory);
+        archive.append_data(&mut header, path, io::empty())?;
+    }
+    archive.into_inner()
 }

@@ -2,26 +2,29 @@
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures_util::future::try_join_all;
 use ordeal_agent::Gateway;
 use ordeal_core::Fault;
+use parking_lot::Mutex;
 use tokio::task::JoinSet;
 
-use super::agent;
+use super::archive::Snapshot;
 use super::engine::failed;
 use super::generation::Generation;
-use super::holders::{self, Holders};
+use super::holders::Holders;
 use super::instance::Instance;
 use super::model::{Attachment, DEFAULT_NETWORK};
-use super::runtime::Prepared;
+use super::prepared::Prepared;
 use super::scope::{Scope, remove_container};
-use super::snapshot::{self, Snapshot};
-use super::volumes::{self, Volumes};
+use super::volumes::Volumes;
 use super::witness::Witnesses;
-use super::{exec, faults, files, health, lock, power, priming, shared, startup, to_the_end};
+use super::{
+    exec, faults, files, gateway, health, holders, power, priming, shared, snapshot, startup, to_the_end,
+    volumes,
+};
 use crate::agent::{add_observed, blocked, explain, trouble};
 use crate::environment::variable_for;
 use crate::links::Responder;
@@ -62,11 +65,11 @@ impl Stack {
             create_networks(&prepared, &scope),
             Volumes::create(&scope, &prepared.layout, &prepared.run.engine)
         )?;
-        let snapshot = lock(&prepared.snapshot).clone();
+        let snapshot = prepared.snapshot.lock().clone();
         let gateway = async {
             let (id, addresses, gateway) =
-                agent::start_gateway(&prepared, &scope, &networks, volumes.gateway_mounts()).await?;
-            to_the_end(volumes::fill(prepared.clone(), snapshot.clone(), id.clone())).await?;
+                gateway::start_gateway(&prepared, &scope, &networks, volumes.gateway_mounts()).await?;
+            to_the_end(snapshot::fill(prepared.clone(), snapshot.clone(), id.clone())).await?;
             Ok((gateway, id, addresses))
         };
         let ((gateway, gateway_container, gateway_addresses), holders) =
@@ -110,7 +113,7 @@ impl Stack {
     }
 
     fn generation(&self) -> Arc<Generation> {
-        lock(&self.generation).clone()
+        self.generation.lock().clone()
     }
 }
 
@@ -321,8 +324,8 @@ impl App for Stack {
         }
         let taken =
             Some(Arc::new(scope.unless_lost(snapshot::take(&generation, gateway, gateway_container)).await?));
-        lock(&prepared.snapshot).clone_from(&taken);
-        *lock(&self.ground.snapshot) = taken;
+        prepared.snapshot.lock().clone_from(&taken);
+        *self.ground.snapshot.lock() = taken;
         Ok(true)
     }
 
@@ -335,10 +338,10 @@ impl App for Stack {
             prepared,
             scope,
             old.responder.clone(),
-            lock(&self.ground.snapshot).clone(),
+            self.ground.snapshot.lock().clone(),
         ));
         old.retired.cancel();
-        *lock(&self.generation) = new.clone();
+        *self.generation.lock() = new.clone();
         dirty.push(old);
         let holders = self.ground.holders.lock().await.clone();
         let ground = self.ground.clone();

@@ -1,8 +1,8 @@
 //! Starts the services in the order of their dependencies and waits until they are ready.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::net::IpAddr;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::{join_all, select_all, try_join_all};
@@ -11,10 +11,10 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 
 use super::generation::Generation;
-use super::holders::{self, Holders};
+use super::holders::Holders;
 use super::instance::{Instance, Phase, State};
 use super::model::Condition;
-use super::{health, lock};
+use super::{health, holders};
 use crate::RuntimeError;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
@@ -24,23 +24,6 @@ const LISTENS_WITHIN: Duration = Duration::from_secs(10);
 /// Those of AMQP, Kafka and Cassandra. Their servers open others, and pass a ping, long before these.
 const CLIENT_PORTS: [u16; 4] = [5671, 5672, 9042, 9092];
 const PROBE_WITHIN: Duration = Duration::from_secs(1);
-
-/// What the services of a run were seen to do, which no Compose file says.
-#[derive(Default)]
-pub(super) struct Habits {
-    /// Services that exit with 0 when left alone, and how long they took.
-    jobs: Mutex<HashMap<String, Duration>>,
-    /// Services that are healthy without listening on a port that they expose.
-    not_listening: Mutex<HashSet<String>>,
-    /// What the first copy showed of each database.
-    pub(super) can_be_primed: Mutex<HashMap<String, bool>>,
-}
-
-impl Habits {
-    pub(super) fn is_job(&self, service: &str) -> bool {
-        lock(&self.jobs).contains_key(service)
-    }
-}
 
 struct Startup<'a> {
     generation: &'a Arc<Generation>,
@@ -110,7 +93,7 @@ impl<'a> Startup<'a> {
 
         let habits = &self.generation.prepared.run.habits;
         let completed = instance.until(|state| state.completed_at().is_some());
-        let usual_time = lock(&habits.jobs).get(&instance.spec.name).copied();
+        let usual_time = habits.jobs.lock().get(&instance.spec.name).copied();
         if self.is_awaited_job(instance) {
             self.report(
                 instance,
@@ -149,7 +132,7 @@ impl<'a> Startup<'a> {
                 })
                 .await;
             if generation.is_finished(&instance) {
-                let mut jobs = lock(&generation.prepared.run.habits.jobs);
+                let mut jobs = generation.prepared.run.habits.jobs.lock();
                 jobs.entry(instance.spec.name.clone()).or_insert(started.elapsed());
             }
         });
@@ -173,7 +156,7 @@ impl<'a> Startup<'a> {
             holders::of(self.holders, service, &instance.name).and_then(|holder| holder.addresses.first());
         let should_listen = instance.check.is_some()
             && !ports.is_empty()
-            && !lock(&run.habits.not_listening).contains(&service.name);
+            && !run.habits.not_listening.lock().contains(&service.name);
         let mut silent_at = address.copied().filter(|_| should_listen);
         let patience = Instant::now() + within;
         let mut pause = FIRST_PAUSE;
@@ -192,7 +175,7 @@ impl<'a> Startup<'a> {
             pause = (pause * 3 / 2).min(LONGEST_PAUSE);
         }
         if silent_at.is_some() {
-            lock(&run.habits.not_listening).insert(service.name.clone());
+            run.habits.not_listening.lock().insert(service.name.clone());
         }
         Ok(())
     }

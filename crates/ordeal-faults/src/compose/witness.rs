@@ -1,21 +1,18 @@
 //! Looks into services for their keys and sockets. A witness is started when one is first needed.
 
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Weak};
 
 use async_trait::async_trait;
 use futures_util::future::join_all;
 use ordeal_agent::Launch;
 use ordeal_agent::witness::{Question, SocketId};
+use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 
 use super::generation::Generation;
-use super::helper::Helper;
 use super::instance::Instance;
-use super::{engine, lock, shared};
+use super::{engine, shared};
 use crate::links::Lookout;
-
-/// The life of its instance that a witness was started in, and the witness if it did start.
-pub(super) type Witness = tokio::sync::Mutex<(u32, Option<Helper>)>;
 
 /// The generation that runs now.
 pub(super) struct Witnesses(pub(super) Weak<Mutex<Arc<Generation>>>);
@@ -23,7 +20,7 @@ pub(super) struct Witnesses(pub(super) Weak<Mutex<Arc<Generation>>>);
 #[async_trait]
 impl Lookout for Witnesses {
     async fn key(&self, instance: &str, certificate: &[u8]) -> Option<Vec<u8>> {
-        let generation = lock(&*self.0.upgrade()?).clone();
+        let generation = self.0.upgrade()?.lock().clone();
         let guests = shared::guests(&generation.prepared.run.project.model, instance);
         for name in [instance].into_iter().chain(guests.iter().map(|guest| guest.instance.as_str())) {
             if let Some(key) =
@@ -38,7 +35,7 @@ impl Lookout for Witnesses {
     }
 
     async fn owner(&self, socket: SocketId, among: &[String]) -> Option<String> {
-        let generation = lock(&*self.0.upgrade()?).clone();
+        let generation = self.0.upgrade()?.lock().clone();
         let has = async |name: &String| {
             let instance = generation.instance(name)?;
             if !instance.is_witnessed.swap(true, std::sync::atomic::Ordering::Relaxed) {
@@ -74,12 +71,12 @@ async fn ask<T: DeserializeOwned>(
     if !state.is_running() {
         return None;
     } else if witness.0 != state.lives {
-        let started = Helper::start(generation, instance, Launch::witness(), true).await;
+        let started = generation.start_helper(instance, Launch::witness(), true).await;
         // One also fails to start if its service has just stopped or been frozen, and is then tried again.
         let is_lasting =
             instance.settled_state().await.is_undisturbed_since(&state) && !generation.retired.is_cancelled();
         if let Some(error) = started.as_ref().err().filter(|_| is_lasting) {
-            lock(&generation.prepared.run.notes).insert(format!(
+            generation.prepared.run.notes.lock().insert(format!(
                 "Ordeal could not look into {} for its TLS keys and its sockets: {}",
                 instance.name,
                 engine::cause(error)

@@ -6,13 +6,13 @@ mod start_up;
 #[cfg(feature = "agent")]
 mod traffic;
 
-use std::sync::Mutex;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared, join_all};
 use ordeal_core::{Fault, Firing};
+use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 #[cfg(feature = "kubernetes")]
@@ -21,7 +21,7 @@ pub(crate) use self::service::{KILLED, ServiceFault, Stop, Unit, not_running};
 pub(crate) use self::start_up::StartUp;
 #[cfg(feature = "agent")]
 pub(crate) use self::traffic::Traffic;
-use crate::{ActiveFault, RuntimeError, lock};
+use crate::{ActiveFault, RuntimeError};
 
 pub(crate) type Outcome = Result<Firing, RuntimeError>;
 
@@ -109,7 +109,7 @@ pub(crate) struct Outstanding(Mutex<Vec<Injected>>);
 
 impl Outstanding {
     pub(crate) fn keep(&self, fault: Injected) -> Injected {
-        let mut faults = lock(&self.0);
+        let mut faults = self.0.lock();
         faults.retain(|fault| fault.outcome.peek().is_none());
         faults.push(fault.clone());
         fault
@@ -117,7 +117,7 @@ impl Outstanding {
 
     pub(crate) async fn heal_all(&self) -> Result<(), RuntimeError> {
         let unseen = |fault: &&Injected| fault.outcome.peek().is_none();
-        let faults: Vec<Injected> = lock(&self.0).iter().filter(unseen).cloned().collect();
+        let faults: Vec<Injected> = self.0.lock().iter().filter(unseen).cloned().collect();
         let healed =
             join_all(faults.iter().map(|fault| fault.cues.undone.run_until_cancelled(fault.heal()))).await;
         healed.into_iter().flatten().try_for_each(|healed| healed.map(drop))

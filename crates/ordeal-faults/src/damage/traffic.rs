@@ -1,10 +1,8 @@
 //! Faults on a link or a call, which the agent carries out.
 
 use async_trait::async_trait;
-use ordeal_agent::{
-    Action, Aim, CallAction, Direction, Error, FaultId, Gateway, Hit, Outcome, Relay, Release,
-};
-use ordeal_core::{CallTarget, Fault, FaultKind, Firing, Link, Target};
+use ordeal_agent::{Action, Aim, CallAction, Error, FaultId, Gateway, Hit, Relay, Release};
+use ordeal_core::{CallTarget, Direction, Fault, FaultKind, Firing, Link, Target};
 
 use super::{Cues, Stop, Unit, service};
 use crate::agent::trouble;
@@ -16,7 +14,7 @@ pub(crate) trait Agent: Sync {
     async fn arm(&self, fault: ordeal_agent::Fault) -> Result<FaultId, Error>;
     async fn fired(&self, id: FaultId) -> Result<Hit, Error>;
     async fn release(&self, id: FaultId, release: Release) -> Result<(), Error>;
-    async fn heal(&self, id: FaultId) -> Result<Outcome, Error>;
+    async fn heal(&self, id: FaultId) -> Result<Firing, Error>;
 }
 
 #[async_trait]
@@ -33,7 +31,7 @@ impl Agent for Gateway {
         Self::release(self, id, release).await
     }
 
-    async fn heal(&self, id: FaultId) -> Result<Outcome, Error> {
+    async fn heal(&self, id: FaultId) -> Result<Firing, Error> {
         Self::heal(self, id).await
     }
 }
@@ -52,7 +50,7 @@ impl Agent for Relay {
         Self::release(self, id, release).await
     }
 
-    async fn heal(&self, id: FaultId) -> Result<Outcome, Error> {
+    async fn heal(&self, id: FaultId) -> Result<Firing, Error> {
         Self::heal(self, id).await
     }
 }
@@ -159,14 +157,12 @@ impl Traffic {
             unit.bring_up().await?;
         }
         let firing = match (outcome?, crashed) {
-            (Outcome::Fired(_), Some((_, firing))) => firing,
-            (Outcome::Partly(how) | Outcome::Missed(how), Some(_)) => Firing::Partly(how),
-            (Outcome::Fired(_) | Outcome::Partly(_), None) if victim.is_some() => {
+            (Firing::Fired(_), Some((_, firing))) => firing,
+            (Firing::Partly(how) | Firing::Missed(how), Some(_)) => Firing::Partly(how),
+            (Firing::Fired(_) | Firing::Partly(_), None) if victim.is_some() => {
                 Firing::Missed("the call came only as the fault was lifted, so nothing was killed".to_owned())
             }
-            (Outcome::Fired(proof), None) => Firing::Fired(proof),
-            (Outcome::Partly(how), None) => Firing::Partly(how),
-            (Outcome::Missed(reason), None) => Firing::Missed(reason),
+            (firing, None) => firing,
         };
         if firing.took_effect() {
             cues.fired.cancel();
@@ -214,11 +210,7 @@ fn aim(call: &CallTarget) -> Aim {
 
 fn on_link(kind: &FaultKind, link: &Link) -> Result<Damage, String> {
     match kind {
-        FaultKind::Partition => Ok(Damage::Partition(match link.direction {
-            ordeal_core::Direction::Both => Direction::Both,
-            ordeal_core::Direction::Requests => Direction::Requests,
-            ordeal_core::Direction::Replies => Direction::Replies,
-        })),
+        FaultKind::Partition => Ok(Damage::Partition(link.direction)),
         FaultKind::Latency => Ok(Damage::Latency),
         FaultKind::Reset => Ok(Damage::Reset),
         _ => Err(format!("{kind} does not apply to a link")),

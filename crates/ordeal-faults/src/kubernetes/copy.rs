@@ -1,22 +1,25 @@
 //! The app in a namespace, as the engine sees it.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use ordeal_core::{Fault, Unreadable};
+use parking_lot::Mutex;
 use serde_json::Value as Json;
 
 use super::api::{items, text};
-use super::exec::{self, FileServer};
-use super::faults::{self, Aimed, NEEDS_AGENT};
+use super::exec::FileServer;
+use super::faults::{Aimed, NEEDS_AGENT};
 use super::layout::selects;
 use super::life::Life;
-use super::pods::{Pod, Pods};
-use super::{Run, forward};
-use crate::agent::{self, add_observed, trouble};
+use super::pod::Pod;
+use super::pods::Pods;
+use super::run::Run;
+use super::{exec, faults, forward};
+use crate::agent::{add_observed, trouble};
 use crate::{
     ActiveFault, App, CommandOutput, ConnectError, Injection, Observations, RuntimeError, Stream, Unready,
-    lock,
+    agent,
 };
 
 pub(super) struct Copy {
@@ -41,18 +44,18 @@ impl Copy {
     async fn begin(&self) -> Result<(), RuntimeError> {
         let life = self.life();
         let unseen = |table: &str| Unreadable::new(table, faults::NEEDS_AGENT);
-        *lock(&self.unseen) =
+        *self.unseen.lock() =
             ["calls", "spans"].into_iter().filter(|_| life.agents.is_none()).map(unseen).collect();
         if !life.run.layout.unknown_secrets.is_empty() {
             let reason =
                 "they could hold the values of Secrets or ConfigMaps that Ordeal may not read".to_owned();
-            lock(&self.unseen).push(Unreadable::new("logs", reason));
+            self.unseen.lock().push(Unreadable::new("logs", reason));
         }
         life.begin().await
     }
 
     fn life(&self) -> Arc<Life> {
-        lock(&self.life).clone()
+        self.life.lock().clone()
     }
 }
 
@@ -176,7 +179,7 @@ impl App for Copy {
         let life = self.life();
         let pod = running(&life, service)?;
         let key = pod.statuses().iter().map(|status| text(&status["containerID"])).collect::<String>();
-        let idle = lock(&life.file_servers).remove(&key);
+        let idle = life.file_servers.lock().remove(&key);
         let mut server = match idle {
             Some(server) => server,
             None => FileServer::start(&life, &pod).await?,
@@ -185,7 +188,7 @@ impl App for Copy {
         for path in paths {
             files.push(server.read(path).await?);
         }
-        lock(&life.file_servers).insert(key, server);
+        life.file_servers.lock().insert(key, server);
         Ok(files)
     }
 
@@ -211,7 +214,7 @@ impl App for Copy {
             let is_callee = |name: &str| {
                 is_target(name) || life.run.layout.workload(name).is_none() && name.contains('.')
             };
-            for mut seen in std::mem::take(&mut *lock(&agents.early)).into_iter().chain([last]) {
+            for mut seen in std::mem::take(&mut *agents.early.lock()).into_iter().chain([last]) {
                 seen.calls.retain(|call| is_target(&call.caller) && is_callee(&call.callee));
                 seen.open.retain(|open| is_target(&open.call.caller) && is_callee(&open.call.callee));
                 add_observed(&mut observations, seen);
@@ -220,7 +223,7 @@ impl App for Copy {
         }
         let (logs, lost) = life.logs.take();
         observations.logs = logs;
-        observations.dropped.extend(lost.into_iter().chain(lock(&self.unseen).drain(..)));
+        observations.dropped.extend(lost.into_iter().chain(self.unseen.lock().drain(..)));
         Ok(observations)
     }
 
@@ -245,7 +248,7 @@ impl App for Copy {
     async fn reset(&self) -> Result<(), RuntimeError> {
         let old = self.life();
         old.end().await?;
-        *lock(&self.life) = Life::open(&old.run).await?;
+        *self.life.lock() = Life::open(&old.run).await?;
         self.begin().await
     }
 

@@ -7,7 +7,7 @@ use kube::api::{AttachParams, AttachedProcess};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 
 use super::life::Life;
-use super::pods::Pod;
+use super::pod::Pod;
 use crate::output::{MAX_OUTPUT_BYTES, read};
 use crate::{CommandOutput, ConnectError, RuntimeError};
 

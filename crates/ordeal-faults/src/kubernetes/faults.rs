@@ -1,19 +1,20 @@
 //! Works out who can inject a fault here, Chaos Mesh, the agent or the API server, and has it done.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use ordeal_agent::{Gateway, Signal};
 use ordeal_core::{Fault, FaultKind, Firing, Target};
+use parking_lot::Mutex;
 
-use super::Source;
 use super::chaos::Chaos;
 use super::life::Life;
-use super::pods::Pod;
+use super::pod::Pod;
+use super::run::Source;
 use crate::agent::trouble;
-use crate::damage::{self, Cues, Injected, KILLED, Outcome, ServiceFault, Stop, Traffic, UNTOLD, Unit};
-use crate::{ActiveFault, Injection, RuntimeError, lock};
+use crate::damage::{Cues, Injected, KILLED, Outcome, ServiceFault, Stop, Traffic, UNTOLD, Unit};
+use crate::{ActiveFault, Injection, RuntimeError, damage};
 
 /// Past the kubelet's longest back-off, which is five minutes.
 const RETURNS_WITHIN: Duration = Duration::from_secs(400);
@@ -87,7 +88,7 @@ impl Aimed {
         let chaos = Chaos::of(fault);
         if let Some(chaos) = chaos.clone().filter(|_| life.run.chaos_mesh) {
             let failed =
-                lock(&life.run.beyond_chaos_mesh).iter().find(|(kind, _)| *kind == fault.kind).cloned();
+                life.run.beyond_chaos_mesh.lock().iter().find(|(kind, _)| *kind == fault.kind).cloned();
             return failed.map_or(Ok(Self::Chaos(chaos)), |(_, reason)| Err(reason));
         }
         let gateway = life.agents.as_ref().map(|agents| agents.gateway.clone());
@@ -226,13 +227,13 @@ impl Unit for Slot {
     async fn take_down(&self, how: Stop) -> Result<Option<i64>, RuntimeError> {
         let signal = if how == Stop::Kill { Signal::Kill } else { Signal::Terminate(self.grace()) };
         let Some(old) = self.signal(signal).await? else { return Ok(None) };
-        *lock(&self.taken) = Some(old);
+        *self.taken.lock() = Some(old);
         // By the time the kubelet tells of the end it has started the container again, so this does not wait.
         Ok(Some(if how == Stop::Kill { KILLED } else { UNTOLD }))
     }
 
     async fn bring_up(&self) -> Result<(), RuntimeError> {
-        let Some(old) = lock(&self.taken).take() else { return Ok(()) };
+        let Some(old) = self.taken.lock().take() else { return Ok(()) };
         await_restart(&self.life, &self.instance, &old).await
     }
 

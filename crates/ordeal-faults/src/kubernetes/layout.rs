@@ -6,11 +6,12 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde_json::Value as Json;
 
-use super::api::{self, Cluster, Refusal, items, name, text};
+use super::api::{Cluster, Refusal, items, name, text};
 use super::manifests::template_of;
-use super::pods::Pod;
+use super::pod::Pod;
 use super::private::is_applied;
-use super::secrets::{self, sources_of};
+use super::secrets::sources_of;
+use super::{api, secrets};
 use crate::{RuntimeError, Service};
 
 const MAX_REPLICAS: u64 = 100;

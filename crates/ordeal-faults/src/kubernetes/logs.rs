@@ -10,9 +10,10 @@ use tokio::sync::{RwLock, watch};
 use tokio::task::JoinSet;
 use tokio_util::io::ReaderStream;
 
-use super::api::{self, Cluster, text};
+use super::agents::CONTAINER;
+use super::api;
+use super::api::{Cluster, text};
 use super::pods::Pods;
-use super::sidecar;
 use crate::logs::{Channel, Logs};
 
 /// How long a pod's status may lag behind the end of a container.
@@ -43,7 +44,7 @@ pub(super) async fn follow(
         {
             let now = pods.borrow_and_update();
             for (instance, pod) in now.placed() {
-                for status in pod.all_statuses().filter(|status| status["name"] != sidecar::CONTAINER) {
+                for status in pod.all_statuses().filter(|status| status["name"] != CONTAINER) {
                     let current =
                         Some(&status["containerID"]).filter(|_| status["state"]["waiting"].is_null());
                     // One may have started and ended between two looks at the pod.

@@ -36,7 +36,7 @@ pub(super) fn read<'a>(
             if bytes > MAX_BYTES {
                 return Err(too_much(size_text(MAX_BYTES)));
             }
-            let content = ordeal_core::decode_text(&content).map_err(|problem| invalid(&problem))?;
+            let content = ordeal_core::text::decode_text(&content).map_err(|problem| invalid(&problem))?;
             let documents = parse(&content).map_err(|problem| invalid(&problem))?;
             for document in documents.into_iter().filter(|document| !document.is_null()) {
                 let listed = if document["kind"] == "List" {

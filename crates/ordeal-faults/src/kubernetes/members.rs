@@ -2,28 +2,21 @@
 
 use std::net::IpAddr;
 
-use ordeal_agent::{Instance, Seal};
+use ordeal_agent::Instance;
 use serde_json::Value as Json;
 
+use super::agents::{CONTAINER, Members};
 use super::api::{Cluster, Refusal, items, name, text};
 use super::layout::selects;
 use super::life::Life;
-use super::pods::Pod;
-use super::sidecar::CONTAINER;
+use super::pod::Pod;
 use crate::RuntimeError;
 use crate::agent::GATEWAY_HOST;
-use crate::lock;
-
-#[derive(Clone, Default, PartialEq)]
-pub(super) struct Members {
-    pub(super) instances: Vec<Instance>,
-    pub(super) seal: Option<Seal>,
-}
 
 impl Members {
     /// As they are now, but for an instance that is about to go.
     pub(super) fn of(life: &Life, without: Option<&str>) -> Self {
-        let (pods, fronts) = (life.pods.borrow(), lock(&life.fronts));
+        let (pods, fronts) = (life.pods.borrow(), life.fronts.lock());
         let instance = |pod: &Pod| {
             // The gateway's container has the same name, and is no init container.
             items(&pod.0["status"]["initContainerStatuses"])
@@ -50,7 +43,7 @@ impl Members {
             let own = pods.all.values().filter(|pod| pod.name() == GATEWAY_HOST || has_sidecar_first(&pod.0));
             let own = own.filter(|pod| !pod.has_ended()).flat_map(Pod::addresses);
             seal.inside = own.chain(fronts.iter().flat_map(addresses)).collect();
-            seal.aliases = lock(&life.aliases).clone();
+            seal.aliases = life.aliases.lock().clone();
             let names: Vec<String> = fronts.iter().map(|front| name(front).to_owned()).collect();
             seal.names = instances.iter().map(|instance| (instance.name.clone(), names.clone())).collect();
             seal

@@ -4,6 +4,7 @@
 //! turns on one of the version features of `k8s-openapi`.
 
 mod admission;
+mod agents;
 mod api;
 mod chaos;
 mod claims;
@@ -19,39 +20,41 @@ mod logs;
 mod manifests;
 mod members;
 mod namespace;
+mod pod;
 mod pods;
 mod private;
 mod probe;
+mod run;
 mod secrets;
 mod sidecar;
+mod start;
 mod streams;
 mod tls;
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
+use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
-use std::sync::{Arc, Mutex};
-use std::time::Duration;
 
 use async_trait::async_trait;
-use ordeal_agent::Seal;
 use ordeal_core::config::KubernetesConfig;
-use ordeal_core::{Config, Fault, FaultKind, Template};
-use serde_json::Value as Json;
+use ordeal_core::template::Template;
+use ordeal_core::{Config, Fault, FaultKind};
+use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use self::api::Cluster;
 use self::copy::Copy;
-use self::kubeconfig::Pinned;
 use self::layout::Layout;
 use self::namespace::Namespaces;
 use self::private::Consent;
-use crate::agent::{self, cannot_seal};
+use self::run::{Run, Source};
+use crate::agent::cannot_seal;
 use crate::damage::Outstanding;
-use crate::doctor::{Findings, Health};
+use crate::diagnosis::{Findings, Health};
 use crate::environment::render;
 use crate::links::{Links, Settings};
-use crate::{App, Runtime, RuntimeError, Service, random_hex};
+use crate::{App, Runtime, RuntimeError, Service, agent, random_hex};
 
 const SEAL_NEEDS_AGENT: &str = "the seal takes the agent. Write its image with `ordeal agent-image`, and name it \
                                 as `agent_image` under [kubernetes]";
@@ -91,45 +94,6 @@ pub(crate) struct KubernetesRuntime {
     _end_on_drop: DropGuard,
 }
 
-/// What every copy is made from.
-struct Run {
-    id: String,
-    source: Source,
-    layout: Layout,
-    context: Option<String>,
-    agent_image: Option<String>,
-    /// `None` if the namespace is the user's own, or the configuration does without.
-    seal: Option<Seal>,
-    /// TLS and the stand-ins.
-    seen_links: Arc<Links>,
-    /// Set once the seal has been seen to hold.
-    probed: OnceCell<()>,
-    chaos_mesh: bool,
-    /// The labels that give a throwaway namespace the user's Pod Security level.
-    pod_security: serde_json::Map<String, Json>,
-    /// Whether a `[[fault]]` runs its commands on this machine.
-    heals_here: bool,
-    kubeconfigs: Mutex<Option<Pinned>>,
-    links: Vec<(String, String)>,
-    start_within: Duration,
-    opentelemetry: bool,
-    notes: Mutex<Vec<String>>,
-    cluster: OnceCell<Cluster>,
-    namespaces: Namespaces,
-    /// Numbers the namespaces and the Chaos Mesh objects.
-    made: AtomicU32,
-    chaos: Outstanding,
-    /// Kinds of fault that Chaos Mesh failed to inject, each with its reason.
-    beyond_chaos_mesh: Mutex<Vec<(FaultKind, String)>>,
-    ended: CancellationToken,
-}
-
-enum Source {
-    /// To apply into a throwaway namespace.
-    Manifests(Vec<Json>),
-    Attached(String),
-}
-
 /// A value that is set and blank must not pass for one that is absent.
 fn optional(template: &Option<Template>) -> Result<Option<String>, RuntimeError> {
     let Some(template) = template else { return Ok(None) };
@@ -147,9 +111,9 @@ fn attached_namespace(config: &KubernetesConfig) -> Result<Option<String>, Runti
 
 fn consent(config: &Config) -> Consent {
     let commands =
-        config.command_faults.iter().flat_map(|it| [&it.inject, &it.heal].into_iter().chain(&it.proof));
+        config.command_faults().iter().flat_map(|it| [&it.inject, &it.heal].into_iter().chain(&it.proof));
     Consent {
-        outside: config.outside.clone(),
+        outside: config.outside().clone(),
         commands: commands.flatten().map(|word| format!("{word} ")).collect(),
     }
 }
@@ -157,8 +121,8 @@ fn consent(config: &Config) -> Consent {
 impl KubernetesRuntime {
     /// Reads the manifests, or the namespace to attach to. It changes nothing.
     pub(crate) async fn resolve(config: &Config, directory: &Path) -> Result<Self, RuntimeError> {
-        let own = config.kubernetes.as_ref().ok_or_else(|| {
-            let file = &config.source.name;
+        let own = config.kubernetes().ok_or_else(|| {
+            let file = &config.source().name;
             RuntimeError::Invalid(format!(
                 "{file} has no [kubernetes]; add it, with `manifests` or `namespace`"
             ))
@@ -196,14 +160,14 @@ impl KubernetesRuntime {
             None => "No agent rides along, so calls and spans are not seen, and no fault strikes a call."
                 .to_owned(),
         });
-        if !config.stubs.is_empty() && matches!(source, Source::Attached(_)) {
+        if !config.stubs().is_empty() && matches!(source, Source::Attached(_)) {
             return Err(RuntimeError::Invalid(
                 "an attached namespace calls the real hosts, and never a [[stub]]; use `manifests`, or remove the stubs".to_owned(),
             ));
         }
         let seen_links = Arc::new(Links::new(Settings::read(config, directory)?));
         let seal =
-            agent::seal(&config.outside, &seen_links).filter(|_| matches!(source, Source::Manifests(_)));
+            agent::seal(config.outside(), &seen_links).filter(|_| matches!(source, Source::Manifests(_)));
         if seal.is_some() && agent_image.is_none() {
             notes.push(format!("The app cannot be started: {SEAL_NEEDS_AGENT}."));
         }
@@ -223,10 +187,10 @@ impl KubernetesRuntime {
             probed: OnceCell::new(),
             chaos_mesh: own.chaos_mesh,
             pod_security,
-            heals_here: config.command_faults.iter().any(|fault| fault.service.is_none()),
+            heals_here: config.command_faults().iter().any(|fault| fault.service.is_none()),
             kubeconfigs: Mutex::default(),
-            start_within: config.app.start_within,
-            opentelemetry: config.app.opentelemetry,
+            start_within: config.app().start_within,
+            opentelemetry: config.app().opentelemetry,
             notes: notes.into(),
             cluster: OnceCell::new_with(cluster),
             namespaces: Namespaces::default(),
@@ -244,29 +208,6 @@ impl KubernetesRuntime {
     }
 }
 
-impl Run {
-    async fn cluster(&self) -> Result<&Cluster, RuntimeError> {
-        let connect = async || {
-            let cluster = Cluster::connect(self.context.clone()).await?;
-            // Failing to remove what other runs left is not this run's failure.
-            let _ = namespace::remove_dead(&cluster).await;
-            Ok(cluster)
-        };
-        self.cluster.get_or_try_init(connect).await
-    }
-
-    /// Writes a kubeconfig that leads to this namespace alone.
-    fn pin(&self, cluster: &Cluster, namespace: &str) -> Result<PathBuf, RuntimeError> {
-        let mut kept = crate::lock(&self.kubeconfigs);
-        let pinned = kept.take().map_or_else(|| Pinned::new(self.heals_here), Ok)?;
-        kept.insert(pinned).write(&cluster.access, namespace)
-    }
-
-    fn new_name(&self) -> String {
-        format!("ordeal-{}-{}", self.id, self.made.fetch_add(1, std::sync::atomic::Ordering::Relaxed) + 1)
-    }
-}
-
 #[async_trait]
 impl Runtime for KubernetesRuntime {
     fn services(&self) -> Vec<Service> {
@@ -274,7 +215,7 @@ impl Runtime for KubernetesRuntime {
     }
 
     fn notes(&self) -> Vec<String> {
-        crate::lock(&self.run.notes).clone()
+        self.run.notes.lock().clone()
     }
 
     fn secrets(&self) -> Vec<String> {
@@ -314,7 +255,7 @@ impl Runtime for KubernetesRuntime {
         // A Chaos Mesh object goes before its namespace, or it could never recover.
         let healed = self.run.chaos.heal_all().await;
         self.run.ended.cancel();
-        let kubeconfigs = crate::lock(&self.run.kubeconfigs).take();
+        let kubeconfigs = self.run.kubeconfigs.lock().take();
         if let Some(kubeconfigs) = kubeconfigs {
             kubeconfigs.remove().await;
         }

@@ -7,8 +7,9 @@ use futures_util::future::join_all;
 use serde_json::{Value as Json, json};
 use tokio::sync::Mutex;
 
-use super::Run;
-use super::api::{self, Cluster, items, text};
+use super::api;
+use super::api::{Cluster, items, text};
+use super::run::Run;
 use crate::{RuntimeError, to_the_end};
 
 pub(super) const RUN_DIGITS: usize = 12;

@@ -8,12 +8,11 @@ use std::time::Duration;
 use ordeal_agent::launch::GATEWAY_PORT;
 use ordeal_agent::{Instance, Seal};
 
+use super::agents::{Agents, POD};
 use super::life::Life;
-use super::sidecar::Agents;
 use crate::RuntimeError;
 use crate::agent::{GATEWAY_HOST, cannot_seal, trouble};
 
-pub(super) const POD: &str = "ordeal-probe";
 const CONNECTS_WITHIN: Duration = Duration::from_secs(2);
 /// A network plugin takes a moment to apply its policies to a new pod.
 const REACHABLE_WITHIN: Duration = Duration::from_secs(30);

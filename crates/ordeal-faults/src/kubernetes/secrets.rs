@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 
+use ordeal_secrets::Secrets;
 use serde_json::Value as Json;
 
 use super::api::{items, name, text};
 use super::layout::entries;
-use crate::secrets::Secrets;
 
 /// `sources` has the Secrets and ConfigMaps of these pods, or pod templates.
 pub(super) fn find(pods: &[&Json], sources: &[Json]) -> Vec<String> {

@@ -3,60 +3,27 @@
 use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::net::IpAddr;
-use std::sync::Arc;
 use std::time::Duration;
 
+use ordeal_agent::Launch;
 use ordeal_agent::launch::{GATEWAY_PORT, SIDECAR_READY_PORT};
-use ordeal_agent::{Gateway, Launch, Observed, Token};
 use serde_json::{Value as Json, json};
-use tokio::sync::Mutex;
-use tokio_util::sync::CancellationToken;
 
+use super::agents::{Agents, CONTAINER, Members, POD, ROLE_LABEL};
 use super::api::{items, text};
 use super::layout::environment;
 use super::life::Life;
 use super::manifests::{each, pod_spec};
-use super::members::Members;
-use super::{Run, Source, forward, probe};
+use super::run::{Run, Source};
+use super::{forward, probe};
 use crate::agent::{GATEWAY_HOST, trouble};
-use crate::links::{Links, Responder};
-use crate::{RuntimeError, lock, loopback, random_hex, telemetry};
+use crate::{RuntimeError, loopback, telemetry};
 
-pub(super) const CONTAINER: &str = "ordeal-agent";
-/// On the pods that are Ordeal's own.
-pub(super) const ROLE_LABEL: &str = "dev.ordeal.role";
-const COLLECT_EVERY: Duration = Duration::from_millis(500);
 const UP_WITHIN: Duration = Duration::from_secs(30);
 /// How long a sidecar outlives its Job, so that what it saw last can be collected.
 const LINGER_SECONDS: u64 = 10;
 
-pub(super) struct Agents {
-    pub(super) gateway: Gateway,
-    pub(super) responder: Arc<Responder>,
-    token: Token,
-    listener: tokio::net::TcpListener,
-    /// What the gateway was last told. It is locked while it is told.
-    introduced: Mutex<Members>,
-    /// What was seen while the app started, until it is observed.
-    pub(super) early: std::sync::Mutex<Vec<Observed>>,
-}
-
 impl Agents {
-    pub(super) fn new(links: Arc<Links>) -> Result<Self, RuntimeError> {
-        let failed = |cause| RuntimeError::failed("listen on 127.0.0.1", cause);
-        let (listener, token) = (loopback::listen().map_err(failed)?, Token::new(random_hex(64)?));
-        let gateway = Gateway::new(listener.local_addr().map_err(failed)?, token.clone());
-        let responder = Responder::new(links, token.clone());
-        Ok(Self {
-            gateway,
-            responder,
-            token,
-            listener,
-            introduced: Mutex::default(),
-            early: Default::default(),
-        })
-    }
-
     /// Gives every pod its sidecar, and adds the gateway.
     pub(super) fn add_to(&self, objects: &mut Vec<Json>, run: &Run, image: &str) {
         let sources = objects.clone();
@@ -96,7 +63,7 @@ impl Agents {
             [Launch::gateway, Launch::holder].map(|role| container(image, role(&self.token)));
         containers[0]["name"] = "gateway".into();
         containers[1]["name"] = "holder".into();
-        own_pod(run, json!({ "name": probe::POD, "labels": { ROLE_LABEL: "probe" } }), &containers)
+        own_pod(run, json!({ "name": POD, "labels": { ROLE_LABEL: "probe" } }), &containers)
     }
 
     /// Carries the client's connections to the gateway's pod, for as long as it is polled.
@@ -147,17 +114,6 @@ impl Agents {
         }
     }
 
-    /// Collects what the sidecars see while the app starts. On a busy node, a Job's sidecar can be gone before
-    /// the pod's status shows that the Job has ended.
-    pub(super) async fn collect_until(&self, started: &CancellationToken) {
-        while started.run_until_cancelled(tokio::time::sleep(COLLECT_EVERY)).await.is_some() {
-            if self.introduced.try_lock().is_ok_and(|members| !members.instances.is_empty()) {
-                let seen = self.gateway.observe().await;
-                lock(&self.early).extend(seen);
-            }
-        }
-    }
-
     /// Tells the gateway of the pods as they are now, but for one that is about to go.
     pub(super) async fn introduce(&self, life: &Life, without: Option<&str>) -> Result<(), RuntimeError> {
         let mut introduced = self.introduced.lock().await;
@@ -167,7 +123,7 @@ impl Agents {
                 self.gateway.set_seal(seal).await.map_err(trouble)?;
             }
             for note in self.gateway.set_instances(members.instances.clone()).await.map_err(trouble)? {
-                let mut notes = lock(&life.run.notes);
+                let mut notes = life.run.notes.lock();
                 if !notes.contains(&note) {
                     notes.push(note);
                 }

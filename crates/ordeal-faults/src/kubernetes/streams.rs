@@ -3,15 +3,16 @@
 //! The status of a refusal does not: a container that has just died gives 500, and so does a broken
 //! link to the node. Only the pod's own status counts against the app.
 
-use std::sync::Mutex;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout_at};
 
 use super::api::{Refusal, in_time};
-use super::pods::{Pod, Pods};
-use crate::{ConnectError, RuntimeError, lock};
+use super::pod::Pod;
+use super::pods::Pods;
+use crate::{ConnectError, RuntimeError};
 
 /// How long a pod's status may lag behind its containers.
 const STATUS_WITHIN: Duration = Duration::from_secs(10);
@@ -83,7 +84,7 @@ impl Streams {
     /// Fails if the cluster, and not the app, has made a caller give up.
     pub(super) async fn check(&self) -> Result<(), RuntimeError> {
         // One that is excused stays so, since a pod never returns to an earlier state.
-        let abandoned = lock(&self.abandoned).clone();
+        let abandoned = self.abandoned.lock().clone();
         for failure in &abandoned {
             self.excuse(failure).await?;
         }
@@ -119,7 +120,7 @@ impl Drop for Attempt<'_> {
         };
         if !self.has_ended {
             let failure = self.refused.clone().or_else(|| (waited >= SLOW).then(unanswered));
-            lock(&self.streams.abandoned).extend(failure);
+            self.streams.abandoned.lock().extend(failure);
         }
     }
 }

@@ -1,16 +1,15 @@
 //! Takes the mail that a copy sends to the outside. Any login is accepted, and the agent speaks the TLS.
 
 use std::io;
-use std::sync::Mutex;
 
 use mailparse::{MailHeaderMap, ParsedMail};
 use ordeal_agent::inquiry::{Link, Wire};
 use ordeal_agent::launch::MAIL_OVER_TLS_PORT;
+use parking_lot::Mutex;
 use serde_json::json;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 
 use super::stubs::Received;
-use crate::lock;
 
 const LARGEST_MESSAGE: usize = 64 << 20;
 const LONGEST_BODY_KEPT: usize = 64 << 10;
@@ -87,7 +86,7 @@ pub(super) async fn serve(stream: impl Wire, link: &Link, received: &Mutex<Recei
                 let rows = recipients.drain(..).map(|to| {
                     json!({ "host": host, "sender": from, "recipient": to, "subject": header("Subject"), "message_id": header("Message-ID"), "body": body })
                 });
-                lock(received).tables.entry(None).or_default().extend(rows);
+                received.lock().tables.entry(None).or_default().extend(rows);
                 "250 Queued"
             }
             "RCPT" | "DATA" => "503 Bad sequence of commands",

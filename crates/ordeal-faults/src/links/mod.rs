@@ -12,18 +12,19 @@ pub(crate) mod trust;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
-use std::sync::{Mutex, OnceLock};
+use std::sync::OnceLock;
 
 use ordeal_agent::inquiry::{Link, Refusal};
 use ordeal_agent::keys;
 use ordeal_core::Config;
 use ordeal_core::config::Stub;
 use ordeal_core::limit::{MIB, read_file};
+use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use self::authority::Authority;
 pub(crate) use self::responder::{Lookout, Responder};
-use crate::{RuntimeError, lock};
+use crate::RuntimeError;
 
 /// What the configuration says.
 #[derive(Clone, Default, PartialEq)]
@@ -39,12 +40,12 @@ impl Settings {
     /// The paths of the keys start at `directory`.
     pub(crate) fn read(config: &Config, directory: &Path) -> Result<Self, RuntimeError> {
         let mut keys = Vec::new();
-        for file in &config.app.tls_keys {
+        for file in &config.app().tls_keys {
             let wrong = |problem: &dyn std::fmt::Display| {
                 RuntimeError::Invalid(format!("`tls_keys` under [app] names {}: {problem}", file.value))
             };
             let bytes = read_file(directory.join(&file.value), MIB).map_err(|cause| wrong(&cause))?;
-            let found = keys::in_text(ordeal_core::decode_text(&bytes).unwrap_or_default().as_bytes());
+            let found = keys::in_text(ordeal_core::text::decode_text(&bytes).unwrap_or_default().as_bytes());
             if found.is_empty() {
                 return Err(wrong(
                     &"it holds no private key in PEM without a password; `openssl pkey` writes one",
@@ -52,9 +53,9 @@ impl Settings {
             }
             keys.extend(found);
         }
-        let suites = config.operations.iter().filter(|operation| operation.action.is_tests());
+        let suites = config.operations().iter().filter(|operation| operation.action.is_tests());
         let recorded = suites.filter_map(|suite| Some(suite.action.service()?.value.clone())).collect();
-        Ok(Self { stubs: config.stubs.clone(), recorded, keys })
+        Ok(Self { stubs: config.stubs().to_vec(), recorded, keys })
     }
 }
 
@@ -95,7 +96,7 @@ impl Links {
 
     /// Only an app that needs it has its trust changed.
     fn needs_trust(&self) -> bool {
-        !self.settings.stubs.is_empty() || lock(&self.learnt).needs_trust
+        !self.settings.stubs.is_empty() || self.learnt.lock().needs_trust
     }
 
     fn authority(&self) -> Result<&Authority, RuntimeError> {
@@ -108,14 +109,14 @@ impl Links {
         self.settings
             .keys
             .iter()
-            .chain(&lock(&self.learnt).keys)
+            .chain(&self.learnt.lock().keys)
             .find(|key| keys::fits(key, certificate))
             .cloned()
     }
 
     /// `was_trusting` says whether the copy in which it happened trusted the authority.
     fn learn(&self, Link { caller, callee, .. }: Link, refusal: Refusal, was_trusting: bool) {
-        let mut learnt = lock(&self.learnt);
+        let mut learnt = self.learnt.lock();
         let (is_new, adjustment) = match refusal {
             Refusal::Impatient => (
                 learnt.awaited.insert(callee.clone()),

@@ -1,18 +1,19 @@
 //! Answers the agents of one copy.
 
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, OnceLock};
 
 use async_trait::async_trait;
 use ordeal_agent::inquiry::{self, Identity, Link, Refusal, Runner, Wire};
 use ordeal_agent::launch::MAIL_PORTS;
 use ordeal_agent::witness::SocketId;
 use ordeal_agent::{Error, Gateway, Token};
+use parking_lot::Mutex;
 use serde_json::Value as Json;
 use tokio::task::JoinSet;
 
 use super::stubs::{self, Received};
 use super::{Links, mail};
-use crate::{BlockedCalls, RuntimeError, lock};
+use crate::{BlockedCalls, RuntimeError};
 
 const UNTRUSTED: &str = "Its client refuses the stub's certificate, as one does that pins a certificate or has its own \
                          list of authorities. Have it use the system's authorities in the test, or plain HTTP.";
@@ -105,31 +106,31 @@ impl Responder {
     }
 
     fn received(&self) -> Arc<Mutex<Received>> {
-        lock(&self.received).clone()
+        self.received.lock().clone()
     }
 
     /// As [`App::received`](crate::App::received).
     pub(crate) fn rows(&self, table: Option<&str>) -> Vec<Json> {
-        lock(&self.received()).tables.get(&table.map(str::to_owned)).cloned().unwrap_or_default()
+        self.received().lock().tables.get(&table.map(str::to_owned)).cloned().unwrap_or_default()
     }
 
     /// Whether a copy that starts from a snapshot would lack something that the outside has got.
     pub(crate) fn has_rows(&self) -> bool {
-        !lock(&self.received()).tables.is_empty()
+        !self.received().lock().tables.is_empty()
     }
 
     pub(crate) fn take_turned_away(&self) -> Vec<BlockedCalls> {
-        std::mem::take(&mut lock(&self.received()).turned_away)
+        std::mem::take(&mut self.received().lock().turned_away)
     }
 
     pub(crate) fn forget(&self) {
-        *lock(&self.received) = Arc::default();
+        *self.received.lock() = Arc::default();
     }
 }
 
 impl Runner for Responder {
     fn untouched(&self, link: &Link) -> Option<Refusal> {
-        lock(&self.links.learnt).untouched.get(&(link.caller.clone(), link.callee.clone())).copied()
+        self.links.learnt.lock().untouched.get(&(link.caller.clone(), link.callee.clone())).copied()
     }
 
     async fn key(&self, instance: &str, certificate: &[u8]) -> Option<Vec<u8>> {
@@ -137,7 +138,7 @@ impl Runner for Responder {
             return Some(key);
         }
         let key = self.lookout.get()?.key(instance, certificate).await?;
-        lock(&self.links.learnt).keys.push(key.clone());
+        self.links.learnt.lock().keys.push(key.clone());
         Some(key)
     }
 
@@ -152,7 +153,7 @@ impl Runner for Responder {
         match refusal {
             // A stand-in has no TLS of its own to pass on.
             Refusal::StandIn if self.is_trusting => {
-                lock(&self.received()).turn_away(&link, UNTRUSTED.to_owned())
+                self.received().lock().turn_away(&link, UNTRUSTED.to_owned())
             }
             Refusal::StandIn => self.links.learn(link, Refusal::Certificate, false),
             _ => self.links.learn(link, refusal, self.is_trusting),

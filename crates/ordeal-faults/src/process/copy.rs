@@ -1,27 +1,28 @@
 //! One private copy of the app.
 
-use std::io::{self, ErrorKind, Read};
+use std::io;
+use std::io::{ErrorKind, Read};
 use std::path::Path;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use async_trait::async_trait;
 use futures_util::future::join_all;
 use ordeal_core::{Fault, FaultKind, Target};
+use parking_lot::Mutex;
 use tokio::net::TcpListener;
 use tokio::time::{Instant, sleep};
 
-use super::Recipe;
 use super::life::Life;
 use super::network::Network;
-use super::snapshot::Snapshot;
+use super::recipe::{Recipe, Snapshot};
 use super::supervised::Process;
 use crate::agent::{add_observed, blocked, explain};
-use crate::damage::{self, Cues, Injected, Outcome, ServiceFault, Traffic};
+use crate::damage::{Cues, Injected, Outcome, ServiceFault, Traffic};
 use crate::environment::variable_for;
 use crate::{
     ActiveFault, App, CommandOutput, ConnectError, Injection, Observations, RuntimeError, SideChannel,
-    Stream, Unready, lock, loopback,
+    Stream, Unready, damage, loopback,
 };
 
 const MAX_FILE_BYTES: u64 = 1 << 30;
@@ -42,18 +43,18 @@ impl Copy {
     pub(super) async fn start(recipe: Arc<Recipe>) -> Result<Self, RuntimeError> {
         let current: Arc<Mutex<Weak<Life>>> = Arc::default();
         let watched = current.clone();
-        let census = move || lock(&watched).upgrade().map(|life| life.census()).unwrap_or_default();
+        let census = move || watched.lock().upgrade().map(|life| life.census()).unwrap_or_default();
         let called = current.clone();
         let stand_in = move |stream, link| {
-            if let Some(life) = lock(&called).upgrade() {
+            if let Some(life) = called.lock().upgrade() {
                 life.stand_in(stream, link);
             }
         };
-        let network = Arc::new(Network::new(&recipe, census, stand_in)?);
+        let network = Arc::new(Network::new(&recipe.outside, &recipe.links, census, stand_in)?);
         let telemetry = recipe.opentelemetry.then(|| network.listen()).transpose();
         let telemetry = telemetry.map_err(|cause| RuntimeError::failed("listen for telemetry", cause))?;
         let life = Life::new(&recipe, &network, port_of(telemetry.as_ref()))?;
-        *lock(&current) = Arc::downgrade(&life);
+        *current.lock() = Arc::downgrade(&life);
         if let Err(error) = life.begin(&recipe).await {
             // The first error is the one to tell.
             let _ = life.end().await;
@@ -63,7 +64,7 @@ impl Copy {
     }
 
     fn life(&self) -> Arc<Life> {
-        lock(&self.life).clone()
+        self.life.lock().clone()
     }
 }
 
@@ -292,7 +293,7 @@ impl App for Copy {
             return Ok(false);
         }
         let snapshot = Snapshot::take(&life).await?;
-        *lock(&self.recipe.snapshot) = Some(Arc::new(snapshot));
+        *self.recipe.snapshot.lock() = Some(Arc::new(snapshot));
         Ok(true)
     }
 
@@ -300,8 +301,8 @@ impl App for Copy {
         self.life().end().await?;
         self.network.take_blocked();
         let life = Life::new(&self.recipe, &self.network, port_of(self.telemetry.as_ref()))?;
-        *lock(&self.life) = life.clone();
-        *lock(&self.current) = Arc::downgrade(&life);
+        *self.life.lock() = life.clone();
+        *self.current.lock() = Arc::downgrade(&life);
         life.begin(&self.recipe).await.map_err(|error| explain(error, take_blocked(&self.network, &life)))
     }
 

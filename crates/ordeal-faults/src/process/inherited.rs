@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use crate::secrets::Secrets;
+use ordeal_secrets::Secrets;
 
 /// Endings of names whose value says where something is, in whatever form: `PGHOST`, `KAFKA_BROKERS`.
 const PLACES: [&str; 19] = [

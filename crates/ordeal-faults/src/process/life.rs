@@ -10,23 +10,23 @@ use std::time::Duration;
 use futures_util::future::{join_all, try_join_all};
 use ordeal_agent::inquiry::Link;
 use ordeal_agent::{Edge, Relay, Token};
-use ordeal_core::Template;
 use ordeal_core::config::{ProcessConfig, ProcessValue};
+use ordeal_core::template::Template;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::Recipe;
 use super::folder::Folder;
 use super::network::Network;
 use super::ports::Port;
+use super::recipe::Recipe;
 use super::supervised::{Launch, Process};
 use crate::environment::render_with;
 use crate::links::{Responder, trust};
 use crate::logs::Logs;
 use crate::loopback::{accept, listen_on};
 use crate::side_channels::Tally;
-use crate::{RuntimeError, lock, telemetry};
+use crate::{RuntimeError, telemetry};
 
 const LOOK_EVERY: Duration = Duration::from_millis(10);
 
@@ -52,7 +52,12 @@ impl Life {
     ) -> Result<Arc<Self>, RuntimeError> {
         let failed = |cause| RuntimeError::failed("prepare the processes", cause);
         let folder = Folder::new().map_err(failed)?;
-        network.renew(recipe, folder.path())?;
+        network.renew(
+            &recipe.outside,
+            &recipe.directory,
+            recipe.processes.iter().map(|it| recipe.directory_of(it)).collect(),
+            folder.path(),
+        )?;
         let reserve =
             |config: &ProcessConfig| (0..config.ports.len().max(1)).map(|_| Port::reserve()).collect();
         let ports: Vec<Vec<Port>> =
@@ -105,7 +110,7 @@ impl Life {
         }
         let life = Arc::new(life);
         life.responder.look_through(super::keys::Files(Arc::downgrade(&life)));
-        let mut lives = lock(&recipe.lives);
+        let mut lives = recipe.lives.lock();
         lives.retain(|life| life.strong_count() > 0);
         lives.push(Arc::downgrade(&life));
         Ok(life)
@@ -246,7 +251,7 @@ impl Life {
 
     /// Starts each process once those that it needs are ready, and waits for the health checks.
     pub(super) async fn begin(&self, recipe: &Recipe) -> Result<(), RuntimeError> {
-        let (within, snapshot) = (recipe.start_within, lock(&recipe.snapshot).clone());
+        let (within, snapshot) = (recipe.start_within, recipe.snapshot.lock().clone());
         if let Some(snapshot) = &snapshot {
             snapshot.restore(self).await?;
         }

@@ -7,66 +7,53 @@ mod keys;
 mod life;
 mod network;
 mod ports;
+mod recipe;
 mod side_channels;
 mod snapshot;
 mod supervised;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, Weak};
-use std::time::Duration;
+use std::path::Path;
+use std::sync::{Arc, Weak};
 
 use async_trait::async_trait;
 use futures_util::future::join_all;
 use ordeal_core::Config;
-use ordeal_core::config::{OutsideConfig, ProcessConfig};
+use ordeal_core::config::ProcessConfig;
+use ordeal_secrets::Secrets;
+use parking_lot::Mutex;
 
 use self::copy::Copy;
 use self::life::Life;
-use self::snapshot::Snapshot;
+use self::recipe::Recipe;
 use crate::environment::render_shown;
 use crate::links::{Links, Settings};
-use crate::secrets::Secrets;
-use crate::{App, Runtime, RuntimeError, Service, lock};
+use crate::secrets::look_under;
+use crate::{App, Runtime, RuntimeError, Service};
 
 pub(crate) struct ProcessRuntime(Arc<Recipe>);
 
-/// What every copy is made from.
-struct Recipe {
-    processes: Vec<ProcessConfig>,
-    directory: PathBuf,
-    start_within: Duration,
-    opentelemetry: bool,
-    outside: OutsideConfig,
-    links: Arc<Links>,
-    /// Variables that a process gets only if its `env` names them.
-    withheld: Vec<String>,
-    secrets: Vec<String>,
-    lives: Mutex<Vec<Weak<Life>>>,
-    snapshot: Mutex<Option<Arc<Snapshot>>>,
-}
-
 impl ProcessRuntime {
     pub(crate) fn new(config: &Config, directory: &Path) -> Result<Self, RuntimeError> {
-        if config.processes.is_empty() {
+        if config.processes().is_empty() {
             return Err(RuntimeError::Invalid(format!(
                 "{} has no [[process]]; give each service one, with its `name` and what to `run`",
-                config.source.name
+                config.source().name
             )));
         }
         // The first start needs it, and there is other work until then.
         #[cfg(target_os = "linux")]
-        if !config.outside.is_open() {
+        if !config.outside().is_open() {
             drop(std::thread::Builder::new().spawn(crate::agent_image::program));
         }
         let mut secrets = Secrets::default();
         // A process may read any file beside it, such as `.env`.
-        secrets.look_under(&Path::new(".").join(directory));
+        look_under(&mut secrets, &Path::new(".").join(directory));
         for (name, value) in std::env::vars_os() {
             secrets.add_variable(&name.to_string_lossy(), &value.to_string_lossy());
         }
-        for process in &config.processes {
+        for process in config.processes() {
             let words = process.run.iter().map(roughly).collect::<Result<Vec<_>, _>>()?;
             secrets.look_in(&words.join(" "));
             for (name, value) in &process.env {
@@ -74,11 +61,11 @@ impl ProcessRuntime {
             }
         }
         Ok(Self(Arc::new(Recipe {
-            processes: config.processes.clone(),
+            processes: config.processes().to_vec(),
             directory: directory.to_owned(),
-            start_within: config.app.start_within,
-            opentelemetry: config.app.opentelemetry,
-            outside: config.outside.clone(),
+            start_within: config.app().start_within,
+            opentelemetry: config.app().opentelemetry,
+            outside: config.outside().clone(),
             links: Arc::new(Links::new(Settings::read(config, directory)?)),
             withheld: inherited::withheld(),
             secrets: secrets.longest_first(),
@@ -88,14 +75,8 @@ impl ProcessRuntime {
     }
 }
 
-impl Recipe {
-    fn directory_of(&self, process: &ProcessConfig) -> PathBuf {
-        process.directory.as_ref().map_or(self.directory.clone(), |it| self.directory.join(it))
-    }
-}
-
 /// A template with a stand-in for each address and folder, which only a running copy has.
-fn roughly(template: &ordeal_core::Template) -> Result<String, RuntimeError> {
+fn roughly(template: &ordeal_core::template::Template) -> Result<String, RuntimeError> {
     render_shown(template, &|name| (!name.starts_with('$')).then(|| "0".to_owned()))
 }
 
@@ -160,7 +141,7 @@ impl Runtime for ProcessRuntime {
     }
 
     fn forget_snapshot(&self) {
-        *lock(&self.0.snapshot) = None;
+        *self.0.snapshot.lock() = None;
     }
 
     async fn start(&self) -> Result<Arc<dyn App>, RuntimeError> {
@@ -169,7 +150,7 @@ impl Runtime for ProcessRuntime {
 
     async fn shutdown(&self) -> Result<(), RuntimeError> {
         self.forget_snapshot();
-        let lives: Vec<Arc<Life>> = lock(&self.0.lives).iter().filter_map(Weak::upgrade).collect();
+        let lives: Vec<Arc<Life>> = self.0.lives.lock().iter().filter_map(Weak::upgrade).collect();
         join_all(lives.iter().map(|life| life.end())).await.into_iter().collect()
     }
 }

@@ -8,12 +8,13 @@ use std::path::{Path, PathBuf};
 
 use ordeal_agent::inquiry::Link;
 use ordeal_agent::{Blocked, Sighting};
+use ordeal_core::config::OutsideConfig;
 use rustix::fs::{Mode, OFlags};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::process::Command;
 
-use super::Recipe;
 use crate::agent::{cannot_seal, seal};
+use crate::links::Links;
 use crate::{RuntimeError, loopback};
 
 pub(super) enum Network {
@@ -25,11 +26,12 @@ pub(super) enum Network {
 impl Network {
     /// `census` lists the processes of each service, to say whose a blocked call was.
     pub(super) fn new(
-        recipe: &Recipe,
+        outside: &OutsideConfig,
+        links: &Links,
         census: impl Fn() -> Vec<(String, Vec<i32>)> + Send + Sync + 'static,
         stand_in: impl Fn(TcpStream, Link) + Send + Sync + 'static,
     ) -> Result<Self, RuntimeError> {
-        let Some(seal) = seal(&recipe.outside, &recipe.links) else { return Ok(Self::Open) };
+        let Some(seal) = seal(outside, links) else { return Ok(Self::Open) };
         #[cfg(target_os = "linux")]
         {
             let start = |agent: PathBuf| {
@@ -46,22 +48,26 @@ impl Network {
     }
 
     /// Drops what the processes have written outside the copy's folder, which is now `folder`.
-    pub(super) fn renew(&self, recipe: &Recipe, folder: &Path) -> Result<(), RuntimeError> {
+    pub(super) fn renew(
+        &self,
+        outside: &OutsideConfig,
+        root: &Path,
+        directories: Vec<PathBuf>,
+        folder: &Path,
+    ) -> Result<(), RuntimeError> {
         match self {
             Self::Open => Ok(()),
             #[cfg(target_os = "linux")]
             Self::Sealed(sandbox) => {
-                let directories = recipe.processes.iter().map(|process| recipe.directory_of(process));
-                let directories: Vec<PathBuf> = directories.chain([recipe.directory.clone()]).collect();
-                let allowed: Vec<_> =
-                    recipe.outside.mounts.iter().map(|path| recipe.directory.join(path)).collect();
+                let directories: Vec<PathBuf> = directories.into_iter().chain([root.to_owned()]).collect();
+                let allowed: Vec<_> = outside.mounts.iter().map(|path| root.join(path)).collect();
                 sandbox.renew(folder, &directories, &allowed).map_err(|cause| {
                     RuntimeError::Invalid(format!(
                         "the app was not started, since Ordeal cannot keep it from changing your real files here: \
                          {cause}. That needs Linux 5.12 or later, with overlayfs.\n\
                          If it may write and delete whatever you can, and use this machine's sockets, add this to \
                          the configuration:\n  [outside]\n  {}",
-                        recipe.outside.allowing(["/".to_owned()])
+                        outside.allowing(["/".to_owned()])
                     ))
                 })
             }

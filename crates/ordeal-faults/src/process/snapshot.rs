@@ -1,6 +1,5 @@
 //! The data folders of an app that has started once, so that its migrations and its seeding need not run again.
 
-use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -11,15 +10,10 @@ use walkdir::WalkDir;
 use super::folder::Folder;
 use super::life::Life;
 use super::network::Network;
+use super::recipe::Snapshot;
 use super::supervised::Process;
 use crate::RuntimeError;
 use crate::damage::{Stop, Unit};
-
-pub(super) struct Snapshot {
-    folder: Folder,
-    /// The processes that ran once, and whose work is in the data folders.
-    pub(super) jobs: BTreeSet<String>,
-}
 
 impl Snapshot {
     /// Whether the data folders hold something, and the processes' directories nothing that would be lost.

@@ -9,7 +9,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use futures_util::{TryStreamExt, stream};
 use ordeal_core::config::ProcessConfig;
-use ordeal_core::excerpt;
+use ordeal_core::text::excerpt;
 use rustix::process::Signal;
 use tokio::process::{Child, Command};
 use tokio::sync::watch;

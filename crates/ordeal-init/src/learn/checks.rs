@@ -1,6 +1,6 @@
 //! What the answers to reads had in common.
 
-use ordeal_core::text_of;
+use ordeal_core::template::text_of;
 use ordeal_engine::traffic::Exchange;
 use ordeal_oracle::judge::answer::Document;
 use serde_json::Value as Json;
@@ -17,7 +17,8 @@ const MOST_CHECKS: usize = 6;
 
 /// The `expect` of a read. `earlier` are the steps before it, and `runs` its own.
 pub(super) fn expect(step: &Step, earlier: &[&Step], runs: &[&Run], exchanges: &[Exchange]) -> Table {
-    let lets = earlier.iter().flat_map(|it| &it.lets).filter(|(name, _)| !ordeal_core::is_credential(name));
+    let lets =
+        earlier.iter().flat_map(|it| &it.lets).filter(|(name, _)| !ordeal_secrets::is_credential(name));
     let documents: Vec<Document<'_>> = runs.iter().map(|run| Document::new(&run.answer)).collect();
     let recorded = Document::new(&exchanges[step.exchange].answer);
     let Some(recorded) = recorded.json() else {
@@ -54,7 +55,7 @@ pub(super) fn expect(step: &Step, earlier: &[&Step], runs: &[&Run], exchanges: &
             None if found.iter().all(|it| *it == value) && (was_sent || is_state(&keys)) => constant(value)?,
             None => return None,
         };
-        (!ordeal_core::is_credential(&field)).then_some((path, expected))
+        (!ordeal_secrets::is_credential(&field)).then_some((path, expected))
     };
     let json: Table = leaves(recorded).into_iter().filter_map(check).take(MOST_CHECKS).collect();
     if json.is_empty() { step.expect.clone() } else { Table::from_iter([("json".to_owned(), json.into())]) }

@@ -18,7 +18,6 @@ mod totals;
 mod workload;
 
 use std::collections::{BTreeMap, HashMap};
-use std::time::Duration;
 
 use ordeal_core::{Config, Value};
 use ordeal_engine::Inspection;
@@ -34,9 +33,6 @@ use self::templates::Context;
 use self::workload::{Corrections, Workload};
 use crate::Draft;
 use crate::names::unused;
-
-/// How long a read may lag while it is first tried.
-const FIRST_PATIENCE: Duration = Duration::from_secs(10);
 
 /// Why nothing could be learnt.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

@@ -3,7 +3,8 @@
 //! A clean run cannot show how an app gives up. So a row that says that it was given up is excused, and so is an effect
 //! that some unused table could make good.
 
-use ordeal_core::{Value, text_of};
+use ordeal_core::Value;
+use ordeal_core::template::text_of;
 use ordeal_oracle::sql_name;
 use toml::Table;
 
@@ -73,7 +74,7 @@ impl Tied {
             Some(Self { key, is_own, effects, main })
         };
         // A value that was sent is known even if the answer is lost.
-        let all = keys.filter(|(key, _)| !ordeal_core::is_credential(key)).filter_map(tie);
+        let all = keys.filter(|(key, _)| !ordeal_secrets::is_credential(key)).filter_map(tie);
         all.min_by_key(|it| (step.captures.contains_key(&it.key), std::cmp::Reverse(it.effects.len())))
     }
 

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ordeal_core::{Bindings, Call, Table};
+use ordeal_core::template::Bindings;
+use ordeal_core::{Call, Table};
 use ordeal_engine::{Inspection, Performed};
 use ordeal_oracle::collect::Collectors;
 use ordeal_trace::Answer;

@@ -1,7 +1,7 @@
 //! The parts of a recorded request, and what kind of request it is.
 
-use ordeal_core::credential::{is_uuid, looks_generated};
 use ordeal_engine::traffic::{Exchange, header};
+use ordeal_secrets::{is_uuid, looks_generated};
 use percent_encoding::percent_decode_str;
 use serde_json::{Map, Value as Json, json};
 

@@ -3,9 +3,10 @@
 use std::collections::HashMap;
 
 use ordeal_core::config::Pattern;
-use ordeal_core::{is_credential, text_of};
+use ordeal_core::template::text_of;
 use ordeal_engine::traffic::header;
 use ordeal_oracle::judge::answer::Document;
+use ordeal_secrets::is_credential;
 use ordeal_trace::Answer;
 use serde_json::Value as Json;
 

@@ -1,11 +1,14 @@
 //! An operation, as it is being learnt.
 
 use std::collections::BTreeSet;
-use std::fmt::Write;
 use std::time::Duration;
 
 use indexmap::IndexMap;
+use ordeal_core::config::DraftSection;
 use toml::{Table, Value as Toml};
+
+/// How long a read may lag while it is first tried.
+pub(super) const FIRST_PATIENCE: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Step {
@@ -56,7 +59,7 @@ impl Step {
             _ => it.value.clone(),
         };
         let mut expect = self.expect.clone();
-        let within = patience.unwrap_or(super::FIRST_PATIENCE).as_secs();
+        let within = patience.unwrap_or(FIRST_PATIENCE).as_secs();
         expect.extend((!expect.is_empty()).then(|| ("within".to_owned(), format!("{within}s").into())));
         let mut keys = Table::from_iter([("name".to_owned(), self.name.clone().into())]);
         keys.extend((self.is_setup && patience.is_some()).then(|| ("setup".to_owned(), true.into())));
@@ -74,14 +77,6 @@ impl Step {
         keys.retain(|key, value| {
             ["json", "multipart"].contains(&key) || value.as_table().is_none_or(|it| !it.is_empty())
         });
-        section("operation", &keys)
+        format!("\n{}", DraftSection::repeated("operation").with_all(keys))
     }
-}
-
-/// An array's table whose values each have one line.
-pub(super) fn section(kind: &str, keys: &Table) -> String {
-    keys.iter().fold(format!("\n[[{kind}]]\n"), |mut text, (key, value)| {
-        let _ = writeln!(text, "{key} = {value}");
-        text
-    })
 }

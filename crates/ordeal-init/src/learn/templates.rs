@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use ordeal_core::credential::{could_be_secret, is_credential_field, is_uuid, looks_generated};
-use ordeal_core::{Template, is_credential, text_of};
+use ordeal_core::template::{Template, text_of};
 use ordeal_engine::traffic::header;
+use ordeal_secrets::{could_be_secret, is_credential, is_credential_field, is_uuid, looks_generated};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value as Json;
 use toml::{Table, Value as Toml};
@@ -284,8 +284,8 @@ impl Filling<'_, '_> {
     fn secret(&mut self, field: &str, text: &str) -> Option<String> {
         let is_named = is_credential_field(field) || is_credential(field) && is_distinctive(text);
         let holds_one = || {
-            let found = ordeal_core::credential::credentials_in(text, is_credential_field);
-            found.iter().any(|it| it.certainty == ordeal_core::credential::Certainty::Sure)
+            let found = ordeal_secrets::credentials_in(text, is_credential_field);
+            found.iter().any(|it| it.certainty == ordeal_secrets::Certainty::Sure)
         };
         if !(is_named && could_be_secret(field, text) || holds_one()) {
             return None;

@@ -3,10 +3,10 @@
 use std::fmt;
 use std::time::Duration;
 
-use toml::{Table, Value as Toml};
+use ordeal_core::config::DraftSection;
 
 use super::Learner;
-use super::step::section;
+use super::step::FIRST_PATIENCE;
 use crate::names::{is_incidental, unused};
 use crate::probe::Found;
 use crate::text::comment;
@@ -29,8 +29,12 @@ impl Learner {
 
     /// Each table's name and section.
     fn tables(&self) -> Vec<(String, String)> {
-        let mut tables: Vec<_> =
-            self.found().into_iter().map(|it| (it.name.clone(), section("table", &it.keys()))).collect();
+        let section = || DraftSection::repeated("table");
+        let mut tables: Vec<_> = self
+            .found()
+            .into_iter()
+            .map(|it| (it.name.clone(), format!("\n{}", section().with_all(it.keys()))))
+            .collect();
         // A database tells more than a list does, and tells it whole.
         let lists = self.workload.lists.iter().filter(|_| self.draft.tables.is_empty());
         let mut urls = Vec::new();
@@ -46,14 +50,10 @@ impl Learner {
                         || self.workload.steps.iter().any(|it| it.name == name)
                 };
                 let name = unused(step.name.trim_start_matches("read_"), is_taken);
-                let mut keys: Table = [("name", &*name), ("http", url), ("rows", &list.rows)]
-                    .into_iter()
-                    .map(|(key, it)| (key.to_owned(), it.into()))
-                    .collect();
                 let headers =
                     step.keys.get("headers").filter(|it| it.as_table().is_some_and(|it| !it.is_empty()));
-                keys.extend(headers.map(|it| ("headers".to_owned(), it.clone())));
-                tables.push((name, section("table", &keys)));
+                let table = section().with("name", &name).with("http", url).with("rows", &list.rows);
+                tables.push((name, format!("\n{}", table.with("headers", headers))));
             }
         }
         tables
@@ -73,7 +73,7 @@ impl Learner {
 
     pub(super) fn with_all_tables(&self) -> String {
         self.draft.probing_config()
-            + &self.operations(Some(super::FIRST_PATIENCE))
+            + &self.operations(Some(FIRST_PATIENCE))
             + &self.tables().into_iter().map(|(_, text)| text).collect::<String>()
     }
 }
@@ -93,11 +93,10 @@ impl fmt::Display for Learner {
             let last = scenario.iter().rfind(|at| steps[**at].is_write).unwrap_or(&scenario[0]);
             names.push(unused(&steps[*last].name, |name| names.iter().any(|it| it == name)));
             let listed: Vec<&str> = scenario.iter().map(|at| steps[*at].name.as_str()).collect();
-            writeln!(
+            write!(
                 f,
-                "\n[[scenario]]\nname = \"{}\"\nsteps = {}",
-                names[names.len() - 1],
-                Toml::from(listed)
+                "\n{}",
+                DraftSection::repeated("scenario").with("name", names.last()).with("steps", listed)
             )?;
         }
         let others = self.written.iter().filter(|name| !is_incidental(name) && !self.is_promised(name));
@@ -108,12 +107,8 @@ impl fmt::Display for Learner {
             f.write_str(text)?;
         }
         for promise in &self.promises {
-            let mut keys = Table::from_iter(
-                [("name", &promise.name), ("promise", &promise.sentence)]
-                    .map(|(key, it)| (key.to_owned(), it.clone().into())),
-            );
-            keys.extend(promise.rule.clone());
-            f.write_str(&section("invariant", &keys).replacen("]]", "]]    # learnt", 1))?;
+            let section = DraftSection::repeated("invariant").remark("learnt").with("name", &promise.name);
+            write!(f, "\n{}", section.with("promise", &promise.sentence).with_all(&promise.rule))?;
         }
         Ok(())
     }

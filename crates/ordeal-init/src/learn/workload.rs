@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use ordeal_core::config::BUILT_IN_TABLES;
-use ordeal_core::{Template, text_of};
+use ordeal_core::template::{Template, text_of};
 use ordeal_engine::traffic::{Exchange, header};
 use ordeal_oracle::judge::answer::Document;
 use serde_json::Value as Json;
@@ -103,7 +103,7 @@ impl Workload {
                 refused.insert(line);
             }
         }
-        let refused = ordeal_core::excerpt(&Vec::from_iter(refused).join(", "), 300);
+        let refused = ordeal_core::text::excerpt(&Vec::from_iter(refused).join(", "), 300);
         self.notes.extend(
             (!refused.is_empty()).then(|| format!("Requests that the app refused are left out: {refused}.")),
         );
@@ -233,7 +233,7 @@ fn identity(request: &Request<'_>) -> String {
     let fields = request
         .fields()
         .into_iter()
-        .filter(|(name, _)| is_password(name) || !ordeal_core::is_credential(name));
+        .filter(|(name, _)| is_password(name) || !ordeal_secrets::is_credential(name));
     let fields: Vec<_> = fields.collect();
     format!("{} {fields:?} {}", request.exchange.path(), header(&request.exchange.headers, "authorization"))
 }

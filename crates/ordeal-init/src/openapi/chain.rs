@@ -6,10 +6,10 @@ use indexmap::IndexMap;
 use serde_json::Value as Json;
 use toml::{Table, Value as Toml};
 
+use super::api::{Api, Operation};
 use super::login;
 use super::schema::{Document, unwrapped};
 use super::spelling::{literal, parameter_text, query_text};
-use super::{Api, Operation};
 use crate::names::{BUSINESS, has_word, identifier, json_path, singular};
 
 /// A draft is for reading, and each operation adds minutes to a sweep.

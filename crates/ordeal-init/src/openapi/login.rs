@@ -1,10 +1,10 @@
 //! The setup that gets a token, for an API that asks for one.
 
-use ordeal_core::Template;
+use ordeal_core::template::Template;
 use serde_json::Value as Json;
 use toml::{Table, Value as Toml};
 
-use super::Operation;
+use super::api::Operation;
 use super::chain::Route;
 use super::schema::{Document, unwrapped};
 use crate::names::{ends_with_word, has_word, identifier, json_path};

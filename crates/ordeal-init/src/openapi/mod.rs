@@ -1,5 +1,6 @@
 //! Operations from an OpenAPI document: each way to create something, and the read that shows it is there.
 
+mod api;
 mod chain;
 mod login;
 mod schema;
@@ -9,13 +10,13 @@ use std::cell::Cell;
 
 use ordeal_core::limit::{MIB, MOST_JSON_VALUES, has_too_many_values, size_text};
 use serde_json::Value as Json;
-use toml::Table;
 use url::Url;
 
 use self::chain::{Drafter, Route};
 use self::schema::Document;
 use crate::OpenApiError;
 use crate::services::Web;
+pub(crate) use api::{Api, Operation};
 
 const METHODS: [&str; 5] = ["post", "put", "get", "patch", "delete"];
 const LONGEST_PATH: usize = 2_000;
@@ -24,35 +25,10 @@ const MOST_YAML_NODES: usize = 5_000_000;
 const DEEPEST_YAML: usize = 64;
 const MOST_COPIED: u64 = 1024 * MIB;
 
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Api {
-    /// The service that it describes, and the port, where the document or its URL says so.
-    pub(crate) service: Option<String>,
-    pub(crate) port: Option<u16>,
-    /// What comes before each path.
-    pub(crate) prefix: String,
-    pub(crate) operations: Vec<Operation>,
-    pub(crate) scenarios: Vec<Vec<String>>,
-    pub(crate) left_out: Vec<String>,
-}
-
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Operation {
-    pub(crate) name: String,
-    pub(crate) method: String,
-    /// With its placeholders and query.
-    pub(crate) path: String,
-    pub(crate) keys: Table,
-    /// Lines that the user may want, for a comment.
-    pub(crate) advice: Vec<String>,
-    /// The fields of its body that are new in each pass, each with the name of its value.
-    pub(crate) unique_fields: Vec<(String, String)>,
-}
-
 impl Api {
     pub(crate) fn read(text: &str, origin: Option<&str>, webs: &[Web]) -> Result<Self, OpenApiError> {
         let root = parse(text)?;
-        if !ordeal_core::text_of(&root["openapi"]).starts_with("3.") {
+        if !ordeal_core::template::text_of(&root["openapi"]).starts_with("3.") {
             let what = if root["swagger"].is_null() { "has no `openapi` version" } else { "is Swagger 2" };
             return Err(OpenApiError(format!("it {what}; Ordeal reads OpenAPI 3.0 and 3.1")));
         }
@@ -92,7 +68,9 @@ impl Api {
         let written = pieces.fold(start, |url, piece| {
             let (name, rest) = piece.split_once('}').unwrap_or_default();
             match server["variables"][name].get("default") {
-                Some(value) if url.len() <= LONGEST_PATH => url + &ordeal_core::text_of(value) + rest,
+                Some(value) if url.len() <= LONGEST_PATH => {
+                    url + &ordeal_core::template::text_of(value) + rest
+                }
                 _ => url + "{" + piece,
             }
         });
@@ -141,7 +119,7 @@ fn parse(text: &str) -> Result<Json, OpenApiError> {
         let as_yaml = as_yaml.to_string();
         let cause = as_yaml.lines().next().unwrap_or_default();
         if ["budget", "limit exceeded"].iter().any(|words| cause.contains(words)) {
-            let cause = ordeal_core::excerpt(cause, 200);
+            let cause = ordeal_core::text::excerpt(cause, 200);
             return OpenApiError(format!("its YAML is too large, too deep or has too many aliases: {cause}"));
         }
         let cause = if text.trim_start().starts_with('{') { &as_json } else { cause };

@@ -3,8 +3,8 @@
 use std::cell::Cell;
 use std::collections::HashSet;
 
-use ordeal_core::Template;
 use ordeal_core::limit::weight;
+use ordeal_core::template::Template;
 use serde_json::Value as Json;
 use toml::Value as Toml;
 

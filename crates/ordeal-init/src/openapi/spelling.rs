@@ -1,6 +1,6 @@
 //! How the parts of a request are written in a configuration.
 
-use ordeal_core::Template;
+use ordeal_core::template::Template;
 use toml::Value as Toml;
 
 /// A fixed part of a path.

@@ -1,10 +1,11 @@
 //! The ways into a running application.
 
 use async_trait::async_trait;
-use ordeal_core::{CommandOutput, Template};
+use ordeal_core::CommandOutput;
+use ordeal_core::template::Template;
 use tokio::io::{AsyncRead, AsyncWrite};
 
-/// How collectors reach one running copy of the application. Only Ordeal implements it.
+/// How collectors reach one running copy of the application. A test of a collector may implement it too.
 ///
 /// No injected link or call fault applies to any of these. Methods are called concurrently, and their futures may be dropped at any point.
 #[async_trait]
@@ -22,29 +23,24 @@ pub trait Access: Send + Sync {
     async fn get(&self, url: &str, headers: &[(String, String)]) -> Result<Response, AccessError>;
 
     /// The rows of a stub's table, or without a table the mail that was sent. `None` if nothing stands in for the outside.
-    #[doc(hidden)]
     fn received(&self, _table: Option<&str>) -> Option<Vec<serde_json::Value>> {
         None
     }
 
     /// The certificates that `tls_ca` and this machine trust, in DER. `None` if `tls_verify` is off.
-    #[doc(hidden)]
     fn authorities(&self) -> Option<Vec<Vec<u8>>> {
         Some(Vec::new())
     }
 
     /// Whether a server belongs to a private copy, so that keeping it busy harms nobody.
-    #[doc(hidden)]
     fn is_private(&self, _host: &str, _port: u16) -> bool {
         true
     }
 
     /// Fills in a template as text, from the environment and what setup has bound.
-    #[doc(hidden)]
     fn render(&self, template: &Template) -> Result<String, AccessError>;
 
     /// Fills in a template as a URL.
-    #[doc(hidden)]
     fn render_url(&self, template: &Template) -> Result<String, AccessError>;
 }
 
@@ -63,7 +59,6 @@ impl AccessError {
     }
 
     /// An answer was over a limit.
-    #[doc(hidden)]
     pub fn too_large(reason: impl std::fmt::Display) -> Self {
         Self { too_large: true, ..Self::new(reason) }
     }

@@ -13,5 +13,5 @@ pub(super) fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, Failure> {
     if bytes.len() > MAX_TEXT_BYTES {
         return Err(over_limit(format!("{} MiB of text", MAX_TEXT_BYTES >> 20)));
     }
-    ordeal_core::decode(bytes).map_err(|problem| Failure::new(format!("{problem}; print UTF-8")))
+    ordeal_core::text::decode(bytes).map_err(|problem| Failure::new(format!("{problem}; print UTF-8")))
 }

@@ -1,6 +1,6 @@
 //! What the JSON around a table's rows says of them: that there are more, or that the read failed.
 
-use ordeal_core::excerpt;
+use ordeal_core::text::excerpt;
 use serde_json::{Map, Value as Json};
 
 use super::failure::Failure;

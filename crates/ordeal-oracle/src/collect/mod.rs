@@ -33,13 +33,13 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use access::{Access, AccessError, Response, Stream};
 use async_trait::async_trait;
+use failure::Failure;
 use futures_util::future::join_all;
 use ordeal_core::config::TableSpec;
-use ordeal_core::{Config, PackedTable, Table, Unreadable};
-
-pub use access::{Access, AccessError, Response, Stream};
-use failure::Failure;
+use ordeal_core::evidence::PackedTable;
+use ordeal_core::{Config, Table, Unreadable};
 use store::Store;
 
 const DEFAULT_TIME_LIMIT: Duration = Duration::from_secs(60);
@@ -57,7 +57,6 @@ pub trait Collector: Send + Sync {
 /// It keeps no connection between reads, so one value serves any number of copies of the app, and
 /// nothing goes stale when a store is killed or reset.
 #[derive(Clone)]
-#[doc(hidden)]
 pub struct Collectors {
     tables: Vec<TableSpec>,
     custom: HashMap<String, Arc<dyn Collector>>,
@@ -67,7 +66,7 @@ pub struct Collectors {
 impl Collectors {
     /// The collectors for a configuration's tables.
     pub fn new(config: &Config) -> Self {
-        Self { tables: config.tables.clone(), custom: HashMap::new(), time_limit: DEFAULT_TIME_LIMIT }
+        Self { tables: config.tables().to_vec(), custom: HashMap::new(), time_limit: DEFAULT_TIME_LIMIT }
     }
 
     /// Makes `collector` read the tables that say `collector = "name"`.

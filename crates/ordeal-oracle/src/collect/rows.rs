@@ -2,7 +2,8 @@
 
 use std::collections::HashMap;
 
-use ordeal_core::{PackedTable, Packer, Value};
+use ordeal_core::Value;
+use ordeal_core::evidence::{PackedTable, Packer};
 
 use super::failure::Failure;
 

@@ -1,6 +1,7 @@
 //! The two clients of a race, side by side.
 
-use ordeal_core::{Call, Effect, FaultKind, Phase, Step};
+use ordeal_core::evidence::Phase;
+use ordeal_core::{Call, Effect, FaultKind, Step};
 use ordeal_trace::{Entry, Event};
 
 const MOST_CALLS: usize = 4;

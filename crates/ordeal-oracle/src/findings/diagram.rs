@@ -1,8 +1,7 @@
 //! The messages of the trial that broke a promise, for a sequence diagram.
 
-use ordeal_core::{
-    Call, Effect, Failure, FaultRecord, HistoryRow, Message, Phase, RECOVERS, Target, Timestamp,
-};
+use ordeal_core::evidence::{FaultRecord, HistoryRow, Phase};
+use ordeal_core::{Call, Effect, Failure, Message, RECOVERS, Target, Timestamp};
 use ordeal_trace::{Entry, Event, Exchange};
 
 const MOST_MESSAGES: usize = 36;

@@ -32,7 +32,7 @@ pub fn is_akin(first: &Failure, second: &Failure) -> bool {
 
 /// The reason for which the configuration tolerates a failure of these trials, if it does.
 pub fn acceptance<'a>(config: &'a Config, trials: &[Trial], failure: &Failure) -> Option<&'a str> {
-    if config.accepted.is_empty() {
+    if config.accepted().is_empty() {
         return None;
     }
     let place = point(trials, failure);
@@ -40,6 +40,7 @@ pub fn acceptance<'a>(config: &'a Config, trials: &[Trial], failure: &Failure) -
 }
 
 impl Findings {
+    /// How many there are.
     pub fn count(&self) -> usize {
         self.known.len()
     }
@@ -85,7 +86,7 @@ impl Findings {
         };
         let Some(Known { finding, .. }) = self.known.iter_mut().find(covers) else { return false };
         let place = point(trials, failure);
-        if point(&finding.plan.trials, failure) != place && !finding.other_points.contains(&place) {
+        if point(finding.plan.trials(), failure) != place && !finding.other_points.contains(&place) {
             finding.other_points.push(place);
         }
         true

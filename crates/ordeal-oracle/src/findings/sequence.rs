@@ -1,6 +1,7 @@
 //! A trial as a few lines of text.
 
-use ordeal_core::{Failure, Phase};
+use ordeal_core::Failure;
+use ordeal_core::evidence::Phase;
 use ordeal_trace::{Entry, Event, Position, Purpose, Recovery};
 
 /// Keeps a finding on one screen. The start and the end of a longer sequence are kept.

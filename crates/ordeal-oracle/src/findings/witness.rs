@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use ordeal_core::{Config, Evidence, Failure, Fault, Finding, Plan, Point, Replay, Trial, TrialSummary};
+use ordeal_core::evidence::Evidence;
+use ordeal_core::{Config, Failure, Fault, Finding, Plan, Point, Replay, Trial, TrialSummary};
 use ordeal_trace::{Entry, Event, Purpose, Redactor};
 
 use super::sequence::sequence;
@@ -15,17 +16,21 @@ const SHORTEST_KEY: usize = 8;
 /// A failure, with all that was known when it was seen.
 #[derive(Clone, Debug)]
 pub struct Witness {
+    /// What broke.
     pub failure: Failure,
+    /// The trial in which it did.
     pub judged: Judged,
     /// Since the app was fresh.
     pub entries: Arc<[Entry]>,
 }
 
 impl Witness {
+    /// Keeps a failure with the events that led to it.
     pub fn new(entries: Arc<[Entry]>, judged: &Judged, failure: &Failure) -> Self {
         Self { failure: failure.clone(), judged: judged.clone(), entries }
     }
 
+    /// All that broke in its trial.
     pub fn failures(&self) -> Vec<Failure> {
         self.judged.failures().cloned().collect()
     }
@@ -34,7 +39,7 @@ impl Witness {
     /// Its damage came late, and the failing trial only saw it.
     pub fn origin(&self) -> Option<(&Trial, std::time::Duration)> {
         let is_subject = |value: &serde_json::Value| {
-            let text = ordeal_core::text_of(value);
+            let text = ordeal_core::template::text_of(value);
             let is_it = |key: &String| key.rsplit('=').next() == Some(&text);
             text.len() >= SHORTEST_KEY && self.failure.keys.iter().any(is_it)
         };
@@ -50,7 +55,7 @@ impl Witness {
             }
         }
         let (_, trial) =
-            origin.filter(|(number, it)| *number != self.judged.number && !it.faults.is_empty())?;
+            origin.filter(|(number, it)| *number != self.judged.number && !it.faults().is_empty())?;
         Some((trial, self.entries.last()?.at.since(healed?)))
     }
 
@@ -75,6 +80,7 @@ impl Witness {
         if seconds > 1 { format!("{seconds} s later ") } else { String::new() }
     }
 
+    /// The finding that it makes, with the plan that replays it.
     pub fn finding(&self, config: &Config, plan: Plan, replay: Replay) -> Finding {
         let (failure, mut evidence) = (self.failure.clone(), Evidence::default());
         self.entries.iter().for_each(|entry| ordeal_trace::accumulate(&mut evidence, entry));
@@ -85,7 +91,7 @@ impl Witness {
         };
         let (start, number) = self.entries.iter().enumerate().rev().find_map(begins).unwrap_or_default();
         let story = crate::story(config, &evidence, &failure.keys, number);
-        let Point { operation, fault, description } = point(&plan.trials, &failure);
+        let Point { operation, fault, description } = point(plan.trials(), &failure);
         let Failure { property, summary, .. } = &failure;
         let headline = match fault == Fault::NONE {
             true => format!(
@@ -116,9 +122,9 @@ impl Witness {
 /// Where a failure of these trials is placed: at their first fault, or else at its own request.
 pub fn point(trials: &[Trial], failure: &Failure) -> Point {
     let mut faults =
-        trials.iter().flat_map(|trial| trial.faults.iter().map(move |fault| (trial, fault))).peekable();
+        trials.iter().flat_map(|trial| trial.faults().iter().map(move |fault| (trial, fault))).peekable();
     let Some(&(trial, first)) = faults.peek() else {
-        let first_step = trials.last().and_then(|trial| trial.steps.first()).map(|step| &step.operation);
+        let first_step = trials.last().and_then(|trial| trial.steps().first()).map(|step| &step.operation);
         let operation = failure.request.as_ref().map(|request| &request.operation).or(first_step);
         let description = Fault::NONE.to_string();
         return Point { operation: operation.cloned().unwrap_or_default(), fault: Fault::NONE, description };

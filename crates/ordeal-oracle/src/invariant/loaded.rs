@@ -4,10 +4,11 @@ use std::cell::OnceCell;
 use std::collections::BTreeSet;
 use std::fmt;
 use std::ops::ControlFlow;
-use std::sync::Mutex;
 
+use ordeal_core::Value;
 use ordeal_core::config::Rule;
-use ordeal_core::{Evidence, Value};
+use ordeal_core::evidence::Evidence;
+use parking_lot::Mutex;
 use rusqlite::types::ValueRef;
 
 use super::judgement::{Checked, Judgement};
@@ -53,7 +54,7 @@ impl Cache {
         evidence: &Evidence,
         look: impl FnOnce(&Loaded<'_>) -> T,
     ) -> T {
-        let kept = self.0.get_mut().ok().and_then(Option::take).unwrap_or_default();
+        let kept = self.0.get_mut().take().unwrap_or_default();
         let loaded = Loaded::after(kept, oracle, evidence);
         let seen = look(&loaded);
         let Loaded { plans, outlines, judgements, database, kinds, .. } = loaded;
@@ -198,7 +199,7 @@ impl<'a> Loaded<'a> {
             _ => self.oracle.compiled[*index].1.tables.contains(&schema.name),
         };
         let is_wanted =
-            |index: &usize| only.is_none_or(|name| *self.oracle.config.invariants[*index].name == name);
+            |index: &usize| only.is_none_or(|name| *self.oracle.config.invariants()[*index].name == name);
         let readers = (0..self.plans.len()).filter(is_wanted).filter(sees_it);
         let most = if only.is_some() { 1 } else { u64::MAX };
         let rejudge = || {
@@ -237,7 +238,7 @@ impl<'a> Loaded<'a> {
                 return Err(SqlError::evidence(format!("table {table} is incomplete: {reason}")));
             }
         }
-        let rule = &self.oracle.config.invariants[index].rule;
+        let rule = &self.oracle.config.invariants()[index].rule;
         let excused = || self.oracle.excused.get(index).cloned().unwrap_or_default();
         let judgement = self.tally(rule, plan, &plan.sql, most, excused())?;
         let held = matches!(judgement, Judgement::Held { .. });
@@ -299,7 +300,7 @@ impl<'a> Loaded<'a> {
     }
 
     fn checked(&self, index: usize, judged: Result<Judgement, SqlError>) -> Checked {
-        let invariant = &self.oracle.config.invariants[index];
+        let invariant = &self.oracle.config.invariants()[index];
         let judgement = judged.unwrap_or_else(|error| {
             let error =
                 if matches!(invariant.rule, Rule::Each { .. }) { error } else { place::in_template(error) };

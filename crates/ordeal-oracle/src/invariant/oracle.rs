@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use ordeal_core::Config;
 use ordeal_core::config::{ConfigError, Problem, TableSource};
-use ordeal_core::{Config, Evidence};
+use ordeal_core::evidence::Evidence;
 
 use super::judgement::Checked;
 use super::loaded::Loaded;
@@ -57,12 +58,12 @@ impl Oracle {
         let nothing = Evidence::default();
         let catalog = Catalog::new(config, &nothing);
         let (mut compiled, mut problems) = (Vec::new(), Vec::new());
-        for invariant in &config.invariants {
+        for invariant in config.invariants() {
             let result = template::compile(&invariant.rule, config).and_then(|(each, must)| {
                 Statement::invariant(&each, &must)
                     .and_then(|statement| Plan::new(&statement, &catalog).map(|plan| (statement, plan)))
                     .and_then(|(statement, plan)| plan.check_not_constant().map(|()| (statement, plan)))
-                    .map_err(|error| place::problem(&config.source, &invariant.rule, &error))
+                    .map_err(|error| place::problem(config.source(), &invariant.rule, &error))
             });
             match result {
                 Ok(invariant) => compiled.push(invariant),
@@ -70,7 +71,7 @@ impl Oracle {
             }
         }
         if !problems.is_empty() {
-            return Err(config.source.error(problems));
+            return Err(config.source().error(problems));
         }
         Ok(Self {
             config: Arc::new(config.clone()),
@@ -88,15 +89,15 @@ impl Oracle {
     pub fn check_services(&self, services: &[impl AsRef<str>]) -> Result<(), ConfigError> {
         let known: Vec<&str> = services.iter().map(AsRef::as_ref).collect();
         let problems =
-            self.config.invariants.iter().zip(&*self.compiled).filter_map(|(invariant, (_, plan))| {
+            self.config.invariants().iter().zip(&*self.compiled).filter_map(|(invariant, (_, plan))| {
                 Some(place::problem(
-                    &self.config.source,
+                    self.config.source(),
                     &invariant.rule,
                     &plan.check_services(&known).err()?,
                 ))
             });
         let problems: Vec<Problem> = problems.collect();
-        if problems.is_empty() { Ok(()) } else { Err(self.config.source.error(problems)) }
+        if problems.is_empty() { Ok(()) } else { Err(self.config.source().error(problems)) }
     }
 
     /// Sets how long one invariant may run before it is left unjudged; 10 seconds by default.
@@ -119,7 +120,7 @@ impl Oracle {
     pub(crate) fn validate_loaded(&self, loaded: &Loaded<'_>) -> Result<(), ConfigError> {
         let mut problems = Vec::new();
         let mut rejected = Vec::new();
-        for table in &self.config.tables {
+        for table in self.config.tables() {
             let unreadable = loaded.catalog.get(&table.name).and_then(|schema| schema.unreadable.as_ref());
             if let Some(unreadable) = unreadable.filter(|unreadable| unreadable.misconfigured) {
                 let span = match &table.source {
@@ -132,15 +133,15 @@ impl Oracle {
                 rejected.extend([table.name.value.clone(), format!("{}_before", *table.name)]);
             }
         }
-        for (index, invariant) in self.config.invariants.iter().enumerate() {
+        for (index, invariant) in self.config.invariants().iter().enumerate() {
             if !rejected.iter().any(|table| self.compiled[index].1.tables.contains(table))
                 && let Err(error) = loaded.judge(index)
                 && error.cause == Cause::Query
             {
-                problems.push(place::problem(&self.config.source, &invariant.rule, &error));
+                problems.push(place::problem(self.config.source(), &invariant.rule, &error));
             }
         }
-        if problems.is_empty() { Ok(()) } else { Err(self.config.source.error(problems)) }
+        if problems.is_empty() { Ok(()) } else { Err(self.config.source().error(problems)) }
     }
 
     /// Judges every invariant, in the configuration's order.
@@ -151,7 +152,7 @@ impl Oracle {
     /// An oracle that does not count the subjects that are untrue in this evidence, for as long as they
     /// stay as they are. It is for an app that cannot be made fresh.
     #[must_use]
-    pub fn excusing(&self, evidence: &Evidence) -> Self {
+    pub(crate) fn excusing(&self, evidence: &Evidence) -> Self {
         let loaded = self.load(evidence);
         Self {
             excused: (0..self.compiled.len()).map(|index| loaded.offending(index)).collect(),
@@ -178,6 +179,6 @@ impl Oracle {
     }
 
     pub(super) fn position(&self, invariant: &str) -> Option<usize> {
-        self.config.invariants.iter().position(|known| *known.name == invariant)
+        self.config.invariants().iter().position(|known| *known.name == invariant)
     }
 }

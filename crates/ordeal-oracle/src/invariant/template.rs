@@ -84,7 +84,7 @@ fn conserved(
     let now: Vec<Column> = columns.iter().map(|column| column.value.clone()).collect();
     let mut before = Vec::new();
     for column in columns.iter().filter(|_| total.is_none()) {
-        let known = config.tables.iter().map(|table| table.name.as_str());
+        let known = config.tables().iter().map(|table| table.name.as_str());
         if !known.clone().any(|table| table.eq_ignore_ascii_case(&column.table)) {
             let message = format!("there is no [[table]] `{}` whose earlier sum could be read", column.table);
             return Err(Problem::new(&column.span, message).suggest(&column.table, known));
@@ -139,7 +139,7 @@ fn included(columns: &[Located<Column>; 2], config: &Config) -> Result<(String, 
 fn acknowledged(columns: &[Located<Column>; 2], config: &Config) -> Result<(String, String), Problem> {
     let [first, second] = columns;
     let Some(operation) = config.operation(&first.table) else {
-        let known = config.operations.iter().map(|operation| operation.name.as_str());
+        let known = config.operations().iter().map(|operation| operation.name.as_str());
         let message =
             format!("`acknowledged` begins with an operation's value, and `{}` is no operation", first.table);
         return Err(Problem::new(&first.span, message).suggest(&first.table, known));

@@ -4,7 +4,8 @@ use std::cell::OnceCell;
 
 use bigdecimal::BigDecimal;
 use ordeal_core::config::{Check, Operation, Selector};
-use ordeal_core::{Bindings, excerpt, text_of};
+use ordeal_core::template::{Bindings, text_of};
+use ordeal_core::text::excerpt;
 use ordeal_trace::{Answer, Reply};
 use serde_json::Value as Json;
 
@@ -17,7 +18,9 @@ const LONGEST_EXCERPT: usize = 160;
 pub struct Mismatch {
     /// For signatures: `error`, `absent`, `status`, `missing` or `differs`.
     pub kind: &'static str,
+    /// What the check wants, in words.
     pub expected: String,
+    /// What the answer had.
     pub actual: String,
     /// The value that was found in place of the expected one.
     pub found: Option<Json>,
@@ -30,16 +33,18 @@ pub struct Document<'a> {
 }
 
 impl<'a> Document<'a> {
+    /// Prepares an answer for selectors.
     pub fn new(answer: &'a Answer) -> Self {
         Self { answer, json: OnceCell::new() }
     }
 
+    /// Its body, if that is JSON.
     pub fn json(&self) -> Option<&Json> {
         self.parsed().as_ref().ok()
     }
 
     /// Whether it may well be JSON, with more levels than are read.
-    pub fn is_too_deep(&self) -> bool {
+    pub(crate) fn is_too_deep(&self) -> bool {
         self.parsed().as_ref().is_err_and(|error| error.to_string().starts_with("recursion limit"))
     }
 
@@ -192,6 +197,7 @@ pub fn unanswered(operation: &Operation, reply: &Reply) -> Mismatch {
     Mismatch { kind: "error", expected, actual: reply.to_string(), found: None }
 }
 
+/// Whether the status or the exit code is one that the operation expects.
 pub fn has_expected_status(operation: &Operation, answer: &Answer) -> bool {
     operation.checks.first().is_some_and(|check| allows(check, answer.status))
 }

@@ -1,7 +1,8 @@
 //! What a trial says of each promise.
 
 use indexmap::IndexMap;
-use ordeal_core::{Failure, FaultRecord, Firing, Trial};
+use ordeal_core::evidence::FaultRecord;
+use ordeal_core::{Failure, Firing, Trial};
 use ordeal_trace::Purpose;
 
 /// What one trial says of one property.
@@ -12,9 +13,11 @@ pub enum Assessment {
     /// The trial gave it nothing to judge, through no fault of the run: an error was allowed, or it is about
     /// another scenario.
     Inapplicable(String),
+    /// It was judged, and was true.
     Held,
     /// Its evidence could not be read.
     Unreadable(String),
+    /// It was judged, and was untrue.
     Broken(Box<Failure>),
 }
 
@@ -50,10 +53,12 @@ impl Assessments {
         }
     }
 
+    /// That of one property.
     pub fn get(&self, property: &str) -> Option<&Assessment> {
         self.0.get(property)
     }
 
+    /// Each property with its assessment.
     pub fn iter(&self) -> impl Iterator<Item = (&String, &Assessment)> {
         self.0.iter()
     }
@@ -68,16 +73,22 @@ impl FromIterator<(String, Assessment)> for Assessments {
 /// What came of one trial.
 #[derive(Clone, Debug)]
 pub struct Judged {
+    /// Its number in the run.
     pub number: u32,
+    /// Why it was run.
     pub purpose: Purpose,
+    /// What was planned.
     pub trial: Trial,
+    /// What became of its faults.
     pub faults: Vec<FaultRecord>,
     /// Why the plan's order was not kept, if it was not.
     pub out_of_order: Option<String>,
+    /// What became of its promises.
     pub assessments: Assessments,
 }
 
 impl Judged {
+    /// Each promise that broke.
     pub fn failures(&self) -> impl Iterator<Item = &Failure> {
         self.assessments.0.values().filter_map(|assessment| match assessment {
             Assessment::Broken(failure) => Some(&**failure),
@@ -85,6 +96,7 @@ impl Judged {
         })
     }
 
+    /// Whether any did.
     pub fn failed(&self) -> bool {
         self.failures().next().is_some()
     }
@@ -92,7 +104,7 @@ impl Judged {
     /// Why some fault did not take effect, if one did not.
     pub fn missed(&self) -> Option<&str> {
         let missed = self.faults.iter().map(|record| &record.firing).find(|firing| !firing.took_effect());
-        let unrecorded = (self.faults.len() < self.trial.faults.len()).then_some("it was never healed");
+        let unrecorded = (self.faults.len() < self.trial.faults().len()).then_some("it was never healed");
         missed.map(Firing::detail).or(unrecorded).or(self.out_of_order.as_deref())
     }
 

@@ -3,7 +3,8 @@
 use std::collections::{HashMap, HashSet};
 
 use ordeal_core::config::{TableSource, TableSpec};
-use ordeal_core::{Call, Config, Effect, Evidence, Phase};
+use ordeal_core::evidence::{Evidence, Phase};
+use ordeal_core::{Call, Config, Effect};
 use ordeal_trace::Event;
 
 /// The changed tables of each scenario, since the app was fresh. Names are in lower case.
@@ -22,7 +23,8 @@ impl Changes {
                 let built_in = [("calls", calls.len()), ("logs", logs.len()), ("spans", spans.len())];
                 names.extend(built_in.into_iter().filter(|(_, count)| *count > 0).map(|(name, _)| name));
                 // A lock or an outbox row may be gone again before any read.
-                let unchanged = config.tables.iter().filter(|it| !changed.contains(&it.name.to_lowercase()));
+                let unchanged =
+                    config.tables().iter().filter(|it| !changed.contains(&it.name.to_lowercase()));
                 let written = unchanged.filter(|table| calls.iter().any(|call| writes_to(call, table)));
                 names.extend(written.map(|table| table.name.as_str()));
             }

@@ -1,11 +1,11 @@
 //! Turns successive reads of the evidence into one assessment for each invariant.
 
-use crate::{Breach, Checked, Judgement, Mismatch};
 use ordeal_core::config::{Invariant, Rule};
 use ordeal_core::{Config, Failure};
 use ordeal_trace::Reading;
 
 use super::{Assessment, Assessments};
+use crate::{Breach, Checked, Judgement, Mismatch};
 
 const NO_SUBJECTS: &str = "it had no subjects";
 const UNCHANGED: &str = "no scenario changed a table that it reads, so it could not have failed";
@@ -29,10 +29,13 @@ struct Watch {
 pub enum WatchState {
     /// Two reads of the settled app have not agreed yet, or its deadline is still running.
     Pending,
+    /// It was true at the last read.
     Held,
     /// This is final: a promise that was late is not mended by coming true afterwards.
     Broken(Breach),
+    /// It had no row to be true of.
     NoSubjects,
+    /// A table that it needs could not be read, for this reason.
     Unreadable(String),
 }
 
@@ -50,7 +53,7 @@ impl Invariants {
             };
             Watch { latest: judgement, state, is_restless }
         };
-        self.watches = config.invariants.iter().zip(checked).map(next).collect();
+        self.watches = config.invariants().iter().zip(checked).map(next).collect();
     }
 
     pub(super) fn states(&self) -> impl Iterator<Item = &WatchState> {
@@ -77,7 +80,7 @@ impl Invariants {
         had_subjects: impl Fn(&str) -> bool,
         assessments: &mut Assessments,
     ) {
-        for (index, invariant) in config.invariants.iter().enumerate() {
+        for (index, invariant) in config.invariants().iter().enumerate() {
             let assessment = match self.watches.get(index).map(|watch| &watch.state) {
                 Some(WatchState::Held) if can_fail(&invariant.name) => Assessment::Held,
                 Some(WatchState::Held) => Assessment::Inapplicable(UNCHANGED.to_owned()),

@@ -10,17 +10,17 @@ impl Rules {
     pub fn meaning(&self, property: &str) -> Option<String> {
         let Self { config, oracle, .. } = self;
         let meaning = if property == RECOVERS {
-            let checks = config.operations.iter().map(|it| (&it.name, &it.checks, it.within));
-            json!([config.app.recover_within, checks.collect::<Vec<_>>()])
+            let checks = config.operations().iter().map(|it| (&it.name, &it.checks, it.within));
+            json!([config.app().recover_within, checks.collect::<Vec<_>>()])
         } else if property == SERIAL_ORDER {
-            json!(config.tables)
+            json!(config.tables())
         } else if let Some(invariant) = config.invariant(property) {
             let read = oracle.tables(property);
             let is_read = |name: &str| read.contains(name) || read.contains(&format!("{name}_before"));
-            let tables: Vec<_> = config.tables.iter().filter(|table| is_read(&table.name)).collect();
+            let tables: Vec<_> = config.tables().iter().filter(|table| is_read(&table.name)).collect();
             json!([invariant.rule, invariant.within, tables])
         } else {
-            config.operations.iter().find_map(|operation| {
+            config.operations().iter().find_map(|operation| {
                 let index = operation.all_properties().iter().position(|name| name == property)?;
                 Some(match index.checked_sub(operation.checks.len()) {
                     None => json!([operation.checks[index], operation.within]),

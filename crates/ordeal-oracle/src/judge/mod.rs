@@ -18,7 +18,8 @@ use changes::Changes;
 pub use changes::writes_to;
 use invariants::Invariants;
 pub use invariants::WatchState;
-use ordeal_core::{Config, Evidence, Failure, Phase, RECOVERS, SERIAL_ORDER, StepId};
+use ordeal_core::evidence::{Evidence, Phase};
+use ordeal_core::{Config, Failure, RECOVERS, SERIAL_ORDER, StepId};
 use ordeal_trace::{Entry, Event, Lifecycle, Position, Purpose, Recovery};
 use serial::SerialOrders;
 use steps::Steps;
@@ -31,8 +32,11 @@ use crate::{Cache, Loaded, Oracle};
 /// What judging needs beside the trace.
 #[derive(Clone, Debug)]
 pub struct Rules {
+    /// The configuration.
     pub config: Config,
+    /// Its invariants, ready to be judged.
     pub oracle: Oracle,
+    /// The values of the variables that it names.
     pub environment: Environment,
 }
 
@@ -55,8 +59,11 @@ impl Rules {
 /// Where a step stands after an attempt.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Standing {
+    /// It was answered as expected.
     Succeeded,
+    /// It got an error or no answer, which a fault may excuse.
     Erred(String),
+    /// Its answer was untrue.
     Wrong(String),
     /// Nothing can be concluded from its answer.
     Excused(String),
@@ -84,6 +91,7 @@ pub struct Judge {
 }
 
 impl Judge {
+    /// A judge that has seen nothing yet.
     pub fn new(rules: Arc<Rules>) -> Self {
         Self {
             rules,
@@ -102,11 +110,12 @@ impl Judge {
         }
     }
 
+    /// Takes the next event of a copy of the app.
     pub fn take(&mut self, entry: &Entry) {
         let rules = self.rules.clone();
         let Rules { config, oracle, environment } = &*rules;
-        if let Some(current) = self.current.as_ref().filter(|_| !config.invariants.is_empty()) {
-            self.changes.take(config, &current.trial.scenario, &self.evidence, &entry.event);
+        if let Some(current) = self.current.as_ref().filter(|_| !config.invariants().is_empty()) {
+            self.changes.take(config, current.trial.scenario(), &self.evidence, &entry.event);
         }
         ordeal_trace::accumulate(&mut self.evidence, entry);
         match &entry.event {
@@ -149,7 +158,7 @@ impl Judge {
             Event::TrialEnded { .. } if !self.disturbed => {
                 let Some(Judged { trial, assessments, .. }) = self.judged() else { return };
                 let held = assessments.0.into_iter().filter(|(_, it)| *it == Assessment::Held);
-                self.had_subjects.extend(held.map(|(property, _)| (trial.scenario.clone(), property)));
+                self.had_subjects.extend(held.map(|(property, _)| (trial.scenario().to_owned(), property)));
             }
             Event::Injecting(_) => (self.disturbed, self.steps.errors_allowed) = (true, true),
             Event::Healed(record) => {
@@ -174,7 +183,7 @@ impl Judge {
             Event::Performed(row) => self.serial_orders.perform(config, row),
             Event::Recovered(recovery) => self.recovery = Some(recovery.clone()),
             Event::Read { reading: Some(reading), .. } => {
-                if !config.invariants.is_empty() {
+                if !config.invariants().is_empty() {
                     let oracle = self.lenient.as_ref().unwrap_or(oracle);
                     let checked = self.cache.with(oracle, &self.evidence, |it| it.check());
                     self.invariants.read(config, checked, *reading);
@@ -185,6 +194,7 @@ impl Judge {
         }
     }
 
+    /// What is known of the copy since it was fresh.
     pub fn evidence(&self) -> &Evidence {
         &self.evidence
     }
@@ -236,16 +246,17 @@ impl Judge {
     /// Whether the current scenario has yet to be seen to change what some invariant reads.
     pub fn awaits_a_change(&self) -> bool {
         let (config, scenario) =
-            (&self.rules.config, self.current.as_ref().map_or("", |it| &it.trial.scenario));
-        !config.tables.iter().all(|table| self.changes.include(scenario, &table.name))
-            && !config.invariants.iter().all(|invariant| self.can_fail(&invariant.name))
+            (&self.rules.config, self.current.as_ref().map_or("", |it| it.trial.scenario()));
+        !config.tables().iter().all(|table| self.changes.include(scenario, &table.name))
+            && !config.invariants().iter().all(|invariant| self.can_fail(&invariant.name))
     }
 
     fn can_fail(&self, invariant: &str) -> bool {
-        let scenario = self.current.as_ref().map_or("", |current| &current.trial.scenario);
+        let scenario = self.current.as_ref().map_or("", |current| current.trial.scenario());
         self.rules.oracle.tables(invariant).iter().any(|table| self.changes.include(scenario, table))
     }
 
+    /// Where each invariant stands.
     pub fn invariant_states(&self) -> impl Iterator<Item = &WatchState> {
         self.invariants.states()
     }
@@ -276,9 +287,9 @@ impl Judge {
         let mut judged = self.current.clone()?;
         // An app that never recovered breaks other promises as a matter of course, so this comes first.
         let Judged { trial, assessments, .. } = &mut judged;
-        assessments.note(RECOVERS, self.recovers(trial.faults.is_empty()));
+        assessments.note(RECOVERS, self.recovers(trial.faults().is_empty()));
         let had_subjects =
-            |name: &str| self.had_subjects.contains(&(trial.scenario.clone(), name.to_owned()));
+            |name: &str| self.had_subjects.contains(&(trial.scenario().to_owned(), name.to_owned()));
         self.invariants.assess(config, |name| self.can_fail(name), had_subjects, assessments);
         self.steps.assess((config, environment), trial, self.recovery.as_ref(), assessments);
         let has_broken = assessments.iter().any(|(_, it)| matches!(it, Assessment::Broken(_)));
@@ -295,7 +306,7 @@ impl Judge {
     }
 
     fn recovers(&self, is_faultless: bool) -> Assessment {
-        let app = &self.rules.config.app;
+        let app = self.rules.config.app();
         let when = match app.ready_means_working {
             true => "once the app was ready again".to_owned(),
             false => format!("within {:?} of the heal", app.recover_within),

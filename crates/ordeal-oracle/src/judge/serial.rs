@@ -5,10 +5,8 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use ordeal_core::{
-    Chunk, Config, Evidence, Failure, HistoryRow, Outcome, PackedTable, Phase, SERIAL_ORDER, Step, Trial,
-    Value,
-};
+use ordeal_core::evidence::{Chunk, Evidence, HistoryRow, Outcome, PackedTable, Phase};
+use ordeal_core::{Config, Failure, SERIAL_ORDER, Step, Trial, Value};
 use ordeal_trace::{Purpose, Reading};
 
 use super::Assessment;
@@ -52,7 +50,7 @@ impl SerialOrders {
         }
         let is_race = trial.overlap().is_some();
         self.current =
-            (!config.tables.is_empty() && (is_race || purpose == Purpose::SerialOrder)).then(|| Current {
+            (!config.tables().is_empty() && (is_race || purpose == Purpose::SerialOrder)).then(|| Current {
                 steps: trial.unordered_steps(),
                 is_race,
                 before: evidence.tables.iter().flatten().cloned().collect(),

@@ -4,7 +4,9 @@ use std::collections::{HashMap, HashSet};
 
 use indexmap::IndexMap;
 use ordeal_core::config::Operation;
-use ordeal_core::{Bindings, Config, FailedRequest, Failure, Outcome, Phase, StepId, Trial};
+use ordeal_core::evidence::{Outcome, Phase};
+use ordeal_core::template::Bindings;
+use ordeal_core::{Config, FailedRequest, Failure, StepId, Trial};
 use ordeal_trace::{Answer, Exchange, Position, Recovery, Reply};
 use serde_json::Value as Json;
 
@@ -286,7 +288,7 @@ impl Steps {
                 if is_main { &mut main } else { &mut later }.note(&property, assessment);
             }
         }
-        let operations: HashSet<&str> = trial.steps.iter().map(|step| step.operation.as_str()).collect();
+        let operations: HashSet<&str> = trial.steps().iter().map(|step| step.operation.as_str()).collect();
         for operation in operations.into_iter().filter_map(|name| config.operation(name)) {
             for property in operation.all_properties() {
                 main.note(&property, Assessment::NotJudged("its step was never sent".to_owned()));
@@ -369,7 +371,7 @@ mod tests {
             let request = Request { line: format!("GET http://api/{pass}"), ..Request::default() };
             let exchange =
                 Exchange { position, values: Bindings::new(), request, reply: Reply::Answered(answer) };
-            steps.exchange(&config.operations[0], &exchange, &Environment::default());
+            steps.exchange(&config.operations()[0], &exchange, &Environment::default());
         }
         let of_steps = steps.asked.values().filter_map(|asked| asked.last.as_ref()?.reply.answer());
         let of_reads = steps.seen.values().filter_map(|seen| seen.answer.as_ref()).map(|(answer, _)| answer);

@@ -1,7 +1,8 @@
 //! Which answers acknowledge an operation, and what a client may conclude from the others.
 
 use ordeal_core::config::{Check, Operation, Selector, Success, matches_pattern};
-use ordeal_core::{Bindings, Outcome};
+use ordeal_core::evidence::Outcome;
+use ordeal_core::template::Bindings;
 use ordeal_trace::Reply;
 use serde_json::Value as Json;
 
@@ -136,7 +137,7 @@ fn error_field(operation: &Operation, document: &Document<'_>) -> Option<&'stati
     // An operation that is meant to be refused checks for just that.
     let expects_it = |check: &Check| {
         matches!(check, Check::Equals(Selector::Json(path), expected) if path.source().contains(field)
-            && !matches!(expected, ordeal_core::JsonTemplate::Constant(Json::Bool(true) | Json::Null)))
+            && !matches!(expected, ordeal_core::template::JsonTemplate::Constant(Json::Bool(true) | Json::Null)))
     };
     (!operation.checks.iter().any(expects_it)).then_some(field)
 }

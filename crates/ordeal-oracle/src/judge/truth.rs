@@ -1,7 +1,7 @@
 //! Which mismatches are failures. Under a fault errors are allowed, but answers must be true.
 
 use ordeal_core::config::{Check, Operation, Selector};
-use ordeal_core::{Bindings, Template};
+use ordeal_core::template::{Bindings, Template};
 use ordeal_trace::Exchange;
 use serde_json::Value as Json;
 

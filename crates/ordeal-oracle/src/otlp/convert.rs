@@ -11,7 +11,8 @@ use opentelemetry_proto::tonic::resource::v1::Resource;
 use opentelemetry_proto::tonic::trace::v1::Span as SentSpan;
 use opentelemetry_proto::tonic::trace::v1::span::SpanKind;
 use opentelemetry_proto::tonic::trace::v1::status::StatusCode;
-use ordeal_core::{LogLine, Span, Timestamp};
+use ordeal_core::evidence::Span;
+use ordeal_core::{LogLine, Timestamp};
 use serde_json::{Map, Value as Json};
 
 pub(super) fn spans(export: ExportTraceServiceRequest) -> impl Iterator<Item = Span> {

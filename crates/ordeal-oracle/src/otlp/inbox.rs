@@ -1,13 +1,11 @@
 //! What has been received and not yet drained.
 #![cfg_attr(not(feature = "otlp"), expect(dead_code))]
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
-use ordeal_core::{LogLine, Span, Unreadable};
+use ordeal_core::evidence::Span;
+use ordeal_core::{LogLine, Unreadable};
+use parking_lot::{Mutex, MutexGuard};
 use serde_json::Value as Json;
 use tokio::sync::{Semaphore, SemaphorePermit};
-
-use super::Telemetry;
 
 /// The memory for each signal between drains, and again for all connections together.
 const MAX_BYTES: usize = 256 << 20;
@@ -73,7 +71,7 @@ impl Inbox {
     }
 
     fn held(&self) -> MutexGuard<'_, Held> {
-        self.held.lock().unwrap_or_else(PoisonError::into_inner)
+        self.held.lock()
     }
 }
 
@@ -129,4 +127,16 @@ fn json_size(json: &Json) -> usize {
             Json::Object(fields) => fields_size(fields),
             _ => 0,
         }
+}
+
+/// What has arrived since the last [`Receiver::drain`].
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Telemetry {
+    /// Spans, in the order they arrived.
+    pub spans: Vec<Span>,
+    /// Log records, in the order they arrived.
+    pub logs: Vec<LogLine>,
+    /// The tables (`spans`, `logs`) that lack records which were sent, each with the first cause.
+    pub dropped: Vec<Unreadable>,
 }

@@ -12,27 +12,15 @@ mod server;
 
 use std::sync::Arc;
 
-use ordeal_core::{LogLine, Span, Unreadable};
 use tokio::io::{AsyncRead, AsyncWrite};
 
-use inbox::Inbox;
+use self::inbox::Inbox;
+pub use inbox::Telemetry;
 
 /// An OTLP endpoint for gRPC, HTTP/protobuf and HTTP/JSON. Clones share what they have received.
 #[derive(Clone, Debug, Default)]
 pub struct Receiver {
     inbox: Arc<Inbox>,
-}
-
-/// What has arrived since the last [`Receiver::drain`].
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Telemetry {
-    /// Spans, in the order they arrived.
-    pub spans: Vec<Span>,
-    /// Log records, in the order they arrived.
-    pub logs: Vec<LogLine>,
-    /// The tables (`spans`, `logs`) that lack records which were sent, each with the first cause.
-    pub dropped: Vec<Unreadable>,
 }
 
 impl Receiver {

@@ -1,9 +1,8 @@
 //! The tables that always exist, and the view of each operation.
 
 use ordeal_core::config::Operation;
-use ordeal_core::{
-    Call, Evidence, FaultRecord, Firing, HistoryRow, LogLine, Span, Table, Target, Timestamp, Value,
-};
+use ordeal_core::evidence::{Evidence, FaultRecord, HistoryRow, Span};
+use ordeal_core::{Call, Firing, LogLine, Table, Target, Timestamp, Value};
 
 use super::kinds::Kinds;
 use crate::log_record::LogRecord;

@@ -3,9 +3,11 @@
 use std::collections::HashMap;
 
 use ordeal_core::config::{Operation, TableSpec};
-use ordeal_core::{Chunk, Config, Evidence, PackedTable, Unreadable};
+use ordeal_core::evidence::{Chunk, Evidence, PackedTable};
+use ordeal_core::{Config, Unreadable};
 
-use super::built_in::{self, BuiltIn};
+use super::built_in;
+use super::built_in::BuiltIn;
 use super::domain::Domain;
 use super::error::SqlError;
 use super::kinds::Kinds;
@@ -82,14 +84,14 @@ impl<'a> Catalog<'a> {
             .map(|(name, table)| closed(name, table.columns(), Rows::BuiltIn(table)))
             .collect();
         let mut earlier = Vec::new();
-        for spec in &config.tables {
+        for spec in config.tables() {
             let now = find(&evidence.tables, &spec.name, "it has not been read");
             let before = find(&evidence.before, &spec.name, "it was not read before the first pass");
             let (now_table, before_table) = (now.as_ref().ok().copied(), before.as_ref().ok().copied());
             schemas.push(configured(spec, spec.name.value.clone(), now, before_table, kinds));
             earlier.push(configured(spec, format!("{}_before", *spec.name), before, now_table, kinds));
         }
-        schemas.extend(config.operations.iter().map(|operation| {
+        schemas.extend(config.operations().iter().map(|operation| {
             closed(
                 &operation.name,
                 built_in::view_columns(operation, &evidence.history),
@@ -238,3 +240,6 @@ fn configured<'a>(
     });
     Schema { name, columns, open, unreadable, incomplete: None, rows: Rows::Configured(table) }
 }
+
+/// A table and one of its columns.
+pub(crate) type ColumnName = (String, String);

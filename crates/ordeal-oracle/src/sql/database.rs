@@ -2,19 +2,20 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::ops::ControlFlow;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use ordeal_core::evidence::Chunk;
+use parking_lot::Mutex;
 use rusqlite::config::DbConfig;
 use rusqlite::hooks::{AuthAction, AuthContext, Authorization};
 use rusqlite::limits::Limit;
 use rusqlite::{Connection, ErrorCode, Row};
 
+use super::catalog::ColumnName;
 use super::error::SqlError;
-use super::functions::{self, Sites};
-use super::load::Contents;
-use super::plan::ColumnName;
-use super::rewrite;
+use super::functions::Sites;
+use super::{functions, rewrite};
 
 /// How long one query may run.
 pub(crate) const TIME_LIMIT: Duration = Duration::from_secs(10);
@@ -54,8 +55,8 @@ impl Database {
         let guard = Arc::new(Mutex::new(Guard::default()));
         let (for_reads, for_time) = (guard.clone(), guard.clone());
         connection
-            .authorizer(Some(move |context: AuthContext<'_>| lock(&for_reads).authorize(context.action)))?;
-        let overdue = move || lock(&for_time).deadline.is_some_and(|deadline| Instant::now() > deadline);
+            .authorizer(Some(move |context: AuthContext<'_>| for_reads.lock().authorize(context.action)))?;
+        let overdue = move || for_time.lock().deadline.is_some_and(|deadline| Instant::now() > deadline);
         connection.progress_handler(STEPS_BETWEEN_CLOCK_READS, Some(overdue))?;
         Ok(Self { connection, tables: HashMap::new(), guard, sites, time_limit })
     }
@@ -71,7 +72,7 @@ impl Database {
     pub(super) fn examine(&self, sql: &str) -> Result<(Vec<String>, BTreeSet<ColumnName>), SqlError> {
         let names =
             self.guarded(|| Ok(self.connection.prepare(sql)?.column_names().map(str::to_owned).collect()))?;
-        Ok((names, std::mem::take(&mut lock(&self.guard).reads)))
+        Ok((names, std::mem::take(&mut self.guard.lock().reads)))
     }
 
     /// Runs a query and passes on each row.
@@ -80,7 +81,7 @@ impl Database {
         sql: &str,
         mut visit: impl FnMut(&Row<'_>) -> Result<ControlFlow<()>, SqlError>,
     ) -> Result<(), SqlError> {
-        lock(&self.sites).clear();
+        self.sites.lock().clear();
         self.guarded(|| {
             let mut statement = self.connection.prepare_cached(sql)?;
             let mut rows = statement.raw_query();
@@ -110,10 +111,10 @@ impl Database {
 
     fn guarded<T>(&self, run: impl FnOnce() -> Result<T, SqlError>) -> Result<T, SqlError> {
         const FOREVER: Duration = Duration::from_secs(1 << 30);
-        *lock(&self.guard) =
+        *self.guard.lock() =
             Guard { deadline: Some(Instant::now() + self.time_limit.min(FOREVER)), ..Guard::default() };
         let result = run();
-        lock(&self.guard).deadline = None;
+        self.guard.lock().deadline = None;
         result
     }
 
@@ -143,8 +144,22 @@ impl Guard {
     }
 }
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+/// One table in the database.
+pub(super) struct Contents {
+    pub(super) definition: Definition,
+    /// Each chunk with the number of its first row, in order.
+    pub(super) chunks: Vec<(i64, Chunk)>,
+}
+
+/// The statements that make a table.
+#[derive(PartialEq)]
+pub(super) struct Definition {
+    pub(super) create: String,
+    pub(super) indexes: Vec<String>,
+    /// Its parameters are the row's number, and its cells at `wanted`.
+    pub(super) insert: String,
+    pub(super) wanted: Vec<usize>,
+    pub(super) delete: String,
 }
 
 #[cfg(test)]

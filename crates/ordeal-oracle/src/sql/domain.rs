@@ -1,6 +1,7 @@
 //! The texts that a built-in column can hold. A filter on any other matches nothing, and so cannot fail.
 
-use ordeal_core::{Config, Effect, Outcome, Phase};
+use ordeal_core::evidence::{Outcome, Phase};
+use ordeal_core::{Config, Effect};
 
 use super::error::SqlError;
 use super::quote_text;
@@ -24,7 +25,7 @@ impl<'a> Domain<'a> {
                 words(&[Outcome::Ok, Outcome::Fail, Outcome::Unknown].map(Outcome::name))
             }
             ("history", "operation") => {
-                Self::Words(config.operations.iter().map(|operation| operation.name.as_str()).collect())
+                Self::Words(config.operations().iter().map(|operation| operation.name.as_str()).collect())
             }
             ("faults", "firing") => words(&["fired", "partly", "missed"]),
             ("calls", "effect") => words(
@@ -34,10 +35,10 @@ impl<'a> Domain<'a> {
             ("spans", "kind") => words(&["server", "client", "producer", "consumer", "internal"]),
             ("spans", "status") => words(&["ok", "error", "unset"]),
             ("calls", "protocol") | ("logs", "level") => Self::LowerCase,
-            ("history", "service") => Self::Services(&config.app.allow_hosts),
+            ("history", "service") => Self::Services(&config.app().allow_hosts),
             ("calls", "caller" | "callee") => Self::Services(&[]),
             // An OpenTelemetry record has whatever name its sender chose.
-            ("logs", "service") if !config.app.opentelemetry => Self::Services(&[]),
+            ("logs", "service") if !config.app().opentelemetry => Self::Services(&[]),
             _ => return None,
         })
     }

@@ -2,9 +2,10 @@
 
 use std::collections::HashMap;
 use std::num::NonZeroU64;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use bigdecimal::{BigDecimal, RoundingMode, Zero};
+use parking_lot::Mutex;
 use rusqlite::functions::{Aggregate, Context, FunctionFlags};
 use rusqlite::types::{Value as Stored, ValueRef};
 use rusqlite::{Connection, Error, Result};
@@ -172,7 +173,7 @@ fn uniform(args: &Context<'_>, sites: &Sites) -> Result<Stored> {
         Err(_) => Kinds::of_stored(value).contains(Kinds::NUMBER).then_some(1),
     };
     if let Some(slot) = slot {
-        let mut sites = sites.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut sites = sites.lock();
         let met = sites.entry(args.get(1)?).or_default();
         met[slot].get_or_insert_with(|| shown(value));
         if let [Some(text), Some(number)] = met {

@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ordeal_core::{Chunk, PackedTable};
+use ordeal_core::evidence::{Chunk, PackedTable};
 use rusqlite::Connection;
 
 use super::catalog::Catalog;
-use super::database::Database;
+use super::database::{Contents, Database, Definition};
 use super::error::SqlError;
 use super::number::with_sqlite;
 use super::plan::Plan;
@@ -17,27 +17,9 @@ const MOST_COVERED: usize = 2;
 const BLOCK: i64 = Chunk::MOST_ROWS as i64;
 const SPACING: i64 = 64 * BLOCK;
 
-/// One table in the database.
-pub(super) struct Contents {
-    definition: Definition,
-    /// Each chunk with the number of its first row, in order.
-    chunks: Vec<(i64, Chunk)>,
-}
-
-/// The statements that make a table.
-#[derive(PartialEq)]
-struct Definition {
-    create: String,
-    indexes: Vec<String>,
-    /// Its parameters are the row's number, and its cells at `wanted`.
-    insert: String,
-    wanted: Vec<usize>,
-    delete: String,
-}
-
 /// The columns of one table that some plans need.
 #[derive(Default)]
-struct Needs<'p> {
+pub(super) struct Needs<'p> {
     read: BTreeSet<&'p String>,
     guessed: Vec<&'p String>,
     keys: BTreeSet<&'p String>,
@@ -60,7 +42,7 @@ fn needs<'p>(plans: &[&'p Plan]) -> BTreeMap<&'p String, Needs<'p>> {
     all
 }
 
-fn create(catalog: &Catalog<'_>, table: &str, needs: &Needs<'_>) -> Result<String, SqlError> {
+pub(super) fn create(catalog: &Catalog<'_>, table: &str, needs: &Needs<'_>) -> Result<String, SqlError> {
     let known = catalog.require(table)?.columns.iter().map(|(name, _)| name);
     let mut seen = BTreeSet::new();
     // Columns have no type, so that SQLite converts nothing.

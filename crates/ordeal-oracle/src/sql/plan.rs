@@ -2,16 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use super::catalog::Catalog;
+use super::catalog::{Catalog, ColumnName};
 use super::database::{Database, TIME_LIMIT};
 use super::error::{Cause, Part, Place, SqlError};
 use super::functions::PREFIX;
 use super::parse::Statement;
 use super::quote_text;
 use super::rewrite::{Notes, Rewriter};
-
-/// A table and one of its columns.
-pub(crate) type ColumnName = (String, String);
 
 /// How SQLite's complaints read when they could be due to a wrong guess at a table's columns.
 const ABOUT_SHAPE: [&str; 7] = [

@@ -1,9 +1,8 @@
 //! Every sort of evidence as one sort of thing.
 
-use ordeal_core::{
-    Call, Effect, Evidence, FaultRecord, Firing, HistoryRow, LogLine, Outcome, Span, StoryKind, Table,
-    Target, Timestamp, Value, text_of,
-};
+use ordeal_core::evidence::{Evidence, FaultRecord, HistoryRow, Outcome, Span, StoryKind};
+use ordeal_core::template::text_of;
+use ordeal_core::{Call, Effect, Firing, LogLine, Table, Target, Timestamp, Value};
 use serde_json::Value as Json;
 
 use super::rows::{self, Row};

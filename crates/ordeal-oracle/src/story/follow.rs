@@ -3,7 +3,8 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::time::Duration;
 
-use ordeal_core::{HistoryRow, LinkedBy, Phase, Timestamp};
+use ordeal_core::Timestamp;
+use ordeal_core::evidence::{HistoryRow, LinkedBy, Phase};
 
 use super::event::Event;
 use super::graph::CausalGraph;

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use ordeal_core::LinkedBy;
+use ordeal_core::evidence::LinkedBy;
 use petgraph::Direction::Incoming;
 use petgraph::algo::{dijkstra, toposort};
 use petgraph::graph::{DiGraph, EdgeReference, NodeIndex};

@@ -8,9 +8,9 @@ mod rows;
 mod select;
 mod term;
 
-use ordeal_core::{Config, Evidence, Story, StoryEntry};
-
 use graph::CausalGraph;
+use ordeal_core::Config;
+use ordeal_core::evidence::{Evidence, Story, StoryEntry};
 use term::Term;
 
 /// Tells what happened to the subject that has these business keys, in about twenty entries.

@@ -2,7 +2,8 @@
 
 use std::collections::HashMap;
 
-use ordeal_core::{Config, Evidence, Table, Value};
+use ordeal_core::evidence::Evidence;
+use ordeal_core::{Config, Table, Value};
 
 use crate::key::is_key_name;
 use crate::words::literal;
@@ -34,7 +35,7 @@ pub(super) fn excerpts(config: &Config, evidence: &Evidence) -> Vec<(Table, Opti
             .map(|reads| reads.iter().flatten().find(|it| it.name == name));
         Some((now?.excerpt(before), before.map(|before| before.excerpt(now))))
     };
-    config.tables.iter().filter_map(|spec| both(&spec.name)).collect()
+    config.tables().iter().filter_map(|spec| both(&spec.name)).collect()
 }
 
 pub(super) fn compare<'a>(now: &'a Table, before: Option<&'a Table>) -> Vec<Row<'a>> {

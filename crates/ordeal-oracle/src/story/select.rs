@@ -2,7 +2,8 @@
 
 use std::collections::HashMap;
 
-use ordeal_core::{Effect, LinkedBy, StoryKind};
+use ordeal_core::Effect;
+use ordeal_core::evidence::{LinkedBy, StoryKind};
 
 use super::event::Event;
 use super::graph::{CausalGraph, Member};

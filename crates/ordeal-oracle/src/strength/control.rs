@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
-use ordeal_core::{Config, Evidence, Phase, Trial};
+use ordeal_core::evidence::{Evidence, Phase};
+use ordeal_core::{Config, Trial};
 use ordeal_trace::{Entry, Event, Exchange, Purpose, accumulate};
 
 use crate::judge::{Judge, Rules};
 
+/// A pass without faults, with which each mutant is compared.
 pub struct Control {
     pub(super) rules: Arc<Rules>,
     /// As it stood after the last pass.
@@ -24,6 +26,7 @@ pub(super) struct Recording {
 }
 
 impl Control {
+    /// Judges the events of such a pass.
     pub fn new(rules: Arc<Rules>, entries: &[Entry]) -> Self {
         let (mut evidence, mut passes) = (Evidence::default(), Vec::<Recording>::new());
         let mut judge = Judge::new(rules.clone());
@@ -49,6 +52,7 @@ impl Control {
         &self.rules.config
     }
 
+    /// What the pass left in the app.
     pub fn evidence(&self) -> &Evidence {
         &self.evidence
     }

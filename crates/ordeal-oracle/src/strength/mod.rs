@@ -4,26 +4,19 @@ mod control;
 mod response;
 mod state;
 mod suggest;
+mod tally;
 mod toml_text;
 
-pub use control::Control;
-use ordeal_core::{
-    Config, Evidence, Mutant, MutantStatus, Owed, OwedState, Status, Strength, StrengthVerdict,
-};
-pub use response::{Change, Doubtful};
-pub use suggest::Adviser;
+use ordeal_core::evidence::Evidence;
+use ordeal_core::{Config, Mutant, MutantStatus, Owed, OwedState, Status, Strength, StrengthVerdict};
 
 use crate::coverage::Coverage;
+pub use control::Control;
+pub use response::{Change, Doubtful};
+pub use suggest::Adviser;
+pub use tally::{Tally, exclusion};
 
-/// What has been measured so far.
-#[derive(Debug, Default)]
-pub struct Tally {
-    pub mutants: Vec<Mutant>,
-    pub outside_scope: Vec<String>,
-    /// Why the control does not pass.
-    reasons: Vec<String>,
-}
-
+/// What a measurement without the app leaves out.
 pub const NOT_LIVE: &str =
     "writes that are swallowed or applied twice in the live app; `ordeal strength` tries those";
 
@@ -51,15 +44,7 @@ pub fn measure_offline(control: &Control, under_faults: &Evidence, run: (&Covera
     conclude(control.config(), tally, run)
 }
 
-/// The reason for which the configuration leaves a mutant out, if it does.
-pub fn exclusion<'a>(config: &'a Config, id: &str) -> Option<&'a str> {
-    config
-        .excluded_mutants
-        .iter()
-        .find(|excluded| *excluded.id == id)
-        .map(|excluded| excluded.reason.as_str())
-}
-
+/// The strength that a tally shows, in view of what the run covered and owed.
 pub fn conclude(
     config: &Config,
     Tally { mutants, mut outside_scope, mut reasons }: Tally,
@@ -72,7 +57,7 @@ pub fn conclude(
     let mutants: Vec<Mutant> = mutants.into_iter().map(exclude).collect();
     let with = |status| mutants.iter().filter(move |mutant| mutant.status == status);
     let unmatched =
-        config.excluded_mutants.iter().filter(|it| mutants.iter().all(|mutant| mutant.id != *it.id));
+        config.excluded_mutants().iter().filter(|it| mutants.iter().all(|mutant| mutant.id != *it.id));
     outside_scope.extend(unmatched.map(|it| format!("{} is excluded, but no such mutant was made", *it.id)));
 
     let failing = coverage.cells().filter(|cell| cell.status == Status::Fail).count();
@@ -97,7 +82,7 @@ pub fn conclude(
         (0, false) => StrengthVerdict::Inconclusive,
         (0, true) => StrengthVerdict::ProtectiveWithinMeasuredScope,
     };
-    let names = config.invariants.iter().map(|invariant| invariant.name.value.clone());
+    let names = config.invariants().iter().map(|invariant| invariant.name.value.clone());
     let idle_invariants =
         names.filter(|name| mutants.iter().all(|mutant| !mutant.killed_by.contains(name))).collect();
     let mut strength = Strength::new(verdict, reasons, mutants);

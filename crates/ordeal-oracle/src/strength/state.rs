@@ -2,14 +2,15 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use crate::{Edit, Judgement, Loaded};
 use ordeal_core::config::TableSource;
-use ordeal_core::{Chunk, Evidence, Mutant, MutantStatus, PackedTable, Value};
+use ordeal_core::evidence::{Chunk, Evidence, PackedTable};
+use ordeal_core::{Mutant, MutantStatus, Value};
 
-use super::Tally;
 use super::control::Control;
 use super::response::other_text;
 use super::suggest::{Adviser, Wrong};
+use super::tally::Tally;
+use crate::{Edit, Judgement, Loaded};
 
 /// A check may cover only some rows, so each change is made to several, and must be caught in all.
 const ROWS_TRIED: usize = 3;
@@ -22,9 +23,9 @@ pub(super) fn measure(control: &Control, under_faults: &Evidence, tally: &mut Ta
         return;
     }
     let read: BTreeSet<(String, String)> =
-        config.invariants.iter().flat_map(|it| loaded.reads(&it.name)).collect();
+        config.invariants().iter().flat_map(|it| loaded.reads(&it.name)).collect();
     let adviser = Adviser::new(control, under_faults);
-    for (index, (spec, table)) in config.tables.iter().zip(&evidence.tables).enumerate() {
+    for (index, (spec, table)) in config.tables().iter().zip(&evidence.tables).enumerate() {
         let name = &spec.name.value;
         let table = match table {
             Ok(table) if !table.rows.is_empty() => table,

@@ -4,12 +4,14 @@
 use std::collections::BTreeSet;
 use std::sync::OnceLock;
 
-use crate::{Edit, Judgement, Oracle, sql_name};
-use ordeal_core::{Config, Evidence, Mutant, MutantStatus, PackedTable, Table, Value};
+use ordeal_core::config::DraftSection;
+use ordeal_core::evidence::{Evidence, PackedTable};
+use ordeal_core::{Config, Mutant, MutantStatus, Table, Value};
 
 use super::control::Control;
 use super::state::is_number;
 use super::toml_text;
+use crate::{Edit, Judgement, Oracle, sql_name};
 
 /// A column with more values than this is no set of states.
 const MOST_STATES: usize = 6;
@@ -23,6 +25,7 @@ pub(super) enum Wrong<'a> {
     Value(&'a str),
 }
 
+/// Suggests the check that would catch a mutant.
 pub struct Adviser<'a> {
     control: &'a Control,
     under_faults: &'a Evidence,
@@ -53,6 +56,7 @@ struct Draft {
 }
 
 impl<'a> Adviser<'a> {
+    /// A suggestion has to hold on the control, and on what was seen under faults.
     pub fn new(control: &'a Control, under_faults: &'a Evidence) -> Self {
         Self { control, under_faults, relations: OnceLock::new() }
     }
@@ -72,7 +76,7 @@ impl<'a> Adviser<'a> {
             let rows = rows.collect();
             Relation::new(&Table::new(&operation.name.value, columns, rows), true)
         };
-        let views = control.config().operations.iter().filter(|it| !it.read_only && !it.setup).map(view);
+        let views = control.config().operations().iter().filter(|it| !it.read_only && !it.setup).map(view);
         let tables = excerpts(evidence).map(|table| Relation::new(&table, false));
         views.chain(tables).collect()
     }
@@ -126,10 +130,12 @@ impl<'a> Adviser<'a> {
     fn first_that(&self, drafts: Vec<Draft>, catches: &dyn Fn(&Oracle) -> bool) -> Option<String> {
         let config = self.control.config();
         drafts.into_iter().take(MOST_TRIED).map(|draft| draft.text(config)).find(|text| {
-            let Ok(mut extended) = Config::parse("", &format!("{}\n{text}\n", config.source.text)) else {
+            let Ok(extended) = Config::parse("", &format!("{}\n{text}\n", config.source().text)) else {
                 return false;
             };
-            extended.invariants.drain(..config.invariants.len());
+            let is_new =
+                |it: &Config| it.invariants().iter().all(|own| config.invariant(&own.name).is_none());
+            let extended = extended.with_valid_invariants(is_new);
             Oracle::new(&extended).is_ok_and(|oracle| {
                 let holds = oracle
                     .check(&self.control.evidence)
@@ -307,9 +313,9 @@ impl Draft {
         let numbered = (2..).map(|number| format!("{}_{number}", self.name));
         let name =
             [self.name.clone()].into_iter().chain(numbered).find(|name| !is_taken(name)).unwrap_or_default();
-        let within = self.is_eventual.then(|| ("within", toml_text::duration(config.app.recover_within)));
-        let heading = [("name", name.into()), ("promise", self.promise.into())];
-        toml_text::invariant(heading.into_iter().chain(self.rule).chain(within))
+        let within = self.is_eventual.then(|| ("within", toml_text::duration(config.app().recover_within)));
+        let section = DraftSection::repeated("invariant").with("name", name).with("promise", self.promise);
+        section.with_all(self.rule).with_all(within).to_string().trim_end().to_owned()
     }
 }
 

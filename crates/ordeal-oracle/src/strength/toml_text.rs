@@ -3,7 +3,7 @@
 use std::fmt;
 
 use ordeal_core::config::{Check, Operation, Selector};
-use ordeal_core::{JsonTemplate, Template};
+use ordeal_core::template::{JsonTemplate, Template};
 use serde_json::Value as Json;
 use toml::{Table, Value};
 
@@ -71,11 +71,6 @@ impl fmt::Display for Placed<'_> {
             Value::Table(self.1.0.clone())
         )
     }
-}
-
-/// An `[[invariant]]` with these keys.
-pub(super) fn invariant<'a>(keys: impl IntoIterator<Item = (&'a str, Value)>) -> String {
-    keys.into_iter().fold("[[invariant]]".to_owned(), |text, (key, value)| format!("{text}\n{key} = {value}"))
 }
 
 pub(super) fn duration(time: std::time::Duration) -> Value {

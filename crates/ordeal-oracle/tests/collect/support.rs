@@ -7,7 +7,9 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicU16, Ordering};
 
 use async_trait::async_trait;
-use ordeal_core::{CommandOutput, Config, Generator, Scope, Table, Template, Unreadable, Value};
+use ordeal_core::generator::Generator;
+use ordeal_core::template::{Scope, Template};
+use ordeal_core::{CommandOutput, Config, Table, Unreadable, Value};
 use ordeal_oracle::collect::{Access, AccessError, Collectors, Response, Stream};
 use tokio::io::AsyncReadExt;
 use tokio::net::TcpStream;

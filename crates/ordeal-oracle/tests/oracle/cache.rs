@@ -1,6 +1,8 @@
 //! Judging what has changed gives what judging all would.
 
-use ordeal_core::{Evidence, Random, Table, Value};
+use ordeal_core::evidence::Evidence;
+use ordeal_core::generator::Random;
+use ordeal_core::{Table, Value};
 use ordeal_oracle::{Cache, Oracle};
 
 use crate::support::config;

@@ -118,8 +118,9 @@ fn columns_that_were_never_seen_prove_no_pass_and_are_no_mistake() {
 
 #[test]
 fn declared_columns_are_known_without_rows() {
-    let mut config = one_invariant(&each("select count(*) as n from outbox where state = 'lost'", "n = 0"));
-    config.tables.iter_mut().for_each(|table| table.columns = vec!["state".into()]);
+    let config = one_invariant(&each("select count(*) as n from outbox where state = 'lost'", "n = 0"));
+    let text = config.source().text.replace("[[table]]", "[[table]]\ncolumns = ['state']");
+    let config = ordeal_core::Config::parse("ordeal.toml", &text).unwrap();
     for rows in [json!([]), json!([{"id": 1}])] {
         let checked = Oracle::new(&config).unwrap().check(&evidence(json!({"outbox": rows})));
         assert_eq!(in_words(&checked[0].judgement), "held 1");

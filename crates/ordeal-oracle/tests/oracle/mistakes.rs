@@ -10,7 +10,7 @@ use crate::support::{config, each, evidence, one_invariant};
 #[track_caller]
 fn assert_problem(config: &Config, error: &ConfigError, place: &str, says: &str) {
     let [problem] = error.problems() else { panic!("{error}") };
-    assert_eq!(&config.source.text[problem.span.clone()], place, "{error}");
+    assert_eq!(&config.source().text[problem.span.clone()], place, "{error}");
     assert!(error.to_string().contains(says), "{error}");
 }
 
@@ -122,8 +122,8 @@ fn a_service_that_the_app_does_not_have_is_refused() {
         assert_problem(&config, &oracle.check_services(&services).unwrap_err(), "'order'", "mean `orders`?");
         oracle.check_services(&["order", "payments"]).unwrap();
     }
-    let mut config = one_invariant(&each("select * from logs", "service <> 'named-by-its-sdk'"));
-    config.app.opentelemetry = true;
+    let rule = each("select * from logs", "service <> 'named-by-its-sdk'");
+    let config = one_invariant(&format!("{rule}\n[app]\nopentelemetry = true"));
     Oracle::new(&config).unwrap().check_services(&services).unwrap();
 }
 

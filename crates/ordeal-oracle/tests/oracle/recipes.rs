@@ -51,7 +51,7 @@ fn every_recipe_catches_its_defect() {
     let config = config(&blocks.concat());
     let oracle = Oracle::new(&config).unwrap();
     oracle.validate(&evidence(sound())).unwrap();
-    assert_eq!(config.invariants.len(), 12);
+    assert_eq!(config.invariants().len(), 12);
     for (index, checked) in oracle.check(&evidence(sound())).into_iter().enumerate() {
         assert_eq!(in_words(&checked.judgement), "held 1", "{}", checked.invariant);
         let (table, rows, kind) = defect(&checked.invariant);

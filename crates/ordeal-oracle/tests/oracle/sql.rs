@@ -1,6 +1,7 @@
 //! What SQL means here, seen through `query`.
 
-use ordeal_core::{Evidence, Fault, FaultKind, FaultRecord, Firing, LogLine, Value};
+use ordeal_core::evidence::{Evidence, FaultRecord};
+use ordeal_core::{Fault, FaultKind, Firing, LogLine, Value};
 use ordeal_oracle::{QueryError, query};
 use serde_json::json;
 

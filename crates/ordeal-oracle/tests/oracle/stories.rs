@@ -1,9 +1,7 @@
 //! The story of one order among others.
 
-use ordeal_core::{
-    Call, CallTarget, Effect, Evidence, Fault, FaultKind, FaultRecord, Firing, LinkedBy, LogLine, Span,
-    Story, StoryEntry, StoryKind, Target,
-};
+use ordeal_core::evidence::{Evidence, FaultRecord, LinkedBy, Span, Story, StoryEntry, StoryKind};
+use ordeal_core::{Call, CallTarget, Effect, Fault, FaultKind, Firing, LogLine, Target};
 use ordeal_oracle::story;
 use serde_json::json;
 

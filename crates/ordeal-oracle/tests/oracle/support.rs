@@ -1,6 +1,7 @@
 //! Evidence written as JSON, and judgements read as text.
 
-use ordeal_core::{Config, Evidence, HistoryRow, Outcome, Phase, Span, Table, Timestamp, Unreadable, Value};
+use ordeal_core::evidence::{Evidence, HistoryRow, Outcome, Phase, Span};
+use ordeal_core::{Config, Table, Timestamp, Unreadable, Value};
 use ordeal_oracle::{Breach, Judgement, Oracle};
 use serde_json::Value as Json;
 

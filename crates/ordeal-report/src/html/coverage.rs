@@ -5,8 +5,9 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use maud::{Markup, html};
 use ordeal_core::{Cell, RunResult, Status, TrialSummary};
 
-use super::{table, tally};
-use crate::matrix::{self, Matrix, Tally};
+use super::parts::{table, tally};
+use crate::matrix;
+use crate::matrix::{Matrix, Tally};
 
 /// Past this many, properties with the same result are counted instead of named.
 const MOST_NAMED: usize = 16;

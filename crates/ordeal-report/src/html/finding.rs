@@ -1,9 +1,11 @@
 //! A finding: its sequence diagram beside its evidence.
 
 use maud::{Markup, html};
-use ordeal_core::{Finding, Message, RunResult, StoryEntry, text_of};
+use ordeal_core::evidence::StoryEntry;
+use ordeal_core::template::text_of;
+use ordeal_core::{Finding, Message, RunResult};
 
-use super::{badge, list, table};
+use super::parts::{badge, list, table};
 use crate::evidence;
 use crate::finding::{event, replay};
 use crate::page::counted;

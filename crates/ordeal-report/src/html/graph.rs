@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use maud::{Markup, html};
-use ordeal_core::{Cell, FaultKind, RunResult, Status, excerpt};
+use ordeal_core::text::excerpt;
+use ordeal_core::{Cell, FaultKind, RunResult, Status};
 
-use super::{table, tally};
+use super::parts::{table, tally};
 use crate::matrix::Tally;
 use crate::page::counted;
 

@@ -3,11 +3,13 @@
 mod coverage;
 mod finding;
 mod graph;
+mod parts;
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
-use ordeal_core::{Finding, MutantCounts, RunResult, Status, Strength, Verdict};
+use ordeal_core::{Finding, MutantCounts, RunResult, Strength, Verdict};
 
-use crate::matrix::{self, Tally};
+use self::parts::{badge, list, table, tone};
+use crate::matrix;
 use crate::page::counted;
 use crate::result::{conclusion, labelled, word};
 
@@ -51,47 +53,11 @@ pub fn html(result: &RunResult) -> String {
             }
         }
     };
-    ordeal_core::inert(&page.into_string())
-}
-
-fn tone(verdict: Verdict) -> &'static str {
-    match verdict {
-        Verdict::Pass => "pass",
-        Verdict::Fail => "fail",
-        Verdict::Inconclusive => "open",
-    }
-}
-
-/// A word with a sign in front of it, so that colour is never the only difference.
-fn badge(tone: &str, text: &str) -> Markup {
-    html! { span class={ "badge " (tone) } { (text) } }
+    ordeal_core::text::inert(&page.into_string())
 }
 
 fn verdict(verdict: Verdict) -> Markup {
     badge(tone(verdict), word(verdict))
-}
-
-fn tally(tally: Tally) -> Markup {
-    let tone = match tally.status() {
-        Status::Pass if tally.unexercised > 0 => "partial",
-        Status::Pass => "pass",
-        Status::Fail => "fail",
-        Status::NotExercised => "none",
-    };
-    badge(tone, &tally.label())
-}
-
-fn list(items: &[String]) -> Markup {
-    html! { @if !items.is_empty() { ul { @for item in items { li { (item) } } } } }
-}
-
-/// A table that a keyboard can scroll sideways.
-fn table(label: &str, headings: &[&str], rows: Markup) -> Markup {
-    html! {
-        div.scroll tabindex="0" role="region" aria-label=(label) {
-            table { thead { tr { @for heading in headings { th scope="col" { (heading) } } } } tbody { (rows) } }
-        }
-    }
 }
 
 fn blocked(result: &RunResult) -> Markup {

@@ -1,11 +1,10 @@
 //! Which parts of events can hold a secret.
 
-use ordeal_core::credential::{in_named_value, is_plain_word, is_stand_in};
-use ordeal_core::{Call, Fault, Firing, Target, Trial, Unreadable, Value, is_credential};
+use ordeal_core::{Call, Fault, Firing, Target, Trial, Unreadable, Value};
+use ordeal_secrets::{Cuts, in_named_value, is_credential, is_plain_word, is_stand_in};
 use serde_json::{Map, Value as Json};
 
 use super::fields::{Columns, credential_names};
-use super::spellings::Cuts;
 use super::{Redactor, replaced};
 use crate::{Answer, Event, Recovery, Reply, TableChange};
 
@@ -101,7 +100,7 @@ impl Redactor {
                 failures.iter_mut().for_each(|failure| self.failure(failure))
             }
             Event::Sought { plan, signature } => {
-                self.trials(&mut plan.trials);
+                self.trials(plan.trials_mut());
                 self.fault(&mut signature.fault);
             }
             Event::TrialBegan { trial, .. } => self.trials(std::slice::from_mut(trial)),
@@ -113,7 +112,7 @@ impl Redactor {
 
     /// Masks the names of the calls that trials strike.
     pub fn trials(&self, trials: &mut [Trial]) {
-        trials.iter_mut().flat_map(|trial| &mut trial.faults).for_each(|it| self.fault(&mut it.fault));
+        trials.iter_mut().flat_map(Trial::faults_mut).for_each(|it| self.fault(&mut it.fault));
     }
 
     pub(super) fn fault(&self, fault: &mut Fault) {

@@ -1,7 +1,7 @@
 //! The names under which the values of a row or an object stand.
 
 use ordeal_core::Value;
-use ordeal_core::credential::{is_credential_field, is_credential_variable, looks_generated};
+use ordeal_secrets::{is_credential_field, is_credential_variable, looks_generated};
 use serde_json::{Map, Value as Json};
 
 /// Fields that hold the name of the field `value`, as in a table of settings.

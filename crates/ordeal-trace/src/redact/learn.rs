@@ -3,15 +3,14 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use ordeal_core::credential::{
-    Certainty, Found, credentials_in, in_named_value, is_credential, is_credential_field,
+use ordeal_core::{Call, Value};
+use ordeal_secrets::{
+    Certainty, Found, Scheme, credentials_in, in_named_value, is_credential, is_credential_field,
     is_generated_credential, is_plain_word, looks_generated, may_name_a_credential,
 };
-use ordeal_core::{Call, Value};
 use serde_json::{Map, Value as Json};
 
 use super::Redactor;
-use super::escapes::Scheme;
 use super::events::SEARCHED_OF_BODY;
 use super::fields::{Columns, credential_names};
 use crate::{Event, Exchange, Recovery, TableChange};

@@ -1,19 +1,17 @@
 //! Keeps secrets out of whatever is stored or shown.
 
-mod escapes;
 mod events;
 mod fields;
 mod learn;
 mod results;
-mod spellings;
 
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
-use ordeal_core::credential::{
-    Certainty, Found, credentials_in, is_credential_field, is_plain_word, is_stand_in, is_stock_word,
+use ordeal_secrets::{
+    Certainty, Cuts, Found, SHORTEST, SHORTEST_WORD, Spellings, StandIn, credentials_in, is_credential_field,
+    is_plain_word, is_stand_in, is_stock_word,
 };
-use spellings::{Cuts, SHORTEST, SHORTEST_WORD, Spellings, StandIn};
 
 /// Replaces each known secret with a stand-in of its own, so that equal values stay equal.
 ///
@@ -85,7 +83,7 @@ impl Redactor {
     }
 
     /// Adds a secret that the app has shown. Such a value is less surely one than a value that was declared.
-    pub fn add_seen(&mut self, secret: &str, certainty: Certainty) {
+    pub(crate) fn add_seen(&mut self, secret: &str, certainty: Certainty) {
         // An invariant must still find its 'pending' in the rows.
         let is_quoted = || ['\'', '"'].iter().any(|q| self.config.contains(&format!("{q}{secret}{q}")));
         let is_known = self.stand_ins.contains_key(secret);

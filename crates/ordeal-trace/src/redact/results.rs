@@ -1,7 +1,8 @@
 //! Which parts of failures and results can hold a secret.
 
-use ordeal_core::credential::is_credential_field;
-use ordeal_core::{Failure, Finding, Owed, RunResult, Strength, text_of};
+use ordeal_core::template::text_of;
+use ordeal_core::{Failure, Finding, Owed, RunResult, Strength};
+use ordeal_secrets::is_credential_field;
 
 use super::{Redactor, replaced, whole_words};
 
@@ -72,7 +73,7 @@ impl Redactor {
     fn finding(&self, finding: &mut Finding) {
         self.failure(&mut finding.failure);
         self.fault(&mut finding.fault);
-        self.trials(&mut finding.plan.trials);
+        self.trials(finding.plan.trials_mut());
         // The name of the call is part of it.
         finding.id = finding.signature().id();
         finding.fired.iter_mut().for_each(|firing| self.firing(firing));

@@ -55,7 +55,7 @@ fn version_2_opens_with_all_that_it_adds() {
     let regression = load(&golden("2")).unwrap();
     let stored: Json = serde_json::from_slice(&fs::read(golden("2").join(FILE)).unwrap()).unwrap();
     assert_eq!((json!(regression), &stored["format"]), (stored.clone(), &json!(2)));
-    assert!(regression.requests.is_some());
+    assert!(regression.requests().is_some());
 }
 
 #[test]
@@ -115,7 +115,7 @@ fn steps(count: u32, client: fn(u32) -> u32) -> Json {
 
 #[test]
 fn a_plan_that_was_blunted_or_inflated_is_refused() {
-    let trial = json!(load(&golden("")).unwrap().plan.trials[0]);
+    let trial = json!(load(&golden("")).unwrap().plan.trials()[0]);
     let with_second = |kind: &str, target: &str, placement: &str| {
         let fault = json!({ "kind": kind, "target": target });
         json!([trial["faults"][0], { "fault": fault, "step": 1, "placement": placement, "lingers": false }])

@@ -1,5 +1,5 @@
-use ordeal_core::PackedTable;
-use ordeal_core::{Evidence, Table, Timestamp, Value};
+use ordeal_core::evidence::{Evidence, PackedTable};
+use ordeal_core::{Table, Timestamp, Value};
 use ordeal_trace::{Entry, Event, FirstReads, Lifecycle, TableChange, Trace, TraceWriter, accumulate};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;

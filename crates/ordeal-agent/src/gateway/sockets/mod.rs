@@ -13,9 +13,10 @@ use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 use rustix::fs::{Mode, OFlags};
 use tokio::net::unix::pipe::Receiver;
@@ -27,7 +28,7 @@ use self::target::{RealSocket, as_tcp};
 use crate::relay::Callee;
 use crate::side::watcher::UNWATCHED;
 use crate::witness::SocketId;
-use crate::{Member, Relay, SocketFolder, lock, shared, socket};
+use crate::{Member, Relay, SocketFolder, shared, socket};
 
 /// Sockets lie near the top of their volumes. One that lies deeper is reported as a side channel.
 const DEEPEST: usize = 3;
@@ -55,7 +56,7 @@ struct Watch {
 
 impl Sockets {
     pub(super) fn real_behind(&self, inode: u32) -> Option<u32> {
-        lock(&self.0).get(&inode).copied()
+        self.0.lock().get(&inode).copied()
     }
 
     pub(super) fn watch(self: &Arc<Self>, folders: Vec<SocketFolder>, relay: Relay) -> io::Result<()> {
@@ -97,7 +98,7 @@ impl Watch {
         if found.file_type().is_socket() && self.sockets.real_behind(found.ino() as u32).is_none() {
             // A socket that stays as it is gets reported as a side channel.
             if let Ok((listener, inode, real)) = replace(&it.path) {
-                lock(&self.sockets.0).insert(inode, real.inode);
+                self.sockets.0.lock().insert(inode, real.inode);
                 tokio::spawn(serve(
                     self.sockets.clone(),
                     self.relay.clone(),
@@ -173,7 +174,7 @@ async fn serve(
             tokio::spawn(carry(relay.clone(), members.clone(), server.clone(), real.clone(), accepted));
         }
     }
-    lock(&sockets.0).remove(&inode);
+    sockets.0.lock().remove(&inode);
 }
 
 async fn carry(

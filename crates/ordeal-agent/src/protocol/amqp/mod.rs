@@ -8,8 +8,7 @@ use std::collections::BTreeMap;
 
 use self::channel::Channel;
 use self::frame::{Frame, MALFORMED};
-use super::detect::Match;
-use super::framer::{Framer, Input, SET_UP, Stop};
+use super::framer::{Framer, Input, Match, SET_UP, Stop};
 use super::reader::Reader;
 use super::script::Script;
 use super::{CannotTamper, Side, Tamper};

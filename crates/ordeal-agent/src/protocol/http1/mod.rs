@@ -7,8 +7,7 @@ use std::collections::VecDeque;
 use httparse::{EMPTY_HEADER, Header, ParserConfig, Status};
 
 use self::body::{Length, Preview, Rest, items, values};
-use super::detect::Match;
-use super::framer::{Framer, Input, NOT_A_WRITE, Stop, TOO_LONG};
+use super::framer::{Framer, Input, Match, NOT_A_WRITE, Stop, TOO_LONG};
 use super::http::Pieces;
 use super::http2::Http2;
 use super::samples::Sample;

@@ -11,8 +11,7 @@ use self::frame::{
 };
 use self::stream::Stream;
 use self::tamper::{Duplicate, Intercepted};
-use super::detect::Match;
-use super::framer::{Framer, Input, SET_UP, Stop, TOO_LONG};
+use super::framer::{Framer, Input, Match, SET_UP, Stop, TOO_LONG};
 use super::script::Script;
 use super::{CallId, CannotTamper, Side, Tamper};
 

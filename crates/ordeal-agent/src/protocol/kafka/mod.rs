@@ -15,8 +15,9 @@ use self::api::{
 use self::reply::Reply;
 use self::request::{Request, Topic};
 use self::wire::Fields;
-use super::detect::Match;
-use super::framer::{Framer, Input, MAX_WAITING, NO_REPLY, NOT_A_WRITE, SET_UP, Stop, TOO_MANY_WAITING};
+use super::framer::{
+    Framer, Input, MAX_WAITING, Match, NO_REPLY, NOT_A_WRITE, SET_UP, Stop, TOO_MANY_WAITING,
+};
 use super::reader::Reader;
 use super::script::Script;
 use super::shape::{add_part, identifier, phrase};

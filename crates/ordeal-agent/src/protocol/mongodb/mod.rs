@@ -9,8 +9,9 @@ use std::collections::VecDeque;
 use self::bson::Builder;
 use self::command::{Command, error_of, is_empty};
 use self::message::{HEADER, Message, encode, is_request};
-use super::detect::Match;
-use super::framer::{Framer, Input, MAX_WAITING, NO_REPLY, NOT_A_WRITE, SET_UP, Stop, TOO_MANY_WAITING};
+use super::framer::{
+    Framer, Input, MAX_WAITING, Match, NO_REPLY, NOT_A_WRITE, SET_UP, Stop, TOO_MANY_WAITING,
+};
 use super::script::Script;
 use super::{CallId, CannotTamper, Effect, Side, Tamper};
 

@@ -7,8 +7,9 @@ mod message;
 use std::collections::HashMap;
 
 use self::message::{MALFORMED, Message, describe, is_inbox, matches, name};
-use super::detect::Match;
-use super::framer::{Framer, Input, MAX_WAITING, NO_REPLY, NOT_A_WRITE, Stop, TOO_LONG, TOO_MANY_WAITING};
+use super::framer::{
+    Framer, Input, MAX_WAITING, Match, NO_REPLY, NOT_A_WRITE, Stop, TOO_LONG, TOO_MANY_WAITING,
+};
 use super::samples::Sample;
 use super::script::Script;
 use super::shape::phrase;

@@ -1,10 +1,11 @@
 //! What Redis's commands do, and where their keys are.
 
+use ordeal_secrets::secret_at;
+
 use super::resp::number;
 use crate::protocol::digest::Digest;
 use crate::protocol::excerpt::{self, MAX_PART};
 use crate::protocol::reader::{is_one_of, prefix};
-use crate::protocol::secret::secret_at;
 use crate::protocol::shape::{identifier, phrase, shape};
 use crate::protocol::{Call, Effect, Protocol};
 

@@ -10,9 +10,9 @@ use std::collections::VecDeque;
 
 use self::command::{Command, SUBSCRIPTIONS};
 use self::resp::{Element, Value};
-use super::detect::Match;
 use super::framer::{
-    Framer, INJECTED, Input, LOOK_AHEAD, MAX_WAITING, NOT_A_WRITE, SET_UP, Stop, TOO_LONG, TOO_MANY_WAITING,
+    Framer, INJECTED, Input, LOOK_AHEAD, MAX_WAITING, Match, NOT_A_WRITE, SET_UP, Stop, TOO_LONG,
+    TOO_MANY_WAITING,
 };
 use super::reader::is_one_of;
 use super::script::Script;

@@ -4,8 +4,9 @@
 
 use std::collections::VecDeque;
 
-use super::detect::Match;
-use super::framer::{Framer, INJECTED, Input, MAX_WAITING, NOT_A_WRITE, SET_UP, Stop, TOO_MANY_WAITING};
+use super::framer::{
+    Framer, INJECTED, Input, MAX_WAITING, Match, NOT_A_WRITE, SET_UP, Stop, TOO_MANY_WAITING,
+};
 use super::reader::is_one_of;
 use super::script::Script;
 use super::{Call, CallId, CannotTamper, Effect, Protocol, Side, Tamper, Upgrade, excerpt};

@@ -8,10 +8,11 @@ use tokio::time::Instant;
 use super::Connection;
 use crate::control::message::ToGateway;
 use crate::protocol::{Call, CallId, Side, Tamper};
+use crate::relay::Relay;
+use crate::relay::edge::Edge;
 use crate::relay::resend::resend;
 use crate::relay::strike::{Orders, Step, Strike};
-use crate::relay::{Edge, Relay};
-use crate::{Action, CallAction, FaultId, Outcome};
+use crate::{Action, CallAction, FaultId, Firing};
 
 const COUNT_WITHIN: Duration = Duration::from_secs(5);
 /// How long the first reply waits for a duplicate, so that both are in before the caller goes on.
@@ -46,7 +47,7 @@ impl Connection {
             let label = self.relay.change(id, |armed| {
                 armed.spent |= ordinal.as_ref().map_or(true, |&ordinal| ordinal >= nth);
                 if let Err(error) = &ordinal {
-                    armed.proof.outcome.get_or_insert_with(|| Outcome::Missed(error.to_string()));
+                    armed.proof.outcome.get_or_insert_with(|| Firing::Missed(error.to_string()));
                 }
                 let chosen = ordinal == Ok(nth) && !armed.lifted;
                 armed.busy |= chosen;
@@ -55,7 +56,7 @@ impl Connection {
             let Some(label) = label.flatten() else { continue };
             match self.strike(id, action, &seen, moment) {
                 Ok(()) => self.ledger().blame(call, label),
-                Err(reason) => finish(&self.relay, id, &self.edge, Some(Outcome::Missed(reason))),
+                Err(reason) => finish(&self.relay, id, &self.edge, Some(Firing::Missed(reason))),
             }
         }
     }
@@ -159,12 +160,12 @@ impl Connection {
     }
 }
 
-fn finish(relay: &Relay, id: FaultId, edge: &Edge, outcome: Option<Outcome>) {
+fn finish(relay: &Relay, id: FaultId, edge: &Edge, outcome: Option<Firing>) {
     relay.change(id, |armed| {
         (armed.busy, armed.holding) = (false, false);
         // A hit of this kind tells the runner to kill, which is right only while the reply is held.
         let kills = matches!(armed.fault.action, Action::Call(_, CallAction::HoldReply));
-        if !kills && matches!(outcome, Some(Outcome::Fired(_) | Outcome::Partly(_))) {
+        if !kills && matches!(outcome, Some(Firing::Fired(_) | Firing::Partly(_))) {
             armed.hit = Some(edge.instances.clone());
         }
         armed.proof.outcome = outcome.or(armed.proof.outcome.take());

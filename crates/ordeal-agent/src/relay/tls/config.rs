@@ -3,8 +3,9 @@
 
 use std::io;
 use std::net::Ipv4Addr;
-use std::sync::{Arc, LazyLock, Mutex};
+use std::sync::{Arc, LazyLock};
 
+use parking_lot::Mutex;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{ResolvesClientCert, Resumption};
 use rustls::crypto::CryptoProvider;
@@ -19,7 +20,6 @@ use rustls::{
 use tokio::net::TcpStream;
 
 use super::Session;
-use crate::lock;
 
 #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds without CMake")]
 static PROVIDER: LazyLock<Arc<CryptoProvider>> =
@@ -65,7 +65,7 @@ impl Offer {
             Err(error) => Err(io::Error::other(error)),
         };
         let protocol = session.as_ref().ok().and_then(Session::protocol);
-        let shown = Shown { protocol, ..lock(&listener.shown).clone() };
+        let shown = Shown { protocol, ..listener.shown.lock().clone() };
         (session, shown)
     }
 
@@ -128,7 +128,7 @@ impl ServerCertVerifier for Listener {
         _: &[u8],
         _: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        lock(&self.shown).chain = [own].into_iter().chain(others).map(|it| it.clone().into_owned()).collect();
+        self.shown.lock().chain = [own].into_iter().chain(others).map(|it| it.clone().into_owned()).collect();
         Ok(ServerCertVerified::assertion())
     }
 
@@ -137,7 +137,7 @@ impl ServerCertVerifier for Listener {
 
 impl ResolvesClientCert for Listener {
     fn resolve(&self, authorities: &[&[u8]], _: &[SignatureScheme]) -> Option<Arc<CertifiedKey>> {
-        lock(&self.shown).wants_client = Some(authorities.iter().map(|name| name.to_vec().into()).collect());
+        self.shown.lock().wants_client = Some(authorities.iter().map(|name| name.to_vec().into()).collect());
         self.identity.clone()
     }
 

@@ -4,11 +4,12 @@
 //! same certificate. No client can tell that from the callee. Otherwise the run's authority issues one.
 
 mod config;
+mod memory;
 mod session;
 
-use std::collections::{HashMap, HashSet};
-use std::io::{self, ErrorKind};
-use std::sync::{Arc, Mutex};
+use std::io;
+use std::io::ErrorKind;
+use std::sync::Arc;
 use std::time::Duration;
 
 use rustls::pki_types::CertificateDer;
@@ -18,46 +19,21 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::Instant;
 
-pub(super) use self::config::Offer;
 use self::config::Shown;
-pub(crate) use self::config::signer;
-pub(super) use self::session::Session;
+use self::memory::{Known, remember};
+use super::edge::Edge;
 use super::end::End;
-use super::{Callee, Edge, Relay};
+use super::{Callee, Relay};
 use crate::control::inquiry::{Inquirer, Link, Refusal};
-use crate::lock;
 use crate::protocol::Upgrade;
+pub(super) use config::Offer;
+pub(crate) use config::signer;
+pub(super) use memory::Memory;
+pub(super) use session::Session;
 
 /// A client that leaves after a search of this length may have timed out.
 const SLOW_SEARCH: Duration = Duration::from_millis(200);
-const MOST_REMEMBERED: usize = 1024;
 const POSTGRES_REQUEST: [u8; 8] = [0, 0, 0, 8, 4, 210, 22, 47];
-
-/// What a relay has learnt, so that only a first connection waits for the runner.
-#[derive(Default)]
-pub(super) struct Memory(Mutex<Known>);
-
-#[derive(Default)]
-struct Known {
-    untouched: HashMap<Link, Option<Refusal>>,
-    /// By the certificate. `None` if its key was not found.
-    real: HashMap<CertificateDer<'static>, Option<Arc<CertifiedKey>>>,
-    issued: HashMap<String, Arc<CertifiedKey>>,
-    /// What each link's client last showed.
-    clients: HashMap<Link, Arc<CertifiedKey>>,
-    /// The links on which a client has taken an issued certificate.
-    trusting: HashSet<Link>,
-}
-
-impl Memory {
-    pub(super) fn note_trust(&self, link: &Link) {
-        lock(&self.0).trusting.insert(link.clone());
-    }
-
-    pub(super) fn is_trusted_on(&self, link: &Link) -> bool {
-        lock(&self.0).trusting.contains(link)
-    }
-}
 
 pub(super) enum Opened {
     /// Both ends have their sessions.
@@ -149,8 +125,8 @@ impl Opening<'_> {
         Ok(Opened::Plain { offer: Some(offer), is_issued })
     }
 
-    fn known(&self) -> std::sync::MutexGuard<'_, Known> {
-        lock(&self.relay.0.tls.0)
+    fn known(&self) -> parking_lot::MutexGuard<'_, Known> {
+        self.relay.0.tls.0.lock()
     }
 
     async fn untouched(&self, link: &Link) -> Result<Option<Refusal>, Lost> {
@@ -226,11 +202,4 @@ impl Opening<'_> {
 /// Whether the peer objected, as opposed to having died.
 fn is_of_tls(error: &io::Error) -> bool {
     error.kind() == ErrorKind::InvalidData
-}
-
-fn remember<K: std::hash::Hash + Eq, V>(map: &mut HashMap<K, V>, key: K, value: V) {
-    if map.len() >= MOST_REMEMBERED {
-        map.clear();
-    }
-    map.insert(key, value);
 }

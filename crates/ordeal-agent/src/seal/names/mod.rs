@@ -3,7 +3,6 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
-use super::is_placeholder;
 use crate::Seal;
 use crate::launch::MAIL_PORTS;
 
@@ -291,6 +290,11 @@ pub(super) fn plain(name: &str) -> String {
 fn reversed(address: IpAddr) -> String {
     let labels = address.to_string();
     format!("{}.in-addr.arpa", labels.rsplit('.').collect::<Vec<_>>().join("."))
+}
+
+/// Whether an address is one that blocked names are given: 198.18.0.0/15, which no real host has.
+pub(crate) fn is_placeholder(address: IpAddr) -> bool {
+    matches!(address, IpAddr::V4(address) if matches!(address.octets(), [198, 18 | 19, ..]))
 }
 
 #[cfg(test)]

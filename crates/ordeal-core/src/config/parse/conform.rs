@@ -6,7 +6,7 @@ use serde_json::Value as Json;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::Read;
+use super::section::Read;
 use crate::config::Problem;
 
 /// A lone item becomes a list, and a number that stands for text becomes that text, so `1.10` keeps its zero.

@@ -13,8 +13,9 @@ use super::convert::{mistake, read_with, schema, written_as};
 use crate::config::{
     Column, ColumnType, Destination, JsonPath, Located, OutputFormat, Pattern, Route, Runner, Selector,
 };
-use crate::template::is_name;
-use crate::{FaultKind, Generator, JsonTemplate, Placement, Template};
+use crate::generator::Generator;
+use crate::template::{JsonTemplate, Template, is_name};
+use crate::{FaultKind, Placement};
 
 /// Longer than anyone waits, and short enough that sums of durations cannot overflow.
 const LONGEST_DURATION: Duration = Duration::from_secs(30 * 24 * 3600);

@@ -3,10 +3,9 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::Read;
 use super::convert::written_as;
 use super::format::Quantity;
-use super::section::{Section, keys};
+use super::section::{Read, Section, keys};
 use crate::config::{Column, Invariant, Located, Rule};
 
 const RULES: [(&str, &[&str]); 6] = [

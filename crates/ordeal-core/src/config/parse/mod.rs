@@ -14,23 +14,22 @@ mod section;
 mod size;
 pub(super) mod table;
 
-use conform::{conform, known_keys};
-pub use format::parse_duration;
-use schema::SCHEMA;
-pub use schema::json_schema;
-use section::{Section, keys};
 use serde_json::Value as Json;
-pub use size::has_table;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
+use self::conform::{conform, known_keys};
+use self::schema::SCHEMA;
+use self::section::{Read, Section, keys};
 use super::{
     Acceptance, Config, ConfigError, Destination, FaultsConfig, KubernetesConfig, Operation, OutsideConfig,
     Problem, Scenario, Source, stub, validate,
 };
 use crate::FaultKind;
+pub use format::parse_duration;
+pub use schema::json_schema;
+pub use size::has_table;
 
-type Read<T> = Result<T, Problem>;
 type Reader<T> = fn(&Section<'_>) -> Read<T>;
 
 impl Config {

@@ -6,12 +6,11 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::Read;
 use super::convert::{mistake, written_as};
 use super::format::{Command, Equalities, Headers, Wait, template};
-use super::section::{Section, keys};
+use super::section::{Read, Section, keys};
 use crate::config::{Action, Body, Check, Fields, JsonPath, Located, Operation, Selector, Success, Upload};
-use crate::{JsonTemplate, Template};
+use crate::template::{JsonTemplate, Template};
 
 const TESTS_TIMEOUT: Duration = Duration::from_secs(300);
 const FORMS: [(&str, &[&str]); 3] = [

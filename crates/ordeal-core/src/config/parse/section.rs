@@ -4,7 +4,6 @@ use serde::de::DeserializeOwned;
 use toml::Spanned;
 use toml::de::{DeValue, ValueDeserializer};
 
-use super::Read;
 use super::convert::HELP;
 use crate::config::Problem;
 
@@ -79,3 +78,5 @@ impl Section<'_> {
         }
     }
 }
+
+pub(super) type Read<T> = Result<T, Problem>;

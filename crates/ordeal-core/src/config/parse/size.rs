@@ -2,7 +2,7 @@
 
 use toml::de::{DeTable, DeValue};
 
-use super::Read;
+use super::section::Read;
 use crate::config::Problem;
 
 /// The parser allows 80 levels of brackets and 80 parts in a key, but does not add them up.

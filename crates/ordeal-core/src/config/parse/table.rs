@@ -4,12 +4,11 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::Read;
 use super::convert::{mistake, written_as};
 use super::format::{Command, Headers, Url};
-use super::section::{Section, keys};
-use crate::Template;
+use super::section::{Read, Section, keys};
 use crate::config::{JsonPath, Located, OutputFormat, Paging, TableSource, TableSpec};
+use crate::template::Template;
 
 const SOURCES: [(&str, &[&str]); 9] = [
     ("postgres", &["query"]),

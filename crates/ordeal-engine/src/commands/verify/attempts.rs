@@ -2,7 +2,6 @@
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
-use std::time::Duration;
 
 use ordeal_core::{Failure, Plan, Replay, Signature};
 use ordeal_oracle::coverage::Coverage;
@@ -12,7 +11,6 @@ use ordeal_trace::Purpose;
 
 use crate::error::Fallible;
 use crate::execute::{Job, Load, Stop, TrialPolicy, TrialRecord};
-use crate::milliseconds;
 use crate::pool::Pool;
 
 /// What is looked for.
@@ -49,8 +47,8 @@ impl Tally {
     ) -> Fallible {
         let (rules, config, mut plan) = (&pool.context.workload.rules, pool.context.config(), plan.clone());
         if decides && self.witness.is_none() && plan.faults().next().is_some() {
-            let saved = Duration::from_millis(plan.watch_ms.into());
-            plan.watch_ms = milliseconds(config.faults.watch.max(2 * saved));
+            let watch = config.faults().watch.max(2 * plan.watch());
+            plan = plan.with_watch(watch);
         }
         let policy =
             TrialPolicy::new(config, Purpose::Test, Stop::Unaccepted(aim.sought.cloned().map(Box::new)));
@@ -58,7 +56,7 @@ impl Tally {
         records.iter().for_each(|record| coverage.add(config, &record.judged, Some(&record.summary)));
         // Where the plan has faults, only a trial with one can earn a pass.
         let has_faults = plan.faults().next().is_some();
-        let tested = records.iter().filter(|it| it.planned.faults.is_empty() != has_faults);
+        let tested = records.iter().filter(|it| it.planned.faults().is_empty() != has_faults);
         for (property, assessment) in tested.flat_map(|record| record.judged.assessments.iter()) {
             let reason = assessment.reason().map(str::to_owned);
             let known = self.invariants.entry(property.clone()).or_insert_with(|| reason.clone());
@@ -67,7 +65,7 @@ impl Tally {
 
         let is_sought = |failure: &Failure| aim.sought.is_none_or(|sought| sought.describes(failure));
         let weight =
-            |failure: &Failure| (acceptance(config, &plan.trials, failure).is_none(), is_sought(failure));
+            |failure: &Failure| (acceptance(config, plan.trials(), failure).is_none(), is_sought(failure));
         let all =
             records.iter().flat_map(|record| record.judged.failures().map(move |failure| (record, failure)));
         let (starved, failures): (Vec<_>, Vec<_>) = all
@@ -105,9 +103,9 @@ fn void_reason(records: &[TrialRecord], aim: Aim<'_>) -> Option<String> {
         || records.iter().filter(|it| ![Purpose::Watch, Purpose::SerialOrder].contains(&it.judged.purpose));
     // Of several calls, not each need take a fault that only some calls can.
     let is_optional = |record: &&TrialRecord| {
-        record.planned.faults.iter().all(|planned| !planned.fault.kind.spec().always_applies)
+        record.planned.faults().iter().all(|planned| !planned.fault.kind.spec().always_applies)
             && record.judged.missed().is_some()
-            && trials().any(|other| !other.planned.faults.is_empty() && other.judged.missed().is_none())
+            && trials().any(|other| !other.planned.faults().is_empty() && other.judged.missed().is_none())
     };
     let gap = |record: &TrialRecord| match aim.partly_is_enough && record.judged.missed().is_none() {
         true => record.judged.unjudged(),

@@ -18,13 +18,14 @@ impl Before {
     /// The regressions to verify. A property that catches the defect in the old version is fit to guard it,
     /// edited or not.
     pub fn regressions(&self, workload: &Workload) -> Vec<Regression> {
-        let pinned = |(saved, before): &(Regression, Replay)| {
-            let mut regression = saved.clone();
-            let present = workload.definition(&saved.signature.property).filter(|_| before.reproduced > 0);
-            regression.definition = present.unwrap_or(regression.definition);
-            match before.reproduced {
-                0 => regression,
-                _ => regression.with_requests(workload.requests(&saved.plan)),
+        let pinned = |(saved, before): &(Regression, Replay)| match (
+            before.reproduced,
+            workload.definition(&saved.signature.property),
+        ) {
+            (0, _) => saved.clone(),
+            (_, present) => {
+                let definition = present.unwrap_or_else(|| saved.definition().to_owned());
+                saved.clone().with_definition(definition).with_requests(workload.requests(&saved.plan))
             }
         };
         self.replays.iter().map(pinned).collect()

@@ -6,8 +6,9 @@ mod obstacle;
 mod widen;
 
 use ordeal_core::config::ConfigError;
+use ordeal_core::generator::Random;
 use ordeal_core::{
-    Config, FaultKind, Finding, Owed, OwedKind, Plan, Random, Replay, RunResult, Signature, Trial, Verdict,
+    Config, FaultKind, Finding, Owed, OwedKind, Plan, Replay, RunResult, Signature, Step, Trial, Verdict,
     Verification,
 };
 use ordeal_oracle::coverage::{Coverage, unless_excluded};
@@ -89,7 +90,7 @@ impl Verifier<'_, '_> {
 
     async fn replay(&mut self, plan: &Plan, sought: Option<&Signature>, attempts: u32) -> Fallible {
         let (context, config) = (self.pool.context, self.pool.context.config());
-        let is_empty = plan.trials.iter().all(|trial| trial.steps.is_empty()) || attempts == 0;
+        let is_empty = plan.trials().iter().all(|trial| trial.steps().is_empty()) || attempts == 0;
         let empty =
             is_empty.then(|| "no attempt was made, since the plan has no steps or no attempts".to_owned());
         if let Some(obstacle) =
@@ -106,7 +107,7 @@ impl Verifier<'_, '_> {
             let owed = Owed::new(OwedKind::Trial, format!("attempt {attempt}"));
             self.result.owed.push(owed.done_unless(tally.void.get(void).cloned()));
         }
-        for invariant in config.invariants.iter().filter(|_| sought.is_none()) {
+        for invariant in config.invariants().iter().filter(|_| sought.is_none()) {
             let reason = tally
                 .invariants
                 .get(&*invariant.name)
@@ -153,8 +154,8 @@ impl Verifier<'_, '_> {
             return Ok((Verdict::Inconclusive, obstacle));
         }
         let (verdict, detail) = self.give_it_its_chance(regression, plan, tally).await?;
-        let edited = match &regression.requests {
-            _ if definition.as_ref() != Some(&regression.definition) => Some(signature.property.as_str()),
+        let edited = match regression.requests() {
+            _ if definition.as_deref() != Some(regression.definition()) => Some(signature.property.as_str()),
             Some(saved) if *saved != workload.requests(&regression.plan) => Some("one of its requests"),
             _ => None,
         };
@@ -164,8 +165,8 @@ impl Verifier<'_, '_> {
                 Verdict::Inconclusive,
                 format!(
                     "{edited} has been edited since this was saved, so a clean run proves nothing; \
-                     `ordeal verify --before GIT_REF` shows that it still catches the defect, and accepts the edit; \
-                     so does `ordeal explore --save` on the version with the defect"
+                     verifying it with the version `before` the fix shows that it still catches the defect, and accepts the edit; \
+                     so does finding and saving it again on that version"
                 ),
             ),
         })
@@ -179,7 +180,7 @@ impl Verifier<'_, '_> {
     ) -> Fallible<(Verdict, String)> {
         let (signature, config) = (&regression.signature, self.pool.context.config());
         let (aim, needed) = (
-            Aim { sought: Some(signature), partly_is_enough: regression.partly_fired },
+            Aim { sought: Some(signature), partly_is_enough: regression.partly_fired() },
             regression.replay.attempts_to_clear(),
         );
         tally.attempt(&mut self.pool, (&saved, aim), false, &mut self.coverage).await?;
@@ -244,7 +245,7 @@ impl Verifier<'_, '_> {
                 }
                 _ if tally.clean >= needed => format!("its fault fired and all held, {needed} times"),
                 (Some(void), 2..) if tally.missed > 0 => format!(
-                    "{void}, and single faults cannot stand in for several; if `explore --max-time` finds nothing, delete it"
+                    "{void}, and single faults cannot stand in for several; if a sweep with a long `max_time` finds nothing, delete it"
                 ),
                 (void, _) => void.cloned().unwrap_or_default(),
             };
@@ -327,14 +328,14 @@ impl Verifier<'_, '_> {
 fn lacking_operation(config: &Config, plan: &Plan) -> Option<String> {
     let lacking =
         plan.operations().into_iter().find(|name| config.operation(name).is_none_or(|it| !it.is_step()))?;
-    Some(format!("the operation {lacking} is no longer in {}", config.source.name))
+    Some(format!("the operation {lacking} is no longer in {}", config.source().name))
 }
 
 /// Taking a retry out of the configuration must not pass for a fix, and adding one should be tried.
 fn with_present_retries(config: &Config, plan: &Plan) -> Plan {
-    let mut plan = plan.clone();
-    for step in plan.trials.iter_mut().flat_map(|trial| &mut trial.steps) {
-        step.retry = step.retry.max(config.operation(&step.operation).map_or(0, |operation| operation.retry));
-    }
-    plan
+    let present = |step: &Step| {
+        let retry = config.operation(&step.operation).map_or(0, |operation| operation.retry);
+        Step { retry: step.retry.max(retry), ..step.clone() }
+    };
+    plan.with_trials(plan.trials().iter().map(|it| it.clone().with_steps(it.steps().iter().map(present))))
 }

@@ -18,7 +18,7 @@ pub(super) fn obstacle(context: &RunContext<'_>, plan: &Plan, attempts: u32) -> 
     // On a private copy a built-in fault harms nothing, and narrowing `kinds` must not pass for a fix.
     let is_harmless = |kind: &FaultKind| context.runtime.is_fresh() && !matches!(kind, FaultKind::Custom(_));
     let mut kinds = plan.faults().map(|(_, planned)| &planned.fault.kind);
-    if let Some(kind) = kinds.find(|kind| !is_harmless(kind) && !config.faults.wants(kind)) {
+    if let Some(kind) = kinds.find(|kind| !is_harmless(kind) && !config.faults().wants(kind)) {
         return Some(format!(
             "it injects {kind}, which `kinds` under [faults] leaves out; name it there to allow that"
         ));
@@ -28,18 +28,21 @@ pub(super) fn obstacle(context: &RunContext<'_>, plan: &Plan, attempts: u32) -> 
             "its attempts would wait over {} minutes more than {} has them wait; raise `hold`, `latency` and \
              `watch` under [faults] to what it was found with",
             MOST_EXTRA_WAITING.as_secs() / 60,
-            config.source.name
+            config.source().name
         )
     })
 }
 
 fn extra_waiting(config: &Config, plan: &Plan) -> Duration {
-    let beyond =
-        |milliseconds: u32, own: Duration| Duration::from_millis(milliseconds.into()).saturating_sub(own);
+    let beyond = Duration::saturating_sub;
     let each_fault =
-        beyond(plan.hold_ms, config.faults.hold) + beyond(plan.latency_ms, config.faults.latency);
-    let own_wait = config.faults.hold.max(2 * config.faults.watch);
-    let faults: Duration =
-        plan.faults().map(|(_, it)| each_fault + beyond(it.wait_ms.unwrap_or_default(), own_wait)).sum();
-    faults + beyond(plan.watch_ms, config.faults.hold.max(config.faults.watch))
+        beyond(plan.hold(), config.faults().hold) + beyond(plan.latency(), config.faults().latency);
+    let own_wait = config.faults().hold.max(2 * config.faults().watch);
+    let faults: Duration = plan
+        .faults()
+        .map(|(_, it)| {
+            each_fault + beyond(Duration::from_millis(it.wait_ms.unwrap_or_default().into()), own_wait)
+        })
+        .sum();
+    faults + beyond(plan.watch(), config.faults().hold.max(config.faults().watch))
 }

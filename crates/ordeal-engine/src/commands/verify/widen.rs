@@ -1,6 +1,7 @@
 //! A change to the app may move the call that a regression's fault was aimed at, or remove it.
 
-use ordeal_core::{Config, Placement, Plan, Random, Target, Trial};
+use ordeal_core::generator::Random;
+use ordeal_core::{Config, Placement, Plan, Target, Trial};
 use ordeal_oracle::judge::Rules;
 
 use crate::search::{self, Candidate, Seen, Survey, Tier, races, seed_for};
@@ -15,7 +16,7 @@ pub(super) struct Widened {
 /// The scenario of a plan's only fault, if that is between services.
 pub(super) fn scenario_of(config: &Config, plan: &Plan) -> Option<Trial> {
     let [(trial, planned)] = plan.faults().collect::<Vec<_>>()[..] else { return None };
-    let is_in_scenario = trial.recovery.iter().any(|name| name == trial.anchor(planned));
+    let is_in_scenario = trial.recovery().iter().any(|name| name == trial.anchor(planned));
     let base = if is_in_scenario { trial.plain_pass(config) } else { trial.without_faults() };
     matches!(planned.fault.target, Target::Call(_) | Target::Link(_)).then_some(base.with_seed(0))
 }
@@ -59,12 +60,10 @@ pub(super) fn widen(
         }
     };
     let mut seeds = Random::new(0, "widen");
-    let more = all
-        .into_iter()
-        .filter(is_wanted)
-        .map(|it| Trial { seed: seed_for(rules, &it, &mut seeds), ..it.trial() });
-    let kept = plan.trials.iter().filter(|it| has_fired || it.faults.is_empty()).cloned();
-    let plan = Plan { trials: kept.chain(more).collect(), ..*plan };
+    let more =
+        all.into_iter().filter(is_wanted).map(|it| it.trial().with_seed(seed_for(rules, &it, &mut seeds)));
+    let kept = plan.trials().iter().filter(|it| has_fired || it.faults().is_empty()).cloned();
+    let plan = plan.with_trials(kept.chain(more));
     let has_fault = plan.faults().next().is_some();
     has_fault.then_some(Widened { plan, is_gone })
 }
@@ -72,12 +71,13 @@ pub(super) fn widen(
 /// A fix may close the gap before one call and leave it open before the next, so the race is run at each.
 fn widen_race(plan: &Plan, survey: &Survey, has_fired: bool) -> Option<Widened> {
     let (trial, planned) = plan.faults().next()?;
-    let step = survey.base.steps.iter().find(|step| step.operation == trial.anchor(planned))?;
-    let at = |seen: &Seen| Trial { faults: vec![races::hold_at(seen, planned.step)], ..trial.clone() };
-    let others =
-        races::points(survey, step.id).map(at).filter(|it| !has_fired || it.faults[0].fault != planned.fault);
-    let kept = plan.trials.iter().filter(|it| has_fired || it.faults.is_empty()).cloned();
-    let plan = Plan { trials: kept.chain(others).collect(), ..*plan };
+    let step = survey.base.steps().iter().find(|step| step.operation == trial.anchor(planned))?;
+    let at = |seen: &Seen| trial.clone().with_faults([races::hold_at(seen, planned.step)]);
+    let others = races::points(survey, step.id)
+        .map(at)
+        .filter(|it| !has_fired || it.faults()[0].fault != planned.fault);
+    let kept = plan.trials().iter().filter(|it| has_fired || it.faults().is_empty()).cloned();
+    let plan = plan.with_trials(kept.chain(others));
     let has_fault = plan.faults().next().is_some();
     has_fault.then_some(Widened { plan, is_gone: !has_fired })
 }
@@ -85,7 +85,7 @@ fn widen_race(plan: &Plan, survey: &Survey, has_fired: bool) -> Option<Widened> 
 /// Why striking the calls that are left proves nothing, if the saved one may have moved to where no fault can.
 pub(super) fn out_of_reach(config: &Config, survey: &Survey) -> Option<String> {
     let (name, (_, reason)) =
-        survey.unreachable.iter().find(|(name, _)| config.faults.excludes(name).is_none())?;
+        survey.unreachable.iter().find(|(name, _)| config.faults().excludes(name).is_none())?;
     Some(format!(
         "its fault no longer fires, and {name} was never struck: {reason}; if that may go untested, add it to `exclude` \
          under [faults]"

@@ -3,19 +3,22 @@
 mod traces;
 
 use std::path::Path;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::SystemTime;
 
-use ordeal_core::{Bindings, Evidence, RunResult, Template, Timestamp};
+use ordeal_core::evidence::Evidence;
+use ordeal_core::template::{Bindings, Template};
+use ordeal_core::{RunResult, Timestamp};
 use ordeal_oracle::judge::{Judge, Rules};
 use ordeal_trace::{
     Entry, Event, Exchange, FirstReads, Header, Position, Redactor, Reply, Request, TraceWriter,
 };
+use parking_lot::{Mutex, MutexGuard};
 use tokio::time::Instant;
 use traces::Traces;
 
-use crate::{lock, secrets};
+use crate::secrets;
 
 pub(crate) struct Journal {
     /// It sees the true values, so masking cannot change a verdict.
@@ -43,24 +46,24 @@ struct Shared {
 /// A run that a signal ends is never closed.
 impl Drop for Shared {
     fn drop(&mut self) {
-        let redactor = lock(&self.redactor);
-        lock(&self.traces).mask_again(&redactor);
+        let redactor = self.redactor.lock();
+        self.traces.lock().mask_again(&redactor);
     }
 }
 
 /// What it takes to judge the stored entries.
 fn header(Rules { config, environment, .. }: &Rules, redactor: &Redactor) -> Header {
-    let checks = config.operations.iter().flat_map(|operation| &operation.checks);
+    let checks = config.operations().iter().flat_map(|operation| &operation.checks);
     let compared = checks.flat_map(|check| check.templates()).flat_map(Template::environment);
     let masked = |name: &str| Some((name.to_owned(), redactor.mask_secret(environment.get(name)?)));
-    let (config, environment) = (redactor.mask(&config.source.text), compared.filter_map(masked).collect());
+    let (config, environment) = (redactor.mask(&config.source().text), compared.filter_map(masked).collect());
     Header { ordeal: env!("CARGO_PKG_VERSION").to_owned(), config, environment }
 }
 
 impl Journal {
     pub(crate) fn new(rules: Arc<Rules>, mut redactor: Redactor) -> Self {
         let header = header(&rules, &redactor);
-        redactor.allow_config(&rules.config.source.text);
+        redactor.allow_config(&rules.config.source().text);
         let (traces, first_reads, trials) = Default::default();
         Self {
             judge: Judge::new(rules.clone()),
@@ -88,17 +91,17 @@ impl Journal {
 
     fn begin(&self, path: &Path) -> Option<TraceWriter> {
         let redactor = self.redactor();
-        lock(&self.shared.traces).begin(path, &redactor)
+        self.shared.traces.lock().begin(path, &redactor)
     }
 
     pub(crate) fn absorb(&mut self, fork: &mut Self) {
         if let Some((own, part)) = self.writer.as_mut().zip(fork.writer.take()) {
-            lock(&self.shared.traces).absorb(own, part);
+            self.shared.traces.lock().absorb(own, part);
         }
     }
 
     pub(crate) fn redactor(&self) -> MutexGuard<'_, Redactor> {
-        lock(&self.shared.redactor)
+        self.shared.redactor.lock()
     }
 
     pub(crate) fn keep_secrets(&self, secrets: &[String]) {
@@ -111,7 +114,7 @@ impl Journal {
         self.writer = None;
         let redactor = self.redactor();
         redactor.result(result);
-        let mut traces = lock(&self.shared.traces);
+        let mut traces = self.shared.traces.lock();
         traces.mask_again(&redactor);
         traces.report(result);
     }
@@ -136,7 +139,7 @@ impl Journal {
         let (mut opening, redactor) = (self.opening(), self.redactor());
         redactor.event(&mut opening.event);
         let entries: Vec<&Entry> = entries.collect();
-        lock(&self.shared.traces).write(path, [&opening].into_iter().chain(entries), &redactor)
+        self.shared.traces.lock().write(path, [&opening].into_iter().chain(entries), &redactor)
     }
 
     fn opening(&self) -> Entry {
@@ -192,7 +195,7 @@ impl Journal {
     }
 
     fn without_known_rows(&self, entry: &Entry) -> Entry {
-        let (mut entry, mut first_reads) = (entry.clone(), lock(&self.shared.first_reads));
+        let (mut entry, mut first_reads) = (entry.clone(), self.shared.first_reads.lock());
         first_reads.shorten(&mut entry.event);
         if self.is_first {
             first_reads.note(&entry.event);
@@ -204,7 +207,7 @@ impl Journal {
         self.redactor().event(&mut entry.event);
         tracing::debug!(event = ?entry.event);
         if let Some(writer) = &mut self.writer {
-            lock(&self.shared.traces).append(writer, &entry);
+            self.shared.traces.lock().append(writer, &entry);
         }
     }
 }

@@ -1,121 +1,31 @@
 //! Runs a team's own tests against a copy, and turns their requests into operations.
 
+mod addresses;
 mod failure;
 
-use std::sync::{Mutex, Once};
 use std::time::Duration;
 
-use ordeal_core::config::{Action, Operation};
+use ordeal_core::config::Operation;
+use ordeal_core::evidence::{HistoryRow, Outcome};
 use ordeal_core::limit::{MIB, read_file};
-use ordeal_core::{Bindings, HistoryRow, Outcome, Template, excerpt};
-use ordeal_faults::{Outsider, Segment};
+use ordeal_core::template::Bindings;
+use ordeal_core::text::excerpt;
+use ordeal_faults::Outsider;
 use ordeal_oracle::judge::outcome;
 use ordeal_oracle::values::Environment;
 use ordeal_trace::{Event, Position, Reply, Request};
 use tokio::time::{sleep, timeout};
 
+use self::addresses::JUNIT;
 use super::AppCopy;
 use super::client::Client;
 use super::clock::POLL;
 use crate::driver::{reply_of, run_command};
 use crate::error::{Fallible, Trouble};
-use crate::traffic::{Port, Recorded, Recorder, addresses, header, is_taken, origin, recognise};
-use crate::{Workload, lock};
+use crate::traffic::{Recorded, header, recognise};
+pub(crate) use addresses::{Suites, needs_published_ports};
 
-const JUNIT: &str = "ORDEAL_JUNIT";
 const LARGEST_REPORT: u64 = 64 * MIB;
-
-/// What the tests of one copy need.
-pub(super) struct Suites {
-    recorder: Recorder,
-    reports: tempfile::TempDir,
-    /// The requests of two runs could not be told apart.
-    turn: tokio::sync::Mutex<()>,
-    /// The requests of runs that have ended, and are not yet in the history.
-    requests: Mutex<Vec<Recorded>>,
-    warning: Once,
-}
-
-/// The commands of the suites that run on this machine.
-fn local(workload: &Workload) -> impl Iterator<Item = &[Template]> {
-    workload.config().operations.iter().filter_map(|operation| match &operation.action {
-        Action::Tests { service: None, run } => Some(&run[..]),
-        _ => None,
-    })
-}
-
-fn published(workload: &Workload) -> impl Iterator<Item = (u16, Port)> {
-    let services = workload.http.hosts.services.iter();
-    services.flat_map(|it| it.published.iter().map(|(outer, own)| (*outer, (it.name.clone(), *own))))
-}
-
-/// Whether some tests call the app at its published ports, which only one copy can have.
-pub(crate) fn needs_published_ports(workload: &Workload) -> bool {
-    let takes_address = |run: &[Template]| run.iter().any(|word| word.source().contains("ORDEAL_URL"));
-    !local(workload).all(takes_address) && published(workload).next().is_some()
-}
-
-/// The ports that may answer HTTP, those that the operations name first.
-fn webs(workload: &Workload) -> Vec<Port> {
-    let named = workload.destinations().filter_map(|to| Some((to.service?, to.port)));
-    named.chain(published(workload).map(|(_, port)| port)).collect()
-}
-
-impl Suites {
-    /// `None` if the workload has no tests.
-    pub(super) async fn open(workload: &Workload) -> Fallible<Option<Self>> {
-        if !workload.config().operations.iter().any(|operation| operation.action.is_tests()) {
-            return Ok(None);
-        }
-        let failed = |cause| Trouble::Workload(format!("could not prepare for the tests: {cause}"));
-        let ports: Vec<_> = published(workload).filter(|_| local(workload).next().is_some()).collect();
-        // Even tests that are given the copy's address may empty a database at its usual port.
-        for (port, (service, _)) in &ports {
-            if is_taken(*port).await {
-                return Err(Trouble::Workload(format!(
-                    "the tests were not run: port {port} of {service} is taken, perhaps by your own stack, which they \
-                     might reach. Stop that, or run the tests in a `service`."
-                )));
-            }
-        }
-        let ports = if needs_published_ports(workload) { ports } else { Vec::new() };
-        let webs = local(workload).next().map(|_| webs(workload)).unwrap_or_default();
-        let recorder = Recorder::listen(ports, webs).await.map_err(failed)?;
-        if let Some(problem) = recorder.taken.first() {
-            return Err(Trouble::Workload(format!(
-                "the tests were not run: {problem} Pass them that address in their command."
-            )));
-        }
-        let (reports, (turn, requests)) = (tempfile::tempdir().map_err(failed)?, Default::default());
-        Ok(Some(Self { recorder, reports, turn, requests, warning: Once::new() }))
-    }
-
-    /// What `${ORDEAL_...}` stands for in one run of a suite, whose `name` no other run has.
-    pub(super) fn variables(&self, workload: &Workload, operation: &Operation, name: &str) -> Environment {
-        let (urls, folder) = match operation.action.service() {
-            Some(_) => {
-                let urls = webs(workload).into_iter().map(|port| (port.0.clone(), origin(&port)));
-                (addresses(urls.collect()), "/tmp".as_ref())
-            }
-            None => (self.recorder.variables.clone(), self.reports.path()),
-        };
-        let report = folder.join(format!("ordeal-{name}.xml")).display().to_string();
-        urls.into_iter().chain([(JUNIT.to_owned(), report)]).collect()
-    }
-
-    /// A run that was called off has left its requests, which a fresh app knows nothing of.
-    pub(super) fn forget(&self) {
-        lock(&self.requests).clear();
-    }
-
-    /// Takes the traffic of a service that runs tests.
-    pub(super) fn add(&self, segments: Vec<Segment>) {
-        let mut traffic = lock(&self.recorder.traffic);
-        segments
-            .into_iter()
-            .for_each(|it| traffic.add(it.connection, &it.to, it.is_request, &it.bytes, it.at));
-    }
-}
 
 pub(super) async fn run(
     copy: &AppCopy<'_>,
@@ -162,7 +72,7 @@ pub(super) async fn run(
             answer.headers.insert(0, ("failure".to_owned(), failure));
         }
     }
-    lock(&suites.requests).extend(requests);
+    suites.requests.lock().extend(requests);
     Ok(reply)
 }
 
@@ -219,11 +129,11 @@ pub(super) fn record_requests(copy: &AppCopy<'_>, position: &Position, suite: &H
         .suites
         .as_ref()
         .filter(|_| is_suite)
-        .map(|it| std::mem::take(&mut *lock(&it.requests)))
+        .map(|it| std::mem::take(&mut *it.requests.lock()))
         .unwrap_or_default();
     let (workload, config) = (copy.context.workload, copy.config());
     let environment = &workload.rules.environment;
-    let described = config.operations.iter().filter(|it| it.sent_by.as_deref() == Some(&suite.operation));
+    let described = config.operations().iter().filter(|it| it.sent_by.as_deref() == Some(&suite.operation));
     let described: Vec<_> = described.map(|it| (it, workload.destination_of(it))).collect();
     for Recorded { to, exchange, started, ended } in requests {
         let to_it = described.iter().filter(|(_, own)| {

@@ -10,8 +10,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use indexmap::IndexSet;
+use ordeal_core::generator::Random;
 use ordeal_core::{
-    Config, Edge, Fault, Owed, OwedKey, OwedKind, OwedState, PlannedFault, Random, Shard, Target, Trial,
+    Config, Edge, Fault, Owed, OwedKey, OwedKind, OwedState, PlannedFault, Shard, Target, Trial,
 };
 use ordeal_oracle::coverage::owed_at;
 use ordeal_oracle::judge::Rules;
@@ -135,7 +136,7 @@ impl<'a> Sweep<'a> {
     pub(crate) fn expected(&self) -> impl ExactSizeIterator<Item = (Trial, &str)> {
         let reason = |reason| if reason == Owed::ENDED_FIRST { self.why_untried() } else { reason };
         self.expected.iter().map(move |(base, planned, own)| {
-            (Trial { faults: vec![planned.clone()], ..Trial::clone(base) }, reason(own.as_str()))
+            (Trial::clone(base).with_faults([planned.clone()]), reason(own.as_str()))
         })
     }
 
@@ -156,7 +157,7 @@ impl<'a> Sweep<'a> {
     pub(crate) fn outlook(&self) -> (usize, Duration) {
         let has = |lane| self.queue.iter().any(|index| self.items[*index].stage.0 == lane);
         let takes_turns = self.copies == 1 && has(Lane::LeafKills) && has(Lane::CallerKills);
-        let watches = self.scope.config.faults.watch * (1 + u32::from(takes_turns));
+        let watches = self.scope.config.faults().watch * (1 + u32::from(takes_turns));
         (self.queue.len(), self.backlog() / self.copies.max(1) as u32 + watches)
     }
 
@@ -301,7 +302,7 @@ impl Strategy for Sweep<'_> {
         // Each trial takes two passes.
         let times =
             item.candidate.times().min(copy.capacity.map_or(u32::MAX, |most| (most / 2).saturating_sub(2)));
-        job.plan.trials.resize(times.max(1) as usize, item.candidate.trial());
+        job.plan = job.plan.with_trials(vec![item.candidate.trial(); times.max(1) as usize]);
         Next::Run(Job { is_fresh: item.needs_fresh_app, ..job }.into())
     }
 
@@ -310,7 +311,7 @@ impl Strategy for Sweep<'_> {
             self.take_in(index, copy, records);
         }
         for record in records {
-            if let ([planned], false) = (&record.planned.faults[..], record.judged.failed()) {
+            if let ([planned], false) = (record.planned.faults(), record.judged.failed()) {
                 self.estimate.learn(planned, record.took());
             }
             let is_watched = |state: &State| matches!(state, State::Unwatched { number, .. } if record.watched.contains(number));
@@ -338,8 +339,8 @@ impl Strategy for Sweep<'_> {
     fn blame(&mut self, trial: &Trial) {
         let is_it = |item: &&mut Item| {
             let own = &item.candidate;
-            own.base.scenario == trial.scenario
-                && std::slice::from_ref(&own.planned) == trial.faults
+            own.base.scenario() == trial.scenario()
+                && std::slice::from_ref(&own.planned) == trial.faults()
                 && own.times() == 1
                 && !matches!(item.state, State::Running { .. })
         };
@@ -383,7 +384,7 @@ impl Strategy for Sweep<'_> {
 
     fn progress(&self, elapsed: Duration) -> Option<Position> {
         let count = |is_it: fn(&Item) -> bool| self.items.iter().filter(|item| is_it(item)).count();
-        let most = self.scope.budget.map(|it| it.saturating_sub(elapsed) + self.scope.config.faults.watch);
+        let most = self.scope.budget.map(|it| it.saturating_sub(elapsed) + self.scope.config.faults().watch);
         Some(Position {
             begun: count(|it| it.is_begun || it.state == State::Done),
             done: count(|it| !matches!(it.state, State::Queued | State::Running { .. })),

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use ordeal_core::{Call, Effect, FaultRecord, Placement, PlannedFault, Target};
+use ordeal_core::evidence::FaultRecord;
+use ordeal_core::{Call, Effect, Placement, PlannedFault, Target};
 use ordeal_trace::Purpose;
 
 use super::{Item, MOST_TRIES, MOST_TRIES_BY_CHANCE, State, Sweep};
@@ -52,7 +53,7 @@ impl Sweep<'_> {
             self.items[index].state = State::Undone(gap);
             return;
         }
-        let (watch, item) = (self.scope.config.faults.watch, &mut self.items[index]);
+        let (watch, item) = (self.scope.config.faults().watch, &mut self.items[index]);
         let seed = aim::seed_for(self.scope.rules, &item.candidate, &mut self.seeds);
         let Candidate { planned: PlannedFault { fault, wait_ms, .. }, is_owed, call, .. } =
             &mut item.candidate;
@@ -137,7 +138,7 @@ impl Sweep<'_> {
     /// promise does not allow for these two steps together.
     fn doubt_the_race(&mut self, index: usize, order: &TrialRecord) {
         self.distrusts_races = true;
-        let is_decided = order.history.iter().all(|trial| trial.faults.is_empty());
+        let is_decided = order.history.iter().all(|trial| trial.faults().is_empty());
         let (Some(failure), true) = (order.judged.failures().next(), is_decided) else {
             self.repeat(index, "a promise broke before its fault was injected");
             // Its copy is reset now anyway, so it goes first.
@@ -176,7 +177,7 @@ impl Sweep<'_> {
 
 /// Whether the step of its first fault succeeded. In a race, the other client may well be refused.
 fn has_worked(record: &TrialRecord) -> bool {
-    let step = record.planned.faults.first().map(|it| it.step);
+    let step = record.planned.faults().first().map(|it| it.step);
     record
         .obstacle
         .as_ref()
@@ -186,7 +187,7 @@ fn has_worked(record: &TrialRecord) -> bool {
 /// The trial that speaks for a job. Of many in a row, that is one that failed or fell short, or else the last.
 fn decisive(records: &[TrialRecord]) -> Option<&TrialRecord> {
     let all =
-        || records.iter().filter(|it| it.judged.purpose != Purpose::Watch && !it.planned.faults.is_empty());
+        || records.iter().filter(|it| it.judged.purpose != Purpose::Watch && !it.planned.faults().is_empty());
     let has_gap = |record: &&TrialRecord| record.gap().is_some();
     all().find(|record| record.judged.failed()).or_else(|| all().find(has_gap)).or_else(|| all().next_back())
 }

@@ -3,7 +3,8 @@
 use std::collections::HashSet;
 
 use ordeal_core::fault_spec::Stay;
-use ordeal_core::{Effect, Fault, FaultKind, Owed, OwedState, Placement, Random, Target, service_of};
+use ordeal_core::generator::Random;
+use ordeal_core::{Effect, Fault, FaultKind, Owed, OwedState, Placement, Target, service_of};
 
 use super::{Item, Scope, State, Sweep, owed};
 use crate::execute::TrialPolicy;
@@ -69,9 +70,9 @@ impl<'a> Sweep<'a> {
     pub(super) fn add(&mut self, mut candidate: Candidate) {
         let Scope { config, shard, obstacles, .. } = self.scope;
         if let Target::Call(target) = &mut candidate.planned.fault.target {
-            target
-                .or_between
-                .retain(|(caller, callee)| !config.faults.spares(caller) && !config.faults.spares(callee));
+            target.or_between.retain(|(caller, callee)| {
+                !config.faults().spares(caller) && !config.faults().spares(callee)
+            });
         }
         let fault = candidate.fault();
         // It goes with the trial that suggested it.
@@ -81,21 +82,21 @@ impl<'a> Sweep<'a> {
         } else {
             candidate.planned.placement
         };
-        let is_spared = fault.target.services().iter().any(|service| config.faults.spares(service));
+        let is_spared = fault.target.services().iter().any(|service| config.faults().spares(service));
         // An adapter's own kind wins over a newer built-in one of that name, as a `[[fault]]` does.
         let has_its_name = |offer: &Fault| offer.kind != fault.kind && offer.kind.name() == fault.kind.name();
-        let is_wanted = config.faults.wants(&fault.kind)
+        let is_wanted = config.faults().wants(&fault.kind)
             && (matches!(fault.kind, FaultKind::Custom(_)) || !self.scope.offers.iter().any(has_its_name));
         // A stand-in for an outside host is no process, and cannot be killed.
         let runs =
             |service: &&str| self.scope.instances.iter().any(|instance| service_of(instance) == *service);
         let kills_nothing = matches!(fault.target, Target::Call(_)) && !fault.victims().iter().all(runs);
-        if !is_wanted || is_spared || kills_nothing || !config.faults.placements.contains(&placement) {
+        if !is_wanted || is_spared || kills_nothing || !config.faults().placements.contains(&placement) {
             return;
         }
         let excluded = [fault.point(), fault.target.to_string(), owed(&candidate).point]
             .iter()
-            .find_map(|name| config.faults.excludes(name));
+            .find_map(|name| config.faults().excludes(name));
         let owner =
             shard.filter(|_| !is_a_follow_up).map(|shard| (shard.owner(candidate.operation(), fault), shard));
         let left_out = match (excluded, candidate.obstacle.clone().or_else(|| obstacles(fault)), owner) {
@@ -120,7 +121,7 @@ impl<'a> Sweep<'a> {
             {
                 "the faults at its transaction's commit stand for it"
             }
-            (None, Tier::Later) => "it is in a later tier, which runs as far as --max-time allows",
+            (None, Tier::Later) => "it is in a later tier, which runs as far as `max_time` allows",
         };
         if !is_a_follow_up {
             self.expected.push((candidate.base.clone(), candidate.planned.clone(), reason.to_owned()));

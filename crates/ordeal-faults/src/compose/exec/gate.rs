@@ -3,17 +3,16 @@
 //! A `runc exec` that is frozen half way holds a lock that the thaw needs, and the container never runs
 //! again. Once the command itself runs, a pause is harmless.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use bollard::Docker;
 use bollard::errors::Error;
 use bollard::exec::StartExecResults;
+use parking_lot::Mutex;
 use tokio::sync::{OwnedRwLockReadGuard, OwnedRwLockWriteGuard, RwLock, oneshot};
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
-
-use crate::lock;
 
 const POLL: Duration = Duration::from_millis(25);
 /// If a start takes longer, the container is stuck already.
@@ -35,14 +34,14 @@ impl Gate {
 
     /// Notes that a command of the user's runs until the token is cancelled.
     pub(super) fn expose(&self, ended: CancellationToken) {
-        let mut commands = lock(&self.commands);
+        let mut commands = self.commands.lock();
         commands.retain(|ended| !ended.is_cancelled());
         commands.push(ended);
     }
 
     /// Whether a command of the user's runs, which might pause the container without passing the gate.
     pub(in crate::compose) fn is_exposed(&self) -> bool {
-        lock(&self.commands).iter().any(|ended| !ended.is_cancelled())
+        self.commands.lock().iter().any(|ended| !ended.is_cancelled())
     }
 
     /// Waits for a pause that is under way.

@@ -2,15 +2,16 @@
 //! until no command of Ordeal's is starting.
 
 use std::io;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpStream, UnixListener, UnixStream};
 use tokio::sync::OwnedRwLockWriteGuard;
 use tokio_util::sync::CancellationToken;
 
 use super::Gate;
-use crate::{PauseGuard, RuntimeError, Stream, lock};
+use crate::{PauseGuard, RuntimeError, Stream};
 
 /// The longest path of a socket, less the name that is added to the temporary folder.
 const LONGEST_FOLDER: usize = 64;
@@ -50,13 +51,13 @@ async fn relay(client: UnixStream, engine: Arc<str>, gates: Arc<[Gate]>) -> io::
     let requests = async {
         let mut chunk = vec![0; 1 << 16];
         while let Ok(length @ 1..) = from_client.read(&mut chunk).await {
-            if is_pause(&chunk[..length]) && lock(&closed).is_empty() {
+            if is_pause(&chunk[..length]) && closed.lock().is_empty() {
                 let mut guards = Vec::new();
                 // One after the other, so that two pauses at once cannot wait for each other.
                 for gate in gates.iter() {
                     guards.push(gate.close().await);
                 }
-                *lock(&closed) = guards;
+                *closed.lock() = guards;
             }
             to_engine.write_all(&chunk[..length]).await?;
         }
@@ -66,7 +67,7 @@ async fn relay(client: UnixStream, engine: Arc<str>, gates: Arc<[Gate]>) -> io::
         let mut chunk = vec![0; 1 << 16];
         while let length @ 1.. = from_engine.read(&mut chunk).await? {
             // The pause is in force, so the engine refuses any further command.
-            lock(&closed).clear();
+            closed.lock().clear();
             to_client.write_all(&chunk[..length]).await?;
         }
         Ok(())

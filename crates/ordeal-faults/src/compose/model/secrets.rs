@@ -3,10 +3,11 @@
 use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 
+use ordeal_secrets::Secrets;
 use serde_json::Value;
 
 use super::fields::text;
-use crate::secrets::Secrets;
+use crate::secrets::look_under;
 
 const MAX_SECRET_FILE: u64 = 64 * 1024;
 
@@ -38,7 +39,7 @@ pub(super) fn find(document: &Value, variables: &HashMap<String, String>) -> Vec
         let is_system = ["/proc", "/sys", "/dev"].iter().any(|it| path.starts_with(it));
         path.is_absolute() && path.parent().is_some() && !is_system
     };
-    paths.iter().map(Path::new).filter(is_the_projects).for_each(|path| found.look_under(path));
+    paths.iter().map(Path::new).filter(is_the_projects).for_each(|path| look_under(&mut found, path));
     for (name, secret) in entries(&document["secrets"]) {
         let variable = text(&secret["environment"]).and_then(|name| variables.get(&name).cloned());
         let file = text(&secret["file"])

@@ -177,7 +177,7 @@ fn consent_needed(mut service: Value, directory: &Path) -> Option<String> {
     let refusal = read_with(document.clone(), &OutsideConfig::default(), directory).unwrap().refusal?;
     let lines = refusal.split_once("[outside]\n  ").unwrap().1;
     let config = format!("[outside]\n{lines}\n[[operation]]\nname = 'a'\nrequest = 'GET http://app/'");
-    let outside = ordeal_core::Config::parse("ordeal.toml", &config).unwrap().outside;
+    let outside = ordeal_core::Config::parse("ordeal.toml", &config).unwrap().outside().clone();
     assert_eq!(read_with(document, &outside, directory).unwrap().refusal, None);
     Some(lines.to_owned())
 }

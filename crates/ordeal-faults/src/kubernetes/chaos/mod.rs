@@ -10,13 +10,13 @@ use ordeal_core::{Direction, Fault, FaultKind, Firing, Link, Target};
 use serde_json::{Value as Json, json};
 
 use self::object::{Injection as Records, Kind, Object};
-pub(super) use self::object::{remove_dead, require};
 use self::probe::Probe;
 use super::faults::{await_removal, await_restart, await_successor, running};
 use super::life::Life;
-use super::pods::Pod;
-use crate::damage::{self, Cues, Outcome};
-use crate::{Injection, RuntimeError, lock};
+use super::pod::Pod;
+use crate::damage::{Cues, Outcome};
+use crate::{Injection, RuntimeError, damage};
+pub(super) use object::{remove_dead, require};
 
 const EFFECT_WITHIN: Duration = Duration::from_secs(20);
 
@@ -175,7 +175,7 @@ impl Chaos {
             )),
             Some(Records::Failed(reason)) => {
                 // It retries for ever, so every further try would take its whole deadline too.
-                lock(&object.life.run.beyond_chaos_mesh).push((self.kind(), reason.clone()));
+                object.life.run.beyond_chaos_mesh.lock().push((self.kind(), reason.clone()));
                 Some(Firing::Missed(reason))
             }
             None => Some(Firing::Missed("it was lifted before Chaos Mesh had injected it".to_owned())),

@@ -6,10 +6,11 @@ use serde_json::{Value as Json, json};
 use tokio::time::{Instant, sleep};
 
 use crate::RuntimeError;
-use crate::kubernetes::api::{self, Cluster, Refusal, items, text};
+use crate::kubernetes::api::{Cluster, Refusal, items, text};
 use crate::kubernetes::life::Life;
-use crate::kubernetes::namespace::{self, RUN_LABEL};
-use crate::kubernetes::pods::Pod;
+use crate::kubernetes::namespace::RUN_LABEL;
+use crate::kubernetes::pod::Pod;
+use crate::kubernetes::{api, namespace};
 
 const VERSION: &str = "chaos-mesh.org/v1alpha1";
 const STEP_WITHIN: Duration = Duration::from_secs(20);

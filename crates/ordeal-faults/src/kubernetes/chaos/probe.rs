@@ -10,8 +10,8 @@ use crate::kubernetes::api::{items, text};
 use crate::kubernetes::exec;
 use crate::kubernetes::layout::selects;
 use crate::kubernetes::life::Life;
-use crate::kubernetes::pods::Pod;
-use crate::{ConnectError, RuntimeError, lock};
+use crate::kubernetes::pod::Pod;
+use crate::{ConnectError, RuntimeError};
 
 const NO_TOOL: i64 = 127;
 /// Connects to `$1:$2` within `$3` seconds, with whatever the image has.
@@ -101,7 +101,7 @@ impl<'a> Probe<'a> {
 /// The address of its Service, as its callers use it, or else its own.
 fn address(life: &Life, callee: &Pod) -> Option<(String, String)> {
     let is_tcp = |port: &&serde_json::Value| port["protocol"] == "TCP";
-    let fronts = lock(&life.fronts);
+    let fronts = life.fronts.lock();
     let front = fronts.iter().filter(|front| selects(front, callee.labels())).find_map(|front| {
         let port = items(&front["spec"]["ports"]).iter().find(is_tcp)?;
         Some(match text(&front["spec"]["clusterIP"]) {

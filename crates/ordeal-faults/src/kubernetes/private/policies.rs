@@ -2,9 +2,9 @@
 
 use serde_json::{Value as Json, json};
 
+use crate::kubernetes::agents::ROLE_LABEL;
 use crate::kubernetes::api::{items, name, text};
 use crate::kubernetes::manifests::{each, template_of};
-use crate::kubernetes::sidecar::ROLE_LABEL;
 
 /// On the pods whose incoming connections a policy of the user's decides. Policies only add to each other, so
 /// Ordeal's own must not select them.

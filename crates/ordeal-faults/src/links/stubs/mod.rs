@@ -4,7 +4,7 @@ mod request;
 
 use std::collections::{HashMap, HashSet};
 use std::io::{self, Read};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full, Limited};
@@ -16,12 +16,14 @@ use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto;
 use ordeal_agent::inquiry::{Link, Wire};
 use ordeal_core::config::{Destination, Stub};
-use ordeal_core::{Generator, Random, Scope, TemplateError};
+use ordeal_core::generator::{Generator, Random};
+use ordeal_core::template::{Scope, TemplateError};
+use parking_lot::Mutex;
 use serde_json::{Value as Json, json};
 
 use self::request::Fields;
 use super::Links;
-use crate::{BlockedCalls, lock};
+use crate::BlockedCalls;
 
 const LARGEST_BODY: usize = 16 << 20;
 const MOST_TURNED_AWAY: usize = 1000;
@@ -69,7 +71,7 @@ pub(super) async fn serve(
                     .read_to_end(&mut plain)?;
                 body = plain.into();
             }
-            let answer = lock(&received).answer(&links.settings.stubs, &link, &head, &body);
+            let answer = received.lock().answer(&links.settings.stubs, &link, &head, &body);
             io::Result::Ok(answer)
         }
     });

@@ -2,7 +2,7 @@
 
 use hyper::http::request::Parts;
 use ordeal_core::config::Selector;
-use ordeal_core::text_of;
+use ordeal_core::template::text_of;
 use percent_encoding::percent_decode_str;
 use serde_json::{Map, Value as Json};
 

@@ -2,13 +2,14 @@
 
 mod records;
 
+use ordeal_core::Value;
 use ordeal_core::config::{ColumnType, TableSpec};
-use ordeal_core::{Value, excerpt};
+use ordeal_core::text::excerpt;
+use records::{Field, Record, Records};
 
 use super::cell;
 use super::failure::Failure;
 use super::rows::Rows;
-use records::{Field, Record, Records};
 
 /// A header that has one of these, and not the table's own, is more likely misread than one column.
 const USUAL_DELIMITERS: [char; 4] = [',', ';', '\t', '|'];

@@ -1,4 +1,6 @@
 //! The `Link` header (RFC 8288).
+//!
+//! `parse_link_header` splits at every comma, also within a URL, which would lose the later pages of a table.
 
 /// The target of the link whose relation is `next`.
 pub(super) fn next(headers: &[(String, String)]) -> Option<&str> {

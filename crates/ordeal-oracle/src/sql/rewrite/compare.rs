@@ -3,8 +3,8 @@
 use sqlparser::ast::{Expr, Query, SelectItem, SetExpr, Value};
 
 use super::{Kinds, Rewriter, Rewritten, SqlError, Typed, raw, unparenthesised, unsupported, wrap};
+use crate::sql::catalog::ColumnName;
 use crate::sql::functions::CAST_HELP;
-use crate::sql::plan::ColumnName;
 use crate::sql::quote_text;
 
 #[derive(Clone, Copy, PartialEq, Eq)]

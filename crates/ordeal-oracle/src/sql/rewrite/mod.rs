@@ -8,6 +8,7 @@
 mod call;
 mod compare;
 mod expr;
+mod functions;
 mod precedence;
 mod query;
 mod scope;
@@ -16,13 +17,11 @@ use std::collections::BTreeSet;
 
 use sqlparser::ast::{Expr, Ident};
 
-pub(super) use call::is_allowed;
-use scope::{Guess, Relation, Scope, Unresolved};
-
-use super::catalog::Catalog;
+use self::scope::{Guess, Relation, Scope, Unresolved};
+use super::catalog::{Catalog, ColumnName};
 use super::error::{Part, SqlError};
 use super::kinds::Kinds;
-use super::plan::ColumnName;
+pub(super) use functions::is_allowed;
 
 type Rewritten<T = ()> = Result<T, SqlError>;
 

@@ -6,19 +6,25 @@ use serde_json::Value as Json;
 
 use crate::judge::answer::Document;
 
+/// A way to make an answer wrong.
 #[derive(Clone, Debug)]
 pub enum Change {
+    /// It has this status or exit code.
     Status(i64),
+    /// A part has another value.
     Wrong(Selector),
+    /// A part is left out.
     Missing(Selector),
     /// A text no longer occurs in the body.
     Without(String),
     /// It is replaced by an earlier answer.
     Stale(Answer),
+    /// Every value is another.
     AllWrong,
 }
 
 impl Change {
+    /// The answer with this change.
     pub fn apply(&self, answer: &Answer) -> Answer {
         let mut changed = answer.clone();
         let json = Document::new(answer).json().cloned();

@@ -5,25 +5,29 @@ mod fields;
 
 use std::collections::HashSet;
 
-pub use change::Change;
-pub(super) use change::other_text;
-use fields::{Field, fields};
 use ordeal_core::config::{Action, Check, Operation, Selector};
 use ordeal_core::{Mutant, MutantStatus, StepId, Trial};
 use ordeal_trace::{Answer, Event, Exchange, Reply};
 
+use self::fields::{Field, fields};
 use super::control::{Control, Recording};
+use super::tally::{Tally, exclusion};
 use super::toml_text::{Expect, Placed};
-use super::{Tally, exclusion};
 use crate::values::Values;
+pub use change::Change;
+pub(super) use change::other_text;
 
 const MOST_FIELDS_NAMED: usize = 12;
 
 /// A mutant that survived offline, and that a later step or an invariant might notice in the live app.
 pub struct Doubtful {
+    /// How it is reported.
     pub mutant: Mutant,
+    /// The trial that got the answer.
     pub trial: Trial,
+    /// The step whose answer is changed.
     pub step: StepId,
+    /// What is done to that answer.
     pub change: Change,
 }
 
@@ -32,7 +36,7 @@ pub(super) fn measure(control: &Control, tally: &mut Tally) -> Vec<Doubtful> {
     let (mut done, mut doubtful) = (HashSet::new(), Vec::new());
     for (index, recording) in control.passes.iter().enumerate() {
         let is_last =
-            control.passes[index + 1..].iter().all(|it| it.trial.scenario != recording.trial.scenario);
+            control.passes[index + 1..].iter().all(|it| it.trial.scenario() != recording.trial.scenario());
         if !recording.is_recorded || !is_last {
             continue;
         }
@@ -101,7 +105,7 @@ impl<'a> Subject<'a> {
         exchange: &'a Exchange,
         answer: &'a Answer,
     ) -> Self {
-        let passes = control.passes.iter().filter(|pass| pass.trial.scenario == recording.trial.scenario);
+        let passes = control.passes.iter().filter(|pass| pass.trial.scenario() == recording.trial.scenario());
         let is_same = |other: &&Exchange| {
             other.position == exchange.position
                 && other.reply.answer().is_some_and(|it| it.status == answer.status)
@@ -225,7 +229,7 @@ impl<'a> Subject<'a> {
 
     fn might_be_noticed(&self, change: &Change) -> bool {
         let (config, oracle) = (self.control.config(), &self.control.rules.oracle);
-        let tables = config.invariants.iter().flat_map(|invariant| oracle.tables(&invariant.name));
+        let tables = config.invariants().iter().flat_map(|invariant| oracle.tables(&invariant.name));
         let is_in_history =
             tables.into_iter().any(|table| table == "history" || table == *self.operation.name);
         !self.operation.captures.is_empty() || matches!(change, Change::Status(_)) && is_in_history
