@@ -88,18 +88,20 @@ fn from_packages(outside: &Path) -> Result<Vec<String>> {
     let mut package = shell::cargo();
     package.args(["package", "--locked", "--no-verify", "--allow-dirty", "--target-dir"]).arg(outside);
     shell::output(package.args(names.iter().map(|name| format!("--package={name}"))))?;
-    let mut arguments = Vec::new();
+    let unpacked = |name: &str| outside.join(format!("{name}-{}", env!("CARGO_PKG_VERSION")));
+    // In place of the registry, which does not have them yet.
+    let mut patches = "[patch.crates-io]\n".to_owned();
     for name in &names {
-        let versioned = format!("{name}-{}", env!("CARGO_PKG_VERSION"));
-        shell::output(
-            Command::new("tar").current_dir(outside).arg("-xzmf").arg(format!("package/{versioned}.crate")),
-        )?;
-        let path = outside.join(versioned).display().to_string();
-        arguments.push(match name.as_str() {
-            "ordeal-cli" => format!("--path={path}"),
-            // In place of the registry, which does not have them yet.
-            _ => format!("--config=patch.crates-io.{name}.path='{path}'"),
-        });
+        let archive = format!("package/{name}-{}.crate", env!("CARGO_PKG_VERSION"));
+        shell::output(Command::new("tar").current_dir(outside).arg("-xzmf").arg(archive))?;
+        patches += &format!("{name}.path = '{}'\n", unpacked(name).display());
     }
+    fs::create_dir_all(outside.join(".cargo"))?;
+    fs::write(outside.join(".cargo/config.toml"), patches)?;
+    // These two are built with their own lock files, which have to name the patches.
+    for name in ["ordeal-agent", "ordeal-cli"] {
+        shell::output(shell::cargo().current_dir(unpacked(name)).args(["update", "--workspace"]))?;
+    }
+    let arguments = vec![format!("--path={}", unpacked("ordeal-cli").display())];
     Ok(arguments)
 }

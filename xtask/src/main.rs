@@ -1,7 +1,7 @@
 //! The project's chores.
 #![allow(clippy::print_stderr, clippy::print_stdout, reason = "this is a command-line program")]
 
-mod api;
+mod alone;
 mod apps;
 mod bench;
 mod binaries;
@@ -17,6 +17,8 @@ mod shell;
 mod signals;
 mod soak;
 mod test;
+#[cfg(test)]
+mod tidy;
 
 use std::path::{Path, PathBuf};
 
@@ -56,11 +58,6 @@ enum Task {
     Bench(bench::Options),
     /// Send signals to a run at seeded moments, and check what each leaves behind
     Signals(signals::Options),
-    /// Check with cargo-semver-checks that the libraries still serve programs written for a revision
-    Semver {
-        /// A Git revision, such as that of the last release
-        revision: String,
-    },
     /// Check that each crate builds by itself, with and without its default features
     Alone,
     /// Build the fixtures' container images, without a registry
@@ -90,8 +87,7 @@ fn main() -> anyhow::Result<()> {
         Task::Bench(options) => bench::run(&options),
         Task::Soak(options) => soak::run(&options),
         Task::Signals(options) => signals::run(&options),
-        Task::Semver { revision } => api::semver(&revision),
-        Task::Alone => api::alone(),
+        Task::Alone => alone::run(),
         Task::Images { names } => images::build(&names, &Binaries::build()?),
     }
 }

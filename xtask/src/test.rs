@@ -1,6 +1,8 @@
 //! Runs the tests that this machine can run, and says which it cannot.
 
 use std::collections::BTreeSet;
+use std::ffi::OsStr;
+use std::panic::resume_unwind;
 use std::process::Command;
 
 use anyhow::{Result, ensure};
@@ -11,6 +13,12 @@ use crate::cluster::Cluster;
 use crate::{images, shell};
 
 const SLOW: [&str; 5] = ["browser", "clients", "docker", "engine", "processes"];
+const ENGINE: &str = "--test=engine";
+const CARGO_TEST: &[&str] = &["test"];
+/// Its settings are in `.config/nextest.toml`.
+const NEXTEST: &[&str] = &["nextest", "run"];
+/// These tests mostly wait for pods.
+const AT_ONCE_ON_THE_CLUSTER: &str = "4";
 const CRDS: &str = "ORDEAL_CHAOS_MESH_CRDS";
 
 #[derive(clap::Args)]
@@ -24,69 +32,118 @@ pub(crate) struct Options {
     /// Run only the tests that start no application, and need no Docker, browser or root
     #[arg(long, conflicts_with_all = ["kubernetes", "chaos_mesh"])]
     quick: bool,
+    /// Run those on the cluster too, and skip none
+    #[arg(long, conflicts_with_all = ["kubernetes", "chaos_mesh", "quick"])]
+    all: bool,
     /// Fail instead of skipping the tests that need Docker or Chromium
     #[arg(long)]
     no_skips: bool,
-    /// Further arguments for `cargo test`
+    /// Further arguments for the test runner
     #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
     arguments: Vec<String>,
 }
 
 pub(crate) fn run(options: &Options) -> Result<()> {
-    let binaries = Binaries::build_with_tests()?;
-    let test = |mut cargo: Command, selection: &[String]| -> Result<()> {
-        cargo.current_dir(crate::workspace()).args(["test", "--locked", "--offline", "--workspace"]);
-        ensure!(cargo.args(selection).args(&options.arguments).status()?.success(), "the tests failed");
-        Ok(())
-    };
-    let on_cluster = ["--test=kubernetes".to_owned()];
+    let has_docker =
+        !options.quick && !options.kubernetes && options.chaos_mesh.is_none() && shell::has_docker();
+    // Most of its time goes to downloads.
+    let servers = has_docker.then(|| std::thread::spawn(images::build_servers));
+    let binaries = Binaries::build_with_tests();
+    servers.map(|thread| thread.join().unwrap_or_else(|panic| resume_unwind(panic))).transpose()?;
+    let binaries = binaries?;
+    let tests = Tests { binaries: &binaries, arguments: &options.arguments };
     if let Some(context) = &options.chaos_mesh {
         let mut cargo = shell::cargo();
         cargo.env("ORDEAL_TEST_CONTEXT", context);
-        return test(cargo, &[&on_cluster[..], &["chaos_mesh::".to_owned()]].concat());
+        return tests.run(cargo, CARGO_TEST, &["--test=kubernetes", "chaos_mesh::"]);
+    } else if options.kubernetes {
+        return tests.on_cluster();
     }
-    if options.kubernetes {
-        let cluster = Cluster::start(&binaries)?;
-        test(shell::without_own_package(cluster.command(shell::cargo().get_program())?), &on_cluster)?;
+
+    let (mut selection, skipped) = select(options.quick, has_docker)?;
+    if options.quick {
+        return tests.run(shell::cargo(), CARGO_TEST, &Vec::from_iter(selection));
+    }
+    let may_skip = !options.no_skips && !options.all;
+    ensure!(skipped.is_empty() || may_skip, "these cannot run here:\n  {}", skipped.join("\n  "));
+    if has_docker {
+        images::build(&[], &binaries)?;
+    }
+    tests.run(shell::cargo(), CARGO_TEST, &["--doc"])?;
+    if options.all {
+        selection.remove(ENGINE);
+        tests.on_cluster_and_engine()?;
+    }
+    let mut cargo = shell::cargo();
+    cargo.env("PATH", binaries.on_path()?);
+    // Cargo runs one test program after another, and leaves the processors idle while the last test of each waits.
+    let runner = if shell::has("cargo-nextest") { NEXTEST } else { CARGO_TEST };
+    tests.run(cargo, runner, &Vec::from_iter(selection))?;
+    skipped.iter().for_each(|test| eprintln!("skipped: {test}"));
+    if !options.all {
+        eprintln!("left to `cargo xtask test --kubernetes`: ordeal-cli/tests/kubernetes");
+    }
+    Ok(())
+}
+
+struct Tests<'a> {
+    binaries: &'a Binaries,
+    arguments: &'a [String],
+}
+
+impl Tests<'_> {
+    fn command(&self, mut cargo: Command, runner: &[&str], selection: &[impl AsRef<OsStr>]) -> Command {
+        cargo.current_dir(crate::workspace()).args(runner).args(["--locked", "--offline", "--workspace"]);
+        cargo.args(selection).args(self.arguments);
+        shell::without_own_package(cargo)
+    }
+
+    fn run(&self, cargo: Command, runner: &[&str], selection: &[impl AsRef<OsStr>]) -> Result<()> {
+        ensure!(self.command(cargo, runner, selection).status()?.success(), "the tests failed");
+        Ok(())
+    }
+
+    fn on_cluster(&self) -> Result<()> {
+        let cluster = Cluster::start(self.binaries)?;
+        let mut cargo = cluster.command(shell::cargo().get_program())?;
+        cargo.env("RUST_TEST_THREADS", AT_ONCE_ON_THE_CLUSTER);
+        self.run(cargo, CARGO_TEST, &["--test=kubernetes"])?;
         if std::env::var_os(CRDS).is_none() {
             eprintln!("not checked: Chaos Mesh objects against the real CRDs; name their folder in {CRDS}");
         }
-        return Ok(());
+        Ok(())
     }
 
-    let (has_docker, mut skipped) = (!options.quick && shell::has_docker(), Vec::new());
-    let mut selection = ["--lib", "--bins", "--examples"].map(str::to_owned).to_vec();
-    let mut names = BTreeSet::new();
+    /// The engine's tests have a paused clock, so they can take what the cluster leaves of the processors.
+    fn on_cluster_and_engine(&self) -> Result<()> {
+        let mut nice = Command::new("nice");
+        nice.arg("-n19").arg(shell::cargo().get_program());
+        let mut engine = self.command(nice, CARGO_TEST, &[ENGINE]);
+        let engine = std::thread::spawn(move || shell::output(&mut engine));
+        let on_cluster = self.on_cluster();
+        print!("{}", engine.join().unwrap_or_else(|panic| resume_unwind(panic))?);
+        on_cluster
+    }
+}
+
+/// Cargo's options for the tests that can run here, and a line for each that cannot.
+fn select(is_quick: bool, has_docker: bool) -> Result<(BTreeSet<String>, Vec<String>)> {
+    let own = ["--lib", "--bins"].into_iter().chain((!is_quick).then_some("--examples"));
+    let (mut selection, mut skipped) = (own.map(str::to_owned).collect::<BTreeSet<_>>(), Vec::new());
     for (package, name) in test_targets()? {
         match name.as_str() {
             "kubernetes" => {}
-            name if options.quick && SLOW.contains(&name) => {}
+            name if is_quick && SLOW.contains(&name) => {}
             "docker" | "clients" if !has_docker => {
                 skipped.push(format!("{package}/tests/{name}, which needs a Docker engine"))
             }
             "browser" if !shell::has("chromium") => {
                 skipped.push(format!("{package}/tests/{name}, which needs chromium"))
             }
-            _ => drop(names.insert(format!("--test={name}"))),
+            _ => drop(selection.insert(format!("--test={name}"))),
         }
     }
-    selection.extend(names);
-    if options.quick {
-        selection.retain(|it| it != "--examples");
-        return test(shell::cargo(), &selection);
-    }
-    ensure!(skipped.is_empty() || !options.no_skips, "these cannot run here:\n  {}", skipped.join("\n  "));
-    if has_docker {
-        images::build(&[], &binaries)?;
-    }
-    for selection in [selection, vec!["--doc".to_owned()]] {
-        let mut cargo = shell::cargo();
-        cargo.env("PATH", binaries.on_path()?);
-        test(cargo, &selection)?;
-    }
-    skipped.iter().for_each(|test| eprintln!("skipped: {test}"));
-    eprintln!("left to `cargo xtask test --kubernetes`: ordeal-cli/tests/kubernetes");
-    Ok(())
+    Ok((selection, skipped))
 }
 
 /// Each package's integration tests.

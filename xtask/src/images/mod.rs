@@ -44,15 +44,30 @@ pub(crate) enum Image {
 pub(crate) fn build(images: &[Image], binaries: &Binaries) -> Result<()> {
     shell::output(Command::new("docker").arg("version"))
         .context("cannot reach Docker; start its engine, or set DOCKER_HOST")?;
-    let for_tests = Image::value_variants().iter().filter(|image| !matches!(image, Image::Bench));
-    for image in images.iter().chain(for_tests.filter(|_| images.is_empty())) {
-        let name = image.to_possible_value().context("an image has no name")?;
-        let tag = format!("ordeal-fixture/{}", name.get_name());
-        Recipe::of(*image, name.get_name(), binaries)
-            .and_then(|recipe| recipe.provide(&tag))
-            .with_context(|| format!("cannot build {tag}"))?;
-    }
-    Ok(())
+    images
+        .iter()
+        .copied()
+        .chain(for_tests().filter(|_| images.is_empty()))
+        .try_for_each(|it| build_one(it, Some(binaries)))
+}
+
+/// Builds those for the tests that hold none of our programs, and so need not wait for the compiler.
+pub(crate) fn build_servers() -> Result<()> {
+    for_tests()
+        .filter(|it| !matches!(it, Image::ComposeE2e | Image::Shop))
+        .try_for_each(|it| build_one(it, None))
+}
+
+fn for_tests() -> impl Iterator<Item = Image> {
+    Image::value_variants().iter().copied().filter(|image| !matches!(image, Image::Bench))
+}
+
+fn build_one(image: Image, binaries: Option<&Binaries>) -> Result<()> {
+    let name = image.to_possible_value().context("an image has no name")?;
+    let tag = format!("ordeal-fixture/{}", name.get_name());
+    Recipe::of(image, name.get_name(), binaries)
+        .and_then(|recipe| recipe.provide(&tag))
+        .with_context(|| format!("cannot build {tag}"))
 }
 
 /// Builds an image of the packages that a recipe lists, if that has changed.
@@ -83,11 +98,13 @@ enum Contents {
 }
 
 impl Recipe {
-    fn of(image: Image, name: &str, binaries: &Binaries) -> Result<Self> {
+    fn of(image: Image, name: &str, binaries: Option<&Binaries>) -> Result<Self> {
         let (folder, contents) = match image {
             Image::Base => ("base", Contents::Host(host::Files::base()?)),
             Image::ComposeE2e | Image::Shop => {
-                ("base", Contents::Host(host::Files::fixture(binaries.path(&format!("fixture-{name}"))?)?))
+                let program =
+                    binaries.context("its program is not built")?.path(&format!("fixture-{name}"))?;
+                ("base", Contents::Host(host::Files::fixture(program)?))
             }
             _ => (name, Contents::Packages),
         };
