@@ -60,8 +60,10 @@ pub use project::{Project, ProjectError, SECRETS_FILE};
 pub use stored::Stored;
 pub use workload::Workload;
 
-/// Tables from a store of your own. See [`Workload::register_collector`].
+/// Tables from a store of your own. See [`Project::with_collector`].
 pub mod collect {
+    pub use ordeal_core::template::Template;
+    pub use ordeal_core::{CommandOutput, Table, Unreadable, Value};
     pub use ordeal_oracle::collect::{Access, AccessError, Collector, Response, Stream};
 }
 

@@ -49,7 +49,9 @@ pub(crate) fn finding(page: &mut Page, label: &str, finding: &Finding) {
     let events = events(&evidence::telling(finding));
     let all = story.omitted + evidence::all(finding).count();
     page.field("evidence", events.first());
-    page.field(&format!("{} of {all}", events.len()), events.iter().skip(1));
+    let rest =
+        events.iter().skip(1).map(String::as_str).chain((events.len() == 1 && all > 1).then_some("..."));
+    page.field(&format!("{} of {all}", events.len()), rest);
     let points =
         other_points.iter().take(MOST_POINTS).map(|it| format!("{}: {}", it.operation, it.description));
     let more = other_points.len().checked_sub(MOST_POINTS).filter(|more| *more > 0);

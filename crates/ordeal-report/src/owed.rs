@@ -41,8 +41,10 @@ pub(crate) fn lines(result: &RunResult) -> Vec<String> {
     if has_faults && result.effort.max_hold_ms > 0 {
         let [watch, max_hold] =
             [result.effort.watch_ms, result.effort.max_hold_ms].map(Duration::from_millis);
+        let watched =
+            if watch.is_zero() { "not watched".to_owned() } else { format!("watched for {watch:?}") };
         lines.push(format!(
-            "Late damage is watched for {watch:?}, and a call is held for {max_hold:?} at most. That took {:.0} s.",
+            "Late damage is {watched}, and a call is held for {max_hold:?} at most. That took {:.0} s.",
             result.effort.waited_ms as f64 / 1000.0
         ));
     }

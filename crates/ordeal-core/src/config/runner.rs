@@ -1,4 +1,4 @@
-//! Where the app runs: `[[process]]` and `[kubernetes]`.
+//! Where an app runs.
 
 use std::fmt;
 use std::str::FromStr;

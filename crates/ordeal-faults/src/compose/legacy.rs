@@ -36,7 +36,8 @@ pub(super) fn document(printed: &str, directory: &Path, profiles: &[String]) -> 
 
 fn from_dotenv(directory: &Path, name: &str) -> Option<String> {
     let text = decode_text(&read_file(directory.join(".env"), 16 * MIB).ok()?).ok()?;
-    let settings = dotenvy::from_read_iter(text.as_bytes()).flatten();
+    // Line by line, since an apostrophe in another value would open a quote that takes the rest.
+    let settings = text.lines().flat_map(|line| dotenvy::from_read_iter(line.as_bytes())).flatten();
     settings.filter(|(key, _)| key == name).last().map(|(_, value)| value)
 }
 
@@ -101,6 +102,16 @@ impl<'de> Visitor<'de> for AsText<'_> {
 #[cfg(test)]
 mod tests {
     use serde_json::json;
+
+    #[test]
+    fn a_setting_is_read_from_a_dotenv_file_as_people_save_it() {
+        let folder = tempfile::tempdir().unwrap();
+        let text = "\u{feff}FIRST=1\r\nNOTE=it's\r\nexport COMPOSE_PROFILES=\"a,b\" # both\r\n";
+        std::fs::write(folder.path().join(".env"), text).unwrap();
+        let read =
+            ["FIRST", "COMPOSE_PROFILES", "COMPOSE"].map(|name| super::from_dotenv(folder.path(), name));
+        assert_eq!(read, [Some("1".to_owned()), Some("a,b".to_owned()), None]);
+    }
 
     #[test]
     fn scalars_keep_their_text() {

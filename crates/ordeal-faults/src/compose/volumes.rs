@@ -1,4 +1,4 @@
-//! The private volumes of one copy, and what they start with.
+//! The private volumes of one copy.
 
 use std::collections::{BTreeSet, HashMap};
 

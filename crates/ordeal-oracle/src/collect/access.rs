@@ -37,11 +37,15 @@ pub trait Access: Send + Sync {
         true
     }
 
-    /// Fills in a template as text, from the environment and what setup has bound.
-    fn render(&self, template: &Template) -> Result<String, AccessError>;
+    /// Fills in a template as text, from the environment and what setup has bound. By default it stays as written.
+    fn render(&self, template: &Template) -> Result<String, AccessError> {
+        Ok(template.source().to_owned())
+    }
 
     /// Fills in a template as a URL.
-    fn render_url(&self, template: &Template) -> Result<String, AccessError>;
+    fn render_url(&self, template: &Template) -> Result<String, AccessError> {
+        self.render(template)
+    }
 }
 
 /// Why the application could not be reached, in words fit to show to the user.

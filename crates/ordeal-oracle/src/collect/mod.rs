@@ -22,10 +22,12 @@ mod redis;
 mod rows;
 mod secrets;
 #[cfg(feature = "servers")]
+#[cfg_attr(not(feature = "postgres"), allow(dead_code, reason = "each collector uses its own share"))]
 mod server;
 mod sqlite;
 mod store;
 #[cfg(feature = "servers")]
+#[cfg_attr(not(feature = "postgres"), allow(dead_code, reason = "each collector uses its own share"))]
 mod tls;
 
 use std::collections::HashMap;

@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 
 use ordeal_core::config::{TableSource, TableSpec};
 use ordeal_core::template::Template;
-use ordeal_secrets::{Certainty, credentials_in, is_credential_field};
 use percent_encoding::percent_decode_str;
+use url::Url;
 
 use super::Access;
 
@@ -40,13 +40,7 @@ fn secrets(table: &TableSpec, access: &dyn Access) -> Vec<String> {
             likely.extend(in_url.map(|url| url.trim_start_matches('?').to_owned()));
         }
         for text in [access.render(template), access.render_url(template)].into_iter().flatten() {
-            let found = credentials_in(&text, is_credential_field).into_iter();
-            for written in found.filter(|it| it.certainty > Certainty::Possible).map(|it| &text[it.at]) {
-                certain.extend([
-                    written.to_owned(),
-                    percent_decode_str(written).decode_utf8_lossy().into_owned(),
-                ]);
-            }
+            certain.extend(text.split([' ', '\'', '"']).flat_map(url_passwords));
         }
     }
     if let TableSource::Http { headers, .. } = &table.source {
@@ -55,4 +49,18 @@ fn secrets(table: &TableSpec, access: &dyn Access) -> Vec<String> {
     }
     likely.retain(|value| value.len() >= SHORTEST_SECRET);
     [likely, certain].concat()
+}
+
+/// The URL is a store's, so its password is one whatever it looks like.
+fn url_passwords(word: &str) -> Vec<String> {
+    let Some(url) = word.split_once("://").and_then(|(_, rest)| Url::parse(&format!("any://{rest}")).ok())
+    else {
+        return Vec::new();
+    };
+    let in_query =
+        url.query_pairs().filter(|(key, _)| key == "password").map(|(_, value)| value.into_owned());
+    let written = url.password().unwrap_or_default();
+    in_query
+        .chain([written.to_owned(), percent_decode_str(written).decode_utf8_lossy().into_owned()])
+        .collect()
 }

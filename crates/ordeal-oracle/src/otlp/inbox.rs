@@ -129,7 +129,7 @@ fn json_size(json: &Json) -> usize {
         }
 }
 
-/// What has arrived since the last [`Receiver::drain`].
+/// What has arrived since the last [`Receiver::drain`](super::Receiver::drain).
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Telemetry {

@@ -1,4 +1,4 @@
-//! Rewrites calls of functions, and says which there are.
+//! Rewrites calls of functions.
 
 use sqlparser::ast::{
     DuplicateTreatment, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgumentClause,
