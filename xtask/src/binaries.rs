@@ -13,6 +13,7 @@ use crate::shell;
 const BIN_DIR: &str = "ORDEAL_BIN_DIR";
 
 const PACKAGES: [&str; 3] = ["-pordeal-cli", "-pfixture-shop", "-pfixture-compose-e2e"];
+const PROGRAMS: [&str; 3] = ["--bin=ordeal", "--bin=fixture-shop", "--bin=fixture-compose-e2e"];
 
 /// The folder that holds them.
 pub(crate) struct Binaries(PathBuf);
@@ -28,7 +29,7 @@ impl Binaries {
 
     /// The tests turn on more features, so building both ways would compile everything twice.
     pub(crate) fn build_with_tests() -> Result<Self> {
-        Self::from_cargo(&["test", "--no-run", "--workspace"])
+        Self::from_cargo(&[&["build", "--workspace", "--tests"], &PROGRAMS[..]].concat())
     }
 
     fn from_cargo(arguments: &[&str]) -> Result<Self> {
