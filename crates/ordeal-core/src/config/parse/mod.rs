@@ -41,7 +41,7 @@ impl Config {
     ///     name = "read_state"
     ///     request = "GET http://api:8000/state"
     /// "#)?;
-    /// assert_eq!(*config.scenarios[0].steps[0], "read_state");
+    /// assert_eq!(*config.scenarios()[0].steps[0], "read_state");
     /// # Ok::<(), ordeal_core::config::ConfigError>(())
     /// ```
     pub fn parse(name: &str, text: &str) -> Result<Self, ConfigError> {
