@@ -17,7 +17,8 @@ use crate::sql::{Catalog, Cause, Plan, Statement, TIME_LIMIT};
 /// Judges a configuration's invariants on evidence. It is cheap to clone.
 ///
 /// ```
-/// use ordeal_core::{Config, Evidence, Table, Value};
+/// use ordeal_core::evidence::Evidence;
+/// use ordeal_core::{Config, Table, Value};
 /// use ordeal_oracle::Oracle;
 ///
 /// let config = Config::parse("ordeal.toml", r#"
