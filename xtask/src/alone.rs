@@ -22,7 +22,9 @@ const FEATURES: [(&str, &str); 8] = [
 pub(crate) fn run() -> Result<()> {
     let check = |name: &str, options: &[&str]| {
         let (mut cargo, began) = (shell::cargo(), Instant::now());
-        cargo.args(["clippy", "--locked", "--quiet", "--package", name]).args(options);
+        cargo
+            .args(["clippy", "--locked", "--quiet", "--package=macro-features", "--package", name])
+            .args(options);
         shell::output(cargo.args(["--", "--deny=warnings"]))?;
         println!("{name} {} ({:.0?})", options.join(" "), began.elapsed());
         Ok(())
@@ -33,7 +35,10 @@ pub(crate) fn run() -> Result<()> {
         if std::fs::read_to_string(folder.path().join("Cargo.toml"))?.contains("[features]") {
             check(&name, &["--no-default-features"])?;
         }
-        check(&name, &[])?;
+        // Its default features are checked one by one.
+        if !FEATURES.iter().any(|(package, _)| *package == name) {
+            check(&name, &[])?;
+        }
     }
     FEATURES
         .iter()

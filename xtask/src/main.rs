@@ -64,6 +64,9 @@ enum Task {
     Images {
         /// The images to build; by default, all that the tests need
         names: Vec<images::Image>,
+        /// Only those that hold none of our programs, which needs no compiler
+        #[arg(long, conflicts_with = "names")]
+        servers: bool,
     },
 }
 
@@ -88,7 +91,8 @@ fn main() -> anyhow::Result<()> {
         Task::Soak(options) => soak::run(&options),
         Task::Signals(options) => signals::run(&options),
         Task::Alone => alone::run(),
-        Task::Images { names } => images::build(&names, &Binaries::build()?),
+        Task::Images { servers: true, .. } => images::build_servers(),
+        Task::Images { names, .. } => images::build(&names, &Binaries::build()?),
     }
 }
 

@@ -70,15 +70,17 @@ pub(crate) fn run(options: &Options) -> Result<()> {
         images::build(&[], &binaries)?;
     }
     tests.run(shell::cargo(), CARGO_TEST, &["--doc"])?;
-    if options.all {
-        selection.remove(ENGINE);
-        tests.on_cluster_and_engine()?;
-    }
     let mut cargo = shell::cargo();
     cargo.env("PATH", binaries.on_path()?);
     // Cargo runs one test program after another, and leaves the processors idle while the last test of each waits.
     let runner = if shell::has("cargo-nextest") { NEXTEST } else { CARGO_TEST };
-    tests.run(cargo, runner, &Vec::from_iter(selection))?;
+    if options.all {
+        tests.on_cluster()?;
+        selection.remove(ENGINE);
+        tests.beside_the_engine(|| tests.run(cargo, runner, &Vec::from_iter(selection)))?;
+    } else {
+        tests.run(cargo, runner, &Vec::from_iter(selection))?;
+    }
     skipped.iter().for_each(|test| eprintln!("skipped: {test}"));
     if !options.all {
         eprintln!("left to `cargo xtask test --kubernetes`: ordeal-cli/tests/kubernetes");
@@ -114,15 +116,15 @@ impl Tests<'_> {
         Ok(())
     }
 
-    /// The engine's tests have a paused clock, so they can take what the cluster leaves of the processors.
-    fn on_cluster_and_engine(&self) -> Result<()> {
+    /// The engine's tests have a paused clock, so they can take what the others leave of the processors.
+    fn beside_the_engine(&self, others: impl FnOnce() -> Result<()>) -> Result<()> {
         let mut nice = Command::new("nice");
-        nice.arg("-n19").arg(shell::cargo().get_program());
+        nice.arg("-n19").arg(shell::cargo().get_program()).env("RUST_TEST_THREADS", "1");
         let mut engine = self.command(nice, CARGO_TEST, &[ENGINE]);
         let engine = std::thread::spawn(move || shell::output(&mut engine));
-        let on_cluster = self.on_cluster();
+        let others = others();
         print!("{}", engine.join().unwrap_or_else(|panic| resume_unwind(panic))?);
-        on_cluster
+        others
     }
 }
 

@@ -5,6 +5,7 @@ mod attached;
 mod chaos_mesh;
 mod cluster;
 mod context;
+mod defects;
 mod guards;
 mod job;
 #[path = "../support/runners.rs"]

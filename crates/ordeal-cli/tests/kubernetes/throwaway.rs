@@ -1,29 +1,12 @@
 //! Manifests in a namespace of Ordeal's own.
 
-use ordeal_core::config::Runner::Kubernetes;
-
-use crate::cluster::{AGENT, OPEN, app, is_our_own, kubectl};
-use crate::runners::{cells, conforms, signal, started, whole_loop};
+use crate::cluster::{AGENT, OPEN, app, kubectl};
+use crate::runners::{cells, conforms, signal, started};
 use crate::support::assert_says;
-
-fn shop(variant: &'static str, kind: &str, property: &str) {
-    assert!(is_our_own());
-    whole_loop(Kubernetes, variant, kind, property);
-}
 
 /// Empty if the namespace is gone.
 fn phase(namespace: &str) -> String {
     kubectl(&["get", "namespace", namespace, "--ignore-not-found", "--output=jsonpath={.status.phase}"])
-}
-
-#[test]
-fn the_double_charge_goes_through_the_whole_loop() {
-    shop("double_charge", "lose_reply", "charged_once");
-}
-
-#[test]
-fn the_lost_stock_goes_through_the_whole_loop() {
-    shop("lost_stock", "crash_caller", "stock_is_reserved");
 }
 
 #[tokio::test]
