@@ -47,7 +47,9 @@ impl Files {
     fn runtime() -> Result<Self> {
         ensure!(cfg!(target_os = "linux"), "this image takes the host's C library, so build it on Linux");
         let mut files = Self(BTreeMap::new());
-        for library in libraries(&env::current_exe()?)? {
+        // Building the tests replaces this program's file while it runs.
+        let running = PathBuf::from(format!("/proc/{}/exe", std::process::id()));
+        for library in libraries(&running)? {
             let siblings = ["libm.so.6", "libresolv.so.2", "libnss_dns.so.2", "libnss_files.so.2"];
             for sibling in siblings.map(|name| library.with_file_name(name)) {
                 files.add_library(sibling);
