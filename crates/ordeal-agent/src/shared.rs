@@ -1,7 +1,7 @@
-//! Names the ends of a connection between services that share a loopback or a Unix socket.
+//! Names the ends of a connection between services that share a network or a Unix socket.
 
 use crate::witness::SocketId;
-use crate::{Edge, Member, Relay};
+use crate::{Edge, Instance, Member, Relay};
 
 pub(crate) async fn owner<'a>(
     relay: &Relay,
@@ -11,6 +11,14 @@ pub(crate) async fn owner<'a>(
     let names = members.iter().map(|member| member.instance.clone()).collect();
     let name = relay.runner()?.owner(socket?, names).await?;
     members.iter().find(|member| member.instance == name)
+}
+
+/// Who in the network of an instance has a socket. One that has closed counts as the instance's own.
+pub(crate) async fn end(relay: &Relay, socket: impl FnOnce() -> Option<SocketId>, of: &Instance) -> Member {
+    if of.guests.is_empty() {
+        return of.member();
+    }
+    owner(relay, socket(), &of.members()).await.cloned().unwrap_or_else(|| of.member())
 }
 
 /// `None` if a service calls itself, as a health check does. An end that has gone is taken for another service, so

@@ -7,6 +7,8 @@ use serde::{Deserialize, Serialize};
 pub enum SocketId {
     /// By its inode.
     Inode(u64),
+    /// The TCP listener at this port of the service's network, or a connection that it took before it closed.
+    AtPort(u16),
     /// The other end of the Unix connection with this inode.
     PeerOf(u32),
     /// The Unix socket that is bound to the file with this low half of an inode.
@@ -62,6 +64,10 @@ mod linux {
         let named = || unix::list(Socket::new).unwrap_or_default().into_iter();
         let inodes: Vec<u64> = match wanted {
             SocketId::Inode(inode) => vec![inode],
+            SocketId::AtPort(port) => {
+                let open = sockets::list(std::process::id(), &sockets::TCP).into_iter();
+                open.filter(|it| it.port == port).map(|it| it.inode).collect()
+            }
             SocketId::PeerOf(end) => {
                 named().filter(|it| it.inode == end).filter_map(|it| it.peer).map(u64::from).collect()
             }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::{Fault, FaultId, Release, Signal, Survey, Token};
 
 /// Raised whenever a message changes, since an image may be older than the runner.
-pub(crate) const VERSION: u32 = 6;
+pub(crate) const VERSION: u32 = 7;
 
 /// One running instance of a service, which has a holder.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -22,8 +22,26 @@ pub struct Instance {
     pub addresses: Vec<IpAddr>,
     /// The other instances that use its network.
     pub guests: Vec<Member>,
-    /// The bytes of its calls to other instances are reported.
-    pub is_recorded: bool,
+    /// The services whose calls to other instances are reported with their bytes.
+    pub recorded: Vec<String>,
+}
+
+#[cfg(target_os = "linux")]
+impl Instance {
+    /// Itself, without its guests.
+    pub(crate) fn member(&self) -> Member {
+        Member { instance: self.name.clone(), service: self.service.clone() }
+    }
+
+    /// All who use its network, itself first.
+    pub(crate) fn members(&self) -> Vec<Member> {
+        [self.member()].into_iter().chain(self.guests.iter().cloned()).collect()
+    }
+
+    /// Whether a service uses its network.
+    pub(crate) fn hosts(&self, service: &str) -> bool {
+        self.service == service || self.guests.iter().any(|guest| guest.service == service)
+    }
 }
 
 /// One of several instances that share something.

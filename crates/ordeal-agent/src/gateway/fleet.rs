@@ -219,10 +219,7 @@ impl Fleet {
     async fn arm_on(&self, members: &[Arc<Member>], id: FaultId) -> Result<(), Error> {
         let (fault, unarmed) = self.entry(id, |entry| {
             let lacks_it = |member: &&Arc<Member>| {
-                let Instance { service, guests, .. } = &member.instance;
-                let mut callers = guests.iter().map(|guest| &guest.service).chain([service]);
-                callers.any(|caller| *caller == entry.fault.caller)
-                    && !entry.armed_on.contains(&member.instance)
+                member.instance.hosts(&entry.fault.caller) && !entry.armed_on.contains(&member.instance)
             };
             let unarmed: Vec<_> = members.iter().filter(lacks_it).collect();
             entry.armed_on.extend(unarmed.iter().map(|member| member.instance.clone()));

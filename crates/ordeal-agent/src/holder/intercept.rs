@@ -18,7 +18,7 @@ use crate::packets::queue::{Answer, Packet, Queue};
 use crate::packets::{OWN_MARK, sockets};
 use crate::seal::is_placeholder;
 use crate::witness::SocketId;
-use crate::{Edge, Member, shared, socket};
+use crate::{Edge, Instance, Member, shared, socket};
 
 /// Long enough for an address that nobody has to be reported as unreachable, which takes three seconds.
 /// After it the service's next SYN, if it still sends one, starts a new dial.
@@ -122,16 +122,17 @@ impl Interceptor {
         let Some(to) = to else { return socket::reset_on_close(&accepted) };
         let Holder { relay, network, sealed, .. } = &*self.holder;
         let host = sealed.lock().as_ref().and_then(|sealed| sealed.stand_in(to));
-        let outside = host.and_then(|host| network.lock().edge_to_host(&host));
-        if let Some(edge) = outside {
+        let (own, peer, members) = {
+            let network = network.lock();
+            (network.own().cloned(), network.peer_at(to.ip()).cloned(), network.members_at(to.ip()))
+        };
+        if let (Some(own), Some(host)) = (&own, host) {
+            let caller = shared::end(relay, || connected_from(from), own).await;
+            let edge = Edge::new(caller.service, &host).between(caller.instance, &host);
             return relay.serve_stand_in(accepted, edge, to.port()).await;
         }
-        let (edge, members) = {
-            let network = network.lock();
-            (network.edge_to(to.ip()), network.members_at(to.ip()))
-        };
         // The seal has let a connection to a placeholder pass only if a real host that is allowed has that address.
-        if edge.is_none() && members.is_none() && !is_placeholder(to.ip()) {
+        if peer.is_none() && members.is_none() && !is_placeholder(to.ip()) {
             return socket::reset_on_close(&accepted);
         }
         let upstream = match self.claim(from, to) {
@@ -139,9 +140,10 @@ impl Interceptor {
             None => socket::dial(to, Some(OWN_MARK)).await,
         };
         let Ok(upstream) = upstream else { return socket::reset_on_close(&accepted) };
-        let edge = match members {
-            Some(members) => self.local_edge(&members, from, to).await,
-            None => edge,
+        let edge = match (members, own.zip(peer)) {
+            (Some(members), _) => self.local_edge(&members, from, to).await,
+            (None, Some((own, peer))) => Some(self.remote_edge((&own, from), (&peer, to)).await),
+            (None, None) => None,
         };
         match edge {
             Some(edge) => relay.serve(accepted, upstream, edge).await,
@@ -150,18 +152,27 @@ impl Interceptor {
     }
 
     async fn local_edge(&self, members: &[Member], from: SocketAddr, to: SocketAddr) -> Option<Edge> {
-        let open = sockets::list(std::process::id(), &sockets::TCP);
-        let at = |port: u16, is_listening: bool| {
-            let found =
-                open.iter().find(|it| it.port == port && it.is_listening == is_listening && it.inode != 0);
-            found.map(|socket| SocketId::Inode(socket.inode))
-        };
         let relay = &self.holder.relay;
         let (caller, callee) = tokio::join!(
-            shared::owner(relay, at(from.port(), false), members),
-            shared::owner(relay, at(to.port(), true), members)
+            shared::owner(relay, connected_from(from), members),
+            shared::owner(relay, Some(SocketId::AtPort(to.port())), members)
         );
         shared::edge(caller, callee, members)
+    }
+
+    async fn remote_edge(
+        &self,
+        (own, from): (&Instance, SocketAddr),
+        (peer, to): (&Instance, SocketAddr),
+    ) -> Edge {
+        let relay = &self.holder.relay;
+        let (caller, callee) = tokio::join!(
+            shared::end(relay, || connected_from(from), own),
+            shared::end(relay, || Some(SocketId::AtPort(to.port())), peer)
+        );
+        let is_recorded = own.recorded.contains(&caller.service);
+        let edge = Edge::new(caller.service, callee.service).between(caller.instance, callee.instance);
+        edge.with_packet_rules().recorded(is_recorded)
     }
 
     fn claim(&self, from: SocketAddr, to: SocketAddr) -> Option<io::Result<TcpStream>> {
@@ -173,4 +184,11 @@ impl Interceptor {
         let at = exact.or_else(|| dials.iter().rposition(ready))?;
         dials.remove(at).result
     }
+}
+
+/// The socket in this network that has opened a connection, unless its process has closed it.
+fn connected_from(from: SocketAddr) -> Option<SocketId> {
+    let open = sockets::list(std::process::id(), &sockets::TCP);
+    let found = open.iter().find(|it| it.port == from.port() && !it.is_listening && it.inode != 0);
+    found.map(|socket| SocketId::Inode(socket.inode))
 }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use super::firewall::{Firewall, Partition};
 use super::retransmits;
-use crate::{Direction, Edge, Error, FaultId, Hit, Instance, Member};
+use crate::{Direction, Error, FaultId, Hit, Instance, Member};
 
 const MAX_PARTITIONS_REMEMBERED: usize = 256;
 /// TCP doubles its pause, so it tries again within as long as the partition lasted, plus this.
@@ -62,26 +62,19 @@ impl Network {
     /// Those who may be at either end of a connection to this address, if it stays inside the network.
     pub(super) fn members_at(&self, address: IpAddr) -> Option<Vec<Member>> {
         let own = self.own.as_ref().filter(|_| self.shared_addresses().any(|shared| shared == address))?;
-        Some(
-            [&[Member { instance: own.name.clone(), service: own.service.clone() }], &own.guests[..]]
-                .concat(),
-        )
+        Some(own.members())
     }
 
-    pub(super) fn edge_to_host(&self, host: &str) -> Option<Edge> {
-        self.own.as_ref().map(|own| Edge::new(&own.service, host).between(&own.name, host))
-    }
-
-    pub(super) fn edge_to(&self, address: IpAddr) -> Option<Edge> {
-        let (own, peer) = (self.own.as_ref()?, self.peer_at(address)?);
-        let edge = Edge::new(&own.service, &peer.service).between(&own.name, &peer.name);
-        Some(edge.with_packet_rules().recorded(own.is_recorded))
+    pub(super) fn own(&self) -> Option<&Instance> {
+        self.own.as_ref()
     }
 
     /// Whether a partition stops a new connection. If so, its SYN counts as dropped.
     pub(super) fn drops_syn_to(&mut self, address: IpAddr) -> bool {
-        let Some(callee) = self.peer_at(address).map(|peer| peer.service.clone()) else { return false };
-        let cuts = self.cuts.values_mut().filter(|cut| !cut.healed && cut.callee == callee);
+        let Some(peer) = self.peers.iter().find(|peer| peer.addresses.contains(&address)) else {
+            return false;
+        };
+        let cuts = self.cuts.values_mut().filter(|cut| !cut.healed && peer.hosts(&cut.callee));
         cuts.map(|cut| cut.dropped += 1).count() > 0
     }
 
@@ -170,16 +163,12 @@ impl Network {
         self.firewall.partition(&in_force.map(partition).collect::<Vec<_>>())
     }
 
-    fn peer_at(&self, address: IpAddr) -> Option<&Instance> {
+    pub(super) fn peer_at(&self, address: IpAddr) -> Option<&Instance> {
         self.peers.iter().find(|peer| peer.addresses.contains(&address))
     }
 
     fn addresses_of(&self, service: &str) -> Vec<IpAddr> {
-        self.peers
-            .iter()
-            .filter(|peer| peer.service == service)
-            .flat_map(|peer| peer.addresses.clone())
-            .collect()
+        self.peers.iter().filter(|peer| peer.hosts(service)).flat_map(|peer| peer.addresses.clone()).collect()
     }
 }
 

@@ -55,7 +55,10 @@ impl Aimed {
         if shared::are_neighbours(&generation.prepared, [&traffic.caller, &traffic.callee]) {
             return Ok(Self::Traffic(traffic));
         }
-        traffic.victim().map_or(Ok(()), |victim| check_alone(model, victim))?;
+        // A socket is traced to its service through the processes, so these must not be shared as well.
+        if let Some(victim) = traffic.victim().filter(|victim| check_alone(model, victim).is_err()) {
+            power::check_alone(model, victim)?;
+        }
         match model.service(&traffic.callee) {
             None if traffic.may_be_to_the_outside() => networks_of(model, &traffic.caller).map(drop)?,
             _ => check_link(model, &traffic.caller, &traffic.callee)?,
@@ -163,19 +166,21 @@ fn check_link(model: &Model, caller: &str, callee: &str) -> Result<(), String> {
 fn networks_of<'a>(model: &'a Model, name: &str) -> Result<Vec<&'a String>, String> {
     match model.service(name).map(|service| &service.attachment) {
         Some(Attachment::Own(networks)) => Ok(networks.keys().collect()),
-        Some(Attachment::Shared(owner)) => {
-            Err(format!("{name} uses the network of {owner}, whose traffic it counts as"))
-        }
+        Some(Attachment::Shared(owner)) => networks_of(model, owner),
         Some(_) => Err(format!("{name} has no network")),
         None => Err(format!("the Compose project has no service {name}")),
     }
 }
 
-/// Services in one network namespace have one address, and their calls cannot be told apart.
+/// Services in one network namespace have one address.
 fn check_alone(model: &Model, name: &str) -> Result<(), String> {
-    let shares = |attachment: &Attachment| matches!(attachment, Attachment::Shared(owner) if owner == name);
-    match model.services.iter().find(|service| shares(&service.attachment)) {
-        Some(guest) => Err(format!("{name} shares its network with {}", guest.name)),
+    let other = model.services.iter().find_map(|it| match &it.attachment {
+        Attachment::Shared(owner) if it.name == name => Some(owner),
+        Attachment::Shared(owner) if owner == name => Some(&it.name),
+        _ => None,
+    });
+    match other {
+        Some(other) => Err(format!("{name} shares its network with {other}")),
         None => Ok(()),
     }
 }

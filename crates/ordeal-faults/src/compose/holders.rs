@@ -118,7 +118,7 @@ pub(super) async fn introduce(
         name: name.clone(),
         service: holder.service.clone(),
         addresses: holder.addresses.clone(),
-        is_recorded: prepared.run.links.settings.recorded.contains(&holder.service),
+        recorded: prepared.run.links.settings.recorded.clone(),
         guests: super::shared::guests(&prepared.run.project.model, name),
     });
     match gateway.set_instances(instances.collect()).await {

@@ -31,8 +31,8 @@ impl Members {
             let in_front = fronts.iter().filter(|front| selects(front, pod.labels())).flat_map(addresses);
             let addresses = pod.addresses().into_iter().chain(in_front).collect();
             let service = service_of(life, pod).to_owned();
-            let is_recorded = life.run.seen_links.settings.recorded.contains(&service);
-            Some(Instance { service, name, addresses, guests: Vec::new(), is_recorded })
+            let recorded = life.run.seen_links.settings.recorded.clone();
+            Some(Instance { service, name, addresses, guests: Vec::new(), recorded })
         };
         let at_work = pods.all.values().filter(|pod| pod.is_present() && !pod.is_done());
         let instances: Vec<Instance> =

@@ -152,10 +152,12 @@ services:
         copy.cannot_inject(&Fault::new(FaultKind::Partition, Target::Link(link)))
     };
     assert_eq!(partition("web"), None);
-    assert!(partition("sidecar").unwrap().contains("uses the network of web"));
+    assert_eq!(partition("sidecar"), None);
     assert_eq!(partition("alone").unwrap(), "alone has no network");
     let replace = copy.cannot_inject(&Fault::on_service(FaultKind::Replace, "web"));
     assert_eq!(replace.unwrap(), "web shares its network with sidecar");
+    let replace = copy.cannot_inject(&Fault::on_service(FaultKind::Replace, "sidecar"));
+    assert_eq!(replace.unwrap(), "sidecar shares its network with web");
     assert_eq!(proof(copy.hit(FaultKind::Kill, "sidecar").await).await, "exit code 137");
     assert_eq!(copy.sh("sidecar", "wget -qO- http://127.0.0.1/").await, "hello");
     copy.finish().await;

@@ -49,6 +49,10 @@ def loopback() -> None:
     ThreadingHTTPServer(("127.0.0.1", 9000), Charges).serve_forever()
 
 
+def network() -> None:
+    ThreadingHTTPServer(("", 9000), Charges).serve_forever()
+
+
 def unix() -> None:
     Path("/sockets/pay.sock").unlink(missing_ok=True)
     server = socketserver.ThreadingUnixStreamServer("/sockets/pay.sock", Charges)

@@ -94,6 +94,20 @@ def loopback() -> None:
     post(http.client.HTTPConnection("127.0.0.1", 9000))
 
 
+def network() -> None:
+    post(http.client.HTTPConnection("tunnel", 9000, timeout=2))
+
+
+def itself() -> None:
+    """As libraries make a pair of sockets to wake their event loop."""
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        one = socket.create_connection(listener.getsockname())
+        other, _ = listener.accept()
+    with one, other:
+        one.send(b"x")
+        other.recv(1)
+
+
 def unix() -> None:
     connection = http.client.HTTPConnection("payments")
     connection.sock = socket.socket(socket.AF_UNIX)

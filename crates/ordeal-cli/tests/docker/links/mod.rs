@@ -146,6 +146,36 @@ fn calls_over_a_shared_loopback_and_a_unix_socket_are_struck() {
     }
 }
 
+#[test]
+fn a_service_in_the_network_of_another_is_an_end_of_its_own_calls() {
+    let idle = |name: &str| format!("{name}: {{{PYTHON}, command: sleep 3600}}");
+    let payments = callee("payments", "network").replace('}', ", network_mode: 'service:tunnel'}");
+    let folder = shop("itself network provider", &[idle("vpn"), idle("tunnel"), payments]);
+    folder.edit(
+        "compose.yaml",
+        "itself network provider}",
+        "itself network provider, network_mode: 'service:vpn'}",
+    );
+    folder.edit("ordeal.toml", "['lose_reply']", "['crash_caller', 'crash_callee', 'partition']");
+    folder.append(
+        "ordeal.toml",
+        "[[stub]]\nhost = 'api.payments.example'\nrequest = 'POST /v1/customers/{id}/charges'\n\
+         json = { paid = 7 }\n[app]\nready = ['http://shop:8000/']",
+    );
+
+    let result = folder.json(&["explore", "--jobs=1"], 0);
+    assert_eq!(edges(&result), ["api.payments.example [http]", "payments [http]"], "{:#}", result["graph"]);
+    assert_struck(
+        &result,
+        &[
+            "crash_caller shop -> payments POST /charges",
+            "crash_callee shop -> payments POST /charges",
+            "crash_caller shop -> api.payments.example",
+            "partition shop -> payments",
+        ],
+    );
+}
+
 fn a_stub_is_suggested_and_then_stands_in(folder: &Folder) {
     let other = "[[stub]]\nhost = 'api.payments.example'\nrequest = 'GET /v1/balance'";
     folder.append("ordeal.toml", other);
