@@ -89,6 +89,7 @@ pub(crate) fn name(
             format!("loopback port of {owner}")
         }
         Medium::Port(port) => format!("loopback port {port}"),
+        Medium::UnknownEnd => format!("network of {owner}"),
     }
 }
 

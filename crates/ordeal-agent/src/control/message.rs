@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::{Fault, FaultId, Release, Signal, Survey, Token};
 
 /// Raised whenever a message changes, since an image may be older than the runner.
-pub(crate) const VERSION: u32 = 7;
+pub(crate) const VERSION: u32 = 8;
 
 /// One running instance of a service, which has a holder.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -126,24 +126,16 @@ impl Fleet {
         Ok(observed)
     }
 
-    /// Asks the holder of each instance that `matters`.
+    /// Asks the holder of each instance.
     pub(super) async fn local_traffic(
         &self,
-        matters: impl Fn(&str) -> bool,
         is_shared: impl Fn(&str) -> bool,
     ) -> Result<Vec<(String, LocalTraffic)>, Error> {
         let members = self.members.read().await;
-        let asking =
-            members
-                .iter()
-                .filter(|it| !it.instance.addresses.is_empty() && matters(&it.instance.name))
-                .cloned()
-                .map(|member| {
-                    let request = ToHolder::Survey { is_shared: is_shared(&member.instance.name) };
-                    async move {
-                        Ok((member.instance.name.clone(), member.pool.ask(&request, ANSWER_WITHIN).await?))
-                    }
-                });
+        let asking = members.iter().filter(|it| !it.instance.addresses.is_empty()).cloned().map(|member| {
+            let request = ToHolder::Survey { is_shared: is_shared(&member.instance.name) };
+            async move { Ok((member.instance.name.clone(), member.pool.ask(&request, ANSWER_WITHIN).await?)) }
+        });
         let asking = asking.collect();
         all(asking).await
     }

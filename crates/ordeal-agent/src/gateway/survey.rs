@@ -29,11 +29,15 @@ pub(super) async fn run(
         }
     }
     let is_shared = |instance: &str| survey.shared_networks.iter().any(|shared| shared == instance);
-    let matters = |instance: &str| !endpoints.is_empty() || is_shared(instance);
-    for (instance, traffic) in fleet.local_traffic(matters, is_shared).await? {
+    let matters = !endpoints.is_empty() || !survey.shared_networks.is_empty();
+    for (instance, traffic) in if matters { fleet.local_traffic(is_shared).await? } else { Vec::new() } {
         let here = |sighting| Sighting { network: Some(instance.clone()), ..sighting };
         let ports = traffic.ports.iter().map(|&(port, uses)| Sighting::counted(Medium::Port(port), uses));
         sightings.extend(ports.map(here));
+        sightings.extend(traffic.guesses.into_iter().map(|(network, uses)| Sighting {
+            network: Some(network),
+            ..Sighting::counted(Medium::UnknownEnd, uses)
+        }));
         for socket in &traffic.sockets {
             let listens_here =
                 || traffic.sockets.iter().any(|it| it.role == Role::Listener && it.address == socket.address);
@@ -54,5 +58,7 @@ pub(super) async fn run(
         }
     }
     sightings.extend(endpoints.into_iter().map(|endpoint| endpoint.sighting));
+    let guesses = sockets.take_guesses().into_iter();
+    sightings.extend(guesses.map(|(path, uses)| Sighting::counted(Medium::Socket(path), uses)));
     Ok(sightings)
 }

@@ -31,12 +31,17 @@ pub(super) struct Interceptor {
     dials: Arc<Mutex<Vec<Dial>>>,
 }
 
+/// The caller and the callee, where they could be told.
+type Ends = (Option<Member>, Option<Member>);
+
 struct Dial {
     serial: u64,
     from: SocketAddr,
     to: SocketAddr,
     /// `None` while it is under way.
     result: Option<io::Result<TcpStream>>,
+    /// Looked up while the SYN waits, since a caller may close its socket as soon as it is connected.
+    caller: Option<Member>,
     dialled: Instant,
 }
 
@@ -69,6 +74,7 @@ impl Interceptor {
                         from: syn.from,
                         to: syn.to,
                         result: None,
+                        caller: None,
                         dialled: Instant::now(),
                     });
                     tokio::spawn(self.clone().dial(queue.clone(), syn, serial));
@@ -87,12 +93,16 @@ impl Interceptor {
             Err(ErrorKind::HostUnreachable | ErrorKind::NetworkUnreachable) => Answer::Unreachable,
             Err(_) => Answer::Silence,
         };
+        let own = self.holder.network.lock().own().filter(|_| matches!(answer, Answer::Pass)).cloned();
+        let caller = match own {
+            Some(own) => shared::end(&self.holder.relay, || connected_from(syn.from), &own).await,
+            None => None,
+        };
         let mut dials = self.dials.lock();
         if !matches!(answer, Answer::Pass) {
             dials.retain(|dial| dial.serial != serial);
         } else if let Some(dial) = dials.iter_mut().find(|dial| dial.serial == serial) {
-            dial.result = Some(result);
-            dial.dialled = Instant::now();
+            (dial.result, dial.caller, dial.dialled) = (Some(result), caller, Instant::now());
         }
         queue.answer(syn, answer);
     }
@@ -122,67 +132,70 @@ impl Interceptor {
         let Some(to) = to else { return socket::reset_on_close(&accepted) };
         let Holder { relay, network, sealed, .. } = &*self.holder;
         let host = sealed.lock().as_ref().and_then(|sealed| sealed.stand_in(to));
-        let (own, peer, members) = {
+        let (own, peer, is_local) = {
             let network = network.lock();
-            (network.own().cloned(), network.peer_at(to.ip()).cloned(), network.members_at(to.ip()))
+            (network.own().cloned(), network.peer_at(to.ip()).cloned(), network.is_shared_at(to.ip()))
         };
         if let (Some(own), Some(host)) = (&own, host) {
-            let caller = shared::end(relay, || connected_from(from), own).await;
+            let caller = self.or_guess(shared::end(relay, || connected_from(from), own).await, own);
             let edge = Edge::new(caller.service, &host).between(caller.instance, &host);
             return relay.serve_stand_in(accepted, edge, to.port()).await;
         }
         // The seal has let a connection to a placeholder pass only if a real host that is allowed has that address.
-        if peer.is_none() && members.is_none() && !is_placeholder(to.ip()) {
+        if peer.is_none() && !is_local && !is_placeholder(to.ip()) {
             return socket::reset_on_close(&accepted);
         }
-        let upstream = match self.claim(from, to) {
+        let (upstream, caller) = match self.claim(from, to) {
             Some(dialled) => dialled,
-            None => socket::dial(to, Some(OWN_MARK)).await,
+            None => (socket::dial(to, Some(OWN_MARK)).await, None),
         };
         let Ok(upstream) = upstream else { return socket::reset_on_close(&accepted) };
-        let edge = match (members, own.zip(peer)) {
-            (Some(members), _) => self.local_edge(&members, from, to).await,
-            (None, Some((own, peer))) => Some(self.remote_edge((&own, from), (&peer, to)).await),
-            (None, None) => None,
+        let Some((own, other)) = own.as_ref().zip(if is_local { own.as_ref() } else { peer.as_ref() }) else {
+            return socket::join(accepted, upstream).await;
         };
+        let caller = async {
+            if caller.is_some() { caller } else { shared::end(relay, || connected_from(from), own).await }
+        };
+        let ends = tokio::join!(caller, shared::end(relay, || Some(SocketId::AtPort(to.port())), other));
+        let edge =
+            if is_local { self.local_edge(own, ends) } else { Some(self.remote_edge(own, other, ends)) };
         match edge {
             Some(edge) => relay.serve(accepted, upstream, edge).await,
             None => socket::join(accepted, upstream).await,
         }
     }
 
-    async fn local_edge(&self, members: &[Member], from: SocketAddr, to: SocketAddr) -> Option<Edge> {
-        let relay = &self.holder.relay;
-        let (caller, callee) = tokio::join!(
-            shared::owner(relay, connected_from(from), members),
-            shared::owner(relay, Some(SocketId::AtPort(to.port())), members)
-        );
-        shared::edge(caller, callee, members)
+    fn or_guess(&self, end: Option<Member>, network: &Instance) -> Member {
+        end.unwrap_or_else(|| {
+            self.holder.loopback.lock().count_guess(&network.name);
+            network.member()
+        })
     }
 
-    async fn remote_edge(
-        &self,
-        (own, from): (&Instance, SocketAddr),
-        (peer, to): (&Instance, SocketAddr),
-    ) -> Edge {
-        let relay = &self.holder.relay;
-        let (caller, callee) = tokio::join!(
-            shared::end(relay, || connected_from(from), own),
-            shared::end(relay, || Some(SocketId::AtPort(to.port())), peer)
-        );
+    fn local_edge(&self, own: &Instance, (caller, callee): Ends) -> Option<Edge> {
+        let (caller, callee, members) = (caller.as_ref(), callee.as_ref(), own.members());
+        if shared::is_a_guess(caller, callee, &members) {
+            self.holder.loopback.lock().count_guess(&own.name);
+        }
+        shared::edge(caller, callee, &members)
+    }
+
+    fn remote_edge(&self, own: &Instance, peer: &Instance, (caller, callee): Ends) -> Edge {
+        let (caller, callee) = (self.or_guess(caller, own), self.or_guess(callee, peer));
         let is_recorded = own.recorded.contains(&caller.service);
         let edge = Edge::new(caller.service, callee.service).between(caller.instance, callee.instance);
         edge.with_packet_rules().recorded(is_recorded)
     }
 
-    fn claim(&self, from: SocketAddr, to: SocketAddr) -> Option<io::Result<TcpStream>> {
+    fn claim(&self, from: SocketAddr, to: SocketAddr) -> Option<(io::Result<TcpStream>, Option<Member>)> {
         let mut dials = self.dials.lock();
         let ready =
             |dial: &Dial| dial.result.is_some() && (dial.to.ip(), dial.to.port()) == (to.ip(), to.port());
         // Redirection changes a source port that another connection has, and then any dial will do.
         let exact = dials.iter().position(|dial| ready(dial) && dial.from == from);
         let at = exact.or_else(|| dials.iter().rposition(ready))?;
-        dials.remove(at).result
+        let Dial { result, caller, .. } = dials.remove(at);
+        Some((result?, exact.and(caller)))
     }
 }
 

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use super::firewall::{Firewall, Partition};
 use super::retransmits;
-use crate::{Direction, Error, FaultId, Hit, Instance, Member};
+use crate::{Direction, Error, FaultId, Hit, Instance};
 
 const MAX_PARTITIONS_REMEMBERED: usize = 256;
 /// TCP doubles its pause, so it tries again within as long as the partition lasted, plus this.
@@ -59,10 +59,9 @@ impl Network {
         })
     }
 
-    /// Those who may be at either end of a connection to this address, if it stays inside the network.
-    pub(super) fn members_at(&self, address: IpAddr) -> Option<Vec<Member>> {
-        let own = self.own.as_ref().filter(|_| self.shared_addresses().any(|shared| shared == address))?;
-        Some(own.members())
+    /// Whether a connection to this address stays inside a network that services share.
+    pub(super) fn is_shared_at(&self, address: IpAddr) -> bool {
+        self.shared_addresses().any(|shared| shared == address)
     }
 
     pub(super) fn own(&self) -> Option<&Instance> {

@@ -53,6 +53,8 @@ pub enum Medium {
     Abstract(String),
     /// A port on loopback.
     Port(u16),
+    /// TCP, where it cannot be told which of the services that share a network is at one end.
+    UnknownEnd,
 }
 
 /// The use of one medium since the last survey.

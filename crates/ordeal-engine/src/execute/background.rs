@@ -68,7 +68,9 @@ pub(super) async fn observe_channels(copy: &AppCopy<'_>) -> Fallible<(Vec<OpenCa
     let open = copy.observe().await?.open;
     let mut uses: BTreeMap<String, u64> = BTreeMap::new();
     for channel in copy.app.side_channels().await? {
-        if !channel.services.iter().any(|service| copy.config().faults().spares(service)) {
+        let spared = channel.services.iter().filter(|it| copy.config().faults().spares(it)).count();
+        // An unknown end in a shared network may be any of its services.
+        if spared == 0 || channel.name.starts_with("network of ") && spared < channel.services.len() {
             *uses.entry(channel.name).or_default() += channel.uses;
         }
     }

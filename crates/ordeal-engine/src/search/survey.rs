@@ -260,6 +260,10 @@ impl Survey {
                     "a step seems to hand work over through files there, where no fault can be placed; if they are \
                      one service's own, keep them in its data folder or a volume of its own"
                 }
+                Excess::InFlight | Excess::Later if name.starts_with("network of ") => {
+                    "a step makes a connection there, and Ordeal cannot tell which of the services that share it is \
+                     at its end, so a crash might strike the wrong one"
+                }
                 Excess::InFlight | Excess::Later => {
                     "a step hands work over through it, where no fault can be placed"
                 }

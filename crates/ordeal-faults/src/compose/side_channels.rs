@@ -152,7 +152,7 @@ impl Shared {
                 let reaching = self.shares.iter().filter(|share| path.starts_with(&share.source));
                 reaching.map(|share| share.service.clone()).collect()
             }
-            Medium::Abstract(_) | Medium::Port(_) => {
+            Medium::Abstract(_) | Medium::Port(_) | Medium::UnknownEnd => {
                 sighting.network.iter().filter_map(|it| self.networks.get(it)).flatten().cloned().collect()
             }
         };

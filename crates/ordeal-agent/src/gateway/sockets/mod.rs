@@ -36,9 +36,13 @@ const MOST_FOLDERS: usize = 1000;
 /// A server that starts again may connect to the old name, to see whether it is free.
 const LOOK_EVERY: Duration = Duration::from_millis(10);
 
-/// The low half of the inode of each socket file of the gateway's, and that of the one behind it.
 #[derive(Default)]
-pub(super) struct Sockets(Mutex<HashMap<u32, u32>>);
+pub(super) struct Sockets {
+    /// The low half of the inode of each socket file of the gateway's, and that of the one behind it.
+    real: Mutex<HashMap<u32, u32>>,
+    /// How many connections to each had an end that was guessed.
+    guesses: Mutex<HashMap<PathBuf, u64>>,
+}
 
 #[derive(Clone)]
 struct Folder {
@@ -56,7 +60,11 @@ struct Watch {
 
 impl Sockets {
     pub(super) fn real_behind(&self, inode: u32) -> Option<u32> {
-        self.0.lock().get(&inode).copied()
+        self.real.lock().get(&inode).copied()
+    }
+
+    pub(super) fn take_guesses(&self) -> HashMap<PathBuf, u64> {
+        std::mem::take(&mut self.guesses.lock())
     }
 
     pub(super) fn watch(self: &Arc<Self>, folders: Vec<SocketFolder>, relay: Relay) -> io::Result<()> {
@@ -98,11 +106,11 @@ impl Watch {
         if found.file_type().is_socket() && self.sockets.real_behind(found.ino() as u32).is_none() {
             // A socket that stays as it is gets reported as a side channel.
             if let Ok((listener, inode, real)) = replace(&it.path) {
-                self.sockets.0.lock().insert(inode, real.inode);
+                self.sockets.real.lock().insert(inode, real.inode);
                 tokio::spawn(serve(
                     self.sockets.clone(),
                     self.relay.clone(),
-                    it.members.clone(),
+                    it.clone(),
                     (listener, inode),
                     real.into(),
                 ));
@@ -164,22 +172,30 @@ fn replace(path: &Path) -> io::Result<(UnixListener, u32, RealSocket)> {
 async fn serve(
     sockets: Arc<Sockets>,
     relay: Relay,
-    members: Arc<[Member]>,
+    place: Folder,
     (listener, inode): (UnixListener, u32),
     real: Arc<RealSocket>,
 ) {
     let server = Arc::new(OnceCell::new());
     while real.is_open() {
         if let Ok(Ok((accepted, _))) = tokio::time::timeout(LOOK_EVERY, listener.accept()).await {
-            tokio::spawn(carry(relay.clone(), members.clone(), server.clone(), real.clone(), accepted));
+            tokio::spawn(carry(
+                sockets.clone(),
+                relay.clone(),
+                place.clone(),
+                server.clone(),
+                real.clone(),
+                accepted,
+            ));
         }
     }
-    sockets.0.lock().remove(&inode);
+    sockets.real.lock().remove(&inode);
 }
 
 async fn carry(
+    sockets: Arc<Sockets>,
     relay: Relay,
-    members: Arc<[Member]>,
+    Folder { path, members, .. }: Folder,
     server: Arc<OnceCell<Member>>,
     real: Arc<RealSocket>,
     accepted: UnixStream,
@@ -194,6 +210,9 @@ async fn carry(
     );
     let (accepted, target) =
         (as_tcp(accepted.into_std()?.into())?, UnixTarget::new(real.clone(), user.uid(), user.gid()));
+    if shared::is_a_guess(caller, callee.ok(), &members) {
+        *sockets.guesses.lock().entry(path).or_default() += 1;
+    }
     match shared::edge(caller, callee.ok(), &members) {
         Some(edge) => relay.serve_by_dialling(accepted, edge, Callee::Unix(target)).await,
         None => socket::join(accepted, target.dial().await?).await,

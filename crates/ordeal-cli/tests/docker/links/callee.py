@@ -1,6 +1,8 @@
 """Takes charges in the way that its argument names."""
 
 import os
+import signal
+import socket
 import socketserver
 import ssl
 import sys
@@ -51,6 +53,14 @@ def loopback() -> None:
 
 def network() -> None:
     ThreadingHTTPServer(("", 9000), Charges).serve_forever()
+
+
+def unowned() -> None:
+    """While a socket is on its way through another, no process has it."""
+    pair = socket.socketpair()
+    with socket.create_server(("", 9000)) as listener:
+        socket.send_fds(pair[0], [b"x"], [listener.fileno()])
+    signal.pause()
 
 
 def unix() -> None:

@@ -98,6 +98,11 @@ def network() -> None:
     post(http.client.HTTPConnection("tunnel", 9000, timeout=2))
 
 
+def notice() -> None:
+    with socket.create_connection(("tunnel", 9000)) as connection:
+        connection.sendall(b"POST /notices HTTP/1.1\r\nContent-Length: 0\r\n\r\n")
+
+
 def itself() -> None:
     """As libraries make a pair of sockets to wake their event loop."""
     with socket.create_server(("127.0.0.1", 0)) as listener:

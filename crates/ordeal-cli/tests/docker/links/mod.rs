@@ -176,6 +176,21 @@ fn a_service_in_the_network_of_another_is_an_end_of_its_own_calls() {
     );
 }
 
+#[test]
+fn a_caller_that_closes_at_once_is_named_and_an_unknown_end_is_no_pass() {
+    let idle = |name: &str| format!("{name}: {{{PYTHON}, command: sleep 3600}}");
+    let notices = callee("notices", "unowned").replace('}', ", network_mode: 'service:tunnel'}");
+    let folder = shop("notice", &[idle("vpn"), idle("tunnel"), notices]);
+    folder.edit("compose.yaml", "caller.py notice}", "caller.py notice, network_mode: 'service:vpn'}");
+    folder.edit("ordeal.toml", "['lose_reply']", "['lose_request'], spare = ['tunnel']");
+    folder.append("ordeal.toml", "[app]\nready = ['http://shop:8000/']");
+
+    let result = folder.json(&["explore", "--jobs=1"], 3);
+    let owed = result["owed"].to_string();
+    assert_says(&owed, &["network of tunnel", "cannot tell which"]);
+    assert!(!owed.contains("network of vpn"), "{owed}");
+}
+
 fn a_stub_is_suggested_and_then_stands_in(folder: &Folder) {
     let other = "[[stub]]\nhost = 'api.payments.example'\nrequest = 'GET /v1/balance'";
     folder.append("ordeal.toml", other);
