@@ -89,6 +89,7 @@ mod tests {
     #[test]
     fn the_names_of_a_shop_suggest_its_promises() {
         let table = |(name, columns): (&str, &str)| Found {
+            form: crate::probe::Form::Rows,
             store: Store { service: "db".to_owned(), kind: "postgres", address: String::new() },
             name: name.to_owned(),
             spelling: name.to_owned(),

@@ -21,7 +21,7 @@ const HEALTH_PATHS: [&str; 7] = ["/health", "/healthz", "/ready", "/readyz", "/a
 const LISTENS_WITHIN: Duration = Duration::from_secs(10);
 const ANSWERS_WITHIN: Duration = Duration::from_secs(2);
 const PAUSE: Duration = Duration::from_millis(250);
-const BOOKKEEPING: [&str; 6] =
+pub(crate) const BOOKKEEPING: [&str; 6] =
     ["migration", "alembic_", "flyway_", "databasechangelog", "goose_", "ar_internal"];
 
 /// A table of the app.
@@ -33,6 +33,41 @@ pub(crate) struct Found {
     /// How its database spells it in a query.
     pub(crate) spelling: String,
     pub(crate) columns: Vec<String>,
+    pub(crate) form: Form,
+}
+
+/// What the rows of a table are.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Form {
+    /// Those of SQL, or of a list that a service gives.
+    #[default]
+    Rows,
+    Documents,
+    /// The records of a topic.
+    Records,
+    /// Keys of Redis, each with its fields.
+    Keys,
+    /// The items of Redis's hashes, lists and sets.
+    Items,
+    /// The entries of a Redis stream.
+    Entries,
+}
+
+impl Form {
+    /// Its rows are delivered at least once, and never change.
+    pub(crate) fn is_log(self) -> bool {
+        matches!(self, Self::Records | Self::Entries)
+    }
+
+    /// It has only the columns that its rows have.
+    pub(crate) fn lacks_schema(self) -> bool {
+        matches!(self, Self::Documents | Self::Records | Self::Keys)
+    }
+
+    /// It holds a number as text.
+    pub(crate) fn is_redis(self) -> bool {
+        matches!(self, Self::Keys | Self::Items | Self::Entries)
+    }
 }
 
 impl Found {
@@ -44,9 +79,16 @@ impl Found {
         } else {
             spelling.clone()
         };
-        let query =
-            (spelling.trim_matches('`') != name).then(|| ("query", format!("select * from {quoted}")));
-        let keys = [("name", name.clone()), (store.kind, store.address.clone())].into_iter().chain(query);
+        let part = match store.kind {
+            "redis" => Some(("keys", spelling.clone())),
+            _ if spelling.trim_matches('`') == name => None,
+            "mongodb" => Some(("collection", spelling.clone())),
+            "kafka" => Some(("topic", spelling.clone())),
+            _ => Some(("query", format!("select * from {quoted}"))),
+        };
+        let row = (self.form == Form::Keys).then(|| ("row", "key".to_owned()));
+        let keys =
+            [("name", name.clone()), (store.kind, store.address.clone())].into_iter().chain(part).chain(row);
         keys.map(|(key, value)| (key.to_owned(), value.into())).collect()
     }
 
@@ -180,7 +222,8 @@ impl Draft {
                 _ if BOOKKEEPING.iter().any(|word| name.to_lowercase().contains(word)) => {}
                 Some(found) => found.columns.push(column),
                 None => {
-                    self.tables.push(Found { store: store.clone(), name, spelling, columns: vec![column] })
+                    let (store, columns) = (store.clone(), vec![column]);
+                    self.tables.push(Found { store, name, spelling, columns, form: Form::Rows });
                 }
             }
         }

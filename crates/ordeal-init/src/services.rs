@@ -74,7 +74,7 @@ impl Web {
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Store {
     pub(crate) service: String,
-    /// The key of a `[[table]]`: `postgres`, `mysql`, `redis` or `sqlite`.
+    /// The key of a `[[table]]`: `postgres`, `redis`, `sqlite` and so on.
     pub(crate) kind: &'static str,
     /// Its value, in which a credential is only referred to.
     pub(crate) address: String,
@@ -89,6 +89,14 @@ fn is_among(service: &ServiceDetails, names: &[&str]) -> bool {
             .iter()
             .any(|name| word.strip_prefix(name).is_some_and(|rest| ["", "ql", "db", "4"].contains(&rest)))
     })
+}
+
+/// Whether it is a database that Ordeal cannot read.
+pub(crate) fn is_foreign_store(service: &ServiceDetails) -> bool {
+    is_among(
+        service,
+        &["cassandra", "scylla", "clickhouse", "cockroach", "couchdb", "dynamodb", "mssql", "neo4j"],
+    )
 }
 
 pub(crate) fn is_tool(service: &ServiceDetails) -> bool {

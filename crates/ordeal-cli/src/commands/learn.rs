@@ -21,7 +21,7 @@ use crate::runs::directory_of;
 use crate::supervise;
 
 /// Each takes a fresh app. In the last three, what still fails is left out.
-const MOST_REHEARSALS: usize = 7;
+const MOST_REHEARSALS: usize = 8;
 const MOST_REPLAYS: usize = 4;
 
 struct Session<'a> {
@@ -62,13 +62,12 @@ pub(super) async fn learn(path: &Path, console: Console, options: &Learn) -> Res
     let mut draft = Draft::new(files, &services, options.compose.wait);
     existing.iter().for_each(|config| draft.inherit(&config.source().text));
 
-    let (start, mut secrets) =
-        (draft.config_to_start(), ordeal_engine::Project::kept_secrets(directory_of(path))?);
+    let mut secrets = ordeal_engine::Project::kept_secrets(directory_of(path))?;
     let variables =
         std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
     secrets.extend(variables.filter(|(name, _)| is_credential_variable(name)));
     let mut session = Session { path: &target, console, learner: Learner::new(draft, secrets) };
-    session.record(&start, options, har.as_deref()).await?;
+    session.record(options, har.as_deref()).await?;
     session.rehearse().await?;
     let project = session.replay().await?;
     let written = std::fs::File::create_new(&target)
@@ -88,8 +87,8 @@ impl Session<'_> {
         Ok((project, engine))
     }
 
-    async fn record(&mut self, config: &str, options: &Learn, har: Option<&str>) -> Result<()> {
-        let ((_, engine), console) = (self.engine(config).await?, self.console);
+    async fn record(&mut self, options: &Learn, har: Option<&str>) -> Result<()> {
+        let ((_, engine), console) = (self.engine(&self.learner.config_to_start()).await?, self.console);
         let outsider = Outsider::new(options.command.clone(), options.max_time);
         let run = async |variables, warnings: &[String]| {
             warnings.iter().for_each(|warning| console.warn(&format!("warning: {warning}")));
@@ -97,7 +96,7 @@ impl Session<'_> {
         };
         let look = async |mut app: Inspection<'_>| -> Result<i64> {
             self.say("looking for ports and tables");
-            self.learner.probe(&app).await?;
+            self.learner.probe(&mut app).await?;
             if let Some(text) = har {
                 let read = self.learner.read_har(&mut app, text).await;
                 return read.map(|()| 0).map_err(|error| {
@@ -141,7 +140,7 @@ impl Session<'_> {
             {
                 return Ok(());
             }
-            self.say("a request failed, so the draft is corrected");
+            self.say("the draft is corrected by what that has shown");
         }
         Err(Error::Trouble(format!(
             "the requests do not work when they are sent again\n{}",

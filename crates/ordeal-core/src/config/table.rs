@@ -71,6 +71,9 @@ pub enum TableSource {
         url: Located<Template>,
         /// A glob that picks the keys; `*` by default.
         keys: String,
+        /// `row = "key"`: a row for each key, and not for each item.
+        #[serde(skip_serializing_if = "std::ops::Not::not")]
+        by_key: bool,
     },
     /// `mongodb = "mongodb://db/shop"`.
     Mongodb {

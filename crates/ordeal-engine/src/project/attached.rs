@@ -14,7 +14,9 @@ pub(super) fn problems(config: &Config) -> Vec<Problem> {
         ))
     });
     let tables = config.tables().iter().filter_map(|table| match &table.source {
-        TableSource::Redis { url, keys } if keys.contains('*') && keys.chars().all(|c| "*?".contains(c)) => {
+        TableSource::Redis { url, keys, .. }
+            if keys.contains('*') && keys.chars().all(|c| "*?".contains(c)) =>
+        {
             let message =
                 "this would read every key of a Redis that is in use, which blocks its other clients";
             Some(

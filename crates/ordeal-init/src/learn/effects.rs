@@ -4,8 +4,9 @@ use std::collections::HashSet;
 
 use ordeal_core::{Table, Value};
 
-use super::rehearsal::{Run, Snapshot};
-use crate::names::{ends_with_word, identifier, is_among, is_incidental, singular};
+use super::rehearsal::{Forms, Run, Snapshot};
+use crate::names::{ends_with_word, has_word, identifier, is_among, is_incidental, singular};
+use crate::probe::Form;
 
 /// The columns that say how far a row has come.
 const STATES: &str = "status state phase stage";
@@ -14,6 +15,7 @@ const FLAGS: &str =
 
 /// An operation in one pass.
 pub(super) struct Sample<'a> {
+    pub(super) forms: &'a Forms,
     pub(super) run: &'a Run,
     /// The tables from then until the end of the pass, and at the very end.
     pub(super) later: Vec<&'a Snapshot>,
@@ -22,7 +24,10 @@ pub(super) struct Sample<'a> {
 #[derive(Debug)]
 pub(super) struct Effect {
     pub(super) table: String,
+    pub(super) form: Form,
     pub(super) column: String,
+    /// `column` holds as text what is a number elsewhere.
+    pub(super) is_cast: bool,
     /// The effect and the column that `column` equals. Without one, it equals the key.
     pub(super) parent: Option<(usize, String)>,
     pub(super) rows: usize,
@@ -60,15 +65,23 @@ pub(super) fn reached_from(name: &str, key: &[Value], samples: &[Sample<'_>]) ->
     let mut next = 0;
     while let Some(parent) = effects.get(next) {
         let mut found: Vec<Effect> = Vec::new();
+        // A join would count a row once for each delivery of a record.
+        let is_single = parent.rows == 1 && !parent.form.is_log();
         for table in
-            tables.iter().filter(|table| parent.rows == 1 && effects.iter().all(|it| it.table != table.name))
+            tables.iter().filter(|table| is_single && effects.iter().all(|it| it.table != table.name))
         {
             let pairs = first.run.after[&parent.table]
                 .columns
                 .iter()
                 .flat_map(|own| table.columns.iter().map(move |other| (own, other)));
+            // Redis has no secondary index but a set of ids, such as `orders:by_user:7`.
+            let noun = singular(parent.table.rsplit('_').next().unwrap_or_default());
+            let is_an_index = first.forms.of(&table.name) == Form::Items && has_word(&noun, &table.name);
             let is_meant = |own: &String, other: &String| {
-                own == other && ends_with_word("id ref number key", own) && own.contains('_')
+                is_an_index && identifier(own) == "id" && is_among("value field", other)
+                    || own == other
+                        && ends_with_word("id ref number key", own)
+                        && identifier(own).contains('_')
                     || refers(other, (&parent.table, own))
                     || refers(own, (&table.name, other))
             };
@@ -121,7 +134,17 @@ fn cells<'a>(
 }
 
 /// The rows that have these values, if each sample has its own, all as many, and they stay.
-fn effect(table: &str, column: &str, values: Vec<Value>, samples: &[Sample<'_>]) -> Option<Effect> {
+fn effect(table: &str, column: &str, mut values: Vec<Value>, samples: &[Sample<'_>]) -> Option<Effect> {
+    let form = samples[0].forms.of(table);
+    let holds_text = || {
+        let table = samples[0].run.after.get(table)?;
+        let at = table.columns.iter().position(|it| it == column)?;
+        Some(table.rows.iter().all(|row| matches!(row[at], Value::Text(_) | Value::Null)))
+    };
+    let is_cast = form.is_redis() && matches!(values[0], Value::Integer(_)) && holds_text()?;
+    for value in values.iter_mut().filter(|it| is_cast && **it != Value::Null) {
+        *value = Value::Text(value.to_string());
+    }
     let distinct: HashSet<String> =
         values.iter().filter(|it| **it != Value::Null).map(ToString::to_string).collect();
     (distinct.len() == samples.len()).then_some(())?;
@@ -139,6 +162,10 @@ fn effect(table: &str, column: &str, values: Vec<Value>, samples: &[Sample<'_>])
     let has_status = first.columns.iter().any(|name| ends_with_word(STATES, name));
     let is_state = |name: &&String| match has_status {
         true => ends_with_word(STATES, name),
+        // As in a hash that gives each job's state.
+        false if form.is_redis() && ["value", "_value"].contains(&name.as_str()) => {
+            cells(first, (column, &values[0]), name).all(|it| it.to_string().chars().all(char::is_alphabetic))
+        }
         false => is_among(FLAGS, identifier(name).trim_start_matches("is_")),
     };
     let settled = |name: &String| {
@@ -161,7 +188,9 @@ fn effect(table: &str, column: &str, values: Vec<Value>, samples: &[Sample<'_>])
     let (table, column) = (table.to_owned(), column.to_owned());
     is_an_effect.then_some(Effect {
         table,
+        form,
         column,
+        is_cast,
         parent: None,
         rows,
         state,

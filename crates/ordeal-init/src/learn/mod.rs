@@ -7,11 +7,13 @@ mod checks;
 mod effects;
 mod har;
 mod json;
+mod nested;
 mod promises;
 mod rehearsal;
 mod request;
 mod sources;
 mod step;
+mod stores;
 mod templates;
 mod text;
 mod totals;
@@ -29,6 +31,7 @@ use self::effects::Sample;
 use self::promises::{Promise, Tied};
 use self::rehearsal::{Failure, Rehearsal, Run};
 use self::step::{Kind, Let, Step};
+use self::stores::Servers;
 use self::templates::Context;
 use self::workload::{Corrections, Workload};
 use crate::Draft;
@@ -49,6 +52,11 @@ pub struct Learner {
     promises: Vec<Promise>,
     /// The tables that some step writes.
     written: Vec<String>,
+    /// Those of each table at the end of the rehearsal.
+    columns: HashMap<String, Vec<String>>,
+    servers: Servers,
+    /// A rehearsal has shown new tables already.
+    has_rehearsed_again: bool,
     notes: Vec<String>,
 }
 
@@ -57,15 +65,34 @@ impl Learner {
     pub fn new(draft: Draft, secrets: BTreeMap<String, String>) -> Self {
         let (exchanges, corrections, workload, promises, written, notes) = Default::default();
         let context = Context { secrets, ..Context::default() };
-        Self { draft, exchanges, context, corrections, workload, promises, written, notes }
+        let (columns, servers, has_rehearsed_again) = Default::default();
+        Self {
+            draft,
+            exchanges,
+            context,
+            corrections,
+            workload,
+            promises,
+            written,
+            columns,
+            servers,
+            has_rehearsed_again,
+            notes,
+        }
     }
 
-    /// Finds the ports and the tables of an app that was started with [`Draft::config_to_start`].
-    pub async fn probe(&mut self, app: &Inspection<'_>) -> Result<(), LearnError> {
+    /// A configuration that starts the app for [`Self::probe`].
+    pub fn config_to_start(&self) -> String {
+        self.draft.config_to_start() + &stores::variables(&self.draft.services)
+    }
+
+    /// Finds the ports and the tables of an app that was started with [`Self::config_to_start`].
+    pub async fn probe(&mut self, app: &mut Inspection<'_>) -> Result<(), LearnError> {
         self.draft.probe(app).await;
         if !self.draft.webs.iter().any(|web| web.answers) {
             return Err(LearnError(self.draft.doubts.join("\n")));
         }
+        self.find_tables(app).await;
         for table in self.collectors()?.read(app.access()).await.into_iter().flatten() {
             let cells = table.rows.into_iter().flatten();
             self.context
@@ -73,6 +100,12 @@ impl Learner {
                 .extend(cells.filter_map(|it| if let Value::Text(text) = it { Some(text) } else { None }));
         }
         Ok(())
+    }
+
+    /// True if there are others than before.
+    async fn find_tables(&mut self, app: &mut Inspection<'_>) -> bool {
+        self.servers.see(&app.calls().await);
+        self.servers.find_tables(&mut self.draft, app.access()).await
     }
 
     fn collectors(&self) -> Result<Collectors, LearnError> {
@@ -99,6 +132,7 @@ impl Learner {
             .extend(traffic.is_cut().then(|| "Only the first 512 MiB of the traffic were read.".to_owned()));
         let answered = traffic.into_requests().into_iter().filter(|it| it.ended.is_some());
         self.exchanges = answered.map(|it| it.exchange).collect();
+        self.find_tables(app).await;
         self.compare_hosts(app).await;
         Ok(ended)
     }
@@ -178,18 +212,26 @@ impl Learner {
         self.context.secrets.iter().filter(move |(name, _)| text.contains(&format!("${{{name}}}")))
     }
 
-    /// Learns from an app that was started with the drafted operations. False if they have to be drafted again.
+    /// Learns from an app that was started with the drafted operations. False if that has to be done again.
     pub async fn rehearse(
         &mut self,
         app: &mut Inspection<'_>,
         is_last_try: bool,
     ) -> Result<bool, LearnError> {
-        let rehearsal = rehearsal::rehearse(app, &self.workload, &self.collectors()?).await;
+        let rehearsal = rehearsal::rehearse(app, &self.workload, &self.collectors()?, &self.forms()).await;
         rehearsal.failures.iter().for_each(|failure| self.correct(failure, is_last_try));
-        if rehearsal.failures.is_empty() {
-            self.conclude(&rehearsal);
+        if !rehearsal.failures.is_empty() {
+            return Ok(false);
         }
-        Ok(rehearsal.failures.is_empty())
+        if !is_last_try && !self.has_rehearsed_again {
+            self.servers.see(rehearsal.passes.iter().flatten().flatten().flat_map(|run| &run.calls));
+            self.has_rehearsed_again = self.find_tables(app).await;
+            if self.has_rehearsed_again {
+                return Ok(false);
+            }
+        }
+        self.conclude(&rehearsal);
+        Ok(true)
     }
 
     /// Takes back the weakest guess that could explain a failure, or else gives up the step.
@@ -220,7 +262,7 @@ impl Learner {
         self.written = rehearsal.last.keys().filter(is_written).cloned().collect();
         let idle: Vec<&str> =
             rehearsal.last.keys().filter(|it| !is_written(it)).map(String::as_str).collect();
-        let mut promises = Vec::new();
+        let (mut promises, forms) = (Vec::new(), self.forms());
         for at in self.workload.used().split_off(self.workload.setup.len()) {
             let steps = &self.workload.steps;
             let passes = rehearsal.passes.iter().flatten();
@@ -232,6 +274,7 @@ impl Learner {
             let samples: Vec<Sample<'_>> = found
                 .iter()
                 .map(|(pass, place)| Sample {
+                    forms: &forms,
                     run: &pass[*place],
                     later: pass[*place..].iter().map(|run| &run.after).chain([&rehearsal.last]).collect(),
                 })
@@ -247,8 +290,9 @@ impl Learner {
             }
             self.workload.steps[at] = step;
         }
-        promises.extend(totals::sums(&runs, &rehearsal.last));
+        promises.extend(totals::sums(&runs, &rehearsal.last, &forms));
         promises.extend(totals::queues(&runs, &rehearsal.last, |name| self.spelling(name)));
+        self.columns = rehearsal.last.iter().map(|(name, it)| (name.clone(), it.columns.clone())).collect();
         for promise in promises {
             let name = unused(&promise.name, |name| self.promises.iter().any(|it| it.name == name));
             self.promises.push(Promise { name, ..promise });
@@ -274,7 +318,13 @@ impl Learner {
             let (method, route) = (&self.exchanges[*at].method, workload::route(self.exchanges[*at].path()));
             format!("{method} {route} is left out, with the steps that need it, since it failed when it was sent again: {problem}")
         });
-        let others = self.notes.iter().chain(&self.workload.notes).chain(&self.draft.doubts).cloned();
+        let others = self
+            .notes
+            .iter()
+            .chain(&self.workload.notes)
+            .chain(&self.servers.notes)
+            .chain(&self.draft.doubts)
+            .cloned();
         dropped.chain(others).collect()
     }
 }

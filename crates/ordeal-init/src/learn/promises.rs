@@ -9,6 +9,7 @@ use ordeal_oracle::sql_name;
 use toml::Table;
 
 use super::effects::{self, Effect, Sample, refers};
+use super::nested::{self, spoken};
 use super::step::{Kind, Step};
 use crate::names::{has_word, identifier, is_among, singular};
 
@@ -68,7 +69,14 @@ impl Tied {
             );
             let rank = |it: &Effect| {
                 let is_named = singular(&identifier(&it.table)).ends_with(&step.noun);
-                (!is_named, it.is_changed, it.parent.is_some(), it.state.is_empty(), it.rows)
+                (
+                    it.form.is_log(),
+                    !is_named,
+                    it.is_changed,
+                    it.parent.is_some(),
+                    it.state.is_empty(),
+                    it.rows,
+                )
             };
             let main = (0..effects.len()).min_by_key(|at| rank(&effects[*at]))?;
             Some(Self { key, is_own, effects, main })
@@ -88,8 +96,8 @@ impl Tied {
         chain
     }
 
-    /// The tables of an effect's chain, joined, and their column that holds the key.
-    fn joined(&self, at: usize) -> (String, String) {
+    /// The tables of an effect's chain, joined, and the condition that ties them to the operation `o`.
+    fn joined(&self, at: usize, key: &str) -> (String, String) {
         let chain = self.chain(at);
         let join = |pair: &[&Effect]| {
             let own = pair[1].parent.as_ref().map_or("", |(_, own)| own);
@@ -97,22 +105,22 @@ impl Tied {
                 " join {} on {} = {}",
                 pair[1].table,
                 column(pair[1], &pair[1].column),
-                column(pair[0], own)
+                like(pair[1], column(pair[0], own))
             )
         };
         (
             chain[0].table.clone() + &chain.windows(2).map(join).collect::<String>(),
-            column(chain[0], &chain[0].column),
+            format!("{} = {}", column(chain[0], &chain[0].column), like(chain[0], format!("o.{key}"))),
         )
     }
 
     /// How many rows of an effect the operation `o` has, in their last state if `are_finished`.
     fn count(&self, at: usize, key: &str, are_finished: bool) -> String {
-        let (effect, (tables, holder)) = (&self.effects[at], self.joined(at));
+        let (effect, (tables, tie)) = (&self.effects[at], self.joined(at, key));
         let state = effect.state.iter().filter(|_| are_finished);
         let state: String =
             state.map(|(name, end)| format!(" and {} = {}", column(effect, name), literal(end))).collect();
-        format!("(select count(*) from {tables} where {holder} = o.{key}{state})")
+        format!("(select count(*) from {tables} where {tie}{state})")
     }
 
     /// `key` is the name under which the operation has it. `idle` are the tables that no step writes.
@@ -127,18 +135,23 @@ impl Tied {
         let tables = |effects: &[usize]| {
             effects.iter().flat_map(|at| self.chain(*at)).map(|it| it.table.clone()).collect()
         };
-        let (own, rows) = (&main.table, rows_text(main.rows));
+        let (own, is_log) = (&main.table, main.form.is_log());
         let mut promises = Vec::new();
         if !main.is_changed {
-            let sentence = format!("{own} has {rows} for each acknowledged {operation}, and never more");
+            let sentence = format!(
+                "{own} has {} for each acknowledged {operation}{}",
+                rows_text(main),
+                if is_log { "" } else { ", and never more" }
+            );
             let each = format!(
                 "select o.{key}, o.outcome, {} as found\nfrom {operation} o where o.{key} is not null",
                 self.count(self.main, key, false)
             );
-            let must = format!("found = {} or (found = 0 and outcome <> 'ok')", main.rows);
+            let must = format!("{} or (found = 0 and outcome <> 'ok')", is_found(main));
             let mut kept =
                 Promise::each(format!("{operation}_is_kept"), sentence, [each, must], tables(&[self.main]));
-            if main.parent.is_none() && main.rows == 1 {
+            let is_plain = !is_log && !main.is_cast && !main.column.contains(nested::ARROW);
+            if is_plain && main.parent.is_none() && main.rows == 1 {
                 let columns =
                     vec![format!("{operation}.{}", key.trim_matches('"')), format!("{own}.{}", main.column)];
                 kept.rule = Table::from_iter([("acknowledged".to_owned(), columns.into())]);
@@ -146,17 +159,17 @@ impl Tied {
             promises.push(kept);
         }
         let mut was_given_up = false;
-        if let Some((name, end)) = main.state.first() {
+        if let Some((name, end)) = main.state.first().filter(|_| !is_log) {
             let text = text_of(&end.into());
             was_given_up = GIVEN_UP.contains(&text.to_lowercase().as_str());
             let is_answered = samples.iter().all(|it| it.run.answer.body.contains(&format!("\"{text}\"")));
-            let (joined, holder) = self.joined(self.main);
+            let (joined, tie) = self.joined(self.main, key);
             let each = format!(
-                "select o.{key}, o.outcome, {} as reached\nfrom {joined} join {operation} o on o.{key} = {holder}",
+                "select o.{key}, o.outcome, {} as reached\nfrom {joined} join {operation} o on {tie}",
                 column(main, name)
             );
             let mut must = format!("reached = {}", literal(end));
-            let mut sentence = format!("After {operation}, {own}.{name} ends as {text}");
+            let mut sentence = format!("After {operation}, {own}.{} ends as {text}", spoken(name));
             if main.is_changed {
                 must += " or outcome <> 'ok'";
             } else if matches!(end, Value::Text(_)) {
@@ -190,8 +203,8 @@ impl Tied {
             };
             let [subject, object] = [main, effect].map(described);
             let sentence =
-                format!("Each {operation} that is in {subject} has {} in {object}", rows_text(effect.rows));
-            let (other, must) = (&effect.table, format!("found = {}", effect.rows));
+                format!("Each {operation} that is in {subject} has {} in {object}", rows_text(effect));
+            let (other, must) = (&effect.table, is_found(effect));
             promises.push(Promise::each(
                 format!("{own}_have_{other}"),
                 sentence,
@@ -199,8 +212,13 @@ impl Tied {
                 both,
             ));
             // Otherwise the join alone would make it true.
-            let can_fail = effect.parent.is_none() || !main.state.is_empty();
+            let can_fail = effect.parent.is_none() || !main.state.is_empty() && !effect.form.is_log();
             if can_fail && !may_be_made_good && !is_among("outbox inbox", &singular(other)) {
+                // A record that was sent stays, whatever becomes of its subject.
+                let (subject, of_main) = match effect.form.is_log() {
+                    true => (own.clone(), self.count(self.main, key, false)),
+                    false => (subject, of_main),
+                };
                 let sentence = format!("Each {operation} that is in {object} is in {subject}");
                 let rule = [query(&of_main, &of_other), "found > 0".to_owned()];
                 promises.push(Promise::each(
@@ -216,7 +234,16 @@ impl Tied {
 }
 
 fn column(effect: &Effect, name: &str) -> String {
-    format!("{}.{}", effect.table, sql_name(name))
+    nested::sql(&effect.table, name)
+}
+
+/// A value, as the effect's column holds it.
+fn like(effect: &Effect, value: String) -> String {
+    if effect.is_cast { format!("cast({value} as text)") } else { value }
+}
+
+fn is_found(effect: &Effect) -> String {
+    format!("found {} {}", if effect.form.is_log() { ">=" } else { "=" }, effect.rows)
 }
 
 fn literal(value: &Value) -> String {
@@ -227,12 +254,14 @@ fn literal(value: &Value) -> String {
     }
 }
 
-fn rows_text(count: usize) -> String {
-    if count == 1 { "one row".to_owned() } else { format!("{count} rows") }
+fn rows_text(effect: &Effect) -> String {
+    let rows = if effect.rows == 1 { "one row".to_owned() } else { format!("{} rows", effect.rows) };
+    if effect.form.is_log() { format!("at least {rows}") } else { rows }
 }
 
 fn described(effect: &Effect) -> String {
-    let state: Vec<String> = effect.state.iter().map(|(name, end)| format!("{name} {end}")).collect();
+    let state: Vec<String> =
+        effect.state.iter().map(|(name, end)| format!("{} {end}", spoken(name))).collect();
     if state.is_empty() {
         effect.table.clone()
     } else {

@@ -6,9 +6,10 @@ use std::time::Duration;
 use ordeal_core::config::DraftSection;
 
 use super::Learner;
+use super::rehearsal::Forms;
 use super::step::FIRST_PATIENCE;
 use crate::names::{is_incidental, unused};
-use crate::probe::Found;
+use crate::probe::{Form, Found};
 use crate::text::comment;
 
 const LEAST_PATIENCE: u64 = 15;
@@ -27,16 +28,42 @@ impl Learner {
         found.map(|it| it.spelling.trim_matches(['`', '"']).to_owned()).unwrap_or_default()
     }
 
+    pub(super) fn forms(&self) -> Forms {
+        Forms(self.found().into_iter().map(|it| (it.name, it.form)).collect())
+    }
+
+    /// Those that the promises read, of a table that has none while it is empty.
+    fn declared_columns(&self, table: &Found) -> Option<Vec<&String>> {
+        let promises = self.promises.iter().filter(|it| it.tables.contains(&table.name));
+        let rules: String = promises.map(|it| it.rule.to_string()).collect();
+        let is_read = |name: &&String| {
+            let mut words = rules.split(|c: char| !c.is_alphanumeric() && c != '_');
+            !name.contains(super::nested::ARROW)
+                && (words.any(|it| it == *name) || rules.contains(&format!("\"{name}\"")))
+        };
+        let columns: Vec<&String> = self.columns.get(&table.name)?.iter().filter(is_read).collect();
+        (table.form.lacks_schema() && !columns.is_empty()).then_some(columns)
+    }
+
     /// Each table's name and section.
     fn tables(&self) -> Vec<(String, String)> {
         let section = || DraftSection::repeated("table");
         let mut tables: Vec<_> = self
             .found()
             .into_iter()
-            .map(|it| (it.name.clone(), format!("\n{}", section().with_all(it.keys()))))
+            .map(|it| {
+                (
+                    it.name.clone(),
+                    format!(
+                        "\n{}",
+                        section().with_all(it.keys()).with("columns", self.declared_columns(&it))
+                    ),
+                )
+            })
             .collect();
         // A database tells more than a list does, and tells it whole.
-        let lists = self.workload.lists.iter().filter(|_| self.draft.tables.is_empty());
+        let has_database = self.draft.tables.iter().any(|it| matches!(it.form, Form::Rows | Form::Documents));
+        let lists = self.workload.lists.iter().filter(|_| !has_database);
         let mut urls = Vec::new();
         for list in lists {
             let step = &self.workload.steps[list.step];
@@ -68,7 +95,8 @@ impl Learner {
     }
 
     pub(super) fn for_rehearsal(&self) -> String {
-        self.draft.settings(None) + &self.operations(None) + &self.draft.catalogues()
+        let variables = self.draft.catalogues() + &super::stores::variables(&self.draft.services);
+        self.draft.settings(None) + &self.operations(None) + &variables
     }
 
     pub(super) fn with_all_tables(&self) -> String {

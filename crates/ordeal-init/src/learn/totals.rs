@@ -7,7 +7,8 @@ use ordeal_core::{Table, Value};
 use ordeal_oracle::sql_name;
 
 use super::promises::Promise;
-use super::rehearsal::{Run, Snapshot};
+use super::rehearsal::{Forms, Run, Snapshot};
+use super::stores::commands;
 use crate::names::{ends_with_word, has_word, is_incidental};
 
 /// Sums of fractions are not exact here.
@@ -23,15 +24,18 @@ struct Sum<'a> {
     changes: Vec<f64>,
     /// Its values change in place, as a balance does.
     is_balance: bool,
+    /// They are texts, as in Redis.
+    is_text: bool,
 }
 
 impl<'a> Sum<'a> {
-    fn of(table: &'a Table, column: &'a str, runs: &[&Run]) -> Option<Self> {
+    fn of(table: &'a Table, column: &'a str, runs: &[&Run], is_text: bool) -> Option<Self> {
         let numbers = |tables: &Snapshot| {
             let own = tables.get(&table.name)?;
             let at = own.columns.iter().position(|it| it == column)?;
             let number = |row: &Vec<Value>| match &row[at] {
                 Value::Integer(_) | Value::Decimal(_) => row[at].to_string().parse::<f64>().ok(),
+                Value::Text(text) if is_text => text.parse::<i64>().ok().map(|it| it as f64),
                 _ => None,
             };
             own.rows.iter().map(number).collect::<Option<Vec<f64>>>()
@@ -47,7 +51,7 @@ impl<'a> Sum<'a> {
             numbers
         };
         let moves = pairs.iter().any(|(before, after)| sorted(before) != sorted(after));
-        moves.then(|| Self { table, column, changes: changes.collect(), is_balance })
+        moves.then(|| Self { table, column, changes: changes.collect(), is_balance, is_text })
     }
 
     fn name(&self) -> String {
@@ -55,9 +59,9 @@ impl<'a> Sum<'a> {
     }
 
     fn change(&self) -> String {
-        let sum = |ending| {
-            format!("(select coalesce(sum({}), 0) from {}{ending})", sql_name(self.column), self.table.name)
-        };
+        let column = sql_name(self.column);
+        let column = if self.is_text { format!("cast({column} as numeric)") } else { column };
+        let sum = |ending| format!("(select coalesce(sum({column}), 0) from {}{ending})", self.table.name);
         format!("{} - {}", sum(""), sum("_before"))
     }
 
@@ -74,22 +78,30 @@ impl<'a> Sum<'a> {
     }
 }
 
-pub(super) fn sums(runs: &[&Run], last: &Snapshot) -> Vec<Promise> {
+pub(super) fn sums(runs: &[&Run], last: &Snapshot, forms: &Forms) -> Vec<Promise> {
     // A row that has a state may stop counting when a fault changes that.
     let has_state = |table: &Table| table.columns.iter().any(|it| ends_with_word("status state", it));
-    let tables = last.values().filter(|table| !is_incidental(&table.name));
+    let tables = last.values().filter(|table| !is_incidental(&table.name) && !forms.of(&table.name).is_log());
     let columns = tables.flat_map(|table| table.columns.iter().map(move |column| (&**table, column)));
     let columns = columns.filter(|(_, column)| !ends_with_word(NO_AMOUNTS, column));
-    let sums: Vec<Sum<'_>> = columns.filter_map(|(table, column)| Sum::of(table, column, runs)).collect();
+    let columns = columns.filter(|(_, column)| !column.contains(super::nested::ARROW));
+    let sums: Vec<Sum<'_>> = columns
+        .filter_map(|(table, column)| Sum::of(table, column, runs, forms.of(&table.name).is_redis()))
+        .collect();
     let promise = |balance: &Sum<'_>| {
         let (name, own) = (
             format!("{}_{}_adds_up", balance.table.name, crate::names::identifier(balance.column)),
             balance.name(),
         );
         let conserved = |sentence: String, parts: &[&Sum<'_>]| {
+            let tables = parts.iter().map(|it| it.table.name.clone()).collect();
+            if parts.iter().any(|it| it.is_text) {
+                let changes: Vec<String> = parts.iter().map(|it| it.change()).collect();
+                let rule = [format!("select {} as change", changes.join("\n+ ")), "change = 0".to_owned()];
+                return Some(Promise::each(name.clone(), sentence, rule, tables));
+            }
             let rule =
                 [("conserved".to_owned(), parts.iter().map(|it| it.name()).collect::<Vec<_>>().into())];
-            let tables = parts.iter().map(|it| it.table.name.clone()).collect();
             Some(Promise { name: name.clone(), sentence, rule: rule.into_iter().collect(), tables })
         };
         if balance.changes.iter().all(|it| it.abs() < TOLERANCE) {
@@ -113,10 +125,10 @@ pub(super) fn sums(runs: &[&Run], last: &Snapshot) -> Vec<Promise> {
 /// The tables that get rows, and have none at rest. `spelling` gives a table's name in its database.
 pub(super) fn queues(runs: &[&Run], last: &Snapshot, spelling: impl Fn(&str) -> String) -> Vec<Promise> {
     let is_queue = |table: &&Arc<Table>| {
-        let insert = format!("INSERT {}", spelling(&table.name));
-        let is_filled = |run: &&Run| {
-            run.calls.iter().any(|call| call.name.split(['[', ']', ',']).any(|it| it.trim() == insert))
-        };
+        let inserts =
+            ["INSERT", "insert", "LPUSH", "RPUSH"].map(|verb| format!("{verb} {}", spelling(&table.name)));
+        let is_filled =
+            |run: &&Run| run.calls.iter().flat_map(commands).any(|it| inserts.iter().any(|own| own == it));
         (!is_incidental(&table.name) || has_word("event", &table.name))
             && runs.iter().all(|run| run.after.get(&table.name).is_some_and(|it| it.rows.is_empty()))
             && runs.iter().any(is_filled)

@@ -11,6 +11,7 @@ mod http;
 mod json;
 #[cfg(feature = "kafka")]
 mod kafka;
+mod listing;
 #[cfg(feature = "mongodb")]
 mod mongodb;
 #[cfg(feature = "mysql")]
@@ -39,6 +40,7 @@ pub use access::{Access, AccessError, Response, Stream};
 use async_trait::async_trait;
 use failure::Failure;
 use futures_util::future::join_all;
+pub use listing::{Listed, list};
 use ordeal_core::config::TableSpec;
 use ordeal_core::evidence::PackedTable;
 use ordeal_core::{Config, Table, Unreadable};

@@ -13,7 +13,7 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use url::Url;
 
 use super::failure::Failure;
-use super::rows::{MAX_BYTES, Snapshot, over_limit};
+use super::rows::{MAX_BYTES, over_limit};
 use super::{Access, Stream};
 
 /// How long a finished read waits for its connection to close politely.
@@ -104,10 +104,10 @@ fn demands_tls(key: &str, value: &str) -> bool {
 
 /// Runs `work` beside the `driver` that moves its bytes. No task is spawned, so that dropping
 /// the read closes the connection.
-pub(super) async fn drive(
+pub(super) async fn drive<T>(
     driver: impl Future<Output = Result<(), Failure>>,
-    work: impl Future<Output = Snapshot>,
-) -> Snapshot {
+    work: impl Future<Output = Result<T, Failure>>,
+) -> Result<T, Failure> {
     match select(pin!(work), pin!(driver)).await {
         Either::Left((snapshot, driver)) => {
             if snapshot.is_ok() {

@@ -101,7 +101,7 @@ impl<'a> Store<'a> {
         custom: &HashMap<String, Arc<dyn Collector>>,
         limit: Duration,
     ) -> Snapshot {
-        let queries: Vec<String> = tables.iter().filter_map(|table| query(table)).collect();
+        let queries: Vec<String> = tables.iter().filter_map(|table| table.sql()).collect();
         let queries: Vec<&str> = queries.iter().map(String::as_str).collect();
         match self {
             #[cfg(feature = "postgres")]
@@ -109,7 +109,7 @@ impl<'a> Store<'a> {
             #[cfg(feature = "mysql")]
             Self::Mysql(server) => super::mysql::read(server, &queries, access, limit).await,
             #[cfg(feature = "redis")]
-            Self::Redis(server) => super::redis::read(server, &queries, access).await,
+            Self::Redis(server) => super::redis::read(server, tables, access).await,
             #[cfg(feature = "mongodb")]
             Self::Mongodb(server) => super::mongodb::read(server, tables, access).await,
             #[cfg(feature = "kafka")]
@@ -141,14 +141,6 @@ fn received(table: &TableSpec, access: &dyn Access) -> Result<Rows, Failure> {
     let mut rows = Rows::default();
     documents.iter().try_for_each(|document| json::push_value(&mut rows, document))?;
     rows.declare(&table.columns).map(|()| rows)
-}
-
-/// What picks a table's rows out of a store that holds several.
-fn query(table: &TableSpec) -> Option<String> {
-    match &table.source {
-        TableSource::Redis { keys, .. } => Some(keys.clone()),
-        _ => table.sql(),
-    }
 }
 
 /// Holds an embedder's results to the rules that the built-in collectors follow.

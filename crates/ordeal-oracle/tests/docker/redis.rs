@@ -67,6 +67,28 @@ async fn every_type_has_the_same_row_shape() {
 }
 
 #[tokio::test]
+async fn a_key_can_be_a_row() {
+    let commands = r#"hset order:1:v ref a total 5
+        set order:2:v '{"ref": "b", "total": 1.50, "_key": 0}'
+        set order:3:v 7
+        rpush order:4:v x y"#;
+    let server = start(&[], commands).await;
+    let by_key = |keys| table(keys) + "\nrow = 'key'\ncolumns = ['state']";
+    let [all, none] = server.read_all([by_key("order:*:v"), by_key("nothing:*")]).await;
+    assert_eq!(
+        lines(all),
+        [
+            "_key _id _value ref total state",
+            "'order:1:v' '1' NULL 'a' '5' NULL",
+            r#"'order:2:v' '2' '{"ref": "b", "total": 1.50, "_key": 0}' 'b' decimal(1.50) NULL"#,
+            "'order:3:v' '3' '7' NULL NULL NULL",
+            "'order:4:v' '4' NULL NULL NULL NULL",
+        ]
+    );
+    assert_eq!(lines(none), ["_key _id _value state"]);
+}
+
+#[tokio::test]
 async fn reads_are_whole_and_consistent() {
     let fill = r#"eval "for n = 1, 2000 do redis.call('set', 'many:' .. n, string.rep('x', 100)) end" 0
         save"#;

@@ -1,5 +1,7 @@
 //! From a team's tests to a finding, with no written line.
 
+mod stores;
+
 use std::net::TcpListener;
 
 use serde_json::json;

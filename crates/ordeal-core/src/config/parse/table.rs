@@ -14,7 +14,7 @@ const SOURCES: [(&str, &[&str]); 9] = [
     ("postgres", &["query"]),
     ("mysql", &["query"]),
     ("sqlite", &["query"]),
-    ("redis", &["keys"]),
+    ("redis", &["keys", "row"]),
     ("mongodb", &["collection"]),
     ("kafka", &["topic"]),
     ("http", &["headers", "rows", "paging"]),
@@ -46,6 +46,8 @@ pub(in crate::config) struct SourceKeys {
     query: Option<Located<String>>,
     /// A glob of Redis keys.
     keys: Option<String>,
+    /// What a row of Redis stands for; by default, an item.
+    row: Option<RedisRow>,
     /// By default, the collection that has the same name.
     collection: Option<String>,
     /// By default, the topic that has the same name.
@@ -60,6 +62,13 @@ pub(in crate::config) struct SourceKeys {
     service: Option<Located<String>>,
     /// What `run` prints.
     format: Option<OutputFormat>,
+}
+
+#[derive(PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+enum RedisRow {
+    Item,
+    Key,
 }
 
 /// How an HTTP table continues.
@@ -117,7 +126,8 @@ fn source(section: &Section<'_>, name: &Located<String>) -> Read<TableSource> {
     } else if let Some(ServiceFile((service, path))) = it.sqlite {
         TableSource::Sqlite { service, path, query }
     } else if let Some(Url(url)) = it.redis {
-        TableSource::Redis { url, keys: it.keys.unwrap_or_else(|| "*".to_owned()) }
+        let keys = it.keys.unwrap_or_else(|| "*".to_owned());
+        TableSource::Redis { url, keys, by_key: it.row == Some(RedisRow::Key) }
     } else if let Some(Url(url)) = it.mongodb {
         TableSource::Mongodb { url, collection: it.collection.unwrap_or_else(|| name.value.clone()) }
     } else if let Some(Url(url)) = it.kafka {

@@ -24,7 +24,7 @@ use self::connection::{Connection, broken};
 use super::failure::Failure;
 use super::rows::{Rows, Snapshot};
 use super::server::{Server, Urls};
-use super::{Access, cell};
+use super::{Access, Listed, cell};
 
 pub(super) const URLS: Urls =
     Urls { schemes: &["kafka"], port: 9092, example: "broker:9092", normalise: first_broker };
@@ -43,17 +43,25 @@ fn first_broker(text: &str) -> String {
     format!("kafka://{}?{tls}{options}", brokers.split(',').next().unwrap_or_default())
 }
 
-pub(super) async fn read(server: &Server, tables: &[&TableSpec], access: &dyn Access) -> Snapshot {
+async fn cluster(server: &Server, access: &dyn Access) -> Result<MetadataResponse, Failure> {
     if !server.user.is_empty() {
         return Err(Failure::misconfigured(
             "Ordeal does not log in to Kafka; name a listener without SASL, or use `run`",
         ));
     }
     // Some brokers create a topic that is asked for by name.
-    let cluster: MetadataResponse = Connection::open(server, access)
-        .await?
-        .ask(METADATA, MetadataRequest::default().with_topics(None))
-        .await?;
+    Connection::open(server, access).await?.ask(METADATA, MetadataRequest::default().with_topics(None)).await
+}
+
+pub(super) async fn list(server: &Server, access: &dyn Access) -> Result<Vec<Listed>, Failure> {
+    let topics = cluster(server, access).await?.topics.into_iter().filter(|it| !it.is_internal);
+    let listed =
+        |name: TopicName| Listed { name: name.to_string(), kind: "topic".to_owned(), ..Listed::default() };
+    Ok(topics.filter_map(|it| it.name).map(listed).collect())
+}
+
+pub(super) async fn read(server: &Server, tables: &[&TableSpec], access: &dyn Access) -> Snapshot {
+    let cluster = cluster(server, access).await?;
     let read_table = async |table: &TableSpec| {
         let TableSource::Kafka { topic: name, .. } = &table.source else { return Ok(Rows::default()) };
         let mut rows = Rows::default();

@@ -30,6 +30,7 @@ impl Connection {
 
     async fn log_in(&mut self, server: &Server) -> Result<(), Failure> {
         let source = server.parameters.get("authSource").unwrap_or(&server.database);
+        let source = if source.is_empty() { "admin" } else { source };
         let config = SASLConfig::with_credentials(None, server.user.clone(), server.password.clone())
             .map_err(broken)?;
         let mechanism = Mechname::parse(MECHANISM.as_bytes()).map_err(broken)?;

@@ -12,7 +12,7 @@ use self::connection::{Connection, broken};
 use super::failure::Failure;
 use super::rows::{Rows, Snapshot};
 use super::server::{Server, Urls};
-use super::{Access, cell};
+use super::{Access, Listed, cell};
 
 pub(super) const URLS: Urls = Urls {
     schemes: &["mongodb"],
@@ -23,6 +23,7 @@ pub(super) const URLS: Urls = Urls {
 
 /// That of MongoDB 5.0, the first to read a snapshot outside a transaction.
 const WIRE_VERSION_WITH_SNAPSHOTS: i32 = 13;
+const OWN_DATABASES: [&str; 3] = ["admin", "config", "local"];
 
 /// The members of a replica set know each other.
 fn first_host(url: &str) -> String {
@@ -31,13 +32,8 @@ fn first_host(url: &str) -> String {
     url[hosts..end].find(',').map_or(url.to_owned(), |len| [&url[..hosts + len], &url[end..]].concat())
 }
 
-pub(super) async fn read(server: &Server, tables: &[&TableSpec], access: &dyn Access) -> Snapshot {
-    if server.database.is_empty() {
-        return Err(Failure::misconfigured(format!(
-            "the URL names no database; write it as {}",
-            URLS.example
-        )));
-    }
+/// A connection to the primary, and what the first host said of itself.
+async fn primary(server: &Server, access: &dyn Access) -> Result<(Connection, Document), Failure> {
     let mut connection = Connection::open(server, access).await?;
     let hello = connection.run("admin", doc! { "hello": 1 }).await?;
     // A secondary may lag behind.
@@ -47,6 +43,48 @@ pub(super) async fn read(server: &Server, tables: &[&TableSpec], access: &dyn Ac
         let primary = Server { host: host.to_owned(), port: port.parse().map_err(broken)?, ..server.clone() };
         connection = Connection::open(&primary, access).await?;
     }
+    Ok((connection, hello))
+}
+
+pub(super) async fn list(server: &Server, access: &dyn Access) -> Result<Vec<Listed>, Failure> {
+    let (mut connection, _) = primary(server, access).await?;
+    let mut databases = vec![server.database.clone()];
+    if server.database.is_empty() {
+        let reply = connection.run("admin", doc! { "listDatabases": 1, "nameOnly": true }).await?;
+        let all = reply.get_array("databases").map_err(broken)?.iter().filter_map(Bson::as_document);
+        let names = all.filter_map(|it| it.get_str("name").ok());
+        databases = names.filter(|name| !OWN_DATABASES.contains(name)).map(str::to_owned).collect();
+    }
+    let mut listed = Vec::new();
+    for database in databases {
+        let command = doc! { "listCollections": 1, "filter": { "type": "collection" } };
+        let reply = connection.run(&database, command).await?;
+        let batch = reply.get_document("cursor").and_then(|it| it.get_array("firstBatch")).map_err(broken)?;
+        for collection in batch.iter().filter_map(Bson::as_document) {
+            listed.push(Listed {
+                database: database.clone(),
+                name: collection.get_str("name").map_err(broken)?.to_owned(),
+                kind: "collection".to_owned(),
+                expires: collection
+                    .get_document("options")
+                    .and_then(|it| it.get_bool("capped"))
+                    .unwrap_or(false),
+                is_in_memory: false,
+            });
+        }
+    }
+    listed.retain(|it| !it.name.starts_with("system."));
+    Ok(listed)
+}
+
+pub(super) async fn read(server: &Server, tables: &[&TableSpec], access: &dyn Access) -> Snapshot {
+    if server.database.is_empty() {
+        return Err(Failure::misconfigured(format!(
+            "the URL names no database; write it as {}",
+            URLS.example
+        )));
+    }
+    let (mut connection, hello) = primary(server, access).await?;
     let has_snapshots = hello.contains_key("setName")
         && hello.get_i32("maxWireVersion").is_ok_and(|it| it >= WIRE_VERSION_WITH_SNAPSHOTS);
     let mut concern = if has_snapshots {

@@ -1,15 +1,17 @@
 //! Redis: the matching keys and their contents, from one transaction.
 
+mod table;
+
 use std::collections::{BTreeMap, BTreeSet};
 
-use ordeal_core::Value;
+use ordeal_core::config::{TableSource, TableSpec};
 use redis::aio::MultiplexedConnection;
 use redis::{AsyncConnectionConfig, ErrorKind, Pipeline, RedisConnectionInfo, RedisError, Value as Reply};
 
 use super::failure::Failure;
-use super::rows::{Rows, Snapshot, over_limit};
+use super::rows::{Snapshot, over_limit};
 use super::server::{Server, Urls, drive};
-use super::{Access, cell};
+use super::{Access, Listed};
 
 pub(super) const URLS: Urls = Urls {
     schemes: &["redis", "rediss", "valkey", "valkeys"],
@@ -18,7 +20,6 @@ pub(super) const URLS: Urls = Urls {
     normalise: str::to_owned,
 };
 
-const COLUMNS: [&str; 7] = ["key", "type", "field", "value", "score", "position", "id"];
 /// One `SCAN` covers a database of up to this many keys.
 const MAX_KEYS: usize = 10_000_000;
 const ATTEMPTS: usize = 20;
@@ -26,10 +27,46 @@ const ATTEMPTS: usize = 20;
 const SHARED_KEYS: usize = 10_000;
 const SHARED_ITEMS: usize = 100_000;
 const KEYS_IN_A_STEP: usize = 1_000;
+const NEVER_EXPIRES: i64 = -1;
 
 type Key = Vec<u8>;
 
-pub(super) async fn read(server: &Server, patterns: &[&str], access: &dyn Access) -> Snapshot {
+pub(super) async fn read(server: &Server, tables: &[&TableSpec], access: &dyn Access) -> Snapshot {
+    using(server, access, |connection| snapshot(connection, tables, !server.is_private(access))).await
+}
+
+pub(super) async fn list(server: &Server, access: &dyn Access) -> Result<Vec<Listed>, Failure> {
+    using(server, access, |mut connection| async move {
+        let info: String = redis::cmd("INFO").query_async(&mut connection).await?;
+        let databases = info.lines().filter_map(|line| line.strip_prefix("db")?.split_once(":keys="));
+        let mut listed = Vec::new();
+        for (database, _) in databases.filter(|it| server.database.is_empty() || it.0 == server.database) {
+            redis::cmd("SELECT").arg(database).exec_async(&mut connection).await?;
+            let mut keys = BTreeSet::new();
+            list_in_steps(&mut connection, "*", &mut keys).await?;
+            let names: Vec<String> = keys.into_iter().filter_map(|key| String::from_utf8(key).ok()).collect();
+            for name in names {
+                let (kind, life): (String, i64) = redis::pipe()
+                    .cmd("TYPE")
+                    .arg(&name)
+                    .cmd("PTTL")
+                    .arg(&name)
+                    .query_async(&mut connection)
+                    .await?;
+                let (database, is_in_memory) = (database.to_owned(), !info.contains("aof_enabled:1"));
+                listed.push(Listed { database, name, kind, expires: life != NEVER_EXPIRES, is_in_memory });
+            }
+        }
+        Ok(listed)
+    })
+    .await
+}
+
+async fn using<T, F: Future<Output = Result<T, Failure>>>(
+    server: &Server,
+    access: &dyn Access,
+    work: impl FnOnce(MultiplexedConnection) -> F,
+) -> Result<T, Failure> {
     let database = server.parameters.get("db").unwrap_or(&server.database);
     let database = if database.is_empty() { Ok(0) } else { database.parse() };
     let database =
@@ -44,13 +81,20 @@ pub(super) async fn read(server: &Server, patterns: &[&str], access: &dyn Access
     let config = AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);
     let stream = server.connect_as_asked(access).await?;
     let (connection, driver) = MultiplexedConnection::new_with_config(&info, stream, config).await?;
-    let snapshot = snapshot(connection, patterns, !server.is_private(access));
-    drive(futures_util::FutureExt::map(driver, Ok), snapshot).await
+    drive(futures_util::FutureExt::map(driver, Ok), work(connection)).await
 }
 
 /// A transaction cannot choose its commands by what it reads. So each attempt reads the keys that
 /// earlier ones found and lists the keys again, and it counts only if it has read all it listed.
-async fn snapshot(mut connection: MultiplexedConnection, patterns: &[&str], is_shared: bool) -> Snapshot {
+async fn snapshot(mut connection: MultiplexedConnection, tables: &[&TableSpec], is_shared: bool) -> Snapshot {
+    let (patterns, by_key): (Vec<&str>, Vec<bool>) = tables
+        .iter()
+        .filter_map(|table| match &table.source {
+            TableSource::Redis { keys, by_key, .. } => Some((keys.as_str(), *by_key)),
+            _ => None,
+        })
+        .unzip();
+    let patterns = &patterns[..];
     let cluster = redis::cmd("INFO").arg("cluster").query_async::<String>(&mut connection).await;
     if cluster.is_ok_and(|info| info.contains("cluster_enabled:1")) {
         return Err(Failure::misconfigured(
@@ -87,7 +131,11 @@ async fn snapshot(mut connection: MultiplexedConnection, patterns: &[&str], is_s
         let unread: BTreeSet<&Key> =
             listed.iter().flatten().filter(|key| !contents.contains_key(key)).collect();
         if unread.is_empty() {
-            return Ok(listed.iter().map(|keys| table(keys, &contents)).collect());
+            let rows = |at: usize| match by_key[at] {
+                true => table::of_keys(&listed[at], &contents, patterns[at], &tables[at].columns),
+                false => table::of_items(&listed[at], &contents),
+            };
+            return Ok((0..listed.len()).map(rows).collect());
         }
         let mut ask = redis::pipe();
         for key in &unread {
@@ -199,71 +247,6 @@ fn keys(scan: Reply) -> Result<BTreeSet<Key>, Failure> {
         }
         _ => Err(over_limit(format!("{MAX_KEYS} keys in one database"))),
     }
-}
-
-fn table(keys: &BTreeSet<Key>, contents: &BTreeMap<&Key, (&str, Reply)>) -> Result<Rows, Failure> {
-    let mut rows = Rows::new(COLUMNS)?;
-    for key in keys {
-        let (kind, content) = contents.get(key).ok_or_else(unexpected)?;
-        let elements = elements(kind, content).map_err(|failure| failure.at(String::from_utf8_lossy(key)))?;
-        for Element { field, value, score, position, id } in elements {
-            let text = |bytes: Option<&Vec<u8>>| bytes.cloned().map_or(Value::Null, cell::text_or_bytes);
-            let score = score.map_or(Value::Null, Value::Real);
-            let position = position.map_or(Value::Null, Value::Integer);
-            let kind = Value::Text((*kind).to_owned());
-            rows.push(vec![text(Some(key)), kind, text(field), text(value), score, position, text(id)])?;
-        }
-    }
-    Ok(rows)
-}
-
-#[derive(Default)]
-struct Element<'a> {
-    position: Option<i64>,
-    field: Option<&'a Vec<u8>>,
-    value: Option<&'a Vec<u8>>,
-    score: Option<f64>,
-    id: Option<&'a Vec<u8>>,
-}
-
-fn elements<'a>(kind: &str, content: &'a Reply) -> Result<Vec<Element<'a>>, Failure> {
-    let plain = |value| Ok::<_, Failure>(Element { value: Some(bytes(value)?), ..Element::default() });
-    let mut elements = Vec::new();
-    match kind {
-        "string" => elements.push(plain(content)?),
-        "set" => elements = items(content)?.iter().map(plain).collect::<Result<_, _>>()?,
-        "hash" => {
-            for [field, value] in items(content)?.as_chunks().0 {
-                elements.push(Element { field: Some(bytes(field)?), ..plain(value)? });
-            }
-        }
-        "list" => {
-            for (position, value) in (0..).zip(items(content)?) {
-                elements.push(Element { position: Some(position), ..plain(value)? });
-            }
-        }
-        "zset" => {
-            for (position, [member, score]) in (0..).zip(items(content)?.as_chunks().0) {
-                let score = String::from_utf8_lossy(bytes(score)?).parse().map_err(|_| unexpected())?;
-                elements.push(Element { position: Some(position), score: Some(score), ..plain(member)? });
-            }
-        }
-        "stream" => {
-            for (position, entry) in (0..).zip(items(content)?) {
-                let [id, fields] = items(entry)? else { return Err(unexpected()) };
-                for [field, value] in items(fields)?.as_chunks().0 {
-                    let (id, field) = (Some(bytes(id)?), Some(bytes(field)?));
-                    elements.push(Element { position: Some(position), id, field, ..plain(value)? });
-                }
-            }
-        }
-        _ => {
-            return Err(Failure::new(format!("the type {kind} cannot be read; narrow `keys`, or use `run`")));
-        }
-    }
-    // Hashes and sets come in any order, and equal contents should give equal tables.
-    elements.sort_by_key(|element| (element.position, element.field, element.value));
-    Ok(elements)
 }
 
 fn items(reply: &Reply) -> Result<&[Reply], Failure> {
