@@ -19,6 +19,9 @@ pub(crate) struct Options {
     /// Only build their images
     #[arg(long)]
     images: bool,
+    /// Use what `ordeal learn` makes of an app's happy_path.sh, and leave out those without one
+    #[arg(long)]
+    learn: bool,
 }
 
 pub(crate) fn run(options: &Options) -> Result<()> {
@@ -26,11 +29,13 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     for wanted in &options.names {
         ensure!(known.contains(wanted), "there is no app {wanted}; there are {}", known.join(", "));
     }
-    let names = if options.names.is_empty() { &known } else { &options.names };
+    let mut names = Vec::from_iter(if options.names.is_empty() { &known } else { &options.names });
+    let apps = workspace().join("fixtures/apps");
+    names.retain(|name| !options.learn || apps.join(name).join(defects::HAPPY_PATH).exists());
     let binaries = Binaries::build_optimised()?;
     images::build(&[Image::Postgres, Image::Mariadb], &binaries)?;
-    for name in names {
-        let recipe = workspace().join("fixtures/apps").join(name).join("image");
+    for name in &names {
+        let recipe = apps.join(name).join("image");
         images::build_from_packages(recipe, &format!("ordeal-app/{name}"))?;
     }
     if options.images {
@@ -46,6 +51,9 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     let mut undecided = Vec::new();
     for name in names {
         let folder = scratch.join(name);
+        if options.learn {
+            defects::learn_in(&folder, &binary, "")?;
+        }
         let mut command = ordeal(&binary, &folder, "");
         command.args(["explore", "--fail-fast"]).stderr(File::create(folder.join("progress.log"))?);
         let Measured { result, seconds, runner_mb, .. } = measured::run(&mut command)?;

@@ -11,7 +11,7 @@ use serde_json::Value as Json;
 use crate::binaries::{Binaries, ordeal};
 use crate::{images, shell, workspace};
 
-const HAPPY_PATH: &str = "happy_path.sh";
+pub(crate) const HAPPY_PATH: &str = "happy_path.sh";
 const SHOP_DEFECTS: [&str; 3] = ["double_charge", "lost_stock", "disagree"];
 
 #[derive(clap::Args)]
@@ -133,6 +133,16 @@ pub(crate) fn plan(chosen: &[String], seeds: u64) -> Result<Vec<Run>> {
     Ok(runs)
 }
 
+/// Replaces a folder's configuration with what its happy path gives.
+pub(crate) fn learn_in(folder: &Path, binary: &Path, variant: &str) -> Result<()> {
+    fs::remove_file(folder.join("ordeal.toml"))?;
+    let output = ordeal(binary, folder, variant).args(["learn", "--", "sh", HAPPY_PATH]).output()?;
+    let log = folder.join("learn.log");
+    fs::write(&log, [&output.stderr[..], &output.stdout].concat())?;
+    ensure!(output.status.success(), "nothing was learnt; see {}", log.display());
+    Ok(())
+}
+
 impl Run {
     pub(crate) fn name(&self) -> String {
         format!("{}-{}-{}", self.fixture, self.variant, self.seed)
@@ -152,11 +162,7 @@ impl Run {
         let folder = parent.join(&self.fixture);
         fs::create_dir(&parent)?;
         shell::output(Command::new("cp").arg("-R").args([&self.folder, &common, &parent]))?;
-        fs::remove_file(folder.join("ordeal.toml"))?;
-        let output =
-            ordeal(binary, &folder, self.variant).args(["learn", "--", "sh", HAPPY_PATH]).output()?;
-        fs::write(scratch.join(self.name() + ".learnt"), [&output.stderr[..], &output.stdout].concat())?;
-        ensure!(output.status.success(), "nothing was learnt");
+        learn_in(&folder, binary, self.variant)?;
         Ok(Self { folder, ..self.clone() })
     }
 
