@@ -3,7 +3,7 @@
 /// Tables that only record or speed up what happens elsewhere.
 const INCIDENTAL: &str = "log audit history event session cache analytic stat statistic metric token notification \
     activity action journal migration alembic flyway databasechangelog goose internal version index search \
-    email attempt lock heartbeat visit trace permission";
+    email attempt lock heartbeat visit trace permission offset seq";
 
 /// What a business would mind losing or doubling.
 pub(crate) const BUSINESS: &str = "order payment charge invoice transfer booking reservation checkout purchase refund \

@@ -4,8 +4,9 @@ use std::collections::HashSet;
 
 use ordeal_core::{Table, Value};
 
-use super::rehearsal::{Forms, Run, Snapshot};
-use crate::names::{ends_with_word, has_word, identifier, is_among, is_incidental, singular};
+use super::catalogue::Catalogue;
+use super::rehearsal::{Run, Snapshot};
+use crate::names::{ends_with_word, has_word, identifier, is_among, singular};
 use crate::probe::Form;
 
 /// The columns that say how far a row has come.
@@ -15,7 +16,7 @@ const FLAGS: &str =
 
 /// An operation in one pass.
 pub(super) struct Sample<'a> {
-    pub(super) forms: &'a Forms,
+    pub(super) catalogue: &'a Catalogue,
     pub(super) run: &'a Run,
     /// The tables from then until the end of the pass, and at the very end.
     pub(super) later: Vec<&'a Snapshot>,
@@ -43,7 +44,8 @@ pub(super) struct Effect {
 pub(super) fn reached_from(name: &str, key: &[Value], samples: &[Sample<'_>]) -> Vec<Effect> {
     let Some(first) = samples.first() else { return Vec::new() };
     let written = |name: &&String| {
-        !is_incidental(name) && samples.iter().all(|it| it.run.before.get(*name) != it.run.after.get(*name))
+        !first.catalogue.is_incidental(name)
+            && samples.iter().all(|it| it.run.before.get(*name) != it.run.after.get(*name))
     };
     let tables: Vec<&Table> =
         first.run.after.keys().filter(written).map(|name| &*first.run.after[name]).collect();
@@ -76,7 +78,8 @@ pub(super) fn reached_from(name: &str, key: &[Value], samples: &[Sample<'_>]) ->
                 .flat_map(|own| table.columns.iter().map(move |other| (own, other)));
             // Redis has no secondary index but a set of ids, such as `orders:by_user:7`.
             let noun = singular(parent.table.rsplit('_').next().unwrap_or_default());
-            let is_an_index = first.forms.of(&table.name) == Form::Items && has_word(&noun, &table.name);
+            let is_an_index =
+                first.catalogue.form(&table.name) == Form::Items && has_word(&noun, &table.name);
             let is_meant = |own: &String, other: &String| {
                 is_an_index && identifier(own) == "id" && is_among("value field", other)
                     || own == other
@@ -135,7 +138,7 @@ fn cells<'a>(
 
 /// The rows that have these values, if each sample has its own, all as many, and they stay.
 fn effect(table: &str, column: &str, mut values: Vec<Value>, samples: &[Sample<'_>]) -> Option<Effect> {
-    let form = samples[0].forms.of(table);
+    let form = samples[0].catalogue.form(table);
     let holds_text = || {
         let table = samples[0].run.after.get(table)?;
         let at = table.columns.iter().position(|it| it == column)?;

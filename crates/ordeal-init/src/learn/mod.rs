@@ -3,6 +3,7 @@
 //! The requests are recorded, and become templates. A rehearsal on a fresh app corrects those, and shows what each write
 //! does to the tables. What was so in every pass becomes a check or a promise.
 
+mod catalogue;
 mod checks;
 mod effects;
 mod har;
@@ -218,7 +219,8 @@ impl Learner {
         app: &mut Inspection<'_>,
         is_last_try: bool,
     ) -> Result<bool, LearnError> {
-        let rehearsal = rehearsal::rehearse(app, &self.workload, &self.collectors()?, &self.forms()).await;
+        let rehearsal =
+            rehearsal::rehearse(app, &self.workload, &self.collectors()?, &self.catalogue()).await;
         rehearsal.failures.iter().for_each(|failure| self.correct(failure, is_last_try));
         if !rehearsal.failures.is_empty() {
             return Ok(false);
@@ -262,7 +264,7 @@ impl Learner {
         self.written = rehearsal.last.keys().filter(is_written).cloned().collect();
         let idle: Vec<&str> =
             rehearsal.last.keys().filter(|it| !is_written(it)).map(String::as_str).collect();
-        let (mut promises, forms) = (Vec::new(), self.forms());
+        let (mut promises, catalogue) = (Vec::new(), self.catalogue());
         for at in self.workload.used().split_off(self.workload.setup.len()) {
             let steps = &self.workload.steps;
             let passes = rehearsal.passes.iter().flatten();
@@ -274,7 +276,7 @@ impl Learner {
             let samples: Vec<Sample<'_>> = found
                 .iter()
                 .map(|(pass, place)| Sample {
-                    forms: &forms,
+                    catalogue: &catalogue,
                     run: &pass[*place],
                     later: pass[*place..].iter().map(|run| &run.after).chain([&rehearsal.last]).collect(),
                 })
@@ -290,8 +292,8 @@ impl Learner {
             }
             self.workload.steps[at] = step;
         }
-        promises.extend(totals::sums(&runs, &rehearsal.last, &forms));
-        promises.extend(totals::queues(&runs, &rehearsal.last, |name| self.spelling(name)));
+        promises.extend(totals::sums(&runs, &rehearsal.last, &catalogue));
+        promises.extend(totals::queues(&runs, &rehearsal.last, &catalogue, |name| self.spelling(name)));
         self.columns = rehearsal.last.iter().map(|(name, it)| (name.clone(), it.columns.clone())).collect();
         for promise in promises {
             let name = unused(&promise.name, |name| self.promises.iter().any(|it| it.name == name));

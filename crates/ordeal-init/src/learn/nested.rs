@@ -1,4 +1,4 @@
-//! The texts inside a document's objects, as further columns. Each is named by the SQL that reads it.
+//! The texts and whole numbers inside a document's objects, as further columns. Each is named by the SQL that reads it.
 
 use indexmap::IndexSet;
 use ordeal_core::{Table, Value};
@@ -23,7 +23,11 @@ pub(super) fn spread(mut table: Table) -> Table {
             for (keys, value) in leaves(&json) {
                 let name = format!("{column}{ARROW}'$.{}'", keys.join("."));
                 let has_room = added.len() < MOST_COLUMNS || added.contains(&name);
-                if has_room && value.is_string() && keys.len() <= DEEPEST && keys.iter().all(is_name) {
+                if has_room
+                    && (value.is_string() || value.is_i64())
+                    && keys.len() <= DEEPEST
+                    && keys.iter().all(is_name)
+                {
                     let place = width + added.insert_full(name).0;
                     row.resize(row.len().max(place + 1), Value::Null);
                     row[place] = value.into();

@@ -12,6 +12,7 @@ use super::effects::{self, Effect, Sample, refers};
 use super::nested::{self, spoken};
 use super::step::{Kind, Step};
 use crate::names::{has_word, identifier, is_among, singular};
+use crate::probe::Form;
 
 const GIVEN_UP: [&str; 6] = ["failed", "cancelled", "canceled", "rejected", "expired", "refunded"];
 const MAKING_GOOD: &str = "refund reversal cancellation void compensation chargeback return release";
@@ -211,11 +212,12 @@ impl Tied {
                 [query(&of_other, &of_main), must],
                 both,
             ));
+            // An event or an entry in an index stays, whatever becomes of its subject.
+            let stays = effect.form.is_log() || effect.form == Form::Items;
             // Otherwise the join alone would make it true.
-            let can_fail = effect.parent.is_none() || !main.state.is_empty() && !effect.form.is_log();
+            let can_fail = effect.parent.is_none() || !main.state.is_empty() && !stays;
             if can_fail && !may_be_made_good && !is_among("outbox inbox", &singular(other)) {
-                // A record that was sent stays, whatever becomes of its subject.
-                let (subject, of_main) = match effect.form.is_log() {
+                let (subject, of_main) = match stays {
                     true => (own.clone(), self.count(self.main, key, false)),
                     false => (subject, of_main),
                 };
@@ -246,7 +248,7 @@ fn is_found(effect: &Effect) -> String {
     format!("found {} {}", if effect.form.is_log() { ">=" } else { "=" }, effect.rows)
 }
 
-fn literal(value: &Value) -> String {
+pub(super) fn literal(value: &Value) -> String {
     match value {
         Value::Text(text) => format!("'{}'", text.replace('\'', "''")),
         Value::Bool(flag) => u8::from(*flag).to_string(),

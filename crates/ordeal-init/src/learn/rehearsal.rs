@@ -11,8 +11,8 @@ use ordeal_oracle::collect::Collectors;
 use ordeal_trace::Answer;
 use tokio::time::{Instant, sleep};
 
+use super::catalogue::Catalogue;
 use super::workload::Workload;
-use crate::probe::Form;
 
 /// The first is not learnt from, since it may make what later ones only use.
 const PASSES: usize = 6;
@@ -27,16 +27,6 @@ const RESTS_WITHIN: Duration = Duration::from_secs(15);
 
 /// The tables that could be read, by name.
 pub(super) type Snapshot = BTreeMap<String, Arc<Table>>;
-
-/// By the names of their tables.
-#[derive(Default)]
-pub(super) struct Forms(pub(super) BTreeMap<String, Form>);
-
-impl Forms {
-    pub(super) fn of(&self, table: &str) -> Form {
-        self.0.get(table).copied().unwrap_or_default()
-    }
-}
 
 /// One step of one pass.
 pub(super) struct Run {
@@ -67,7 +57,7 @@ pub(super) struct Failure {
 struct Watcher<'a, 'b> {
     app: &'a mut Inspection<'b>,
     collectors: &'a Collectors,
-    forms: &'a Forms,
+    catalogue: &'a Catalogue,
     now: Snapshot,
     /// Those that change by themselves, or are too large.
     ignored: Vec<String>,
@@ -77,7 +67,7 @@ pub(super) async fn rehearse(
     app: &mut Inspection<'_>,
     workload: &Workload,
     collectors: &Collectors,
-    forms: &Forms,
+    catalogue: &Catalogue,
 ) -> Rehearsal {
     let mut rehearsal = Rehearsal::default();
     for &step in &workload.setup {
@@ -87,7 +77,7 @@ pub(super) async fn rehearse(
         }
     }
     app.end_setup();
-    let mut watcher = Watcher { app, collectors, forms, now: Snapshot::new(), ignored: Vec::new() };
+    let mut watcher = Watcher { app, collectors, catalogue, now: Snapshot::new(), ignored: Vec::new() };
     watcher.learn_noise().await;
     for scenario in &workload.scenarios {
         match watcher.passes(workload, scenario).await {
@@ -113,7 +103,7 @@ impl Watcher<'_, '_> {
         let (mut now, mut changed) = (Snapshot::new(), Vec::new());
         for table in self.collectors.read(self.app.access()).await.into_iter().flatten() {
             if table.rows.len() <= MOST_ROWS && !self.ignored.contains(&table.name) {
-                let table = if self.forms.of(&table.name).lacks_schema() {
+                let table = if self.catalogue.form(&table.name).lacks_schema() {
                     super::nested::spread(table)
                 } else {
                     table

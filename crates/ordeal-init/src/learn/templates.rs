@@ -17,7 +17,7 @@ use crate::names::{ends_with_word, identifier, is_among, singular, unused};
 const IN_URLS: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~').remove(b':');
 const KEYS: &str = "ref reference key id sku slug nonce label title subject username login";
 const TEXTS: &str = "name note notes body text message comment description content";
-const AMOUNTS: &str = "qty quantity amount count units points";
+const AMOUNTS: &str = "qty quantity amount count units points cents";
 
 /// What is known of the app and of the machine.
 #[derive(Default)]

@@ -6,7 +6,7 @@ use std::time::Duration;
 use ordeal_core::config::DraftSection;
 
 use super::Learner;
-use super::rehearsal::Forms;
+use super::catalogue::Catalogue;
 use super::step::FIRST_PATIENCE;
 use crate::names::{is_incidental, unused};
 use crate::probe::{Form, Found};
@@ -28,8 +28,12 @@ impl Learner {
         found.map(|it| it.spelling.trim_matches(['`', '"']).to_owned()).unwrap_or_default()
     }
 
-    pub(super) fn forms(&self) -> Forms {
-        Forms(self.found().into_iter().map(|it| (it.name, it.form)).collect())
+    pub(super) fn catalogue(&self) -> Catalogue {
+        let steps = self.workload.scenarios.iter().flatten().map(|at| &self.workload.steps[*at]);
+        Catalogue {
+            forms: self.found().into_iter().map(|it| (it.name, it.form)).collect(),
+            subjects: steps.filter(|step| step.is_write).map(|step| step.noun.clone()).collect(),
+        }
     }
 
     /// Those that the promises read, of a table that has none while it is empty.
@@ -62,7 +66,10 @@ impl Learner {
             })
             .collect();
         // A database tells more than a list does, and tells it whole.
-        let has_database = self.draft.tables.iter().any(|it| matches!(it.form, Form::Rows | Form::Documents));
+        let has_database = self.draft.tables.iter().any(|it| match it.form {
+            Form::Keys => !is_incidental(&it.name),
+            form => matches!(form, Form::Rows | Form::Documents),
+        });
         let lists = self.workload.lists.iter().filter(|_| !has_database);
         let mut urls = Vec::new();
         for list in lists {
@@ -127,7 +134,9 @@ impl fmt::Display for Learner {
                 DraftSection::repeated("scenario").with("name", names.last()).with("steps", listed)
             )?;
         }
-        let others = self.written.iter().filter(|name| !is_incidental(name) && !self.is_promised(name));
+        let catalogue = self.catalogue();
+        let others =
+            self.written.iter().filter(|name| !catalogue.is_incidental(name) && !self.is_promised(name));
         let kept: Vec<&String> = others.take(MOST_OTHER_TABLES).collect();
         for (_, text) in
             self.tables().iter().filter(|(name, _)| self.is_promised(name) || kept.contains(&name))

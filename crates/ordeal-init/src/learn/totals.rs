@@ -4,12 +4,13 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use ordeal_core::{Table, Value};
-use ordeal_oracle::sql_name;
 
-use super::promises::Promise;
-use super::rehearsal::{Forms, Run, Snapshot};
+use super::catalogue::Catalogue;
+use super::nested;
+use super::promises::{Promise, literal};
+use super::rehearsal::{Run, Snapshot};
 use super::stores::commands;
-use crate::names::{ends_with_word, has_word, is_incidental};
+use crate::names::{ends_with_word, has_word};
 
 /// Sums of fractions are not exact here.
 const TOLERANCE: f64 = 1e-6;
@@ -55,14 +56,39 @@ impl<'a> Sum<'a> {
     }
 
     fn name(&self) -> String {
-        format!("{}.{}", self.table.name, self.column)
+        format!("{}.{}", self.table.name, nested::spoken(self.column))
     }
 
-    fn change(&self) -> String {
-        let column = sql_name(self.column);
+    /// By how much it has grown, in the rows that meet a condition if there is one.
+    fn change(&self, condition: &str) -> String {
+        let column = nested::sql("t", self.column);
         let column = if self.is_text { format!("cast({column} as numeric)") } else { column };
-        let sum = |ending| format!("(select coalesce(sum({column}), 0) from {}{ending})", self.table.name);
+        let sum = |ending| {
+            format!("(select coalesce(sum({column}), 0) from {}{ending} t{condition})", self.table.name)
+        };
         format!("{} - {}", sum(""), sum("_before"))
+    }
+
+    /// The columns that say how far its rows have come.
+    fn states(&self) -> impl Iterator<Item = &'a String> {
+        self.table.columns.iter().filter(|it| ends_with_word("status state", it))
+    }
+
+    /// The condition that its rows meet once they have finished, if all that were added end alike.
+    fn finished(&self, first: &Snapshot) -> Option<String> {
+        let ends = |state: &String| {
+            let cells = |table: &'_ Table| {
+                let at = table.columns.iter().position(|it| it == state);
+                table.rows.iter().filter_map(|row| row.get(at?).cloned()).collect::<Vec<_>>()
+            };
+            let (before, after) = (cells(first.get(&self.table.name)?), cells(self.table));
+            let count = |cells: &[Value], end: &Value| cells.iter().filter(|it| *it == end).count();
+            let is_it = |end: &&Value| count(&after, end) + before.len() == count(&before, end) + after.len();
+            let end = [after.last(), after.first()].into_iter().flatten().find(is_it)?;
+            matches!(end, Value::Text(_) | Value::Integer(_) | Value::Bool(_))
+                .then(|| format!("{} = {}", nested::sql("t", state), literal(end)))
+        };
+        Some(format!(" where {}", self.states().map(ends).collect::<Option<Vec<_>>>()?.join(" and ")))
     }
 
     /// Whether it changes by as much as another, times `sign`. With equal steps that could be chance.
@@ -78,15 +104,14 @@ impl<'a> Sum<'a> {
     }
 }
 
-pub(super) fn sums(runs: &[&Run], last: &Snapshot, forms: &Forms) -> Vec<Promise> {
-    // A row that has a state may stop counting when a fault changes that.
-    let has_state = |table: &Table| table.columns.iter().any(|it| ends_with_word("status state", it));
-    let tables = last.values().filter(|table| !is_incidental(&table.name) && !forms.of(&table.name).is_log());
+pub(super) fn sums(runs: &[&Run], last: &Snapshot, catalogue: &Catalogue) -> Vec<Promise> {
+    let tables = last
+        .values()
+        .filter(|table| !catalogue.is_incidental(&table.name) && !catalogue.form(&table.name).is_log());
     let columns = tables.flat_map(|table| table.columns.iter().map(move |column| (&**table, column)));
     let columns = columns.filter(|(_, column)| !ends_with_word(NO_AMOUNTS, column));
-    let columns = columns.filter(|(_, column)| !column.contains(super::nested::ARROW));
     let sums: Vec<Sum<'_>> = columns
-        .filter_map(|(table, column)| Sum::of(table, column, runs, forms.of(&table.name).is_redis()))
+        .filter_map(|(table, column)| Sum::of(table, column, runs, catalogue.form(&table.name).is_redis()))
         .collect();
     let promise = |balance: &Sum<'_>| {
         let (name, own) = (
@@ -95,8 +120,8 @@ pub(super) fn sums(runs: &[&Run], last: &Snapshot, forms: &Forms) -> Vec<Promise
         );
         let conserved = |sentence: String, parts: &[&Sum<'_>]| {
             let tables = parts.iter().map(|it| it.table.name.clone()).collect();
-            if parts.iter().any(|it| it.is_text) {
-                let changes: Vec<String> = parts.iter().map(|it| it.change()).collect();
+            if parts.iter().any(|it| it.is_text || it.column.contains(nested::ARROW)) {
+                let changes: Vec<String> = parts.iter().map(|it| it.change("")).collect();
                 let rule = [format!("select {} as change", changes.join("\n+ ")), "change = 0".to_owned()];
                 return Some(Promise::each(name.clone(), sentence, rule, tables));
             }
@@ -107,29 +132,50 @@ pub(super) fn sums(runs: &[&Run], last: &Snapshot, forms: &Forms) -> Vec<Promise
         if balance.changes.iter().all(|it| it.abs() < TOLERANCE) {
             return conserved(format!("The sum of {own} never changes"), &[balance]);
         }
-        let mut others = sums.iter().filter(|it| !it.is_balance && !has_state(it.table));
-        let other = others.find(|it| balance.follows(it, 1.0) || balance.follows(it, -1.0))?;
+        let others = sums
+            .iter()
+            .filter(|it| !it.is_balance && (balance.follows(it, 1.0) || balance.follows(it, -1.0)));
+        let other = others.min_by_key(|it| it.states().count())?;
+        let tables = [balance, other].map(|it| it.table.name.clone()).into();
+        // A row that a fault has kept from finishing may count or not.
+        if other.states().next().is_some() {
+            let (sign, way) = if balance.follows(other, 1.0) { ("", "grows") } else { ("-", "falls") };
+            let finished = other.change(&other.finished(&runs.first()?.before)?);
+            let each = format!(
+                "select {sign}({}) as moved,\n{finished} as finished,\n{} as begun",
+                balance.change(""),
+                other.change("")
+            );
+            let must = "moved between min(finished, begun) and max(finished, begun)".to_owned();
+            let sentence = format!(
+                "{own} {way} by the sum of {}, in which a row that has not finished may count",
+                other.name()
+            );
+            return Some(Promise::each(name.clone(), sentence, [each, must], tables));
+        }
         if balance.follows(other, -1.0) {
             return conserved(format!("What leaves {own} is in {}", other.name()), &[balance, other]);
         }
-        let each = format!("select {} as change,\n{} as booked", balance.change(), other.change());
-        let (sentence, tables) = (
-            format!("{own} grows by the sum of {}", other.name()),
-            [balance, other].map(|it| it.table.name.clone()),
-        );
-        Some(Promise::each(name.clone(), sentence, [each, "change = booked".to_owned()], tables.into()))
+        let each = format!("select {} as change,\n{} as booked", balance.change(""), other.change(""));
+        let sentence = format!("{own} grows by the sum of {}", other.name());
+        Some(Promise::each(name.clone(), sentence, [each, "change = booked".to_owned()], tables))
     };
     sums.iter().filter(|it| it.is_balance).filter_map(promise).collect()
 }
 
 /// The tables that get rows, and have none at rest. `spelling` gives a table's name in its database.
-pub(super) fn queues(runs: &[&Run], last: &Snapshot, spelling: impl Fn(&str) -> String) -> Vec<Promise> {
+pub(super) fn queues(
+    runs: &[&Run],
+    last: &Snapshot,
+    catalogue: &Catalogue,
+    spelling: impl Fn(&str) -> String,
+) -> Vec<Promise> {
     let is_queue = |table: &&Arc<Table>| {
         let inserts =
             ["INSERT", "insert", "LPUSH", "RPUSH"].map(|verb| format!("{verb} {}", spelling(&table.name)));
         let is_filled =
             |run: &&Run| run.calls.iter().flat_map(commands).any(|it| inserts.iter().any(|own| own == it));
-        (!is_incidental(&table.name) || has_word("event", &table.name))
+        (!catalogue.is_incidental(&table.name) || has_word("event", &table.name))
             && runs.iter().all(|run| run.after.get(&table.name).is_some_and(|it| it.rows.is_empty()))
             && runs.iter().any(is_filled)
     };

@@ -4,6 +4,7 @@
 
 mod address;
 mod keys;
+mod redis;
 
 use std::collections::BTreeSet;
 
@@ -13,13 +14,12 @@ use ordeal_oracle::collect::{self, Access, Listed};
 
 use self::address::{Address, KINDS};
 use crate::Draft;
-use crate::names::{has_word, identifier, is_among, is_incidental, singular};
+use crate::names::{has_word, identifier, is_among};
 use crate::probe::{BOOKKEEPING, Form, Found};
-use crate::services::{self, Store};
+use crate::services::Store;
 
 /// Topics that a library keeps for itself, and may empty.
 const OF_LIBRARIES: &str = "changelog repartition offset config";
-const TRIMMING: &str = "LTRIM XTRIM ZREMRANGEBYRANK ZREMRANGEBYSCORE";
 const MOST_IN_A_SERVER: usize = 100;
 
 #[derive(Default)]
@@ -75,7 +75,11 @@ impl Servers {
                 let is_whole = listing.is_ok() && address.is_whole();
                 match listing {
                     Ok(listed) if kind.0 == "redis" => {
-                        found.extend(self.of_redis(draft, (server, address), &listed, &tables));
+                        let commands =
+                            self.commands.iter().filter(|it| it.0 == server.name).map(|it| it.2.as_str());
+                        let redis =
+                            redis::Redis { server, address, keys: &listed, commands: commands.collect() };
+                        found.extend(redis.tables(&draft.services, &tables, &mut self.notes));
                     }
                     Ok(listed) => found.extend(listed.iter().filter_map(|it| table(server, address, it))),
                     Err(problem) => problems.push(problem),
@@ -92,90 +96,6 @@ impl Servers {
         let has_changed = !tables[own..].iter().map(Found::keys).eq(known.iter().map(Found::keys));
         draft.tables = tables;
         has_changed
-    }
-
-    /// The keys that a server's commands of these kinds have named.
-    fn keys_of<'a>(&'a self, server: &'a str, verbs: &'a str) -> impl Iterator<Item = &'a str> {
-        let commands =
-            self.commands.iter().filter(move |it| it.0 == server).filter_map(|it| it.2.split_once(' '));
-        commands.filter(move |(verb, _)| is_among(verbs, verb)).map(|(_, key)| key)
-    }
-
-    /// Leaves out what may be a cache. `others` are the tables of the other stores.
-    fn of_redis(
-        &mut self,
-        draft: &Draft,
-        (server, address): (&ServiceDetails, &Address),
-        listed: &[Listed],
-        others: &[Found],
-    ) -> Vec<Found> {
-        let stored: Vec<String> = others
-            .iter()
-            .filter(|it| !it.form.is_log() && !it.form.is_redis())
-            .map(|it| singular(&identifier(&it.name)))
-            .collect();
-        let has_database = !stored.is_empty() || draft.services.iter().any(services::is_foreign_store);
-        let make = |database: &str, pattern: &str, form| {
-            let words = pattern.replace('*', "");
-            let name = match identifier(&words) {
-                _ if !words.contains(char::is_alphanumeric) => format!("{}_keys", server.name),
-                name if form == Form::Entries => of_a_log(&name, "stream"),
-                name if pattern.ends_with('*')
-                    && singular(&name) == name
-                    && !name.ends_with(['s', 'x', 'y']) =>
-                {
-                    name + "s"
-                }
-                name => name,
-            };
-            let store =
-                Store { service: server.name.clone(), kind: "redis", address: address.of_database(database) };
-            Found { store, name, spelling: pattern.to_owned(), columns: Vec::new(), form }
-        };
-        let (mut found, mut caches) = (Vec::new(), Vec::new());
-        for ((database, pattern), keys) in keys::families(listed) {
-            let all_are = |kinds: &str| keys.iter().all(|key| is_among(kinds, &key.kind));
-            let form = match () {
-                () if all_are("stream") => Form::Entries,
-                () if all_are("hash string") && pattern.contains('*') => Form::Keys,
-                () => Form::Items,
-            };
-            let table = make(database, &pattern, form);
-            let start = pattern.split('*').next().unwrap_or_default();
-            let is_passing = keys.iter().any(|key| key.expires)
-                || self.keys_of(&server.name, TRIMMING).any(|key| key.starts_with(start))
-                || !all_are("string hash list set zset stream")
-                || is_incidental(&table.name);
-            let is_a_copy = form != Form::Entries
-                && (all_are("string") || stored.iter().any(|noun| singular(&table.name).ends_with(noun)));
-            if is_passing {
-                continue;
-            } else if has_word("cache", &server.name) || has_database && (is_a_copy || keys[0].is_in_memory) {
-                caches.push(pattern);
-            } else {
-                found.push(table);
-            }
-        }
-        // A list that is empty does not exist, so only the app's own URL says which database a queue is in.
-        let urls = address::urls("redis", &server.name, &draft.services);
-        let mut databases: BTreeSet<&str> =
-            urls.iter().map(|(url, _)| url.path().trim_start_matches('/')).collect();
-        databases = databases.into_iter().map(|it| if it.is_empty() { "0" } else { it }).collect();
-        for queue in self.keys_of(&server.name, "LPUSH RPUSH") {
-            let is_gone =
-                listed.iter().all(|key| key.name != queue) && found.iter().all(|it| it.spelling != queue);
-            if is_gone && databases.len() <= 1 && !queue.contains(['{', '*', '?', '\\']) {
-                found.push(make(databases.first().unwrap_or(&"0"), queue, Form::Items));
-            }
-        }
-        if !caches.is_empty() {
-            let caches = ordeal_core::text::excerpt(&caches.join(", "), 200);
-            self.notes.push(format!(
-                "These keys of {} are taken for a cache, and yield no promise: {caches}",
-                server.name
-            ));
-        }
-        found
     }
 }
 
