@@ -4,6 +4,7 @@ use ordeal_engine::traffic::{Exchange, header};
 use ordeal_secrets::{is_uuid, looks_generated};
 use percent_encoding::percent_decode_str;
 use serde_json::{Map, Value as Json, json};
+use url::{Position, Url};
 
 use super::json::leaves;
 use crate::names::{has_word, identifier, is_among, singular};
@@ -61,6 +62,14 @@ impl<'a> Request<'a> {
                 && !["sec-", "x-forwarded-"].iter().any(|start| name.starts_with(start))
         };
         self.exchange.headers.iter().filter(move |(name, _)| is_its_own(name))
+    }
+
+    /// The page that it was sent from, if the app redirects there. It may know of that only by `Referer`.
+    pub(super) fn page_returned_to(&self) -> Option<String> {
+        let page = Url::parse(header(&self.exchange.headers, "referer")).ok()?;
+        let target = page.join(header(&self.exchange.answer.headers, "location")).ok()?;
+        (self.exchange.is_redirected() && target.path() == page.path())
+            .then(|| page[Position::BeforePath..Position::AfterQuery].to_owned())
     }
 
     /// The values of its body, each with the name of its field.

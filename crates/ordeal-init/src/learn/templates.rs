@@ -104,6 +104,9 @@ impl Filling<'_, '_> {
                 Template::escape(given("accept").split(',').next().unwrap_or_default()).into(),
             );
         }
+        if let Some(page) = request.page_returned_to() {
+            headers.insert("referer".to_owned(), self.text("referer", &page).into());
+        }
         let url = self.url();
         let step = self.step();
         step.request = format!("{} {url}", exchange.method);

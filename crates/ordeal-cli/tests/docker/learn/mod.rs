@@ -12,6 +12,7 @@ const SCRIPT: &str = r#"set -eu
 send() { curl -fsS -b jar -c jar "$@"; }
 csrf=$(send "$SHOP/login" | sed 's/.*value="\([^"]*\)".*/\1/')
 send "$SHOP/login" -d "csrf=$csrf&user=ann&password=planted-sesame"
+send "$SHOP/basket" -d "csrf=$csrf" -e "$SHOP/shelf"
 printf 'two\r\nlines' >scan.txt
 number=$(send "$SHOP/orders" -F "csrf=$csrf" -F "note=for Ann" -F tag=sea -F tag=sun -F scan=@scan.txt | tr -dc 0-9)
 send "$SHOP/orders/$number"
@@ -41,6 +42,7 @@ fn a_script_of_pages_and_forms_finds_a_double_charge() {
     assert_says(&said, &["log_in", "(setup)", "the app refused are left out: POST /orders", "APP_PASSWORD"]);
     let config = folder.read("ordeal.toml");
     assert_says(&config, &["\"field csrf\"", "text matching", "[\"sea\", \"sun\"]", "contains = \"{note}\""]);
+    assert_says(&config, &["referer = \"/shelf\"", "location = \"/shelf\""]);
     assert!(!format!("{said}{config}").contains("planted") && !config.contains("audit_log"), "{config}");
 
     folder.append("ordeal.toml", "[faults]\nkinds = ['lose_reply']");

@@ -46,6 +46,11 @@ def log_in() -> Response:
     return redirect("/health")
 
 
+@app.post("/basket")
+def basket() -> Response:
+    return redirect(request.referrer or "/health")
+
+
 @app.post("/orders")
 def order() -> Response | str:
     if not session.get("is_in"):
