@@ -12,6 +12,7 @@ mod job;
 mod runners;
 mod seal;
 mod stand_in;
+mod suite;
 #[path = "../support/mod.rs"]
 mod support;
 mod throwaway;
