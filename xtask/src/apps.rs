@@ -19,7 +19,7 @@ pub(crate) struct Options {
     /// Only build their images
     #[arg(long)]
     images: bool,
-    /// Use what `ordeal learn` makes of an app's happy_path.sh, and leave out those without one
+    /// Use what `ordeal learn` makes of an app's happy_path.sh, and sweep to the end. Apps without one are left out
     #[arg(long)]
     learn: bool,
 }
@@ -55,7 +55,8 @@ pub(crate) fn run(options: &Options) -> Result<()> {
             defects::learn_in(&folder, &binary, "")?;
         }
         let mut command = ordeal(&binary, &folder, "");
-        command.args(["explore", "--fail-fast"]).stderr(File::create(folder.join("progress.log"))?);
+        command.arg("explore").args((!options.learn).then_some("--fail-fast"));
+        command.stderr(File::create(folder.join("progress.log"))?);
         let Measured { result, seconds, runner_mb, .. } = measured::run(&mut command)?;
         let (lines, trials) = (written_lines(&folder.join("ordeal.toml"))?, &result["effort"]["swept"]);
         let (outcome, planned) = (outcome(&result), &result["effort"]["planned"]);
@@ -75,10 +76,9 @@ fn written_lines(file: &Path) -> Result<usize> {
 
 fn outcome(result: &Json) -> String {
     let text = |value: &Json| value.as_str().unwrap_or_default().to_owned();
-    match &result["findings"][0] {
-        Json::Null => text(&result["verdict"]),
-        finding => {
-            format!("`{}` breaks under `{}`", text(&finding["property"]), text(&finding["fault"]["kind"]))
-        }
-    }
+    let describe = |finding: &Json| {
+        format!("`{}` breaks under `{}`", text(&finding["property"]), text(&finding["fault"]["kind"]))
+    };
+    let findings: Vec<String> = result["findings"].as_array().into_iter().flatten().map(describe).collect();
+    if findings.is_empty() { text(&result["verdict"]) } else { findings.join("; ") }
 }
