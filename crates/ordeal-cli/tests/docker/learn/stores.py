@@ -19,7 +19,8 @@ def documents_and_events() -> None:
 
     shop = MongoClient("db", socketTimeoutMS=1500, retryWrites=False).shop
     producer, cache = Producer({"bootstrap.servers": "broker:9092"}), Redis("copies")
-    shop.command("ping")
+    if not shop.client.admin.command("usersInfo")["users"]:
+        shop.client.admin.command("createUser", "ann", pwd="planted-sesame", roles=["root"])
     producer.list_topics()
 
     @app.post("/orders")

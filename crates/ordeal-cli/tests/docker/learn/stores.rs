@@ -24,8 +24,9 @@ fn a_document_is_tied_to_its_event_and_a_cache_is_left_out() {
     let folder = app(&[
         &format!("web: {{{PYTHON}, command: python3 /app/stores.py documents_and_events}}"),
         &format!("broker: {{{PYTHON}, command: python3 /app/broker.py broker 9092 order-events}}"),
-        "db: {image: ordeal-fixture/mongodb, stop_grace_period: 1s}",
-        "copies: {image: ordeal-fixture/redis, command: --appendonly yes}",
+        "db: {image: ordeal-fixture/mongodb, stop_grace_period: 1s, environment: \
+         {MONGO_INITDB_ROOT_USERNAME: ann, MONGO_INITDB_ROOT_PASSWORD: planted-sesame}}",
+        "copies: {image: ordeal-fixture/redis, command: --appendonly yes, environment: {own.url-1: 'redis://copies'}}",
     ]);
     let broker = repository().join("fixtures/defects/common/kafka_broker.py");
     std::fs::copy(broker, folder.path.join("broker.py")).unwrap();
@@ -37,8 +38,11 @@ fn a_document_is_tied_to_its_event_and_a_cache_is_left_out() {
         &["has at least one row in order_topic", "taken for a cache, and yield no promise: order:"],
     );
     let config = folder.read("ordeal.toml");
-    assert_says(&config, &["mongodb://db/shop", "topic = \"order-events\"", "data ->> '$.orderId'"]);
-    assert!(!config.contains("redis"), "{config}");
+    assert_says(
+        &config,
+        &["ROOT_PASSWORD}@db/shop?authSource=admin", "topic = \"order-events\"", "data ->> '$.orderId'"],
+    );
+    assert!(!config.contains("redis") && !config.contains("planted"), "{config}");
     assert_says(&broken_by(&folder, "lose_reply"), &["in order_topic"]);
 }
 

@@ -1,5 +1,6 @@
 //! The addresses at which a server may be read, by what the Compose file says.
 
+use ordeal_core::template::Template;
 use ordeal_faults::compose::ServiceDetails;
 use toml::Value as Toml;
 use url::Url;
@@ -72,6 +73,8 @@ pub(super) fn candidates(
     for (url, reference) in urls(kind, name, all) {
         found.push((reference, (url.path().is_empty() && url.query().is_none()).then_some("")));
     }
+    // Not every name of a variable can be referred to.
+    found.retain(|(start, _)| Template::parse(start).is_ok());
     let mut addresses = Vec::new();
     for address in found.into_iter().map(|(start, end)| Address { kind, start, end }) {
         addresses.extend((!addresses.contains(&address)).then_some(address));

@@ -43,7 +43,14 @@ pub(super) async fn list(server: &Server, access: &dyn Access) -> Result<Vec<Lis
         for (database, _) in databases.filter(|it| server.database.is_empty() || it.0 == server.database) {
             redis::cmd("SELECT").arg(database).exec_async(&mut connection).await?;
             let mut keys = BTreeSet::new();
-            list_in_steps(&mut connection, "*", &mut keys).await?;
+            list_in_steps(&mut connection, "*", &mut keys).await.map_err(|failure| {
+                match failure.too_large {
+                    true => {
+                        Failure::too_large(format!("database {database} has more than {SHARED_KEYS} keys"))
+                    }
+                    false => failure,
+                }
+            })?;
             let names: Vec<String> = keys.into_iter().filter_map(|key| String::from_utf8(key).ok()).collect();
             for name in names {
                 let (kind, life): (String, i64) = redis::pipe()
