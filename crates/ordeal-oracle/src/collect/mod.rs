@@ -11,6 +11,7 @@ mod http;
 mod json;
 #[cfg(feature = "kafka")]
 mod kafka;
+mod listed;
 mod listing;
 #[cfg(feature = "mongodb")]
 mod mongodb;
@@ -40,7 +41,8 @@ pub use access::{Access, AccessError, Response, Stream};
 use async_trait::async_trait;
 use failure::Failure;
 use futures_util::future::join_all;
-pub use listing::{Listed, list};
+pub use listed::Listed;
+pub use listing::list;
 use ordeal_core::config::TableSpec;
 use ordeal_core::evidence::PackedTable;
 use ordeal_core::{Config, Table, Unreadable};
