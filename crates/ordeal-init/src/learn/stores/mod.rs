@@ -54,6 +54,20 @@ impl Servers {
         }
     }
 
+    /// Of too many tables, keeps first those that a call has named.
+    fn most_used(&mut self, server: &str, mut found: Vec<Found>) -> Vec<Found> {
+        if found.len() > MOST_IN_A_SERVER {
+            let commands = self.commands.iter().filter(|it| it.0 == server);
+            let named: BTreeSet<String> =
+                commands.filter_map(|it| Some(it.2.split_once(' ')?.1.replace("{id}", "*"))).collect();
+            found.sort_by_key(|table| !named.contains(&table.spelling));
+            let left = found.split_off(MOST_IN_A_SERVER).len();
+            self.notes
+                .push(format!("{server} has more than {MOST_IN_A_SERVER} tables, so {left} were not read."));
+        }
+        found
+    }
+
     /// Brings the draft's tables of these servers up to date. True if that has changed them.
     pub(super) async fn find_tables(&mut self, draft: &mut Draft, access: &dyn Access) -> bool {
         let (mut tables, known): (Vec<_>, Vec<_>) =
@@ -91,7 +105,7 @@ impl Servers {
             if let Some(problem) = problems.first().filter(|_| problems.len() == candidates.len()) {
                 self.notes.push(format!("The tables of {} could not be listed: {problem}", server.name));
             }
-            tables.extend(found.into_iter().take(MOST_IN_A_SERVER));
+            tables.extend(self.most_used(&server.name, found));
         }
         let has_changed = !tables[own..].iter().map(Found::keys).eq(known.iter().map(Found::keys));
         draft.tables = tables;
@@ -129,4 +143,26 @@ fn of_a_log(name: &str, kind: &str) -> String {
     let name = identifier(name);
     let words = name.split('_').filter(|word| !is_among("event events", word) && *word != kind);
     words.chain([kind]).collect::<Vec<_>>().join("_")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn of_many_tables_the_one_that_is_written_is_kept() {
+        let store = Store { service: "db".to_owned(), kind: "mongodb", address: String::new() };
+        let table = |name: String| Found {
+            store: store.clone(),
+            spelling: name.clone(),
+            name,
+            columns: Vec::new(),
+            form: Form::Documents,
+        };
+        let mut servers = Servers::default();
+        servers.commands.insert(("db".to_owned(), "mongodb".to_owned(), "insert t149".to_owned()));
+        let kept = servers.most_used("db", (0..150).map(|number| table(format!("t{number}"))).collect());
+        assert_eq!((kept.len(), kept[0].name.as_str()), (100, "t149"));
+        assert_eq!(servers.notes, ["db has more than 100 tables, so 50 were not read."]);
+    }
 }
