@@ -64,10 +64,7 @@ mod linux {
         let named = || unix::list(Socket::new).unwrap_or_default().into_iter();
         let inodes: Vec<u64> = match wanted {
             SocketId::Inode(inode) => vec![inode],
-            SocketId::AtPort(port) => {
-                let open = sockets::list(std::process::id(), &sockets::TCP).into_iter();
-                open.filter(|it| it.port == port).map(|it| it.inode).collect()
-            }
+            SocketId::AtPort(port) => return has_port(port),
             SocketId::PeerOf(end) => {
                 named().filter(|it| it.inode == end).filter_map(|it| it.peer).map(u64::from).collect()
             }
@@ -78,6 +75,24 @@ mod linux {
                 .map(|it| it.inode.into())
                 .collect(),
         };
+        holds(&inodes)
+    }
+
+    fn has_port(port: u16) -> bool {
+        let at_port = || -> Vec<u64> {
+            let open = sockets::list(std::process::id(), &sockets::TCP).into_iter();
+            open.filter(|it| it.port == port).map(|it| it.inode).collect()
+        };
+        let before = at_port();
+        if holds(&before) {
+            return true;
+        }
+        // Meanwhile a process may have accepted the connection, which gives it an inode, and closed its listener.
+        let after = at_port();
+        after != before && holds(&after)
+    }
+
+    fn holds(inodes: &[u64]) -> bool {
         !inodes.is_empty() && processes().flat_map(sockets::held_by).any(|inode| inodes.contains(&inode))
     }
 

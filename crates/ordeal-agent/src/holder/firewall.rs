@@ -51,16 +51,19 @@ impl Firewall {
     }
 
     /// In a namespace that `is_sealed`, a connection that the seal lets go to a placeholder is intercepted too.
-    pub(super) fn intercept(&self, peers: &[IpAddr], is_sealed: bool) -> io::Result<()> {
+    /// Its SYN waits only if services share the namespace, so that the caller can be looked up.
+    pub(super) fn intercept(&self, peers: &[IpAddr], is_sealed: bool, is_shared: bool) -> io::Result<()> {
         let others =
             || [Rule::new().mark(Is, OWN_MARK).accept(), Rule::new().tcp(IsNot).accept()].into_iter();
         let to_peers = || peers.iter().map(|&peer| Rule::new().to(peer));
+        let to_placeholders = || is_sealed.then(|| Rule::new().within(&[198, 18]));
         let mut batch = self.table.batch();
-        let intercepted = to_peers().chain(is_sealed.then(|| Rule::new().within(&[198, 18])));
+        let intercepted = to_peers().chain(to_placeholders());
         batch.replace("intercept", others().chain(intercepted.map(|rule| rule.redirect(RELAY_PORT))));
         if let Some(queue) = self.queue {
             let not_opening = Rule::new().tcp_flags(SYN | ACK, IsNot, SYN).accept();
-            let queued = to_peers().map(|rule| queue(rule, SYN_QUEUE));
+            let waiting = to_peers().chain(to_placeholders().filter(|_| is_shared));
+            let queued = waiting.map(|rule| queue(rule, SYN_QUEUE));
             batch.replace("ask", others().chain([not_opening]).chain(queued));
         }
         batch.commit()

@@ -39,10 +39,17 @@ struct Dial {
     from: SocketAddr,
     to: SocketAddr,
     /// `None` while it is under way.
-    result: Option<io::Result<TcpStream>>,
-    /// Looked up while the SYN waits, since a caller may close its socket as soon as it is connected.
-    caller: Option<Member>,
+    opened: Option<Opened>,
     dialled: Instant,
+}
+
+/// What was done while a SYN waited.
+#[derive(Default)]
+struct Opened {
+    /// `None` for a placeholder, which the seal has yet to judge.
+    upstream: Option<io::Result<TcpStream>>,
+    /// Looked up this early, since a service may close its sockets as soon as it is connected.
+    ends: Ends,
 }
 
 impl Interceptor {
@@ -65,7 +72,7 @@ impl Interceptor {
             }
             let mut dials = self.dials.lock();
             match dials.iter().find(|dial| (dial.from, dial.to) == (syn.from, syn.to)) {
-                Some(Dial { result: None, .. }) => queue.answer(syn, Answer::Silence),
+                Some(Dial { opened: None, .. }) => queue.answer(syn, Answer::Silence),
                 Some(_) => queue.answer(syn, Answer::Pass),
                 None => {
                     serial += 1;
@@ -73,8 +80,7 @@ impl Interceptor {
                         serial,
                         from: syn.from,
                         to: syn.to,
-                        result: None,
-                        caller: None,
+                        opened: None,
                         dialled: Instant::now(),
                     });
                     tokio::spawn(self.clone().dial(queue.clone(), syn, serial));
@@ -84,34 +90,63 @@ impl Interceptor {
     }
 
     async fn dial(self, queue: Arc<Queue>, syn: Packet, serial: u64) {
-        let result = tokio::time::timeout(DIAL_WITHIN, socket::dial(syn.to, Some(OWN_MARK))).await;
-        let result = result.unwrap_or_else(|elapsed| Err(elapsed.into()));
-        let answer = match result.as_ref().map_err(io::Error::kind) {
-            // The callee accepted and hung up at once, which `relay` passes on.
-            Ok(_) | Err(ErrorKind::ConnectionReset | ErrorKind::BrokenPipe) => Answer::Pass,
-            Err(ErrorKind::ConnectionRefused) => Answer::Refused,
-            Err(ErrorKind::HostUnreachable | ErrorKind::NetworkUnreachable) => Answer::Unreachable,
-            Err(_) => Answer::Silence,
+        let (own, is_local, is_peer) = {
+            let (network, to) = (self.holder.network.lock(), syn.to.ip());
+            (network.own().cloned(), network.is_shared_at(to), network.peer_at(to).is_some())
         };
-        let own = self.holder.network.lock().own().filter(|_| matches!(answer, Answer::Pass)).cloned();
-        let caller = match own {
-            Some(own) => shared::end(&self.holder.relay, || connected_from(syn.from), &own).await,
-            None => None,
+        let upstream = if is_placeholder(syn.to.ip()) && !is_local && !is_peer {
+            None
+        } else {
+            let result = tokio::time::timeout(DIAL_WITHIN, socket::dial(syn.to, Some(OWN_MARK))).await;
+            Some(result.unwrap_or_else(|elapsed| Err(elapsed.into())))
+        };
+        let answer = match upstream.as_ref().and_then(|it| it.as_ref().err()).map(io::Error::kind) {
+            // The callee accepted and hung up at once, which `relay` passes on.
+            None | Some(ErrorKind::ConnectionReset | ErrorKind::BrokenPipe) => Answer::Pass,
+            Some(ErrorKind::ConnectionRefused) => Answer::Refused,
+            Some(ErrorKind::HostUnreachable | ErrorKind::NetworkUnreachable) => Answer::Unreachable,
+            Some(_) => Answer::Silence,
+        };
+        let ends = match own.as_ref().filter(|_| answer == Answer::Pass) {
+            // A callee in another network does not wait for the caller, so it is looked up after the `connect`.
+            Some(own) => self.ends((None, None), (syn.from, own), (syn.to, is_local.then_some(own))).await,
+            None => (None, None),
         };
         let mut dials = self.dials.lock();
-        if !matches!(answer, Answer::Pass) {
+        if answer != Answer::Pass {
             dials.retain(|dial| dial.serial != serial);
         } else if let Some(dial) = dials.iter_mut().find(|dial| dial.serial == serial) {
-            (dial.result, dial.caller, dial.dialled) = (Some(result), caller, Instant::now());
+            (dial.opened, dial.dialled) = (Some(Opened { upstream, ends }), Instant::now());
         }
         queue.answer(syn, answer);
+    }
+
+    /// Looks for each end that is not known yet, in the network where it is.
+    async fn ends(
+        &self,
+        (caller, callee): Ends,
+        (from, own): (SocketAddr, &Instance),
+        (to, other): (SocketAddr, Option<&Instance>),
+    ) -> Ends {
+        let relay = &self.holder.relay;
+        let caller = async {
+            if caller.is_some() { caller } else { shared::end(relay, || connected(from, to), own).await }
+        };
+        let callee = async {
+            if callee.is_some() {
+                callee
+            } else {
+                shared::end(relay, || Some(SocketId::AtPort(to.port())), other?).await
+            }
+        };
+        tokio::join!(caller, callee)
     }
 
     /// Hangs up where the service gave up while its callee was being dialled.
     async fn close_unclaimed(self) {
         loop {
             tokio::time::sleep(CLAIM_WITHIN).await;
-            self.dials.lock().retain(|dial| dial.result.is_none() || dial.dialled.elapsed() < CLAIM_WITHIN);
+            self.dials.lock().retain(|dial| dial.opened.is_none() || dial.dialled.elapsed() < CLAIM_WITHIN);
         }
     }
 
@@ -136,8 +171,9 @@ impl Interceptor {
             let network = network.lock();
             (network.own().cloned(), network.peer_at(to.ip()).cloned(), network.is_shared_at(to.ip()))
         };
+        let Opened { upstream, ends } = self.claim(from, to).unwrap_or_default();
         if let (Some(own), Some(host)) = (&own, host) {
-            let caller = self.or_guess(shared::end(relay, || connected_from(from), own).await, own);
+            let caller = self.or_guess(self.ends(ends, (from, own), (to, None)).await.0, own);
             let edge = Edge::new(caller.service, &host).between(caller.instance, &host);
             return relay.serve_stand_in(accepted, edge, to.port()).await;
         }
@@ -145,18 +181,15 @@ impl Interceptor {
         if peer.is_none() && !is_local && !is_placeholder(to.ip()) {
             return socket::reset_on_close(&accepted);
         }
-        let (upstream, caller) = match self.claim(from, to) {
+        let upstream = match upstream {
             Some(dialled) => dialled,
-            None => (socket::dial(to, Some(OWN_MARK)).await, None),
+            None => socket::dial(to, Some(OWN_MARK)).await,
         };
         let Ok(upstream) = upstream else { return socket::reset_on_close(&accepted) };
         let Some((own, other)) = own.as_ref().zip(if is_local { own.as_ref() } else { peer.as_ref() }) else {
             return socket::join(accepted, upstream).await;
         };
-        let caller = async {
-            if caller.is_some() { caller } else { shared::end(relay, || connected_from(from), own).await }
-        };
-        let ends = tokio::join!(caller, shared::end(relay, || Some(SocketId::AtPort(to.port())), other));
+        let ends = self.ends(ends, (from, own), (to, Some(other))).await;
         let edge =
             if is_local { self.local_edge(own, ends) } else { Some(self.remote_edge(own, other, ends)) };
         match edge {
@@ -187,21 +220,25 @@ impl Interceptor {
         edge.with_packet_rules().recorded(is_recorded)
     }
 
-    fn claim(&self, from: SocketAddr, to: SocketAddr) -> Option<(io::Result<TcpStream>, Option<Member>)> {
+    fn claim(&self, from: SocketAddr, to: SocketAddr) -> Option<Opened> {
         let mut dials = self.dials.lock();
         let ready =
-            |dial: &Dial| dial.result.is_some() && (dial.to.ip(), dial.to.port()) == (to.ip(), to.port());
+            |dial: &Dial| dial.opened.is_some() && (dial.to.ip(), dial.to.port()) == (to.ip(), to.port());
+        if let Some(exact) = dials.iter().position(|dial| ready(dial) && dial.from == from) {
+            return dials.remove(exact).opened;
+        }
         // Redirection changes a source port that another connection has, and then any dial will do.
-        let exact = dials.iter().position(|dial| ready(dial) && dial.from == from);
-        let at = exact.or_else(|| dials.iter().rposition(ready))?;
-        let Dial { result, caller, .. } = dials.remove(at);
-        Some((result?, exact.and(caller)))
+        let at = dials.iter().rposition(ready)?;
+        let mut opened = dials.remove(at).opened?;
+        let mut others = dials.iter().filter(|dial| ready(dial)).filter_map(|dial| dial.opened.as_ref());
+        opened.ends.0.take_if(|caller| others.any(|other| other.ends.0.as_ref() != Some(caller)));
+        Some(opened)
     }
 }
 
 /// The socket in this network that has opened a connection, unless its process has closed it.
-fn connected_from(from: SocketAddr) -> Option<SocketId> {
+fn connected(from: SocketAddr, to: SocketAddr) -> Option<SocketId> {
     let open = sockets::list(std::process::id(), &sockets::TCP);
-    let found = open.iter().find(|it| it.port == from.port() && !it.is_listening && it.inode != 0);
+    let found = open.iter().find(|it| it.sends(from, to) && !it.is_listening && it.inode != 0);
     found.map(|socket| SocketId::Inode(socket.inode))
 }

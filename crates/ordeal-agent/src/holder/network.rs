@@ -45,10 +45,14 @@ impl Network {
         for peer in &mut peers {
             peer.addresses.retain(|address| !own.addresses.contains(address));
         }
+        let is_shared = !own.guests.is_empty();
         (self.own, self.peers) = (Some(own), peers);
         let of_peers = self.peers.iter().flat_map(|peer| peer.addresses.iter().copied());
         let addresses: Vec<_> = of_peers.chain(self.shared_addresses()).collect();
-        self.firewall.intercept(&addresses, is_sealed).and_then(|()| self.apply(None)).map_err(rules_failed)
+        self.firewall
+            .intercept(&addresses, is_sealed, is_shared)
+            .and_then(|()| self.apply(None))
+            .map_err(rules_failed)
     }
 
     /// Where the services that share this network reach each other.

@@ -47,7 +47,7 @@ impl DirectCalls {
         let owner = |is_it: &dyn Fn(&sockets::Entry) -> bool| {
             open.iter().filter(|it| is_it(it)).find_map(|it| owners.get(it.inode))
         };
-        let caller = owner(&|it| it.port == packet.from.port());
+        let caller = owner(&|it| it.sends(packet.from, packet.to));
         let callee = owner(&|it| it.port == port && it.is_listening);
         if let Some((caller, callee)) = caller.zip(callee).filter(|(caller, callee)| caller != callee) {
             self.ends.insert(port, vec![caller.clone(), callee.clone()]);

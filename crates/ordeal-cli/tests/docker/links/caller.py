@@ -103,6 +103,19 @@ def notice() -> None:
         connection.sendall(b"POST /notices HTTP/1.1\r\nContent-Length: 0\r\n\r\n")
 
 
+def one_port() -> None:
+    """The kernel gives one port to connections to different places, and a busy service soon meets that."""
+    places = [("tunnel", 9000), ("api.payments.example", 80)]
+    for order in [places, places[::-1]]:
+        port = 0
+        with socket.socket() as first, socket.socket() as second:
+            for connection, place in zip([first, second], order, strict=True):
+                connection.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+                connection.bind(("", port))
+                connection.connect(place)
+                port = connection.getsockname()[1]
+
+
 def itself() -> None:
     """As libraries make a pair of sockets to wake their event loop."""
     with socket.create_server(("127.0.0.1", 0)) as listener:
@@ -111,6 +124,11 @@ def itself() -> None:
     with one, other:
         one.send(b"x")
         other.recv(1)
+    # Both ends are gone before anything has passed.
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        with socket.create_connection(listener.getsockname()) as one:
+            one.send(b"x")
+        listener.accept()[0].close()
 
 
 def unix() -> None:

@@ -177,13 +177,16 @@ fn a_service_in_the_network_of_another_is_an_end_of_its_own_calls() {
 }
 
 #[test]
-fn a_caller_that_closes_at_once_is_named_and_an_unknown_end_is_no_pass() {
+fn a_caller_that_closes_at_once_or_shares_a_port_is_named_and_an_unknown_end_is_no_pass() {
     let idle = |name: &str| format!("{name}: {{{PYTHON}, command: sleep 3600}}");
     let notices = callee("notices", "unowned").replace('}', ", network_mode: 'service:tunnel'}");
-    let folder = shop("notice", &[idle("vpn"), idle("tunnel"), notices]);
-    folder.edit("compose.yaml", "caller.py notice}", "caller.py notice, network_mode: 'service:vpn'}");
+    let folder = shop("notice one_port", &[idle("vpn"), idle("tunnel"), notices]);
+    folder.edit("compose.yaml", "one_port}", "one_port, network_mode: 'service:vpn'}");
     folder.edit("ordeal.toml", "['lose_reply']", "['lose_request'], spare = ['tunnel']");
-    folder.append("ordeal.toml", "[app]\nready = ['http://shop:8000/']");
+    folder.append(
+        "ordeal.toml",
+        "[[stub]]\nhost = 'api.payments.example'\nrequest = 'GET /'\n[app]\nready = ['http://shop:8000/']",
+    );
 
     let result = folder.json(&["explore", "--jobs=1"], 3);
     let owed = result["owed"].to_string();
