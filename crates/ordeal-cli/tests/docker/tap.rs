@@ -22,6 +22,7 @@ struct Seen {
     clients: Vec<Weak<UnixStream>>,
     held_back: Option<fn(&str) -> bool>,
     keeps_networks: bool,
+    being_created: Option<String>,
     is_closed: bool,
 }
 
@@ -66,6 +67,11 @@ impl Tap {
         lock(&self.seen).keeps_networks = true;
     }
 
+    /// Denies once that a container exists, as an engine does that lists it and is still creating it.
+    pub(crate) fn deny_once(&self, container: &str) {
+        lock(&self.seen).being_created = Some(format!("/containers/{container}/json"));
+    }
+
     /// The run's id, once it has asked for its first container.
     pub(crate) fn run(&self) -> Option<String> {
         let id =
@@ -99,7 +105,10 @@ fn forward(client: &UnixStream, engine: &Path, seen: &Mutex<Seen>) -> io::Result
         thread::sleep(Duration::from_millis(10));
     }
     if lock(seen).keeps_networks && line.starts_with("DELETE") && line.contains("/networks/") {
-        return refuse(asked, r#"{"message":"error while removing network: it has active endpoints"}"#);
+        return refuse(asked, "403 Forbidden", "error while removing network: it has active endpoints");
+    }
+    if lock(seen).being_created.take_if(|path| line.contains(path.as_str())).is_some() {
+        return refuse(asked, "404 Not Found", "No such container");
     }
     let engine = UnixStream::connect(engine)?;
     (&engine).write_all(line.as_bytes())?;
@@ -110,10 +119,11 @@ fn forward(client: &UnixStream, engine: &Path, seen: &Mutex<Seen>) -> io::Result
     Ok(())
 }
 
-fn refuse(mut asked: BufReader<&UnixStream>, body: &str) -> io::Result<()> {
+fn refuse(mut asked: BufReader<&UnixStream>, status: &str, message: &str) -> io::Result<()> {
     // Closing with some of the request unread would reset the connection.
     while asked.read_line(&mut String::new())? > "\r\n".len() {}
-    let head = "HTTP/1.1 403 Forbidden\r\nContent-Type: application/json\r\nConnection: close";
+    let head = format!("HTTP/1.1 {status}\r\nContent-Type: application/json\r\nConnection: close");
+    let body = format!(r#"{{"message":"{message}"}}"#);
     write!(asked.into_inner(), "{head}\r\nContent-Length: {}\r\n\r\n{body}", body.len())
 }
 

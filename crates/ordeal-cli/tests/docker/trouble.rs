@@ -119,6 +119,22 @@ fn without_the_engines_socket_a_run_is_inconclusive_and_the_next_removes_it() {
 }
 
 #[test]
+fn a_run_whose_keeper_is_being_created_is_not_removed() {
+    let (folder, tap) = (Folder::with(&[]), Tap::open().unwrap());
+    let id = format!("c0{:010x}", std::process::id());
+    let (name, label) = (format!("ordeal-{id}-keeper"), format!("dev.ordeal.run={id}"));
+    docker(&["run", "--detach", "--name", &name, "--label", &label, "ordeal-fixture/base", "sleep", "600"])
+        .unwrap();
+    tap.deny_once(&name);
+
+    clean(folder.command(&["clean"]).env("DOCKER_HOST", tap.host()));
+    let left = belongings(&id).unwrap();
+    docker(&["rm", "--force", &name]).unwrap();
+    assert_eq!(left, [name.as_str()]);
+    assert_eq!(tap.requests().iter().filter(|it| it.contains(&format!("{name}/json"))).count(), 2);
+}
+
+#[test]
 fn an_empty_network_that_the_engine_keeps_changes_no_verdict_and_is_not_waited_for() {
     let (folder, tap) = (app(SERVER).0, Tap::open().unwrap());
     folder.append("ordeal.toml", "faults.kinds = ['kill']");

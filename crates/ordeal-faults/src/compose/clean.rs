@@ -66,18 +66,26 @@ fn run_in<'a>(name: &'a str, prefix: &str, separator: char) -> Option<&'a str> {
 async fn is_alive(run: &Scope) -> Result<bool, RuntimeError> {
     let deadline = Instant::now() + KEEPER_STARTS_WITHIN;
     loop {
-        let keeper = match engine::inspect(&run.docker, &run.name_of(KEEPER)).await {
-            Ok(keeper) => keeper,
-            Err(error) if engine::status(&error) == Some(404) => return Ok(false),
-            Err(error) => return Err(failed("look for live runs", &error)),
-        };
-        match keeper.state.and_then(|state| state.status) {
+        match keeper_status(run).await.map_err(|error| failed("look for live runs", &error))? {
             Some(Status::CREATED) if Instant::now() < deadline => {
                 tokio::time::sleep(Duration::from_millis(50)).await;
             }
             Some(Status::CREATED | Status::EXITED | Status::DEAD | Status::REMOVING) => return Ok(false),
             _ => return Ok(true),
         }
+    }
+}
+
+async fn keeper_status(run: &Scope) -> Result<Option<Status>, bollard::errors::Error> {
+    let name = run.name_of(KEEPER);
+    match engine::inspect(&run.docker, &name).await {
+        Ok(keeper) => Ok(keeper.state.and_then(|state| state.status)),
+        // The engine lists a container that it is creating before it can inspect it.
+        Err(error) if engine::status(&error) == Some(404) => {
+            let is_listed = run.contents().await?.containers.contains(&name);
+            Ok(Some(if is_listed { Status::CREATED } else { Status::DEAD }))
+        }
+        Err(error) => Err(error),
     }
 }
 

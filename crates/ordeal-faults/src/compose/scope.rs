@@ -197,16 +197,20 @@ impl Scope {
         }
     }
 
-    /// Returns the networks that are stranded.
-    async fn remove_once(&self, removed: &mut Vec<String>) -> Result<Vec<String>, Error> {
+    pub(super) async fn contents(&self) -> Result<Found, Error> {
         let labels: Vec<_> = self.labels.iter().map(|(label, value)| format!("{label}={value}")).collect();
-        let docker = &self.docker;
         let prefix = self.name_of("");
         // A label alone proves nothing: containers inherit those of their image.
-        let mut found = Found::with_labels(docker, labels).await?;
+        let mut found = Found::with_labels(&self.docker, labels).await?;
         for names in [&mut found.containers, &mut found.networks, &mut found.volumes] {
             names.retain(|name| name.starts_with(&prefix));
         }
+        Ok(found)
+    }
+
+    /// Returns the networks that are stranded.
+    async fn remove_once(&self, removed: &mut Vec<String>) -> Result<Vec<String>, Error> {
+        let (docker, found) = (&self.docker, self.contents().await?);
         let mut record = |kind: &str, names: &[String], results: Vec<Result<(), Error>>| {
             let mut outcome = Ok(());
             for (name, result) in names.iter().zip(results) {
