@@ -1,4 +1,4 @@
-"""Two apps that keep nothing in SQL. The argument names one."""
+"""Apps that keep nothing in SQL. The argument names one."""
 
 import json
 import os
@@ -62,6 +62,24 @@ def keys() -> None:
         db.ltrim("latest", 0, 99)
         db.rpush("pending", number)
         return {"id": number}, 201
+
+
+def queue() -> None:
+    """Only its code says that the queue is in another database than the count."""
+    from redis import Redis
+
+    db, jobs = Redis("db"), Redis("db", db=5)
+
+    def work() -> None:
+        while jobs.blpop(["letters"]):
+            db.incr("posted")
+
+    threading.Thread(target=work, daemon=True).start()
+
+    @app.post("/letters")
+    def letter() -> tuple[str, int]:
+        jobs.rpush("letters", request.get_json()["ref"])
+        return "", 201
 
 
 globals()[sys.argv[1]]()

@@ -74,3 +74,16 @@ fn a_recording_shows_the_keys_of_a_redis_that_is_the_only_store() {
     assert!(!["planted", "seen", "latest"].iter().any(|word| config.contains(word)), "{config}");
     assert_says(&broken_by(&folder, "crash_caller"), &["transfer"]);
 }
+
+#[test]
+fn an_empty_queue_is_read_in_the_database_that_its_clients_have_chosen() {
+    let folder = app(&[
+        &format!("web: {{{PYTHON}, command: python3 /app/stores.py queue}}"),
+        "db: {image: ordeal-fixture/redis}",
+    ]);
+    let script =
+        r#"curl -fsS $ORDEAL_URL_WEB/letters -H content-type:application/json -d '{"ref": "first"}'"#;
+
+    assert_says(&folder.text(&["learn", "--", "sh", "-c", script], 0), &["No row stays in letters_in_db5"]);
+    assert_says(&folder.read("ordeal.toml"), &["redis = \"redis://db/5\"\nkeys = \"letters\""]);
+}

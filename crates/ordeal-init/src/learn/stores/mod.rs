@@ -91,8 +91,15 @@ impl Servers {
                     Ok(listed) if kind.0 == "redis" => {
                         let commands =
                             self.commands.iter().filter(|it| it.0 == server.name).map(|it| it.2.as_str());
-                        let redis =
-                            redis::Redis { server, address, keys: &listed, commands: commands.collect() };
+                        let (selected, keys): (Vec<_>, Vec<_>) =
+                            listed.into_iter().partition(|it| it.kind == Listed::DATABASE);
+                        let redis = redis::Redis {
+                            server,
+                            address,
+                            keys: &keys,
+                            selected: &selected,
+                            commands: commands.collect(),
+                        };
                         found.extend(redis.tables(&draft.services, &tables, &mut self.notes));
                     }
                     Ok(listed) => found.extend(listed.iter().filter_map(|it| table(server, address, it))),

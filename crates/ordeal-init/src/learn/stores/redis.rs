@@ -18,6 +18,8 @@ pub(super) struct Redis<'a> {
     pub(super) server: &'a ServiceDetails,
     pub(super) address: &'a Address,
     pub(super) keys: &'a [Listed],
+    /// The databases that clients have selected.
+    pub(super) selected: &'a [Listed],
     /// What the app has sent it, such as `LPUSH jobs`.
     pub(super) commands: Vec<&'a str>,
 }
@@ -64,20 +66,25 @@ impl Redis<'_> {
         found
     }
 
-    /// The lists that were pushed to and are empty now. No such list exists, so its database has to be the only one.
+    /// The lists that were pushed to and are empty now. No such list exists, so it is read in each database in use.
     fn queues(&self, all: &[ServiceDetails]) -> Vec<Found> {
         let urls = address::urls("redis", &self.server.name, all);
         let named = urls
             .iter()
+            .filter(|_| self.address.is_whole())
             .map(|(url, _)| url.path().strip_prefix('/').filter(|it| !it.is_empty()).unwrap_or("0"));
-        let databases: BTreeSet<&str> =
-            named.chain(self.keys.iter().map(|key| key.database.as_str())).collect();
-        let Some(database) = databases.first().filter(|_| databases.len() == 1) else { return Vec::new() };
+        let seen = self.keys.iter().chain(self.selected).map(|it| it.database.as_str());
+        let databases: BTreeSet<&str> = named.chain(seen).collect();
         let is_empty = |queue: &&str| {
             !queue.contains(['{', '*', '?', '\\']) && self.keys.iter().all(|key| key.name != *queue)
         };
         let queues: BTreeSet<&str> = self.named_by("LPUSH RPUSH").filter(is_empty).collect();
-        queues.into_iter().map(|queue| self.table(database, queue, Form::Items)).collect()
+        let table = |queue: &str, database: &str| {
+            let mut table = self.table(database, queue, Form::Items);
+            table.name.extend((databases.len() > 1).then(|| format!("_in_db{database}")));
+            table
+        };
+        queues.iter().flat_map(|queue| databases.iter().map(|database| table(queue, database))).collect()
     }
 
     fn named_by(&self, verbs: &str) -> impl Iterator<Item = &str> {
