@@ -78,7 +78,15 @@ pub(super) fn read(text: &str) -> Result<Vec<Exchange>, serde_json::Error> {
             },
         })
     };
-    Ok(serde_json::from_str::<File>(text)?.log.entries.into_iter().filter_map(exchange).collect())
+    let all: Vec<Exchange> =
+        serde_json::from_str::<File>(text)?.log.entries.into_iter().filter_map(exchange).collect();
+    let is_word =
+        |text: &str| !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
+    if let Some(Exchange { method, target, .. }) = all.iter().find(|it| !is_word(&it.method)) {
+        let path = target.split('?').next().unwrap_or_default();
+        return Err(serde::de::Error::custom(format!("the request for {path} has {method:?} as its method")));
+    }
+    Ok(all)
 }
 
 fn message(headers: Vec<Pair>, content: Option<Content>) -> (Vec<(String, String)>, Vec<u8>) {
@@ -102,4 +110,26 @@ fn message(headers: Vec<Pair>, content: Option<Content>) -> (Vec<(String, String
         }
     };
     (headers, body)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_method_that_is_no_word_is_refused_with_its_path() {
+        let file = |method: &str, status: i64| {
+            let request = json!({ "method": method, "url": "http://web/orders?token=planted" });
+            json!({ "log": { "entries": [{ "request": request, "response": { "status": status } }] } })
+                .to_string()
+        };
+        assert_eq!(read(&file("post", 201)).unwrap()[0].method, "POST");
+        assert!(read(&file("", 0)).unwrap().is_empty());
+        for method in ["", " POST ", "PÖST"] {
+            let said = read(&file(method, 201)).err().unwrap().to_string();
+            assert_eq!(said, format!("the request for /orders has {method:?} as its method"));
+        }
+    }
 }
