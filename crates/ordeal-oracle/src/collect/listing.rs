@@ -10,7 +10,7 @@ use super::{Access, AccessError, Listed, secrets};
 
 const TIME_LIMIT: Duration = Duration::from_secs(10);
 
-/// Lists the database that a table's URL names, or else all the databases of its server.
+/// Lists all the databases of a table's server, or of MongoDB only the one that its URL may name.
 ///
 /// # Errors
 ///

@@ -9,24 +9,26 @@ use crate::services;
 
 /// The key of a `[[table]]`, which is also the name of the protocol, and the usual port.
 pub(super) const KINDS: [(&str, u16); 3] = [("mongodb", 27017), ("kafka", 9092), ("redis", 6379)];
+const AS_PATH: (&str, &str) = ("/", "");
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Address {
     pub(super) kind: &'static str,
     /// A credential in it is only referred to.
     start: String,
-    /// What follows the database. `None` if no database can be put in.
-    end: Option<&'static str>,
+    /// What comes before and after the database. `None` if no database can be put in.
+    around: Option<(&'static str, &'static str)>,
 }
 
 impl Address {
     pub(super) fn of_database(&self, database: &str) -> String {
-        self.end.map_or_else(|| self.start.clone(), |end| format!("{}/{database}{end}", self.start))
+        let database = self.around.map(|(before, after)| format!("{before}{database}{after}"));
+        self.start.clone() + &database.unwrap_or_default()
     }
 
     /// Whether it reaches all that its server holds.
     pub(super) fn is_whole(&self) -> bool {
-        self.end.is_some() || self.kind == "kafka"
+        self.around.is_some() || self.kind == "kafka"
     }
 
     pub(super) fn section(&self, name: &str) -> String {
@@ -62,21 +64,28 @@ pub(super) fn candidates(
         let host = if port == usual_port { name.clone() } else { format!("{name}:{port}") };
         match (kind, &root) {
             ("kafka", _) => (format!("{name}:{port}"), None),
-            ("mongodb", Some(root)) => (format!("mongodb://{root}{host}"), Some("?authSource=admin")),
-            _ => (format!("{kind}://{host}"), Some("")),
+            ("mongodb", Some(root)) => (format!("mongodb://{root}{host}"), Some(("/", "?authSource=admin"))),
+            _ => (format!("{kind}://{host}"), Some(AS_PATH)),
         }
     };
     let mut found: Vec<_> = ports(server, all).into_iter().chain([usual_port]).map(at_port).collect();
     // A password that no service's variable holds would have to be set by the user.
     let own = services::store(server, all).filter(|it| it.kind == kind && !it.address.contains("${REDIS_"));
-    found.extend(own.map(|store| (store.address, Some(""))));
+    found.extend(own.map(|store| (store.address, Some(AS_PATH))));
     for (url, reference) in urls(kind, name, all) {
-        found.push((reference, (url.path().is_empty() && url.query().is_none()).then_some("")));
+        let around = match (kind, url.query()) {
+            (_, None) if url.path().is_empty() => Some(AS_PATH),
+            // This parameter overrides the path.
+            ("redis", None) => Some(("?db=", "")),
+            ("redis", Some(_)) => Some(("&db=", "")),
+            _ => None,
+        };
+        found.push((reference, around));
     }
     // Not every name of a variable can be referred to.
     found.retain(|(start, _)| Template::parse(start).is_ok());
     let mut addresses = Vec::new();
-    for address in found.into_iter().map(|(start, end)| Address { kind, start, end }) {
+    for address in found.into_iter().map(|(start, around)| Address { kind, start, around }) {
         addresses.extend((!addresses.contains(&address)).then_some(address));
     }
     addresses

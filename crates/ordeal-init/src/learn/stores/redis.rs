@@ -71,7 +71,6 @@ impl Redis<'_> {
         let urls = address::urls("redis", &self.server.name, all);
         let named = urls
             .iter()
-            .filter(|_| self.address.is_whole())
             .map(|(url, _)| url.path().strip_prefix('/').filter(|it| !it.is_empty()).unwrap_or("0"));
         let seen = self.keys.iter().chain(self.selected).map(|it| it.database.as_str());
         let databases: BTreeSet<&str> = named.chain(seen).collect();

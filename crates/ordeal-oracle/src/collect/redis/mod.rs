@@ -39,11 +39,10 @@ pub(super) async fn list(server: &Server, access: &dyn Access) -> Result<Vec<Lis
     using(server, access, |mut connection| async move {
         let info: String = redis::cmd("INFO").query_async(&mut connection).await?;
         let databases = info.lines().filter_map(|line| line.strip_prefix("db")?.split_once(":keys="));
-        let is_wanted = |database: &str| server.database.is_empty() || database == server.database;
         // A user may be denied this command, and the keys are worth having without it.
         let clients: String =
             redis::cmd("CLIENT").arg("LIST").query_async(&mut connection).await.unwrap_or_default();
-        let clients = clients.lines().filter(|it| !server.database.is_empty() || !it.contains(" cmd=client"));
+        let clients = clients.lines().filter(|it| !it.contains(" cmd=client"));
         let selected: BTreeSet<&str> =
             clients.flat_map(|it| it.split(' ')).filter_map(|it| it.strip_prefix("db=")).collect();
         let in_use = |database: &str| Listed {
@@ -51,8 +50,8 @@ pub(super) async fn list(server: &Server, access: &dyn Access) -> Result<Vec<Lis
             kind: Listed::DATABASE.to_owned(),
             ..Listed::default()
         };
-        let mut listed: Vec<Listed> = selected.into_iter().filter(|it| is_wanted(it)).map(in_use).collect();
-        for (database, _) in databases.filter(|it| is_wanted(it.0)) {
+        let mut listed: Vec<Listed> = selected.into_iter().map(in_use).collect();
+        for (database, _) in databases {
             redis::cmd("SELECT").arg(database).exec_async(&mut connection).await?;
             let mut keys = BTreeSet::new();
             list_in_steps(&mut connection, "*", &mut keys).await.map_err(|failure| {
