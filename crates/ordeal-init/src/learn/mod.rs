@@ -21,6 +21,7 @@ mod totals;
 mod workload;
 
 use std::collections::{BTreeMap, HashMap};
+use std::time::Duration;
 
 use ordeal_core::{Config, Value};
 use ordeal_engine::Inspection;
@@ -55,6 +56,8 @@ pub struct Learner {
     written: Vec<String>,
     /// Those of each table at the end of the rehearsal.
     columns: HashMap<String, Vec<String>>,
+    /// How long work goes on after its request.
+    lag: Duration,
     servers: Servers,
     /// A rehearsal has shown new tables already.
     has_rehearsed_again: bool,
@@ -66,7 +69,7 @@ impl Learner {
     pub fn new(draft: Draft, secrets: BTreeMap<String, String>) -> Self {
         let (exchanges, corrections, workload, promises, written, notes) = Default::default();
         let context = Context { secrets, ..Context::default() };
-        let (columns, servers, has_rehearsed_again) = Default::default();
+        let (columns, lag, servers, has_rehearsed_again) = Default::default();
         Self {
             draft,
             exchanges,
@@ -76,6 +79,7 @@ impl Learner {
             promises,
             written,
             columns,
+            lag,
             servers,
             has_rehearsed_again,
             notes,
@@ -261,6 +265,7 @@ impl Learner {
         let runs: Vec<&Run> = rehearsal.passes.iter().flatten().flatten().collect();
         let is_written =
             |name: &&String| runs.iter().any(|run| run.before.get(*name) != run.after.get(*name));
+        self.lag = rehearsal.lag;
         self.written = rehearsal.last.keys().filter(is_written).cloned().collect();
         let idle: Vec<&str> =
             rehearsal.last.keys().filter(|it| !is_written(it)).map(String::as_str).collect();

@@ -23,6 +23,8 @@ const LOOK_EVERY: Duration = Duration::from_millis(100);
 const IDLE: Duration = Duration::from_secs(2);
 const SHORTEST_QUIET: Duration = Duration::from_millis(500);
 const LONGEST_QUIET: Duration = Duration::from_secs(3);
+/// Work that comes later than this is not seen.
+const LATEST: Duration = Duration::from_secs(10);
 const RESTS_WITHIN: Duration = Duration::from_secs(15);
 
 /// The tables that could be read, by name.
@@ -44,6 +46,8 @@ pub(super) struct Rehearsal {
     pub(super) passes: Vec<Vec<Vec<Run>>>,
     /// The tables at the very end.
     pub(super) last: Snapshot,
+    /// How long work goes on after its request.
+    pub(super) lag: Duration,
     pub(super) failures: Vec<Failure>,
 }
 
@@ -69,32 +73,32 @@ pub(super) async fn rehearse(
     collectors: &Collectors,
     catalogue: &Catalogue,
 ) -> Rehearsal {
-    let mut rehearsal = Rehearsal::default();
     for &step in &workload.setup {
         if let Err(problem) = app.perform(&workload.steps[step].name).await {
-            rehearsal.failures.push(Failure { step, is_later: false, problem });
-            return rehearsal;
+            return Rehearsal {
+                failures: vec![Failure { step, is_later: false, problem }],
+                ..Rehearsal::default()
+            };
         }
     }
     app.end_setup();
     let mut watcher = Watcher { app, collectors, catalogue, now: Snapshot::new(), ignored: Vec::new() };
     watcher.learn_noise().await;
-    for scenario in &workload.scenarios {
-        match watcher.passes(workload, scenario).await {
-            Ok(passes) => rehearsal.passes.push(passes),
-            Err(failure) => rehearsal.failures.push(failure),
-        }
+    let mut rehearsal = watcher.scenarios(workload, Duration::ZERO).await;
+    if !rehearsal.failures.is_empty() {
+        return rehearsal;
+    }
+    let lag = watcher.lag(workload).await;
+    if lag > IDLE {
+        rehearsal = watcher.scenarios(workload, lag + IDLE).await;
     }
     // A list that shows only its latest page is no table.
     let more = if workload.lists.is_empty() || !rehearsal.failures.is_empty() { 0 } else { PASSES_FOR_LISTS };
     for scenario in workload.scenarios.iter().cycle().take(more) {
-        watcher.app.begin_pass();
-        for step in scenario {
-            let _ = watcher.app.perform(&workload.steps[*step].name).await;
-        }
+        watcher.send(workload, scenario).await;
     }
     watcher.rest(SHORTEST_QUIET).await;
-    Rehearsal { last: watcher.now, ..rehearsal }
+    Rehearsal { last: watcher.now, lag, ..rehearsal }
 }
 
 impl Watcher<'_, '_> {
@@ -146,7 +150,60 @@ impl Watcher<'_, '_> {
         }
     }
 
-    async fn passes(&mut self, workload: &Workload, scenario: &[usize]) -> Result<Vec<Vec<Run>>, Failure> {
+    /// A pass that is not learnt from.
+    async fn send(&mut self, workload: &Workload, scenario: &[usize]) {
+        self.app.begin_pass();
+        for step in scenario {
+            let _ = self.app.perform(&workload.steps[*step].name).await;
+        }
+    }
+
+    /// How long after the requests their work goes on. Only tables that get rows count, which a heartbeat's does not.
+    async fn lag(&mut self, workload: &Workload) -> Duration {
+        let (start, mut lag, mut is_repeated) = (self.now.clone(), Duration::ZERO, false);
+        let mut sent = self.send_all(workload).await;
+        while sent.elapsed() < LATEST {
+            let (waited, changed) = (sent.elapsed(), self.look().await);
+            let rows = |tables: &Snapshot, name: &str| tables.get(name).map_or(0, |it| it.rows.len());
+            let has_grown = |name: &String| rows(&self.now, name) > rows(&start, name);
+            if changed.iter().any(|name| !self.catalogue.is_incidental(name) && has_grown(name)) {
+                lag = lag.max(waited);
+                // A worker that polls has just done so, and now takes its whole interval.
+                if !is_repeated && waited >= LOOK_EVERY {
+                    (sent, is_repeated) = (self.send_all(workload).await, true);
+                }
+            }
+            sleep(LOOK_EVERY).await;
+        }
+        self.app.calls().await;
+        lag
+    }
+
+    async fn send_all(&mut self, workload: &Workload) -> Instant {
+        for scenario in &workload.scenarios {
+            self.send(workload, scenario).await;
+        }
+        Instant::now()
+    }
+
+    /// After each write the tables must stay as they are for `least_quiet` or longer.
+    async fn scenarios(&mut self, workload: &Workload, least_quiet: Duration) -> Rehearsal {
+        let mut rehearsal = Rehearsal::default();
+        for scenario in &workload.scenarios {
+            match self.passes(workload, scenario, least_quiet).await {
+                Ok(passes) => rehearsal.passes.push(passes),
+                Err(failure) => rehearsal.failures.push(failure),
+            }
+        }
+        rehearsal
+    }
+
+    async fn passes(
+        &mut self,
+        workload: &Workload,
+        scenario: &[usize],
+        least_quiet: Duration,
+    ) -> Result<Vec<Vec<Run>>, Failure> {
         let (mut passes, mut lags) = (Vec::new(), vec![Duration::ZERO; scenario.len()]);
         for number in 0..PASSES {
             self.app.begin_pass();
@@ -166,7 +223,7 @@ impl Watcher<'_, '_> {
                     } else {
                         SHORTEST_QUIET
                     };
-                    *lag = self.rest(quiet).await.max(*lag);
+                    *lag = self.rest(quiet.max(least_quiet)).await.max(*lag);
                     *lag = if *lag < LOOK_EVERY / 2 { Duration::ZERO } else { *lag };
                 }
                 runs.push(Run {

@@ -115,9 +115,11 @@ impl Learner {
 
 impl fmt::Display for Learner {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        // A service that is killed has to start again within it.
+        // A service that is killed has to start again within it, and do its work.
         let patience = Duration::from_secs(
-            LEAST_PATIENCE.max((2 * self.draft.start_time.as_secs()).next_multiple_of(5)).min(60),
+            LEAST_PATIENCE
+                .max((2 * (self.draft.start_time + self.lag).as_secs()).next_multiple_of(5))
+                .min(60),
         );
         f.write_str(&comment(
             "Learnt by `ordeal learn`. Each promise held in every run without faults.\nRead them, and delete any that your application does not make.",

@@ -4,6 +4,7 @@ import json
 import os
 import sys
 import threading
+import time
 import uuid
 
 from flask import Flask, request
@@ -68,7 +69,8 @@ def queue() -> None:
     """Only its code says that the queue is in another database than the count."""
     from redis import Redis
 
-    db, jobs = Redis("db"), Redis("db", db=5)
+    db = Redis.from_url(os.environ["REDIS_URL"])
+    jobs = Redis("db", db=5, password=db.get_connection_kwargs()["password"])
 
     def work() -> None:
         while jobs.blpop(["letters"]):
@@ -79,6 +81,26 @@ def queue() -> None:
     @app.post("/letters")
     def letter() -> tuple[str, int]:
         jobs.rpush("letters", request.get_json()["ref"])
+        return "", 201
+
+
+def late() -> None:
+    """A parcel is sent some seconds after its order, and a heartbeat is slower still."""
+    from redis import Redis
+
+    db = Redis("db")
+
+    def beat() -> None:
+        while db.hset("worker", "alive_at", time.time()) is not None:
+            time.sleep(6)
+
+    threading.Thread(target=beat, daemon=True).start()
+
+    @app.post("/orders")
+    def order() -> tuple[str, int]:
+        ref = request.get_json()["ref"]
+        db.hset(f"order:{ref}", "ref", ref)
+        threading.Timer(4.5, db.hset, [f"parcel:{ref}", "ref", ref]).start()
         return "", 201
 
 

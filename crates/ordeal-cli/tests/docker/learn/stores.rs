@@ -5,6 +5,8 @@ use serde_json::json;
 use crate::support::{Folder, assert_says, repository};
 
 const PYTHON: &str = "image: ordeal-fixture/python, volumes: ['.:/app:ro']";
+const LOCKED_REDIS: &str = "db: {image: ordeal-fixture/redis, command: --requirepass planted-sesame}";
+const REDIS_URL: &str = "environment: {REDIS_URL: 'redis://:planted-sesame@db/3'}, restart: on-failure";
 
 fn app(services: &[&str]) -> Folder {
     let compose = format!("services:\n  {}\n", services.join("\n  "));
@@ -48,10 +50,9 @@ fn a_document_is_tied_to_its_event_and_a_cache_is_left_out() {
 
 #[test]
 fn a_recording_shows_the_keys_of_a_redis_that_is_the_only_store() {
-    let url = "environment: {REDIS_URL: 'redis://:planted-sesame@db/3'}, restart: on-failure";
     let folder = app(&[
-        &format!("web: {{{PYTHON}, command: python3 /app/stores.py keys, {url}}}"),
-        "db: {image: ordeal-fixture/redis, command: --requirepass planted-sesame}",
+        &format!("web: {{{PYTHON}, command: python3 /app/stores.py keys, {REDIS_URL}}}"),
+        LOCKED_REDIS,
     ]);
     let sent = json!({ "mimeType": "application/json", "text": r#"{"ref": "first", "amount": 5}"# });
     let entry = json!({
@@ -78,12 +79,23 @@ fn a_recording_shows_the_keys_of_a_redis_that_is_the_only_store() {
 #[test]
 fn an_empty_queue_is_read_in_the_database_that_its_clients_have_chosen() {
     let folder = app(&[
-        &format!("web: {{{PYTHON}, command: python3 /app/stores.py queue}}"),
-        "db: {image: ordeal-fixture/redis}",
+        &format!("web: {{{PYTHON}, command: python3 /app/stores.py queue, {REDIS_URL}}}"),
+        LOCKED_REDIS,
     ]);
     let script =
         r#"curl -fsS $ORDEAL_URL_WEB/letters -H content-type:application/json -d '{"ref": "first"}'"#;
 
     assert_says(&folder.text(&["learn", "--", "sh", "-c", script], 0), &["No row stays in letters_in_db5"]);
-    assert_says(&folder.read("ordeal.toml"), &["redis = \"redis://db/5\"\nkeys = \"letters\""]);
+    assert_says(&folder.read("ordeal.toml"), &["redis = \"${web.REDIS_URL}?db=5\"\nkeys = \"letters\""]);
+}
+
+#[test]
+fn work_that_comes_seconds_later_is_promised() {
+    let folder = app(&[
+        &format!("web: {{{PYTHON}, command: python3 /app/stores.py late}}"),
+        "db: {image: ordeal-fixture/redis}",
+    ]);
+    let script = r#"curl -fsS $ORDEAL_URL_WEB/orders -H content-type:application/json -d '{"ref": "first"}'"#;
+
+    assert_says(&folder.text(&["learn", "--", "sh", "-c", script], 0), &["has one row in parcels"]);
 }
